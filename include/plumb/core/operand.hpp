@@ -1,0 +1,72 @@
+// Operands whose element type and alignment are known only at run time, as the C interface delivers them.
+#pragma once
+
+#include <cstdint>
+
+#include "plumb/core/macros.hpp"
+#include "plumb/plumb.h"
+
+namespace plumb {
+
+enum class DType : std::uint8_t {
+  none = PLUMB_NO_DTYPE,
+  bf16 = PLUMB_BF16,
+  f16 = PLUMB_F16,
+  f32 = PLUMB_F32,
+  f64 = PLUMB_F64,
+};
+
+enum class Activation : std::uint8_t {
+  none = PLUMB_NO_ACTIVATION,
+  relu = PLUMB_RELU,
+  gelu = PLUMB_GELU,
+  gelu_tanh = PLUMB_GELU_TANH,
+  silu = PLUMB_SILU,
+};
+
+namespace detail {
+
+PLUMB_HOST_DEVICE constexpr int size_of(DType type) {
+  if (type == DType::f64) return 8;
+  return type == DType::f32 ? 4 : 2;
+}
+
+/// A batch of matrices, without its extents. Strides count elements; a broadcast dimension has stride 0.
+struct Operand {
+  std::uintptr_t address = 0;
+  std::int64_t batch_stride = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t col_stride = 0;
+  DType type = DType::none;
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool present() const { return type != DType::none; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr std::uintptr_t address_of(std::int64_t batch, std::int64_t row,
+                                                                      std::int64_t col) const {
+    return address + (batch * batch_stride + row * row_stride + col * col_stride) * size_of(type);
+  }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Operand transposed() const {
+    return {address, batch_stride, col_stride, row_stride, type};
+  }
+};
+
+/// `value`, unless `type` says that an element lies at `address`.
+struct Scalar {
+  std::uintptr_t address = 0;
+  float value = 0;
+  DType type = DType::none;
+};
+
+/// What becomes of a finished sum: d = activation(alpha * sum + bias + beta * c).
+struct Output {
+  Operand d, c, bias;
+  Scalar alpha{.value = 1};
+  Scalar beta;
+  Activation activation = Activation::none;
+
+  [[nodiscard]] constexpr Output transposed() const {
+    return {d.transposed(), c.transposed(), bias.transposed(), alpha, beta, activation};
+  }
+};
+
+}  // namespace detail
+}  // namespace plumb

@@ -1,0 +1,124 @@
+/* Plumb's C interface: D = act(alpha * A B + beta * C + bias), on a GPU or on the CPU.
+ *
+ * On a GPU no call allocates device memory, synchronises, compiles or touches a stream other than the one given, so
+ * every call can be captured in a CUDA graph. All functions may be called from many threads at once. */
+#ifndef PLUMB_PLUMB_H_
+#define PLUMB_PLUMB_H_
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLUMB_API __attribute__((visibility("default")))
+
+typedef enum plumb_status {
+  PLUMB_OK = 0,
+  PLUMB_INVALID_ARGUMENT = 1, /* Nothing was launched or written. */
+  PLUMB_UNSUPPORTED = 2,      /* This GPU, driver or build cannot run the call. Nothing was launched or written. */
+  PLUMB_CUDA_ERROR = 3,
+  PLUMB_INTERNAL_ERROR = 4
+} plumb_status;
+
+typedef enum plumb_dtype {
+  PLUMB_NO_DTYPE = 0, /* Marks an absent operand. */
+  PLUMB_BF16 = 1,
+  PLUMB_F16 = 2,
+  PLUMB_F32 = 3,
+  PLUMB_F64 = 4 /* For alpha and beta only. */
+} plumb_dtype;
+
+typedef enum plumb_activation {
+  PLUMB_NO_ACTIVATION = 0,
+  PLUMB_RELU = 1,
+  PLUMB_GELU = 2,
+  PLUMB_GELU_TANH = 3,
+  PLUMB_SILU = 4
+} plumb_activation;
+
+/* The device number of host memory. */
+#define PLUMB_HOST (-1)
+
+/* Element (i, r, c) lies at data + i * batch_stride + r * row_stride + c * col_stride, counted in elements. Any stride
+ * is legal, and `data` needs only the alignment of one element. It may be null if the matrix has no elements. */
+typedef struct plumb_matrix {
+  const void* data;
+  int32_t dtype; /* A plumb_dtype. */
+  int64_t batch, rows, cols;
+  int64_t batch_stride, row_stride, col_stride;
+} plumb_matrix;
+
+/* `value`, or, if `data` is not null, the element there, which is read in stream order. */
+typedef struct plumb_scalar {
+  float value;
+  int32_t dtype; /* The plumb_dtype of *data. */
+  const void* data;
+} plumb_scalar;
+
+/* Start from plumb_matmul_defaults(). Later releases add fields at the end, and `size` tells which the caller has. */
+typedef struct plumb_matmul_args {
+  size_t size;
+  plumb_matrix a;    /* [batch or 1, M, K]: BF16, FP16 or FP32. */
+  plumb_matrix b;    /* [batch or 1, K, N], of A's type. */
+  plumb_matrix d;    /* [batch, M, N], of A's type or FP32. The output. */
+  plumb_matrix c;    /* Optional. Broadcasts to D; of A's type or FP32. May be D itself. Not read if beta is 0. */
+  plumb_matrix bias; /* Optional. [batch or 1, 1, N] or [batch or 1, M, 1], of A's type or FP32. */
+  plumb_scalar alpha, beta;
+  int32_t device;          /* The CUDA device that holds every operand, or PLUMB_HOST. */
+  int32_t activation;      /* A plumb_activation. */
+  int32_t pdl;             /* Use programmatic dependent launch where the GPU has it. */
+  int32_t batch_invariant; /* A row's bits depend on that row and B alone. */
+  int32_t sm_limit;        /* Occupy at most this many multiprocessors; 0 for all. */
+  int32_t tf32;            /* FP32 inputs may be rounded to TF32. */
+} plumb_matmul_args;
+
+/* No operands, alpha 1, beta 0, device 0, PDL on, every other option off. */
+static inline plumb_matmul_args plumb_matmul_defaults(void) {
+  plumb_matmul_args args;
+  memset(&args, 0, sizeof args);
+  args.size = sizeof args;
+  args.alpha.value = 1;
+  args.pdl = 1;
+  return args;
+}
+
+/* The workspace that the fastest plan needs, at any address. It depends on the operands' addresses only through
+ * their alignment, and null addresses count as aligned here. */
+PLUMB_API plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args, size_t* bytes);
+
+/* Queues the product on `stream`, a cudaStream_t; for PLUMB_HOST it computes it before returning. The workspace may
+ * lie at any address and hold anything. With less than was queried, or none, a plan that needs less is used. */
+PLUMB_API plumb_status plumb_matmul(const plumb_matmul_args* args, void* workspace, size_t workspace_bytes,
+                                    void* stream);
+
+/* The wording of `kernel` and `reason` is for people, and may change. */
+typedef struct plumb_plan_info {
+  size_t size;            /* The caller sets this to sizeof(plumb_plan_info). */
+  size_t workspace_bytes; /* How much of the workspace the plan uses. */
+  char backend[16];       /* "cpu" or "cuda". */
+  char kernel[112];
+  char reason[384];
+} plumb_plan_info;
+
+/* What plumb_matmul would run, given this much workspace, and why. */
+PLUMB_API plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_t workspace_bytes,
+                                            plumb_plan_info* info);
+
+/* The number of CUDA devices: 0 without a driver, or in a build without CUDA. */
+PLUMB_API int32_t plumb_device_count(void);
+
+/* Why this thread's latest failed call failed. Valid until the thread's next failure. */
+PLUMB_API const char* plumb_last_error(void);
+
+PLUMB_API const char* plumb_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size) */
+
+#endif /* PLUMB_PLUMB_H_ */

@@ -1,0 +1,25 @@
+// The GPU back end, as the C interface sees it. Every function throws Error.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "plan/problem.hpp"
+
+namespace plumb::detail::gpu {
+
+struct Explanation {
+  std::string kernel;
+  std::string reason;
+  std::size_t workspace_bytes = 0;
+};
+
+int device_count();
+std::size_t workspace_size(const Problem& problem);
+Explanation explain(const Problem& problem, std::size_t workspace_bytes);
+void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, void* stream);
+
+/// Refuses a problem for the CPU back end that points into device memory.
+void require_host_memory(const Problem& problem);
+
+}  // namespace plumb::detail::gpu
