@@ -1,0 +1,53 @@
+# plumb_host      validation, the planner and the CPU back end: all that needs no CUDA
+# plumb_internal  that and the GPU back end, for tests that reach plumb::detail
+# plumb           the shared library, which exports the C interface alone
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+add_library(plumb_sources INTERFACE)
+target_include_directories(plumb_sources INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(plumb_sources INTERFACE plumb::toolkit)
+
+file(GLOB host_sources CONFIGURE_DEPENDS plan/*.cpp cpu/*.cpp)
+add_library(plumb_host STATIC ${host_sources})
+target_link_libraries(plumb_host PUBLIC plumb_sources Threads::Threads)
+
+# The GPU back end is a list of object libraries.
+function(plumb_add_kernels family)
+  file(GLOB sources CONFIGURE_DEPENDS kernels/${family}/*.cu)
+  if(sources)
+    add_library(plumb_${family} OBJECT ${sources})
+    target_link_libraries(plumb_${family} PUBLIC plumb_sources)
+    plumb_cuda_architectures(plumb_${family} ${ARGN})
+    plumb_gate_kernels(plumb_${family})
+    set(gpu_parts ${gpu_parts} plumb_${family} PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(gpu_parts plumb_runtime)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+if(PLUMB_CUDA AND runtime_sources)
+  add_library(plumb_runtime OBJECT ${runtime_sources})
+  target_link_libraries(plumb_runtime PUBLIC plumb_sources CUDA::cudart_static)
+  plumb_add_kernels(hopper 90a)
+  plumb_add_kernels(portable ${PLUMB_ARCHITECTURES})
+else()
+  add_library(plumb_runtime OBJECT api/no_gpu.cpp)
+  target_link_libraries(plumb_runtime PUBLIC plumb_sources)
+endif()
+
+add_library(plumb_api OBJECT api/c_api.cpp)
+target_link_libraries(plumb_api PUBLIC plumb_sources)
+target_compile_definitions(plumb_api PRIVATE PLUMB_VERSION="${PROJECT_VERSION}")
+
+add_library(plumb_internal STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(plumb_internal PUBLIC plumb_api ${gpu_parts} plumb_host)
+
+add_library(plumb SHARED)
+add_library(plumb::plumb ALIAS plumb)
+target_link_libraries(plumb PRIVATE plumb_api ${gpu_parts} plumb_host)
+target_include_directories(plumb INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(plumb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(plumb PROPERTIES LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,101 @@
+// The C interface: validates, picks the back end, and turns exceptions into statuses.
+#include <array>
+#include <cstdio>
+#include <span>
+
+#include "cpu/matmul.hpp"
+#include "plan/validate.hpp"
+#include "plumb/core/error.hpp"
+#include "plumb/plumb.h"
+#include "runtime/gpu.hpp"
+
+namespace plumb::detail {
+namespace {
+
+// A fixed buffer, so that reporting a failure cannot itself fail.
+thread_local std::array<char, 1024> last_error{};
+
+void copy_text(std::span<char> to, const char* text) { std::snprintf(to.data(), to.size(), "%s", text); }
+
+template <typename Call>
+plumb_status guarded(Call call) noexcept {
+  try {
+    call();
+    return PLUMB_OK;
+  } catch (const Error& error) {
+    copy_text(last_error, error.what());
+    return error.status();
+  } catch (const std::exception& error) {
+    copy_text(last_error, error.what());
+    return PLUMB_INTERNAL_ERROR;
+  }
+}
+
+std::size_t workspace_size(const Problem& problem) {
+  return problem.empty() || problem.device == PLUMB_HOST ? 0 : gpu::workspace_size(problem);
+}
+
+void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, void* stream) {
+  if (problem.empty()) return;
+  if (problem.device == PLUMB_HOST) {
+    gpu::require_host_memory(problem);
+    cpu::matmul(problem, cpu::threads_for(problem));
+  } else {
+    gpu::run(problem, workspace, workspace_bytes, stream);
+  }
+}
+
+gpu::Explanation explain(const Problem& problem, std::size_t workspace_bytes) {
+  if (problem.empty()) return {"none", "the output has no elements"};
+  if (problem.device != PLUMB_HOST) return gpu::explain(problem, workspace_bytes);
+  return {cpu::kernel_name(), "the operands are in host memory; threads: " + std::to_string(cpu::threads_for(problem))};
+}
+
+void check_info(const plumb_plan_info* info) {
+  constexpr std::size_t kFirstReleaseSize = offsetof(plumb_plan_info, reason) + sizeof(plumb_plan_info::reason);
+  if (info == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "info is null; it must point to a plumb_plan_info");
+  if (info->size < kFirstReleaseSize) {
+    throw Error(PLUMB_INVALID_ARGUMENT,
+                "info.size is " + std::to_string(info->size) + "; it must be sizeof(plumb_plan_info)");
+  }
+}
+
+}  // namespace
+}  // namespace plumb::detail
+
+namespace detail = plumb::detail;
+
+plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args, size_t* bytes) {
+  return detail::guarded([&] {
+    if (bytes == nullptr) throw plumb::Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
+    *bytes = detail::workspace_size(detail::validate_query(args));
+  });
+}
+
+plumb_status plumb_matmul(const plumb_matmul_args* args, void* workspace, size_t workspace_bytes, void* stream) {
+  return detail::guarded([&] {
+    detail::run(detail::validate_call(args, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+  });
+}
+
+plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_t workspace_bytes, plumb_plan_info* info) {
+  return detail::guarded([&] {
+    detail::check_info(info);
+    const detail::Problem problem = detail::validate_query(args);
+    const detail::gpu::Explanation plan = detail::explain(problem, workspace_bytes);
+    info->workspace_bytes = plan.workspace_bytes;
+    detail::copy_text(info->backend, problem.device == PLUMB_HOST ? "cpu" : "cuda");
+    detail::copy_text(info->kernel, plan.kernel.c_str());
+    detail::copy_text(info->reason, plan.reason.c_str());
+  });
+}
+
+int32_t plumb_device_count(void) {
+  int count = 0;
+  detail::guarded([&] { count = detail::gpu::device_count(); });
+  return count;
+}
+
+const char* plumb_last_error(void) { return detail::last_error.data(); }
+
+const char* plumb_version(void) { return PLUMB_VERSION; }

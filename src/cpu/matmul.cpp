@@ -1,0 +1,190 @@
+// Threads take tiles of D. For each slab of K, a tile's operands are widened into panels, which a register-sized
+// kernel multiplies. Edge tiles are padded with zeros, so every element goes through the same instructions.
+#include "cpu/matmul.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <numbers>
+#include <thread>
+#include <vector>
+
+#include "cpu/elements.hpp"
+
+#ifdef __x86_64__
+#define PLUMB_WITH_FMA_CLONE [[gnu::target_clones("fma", "default")]]
+#else
+#define PLUMB_WITH_FMA_CLONE
+#endif
+
+namespace plumb::detail::cpu {
+namespace {
+
+constexpr std::int64_t kLanes = 8;
+constexpr std::int64_t kPanelRows = 6;  // 6 x 2 vectors of sums, and their operands, fill 16 registers.
+constexpr std::int64_t kPanelCols = 2 * kLanes;
+constexpr std::int64_t kTileRows = 32 * kPanelRows;
+constexpr std::int64_t kTileCols = 16 * kPanelCols;
+constexpr std::int64_t kSlabDepth = 256;
+
+using Lanes [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+
+std::int64_t ceil_div(std::int64_t value, std::int64_t unit) { return (value + unit - 1) / unit; }
+std::int64_t round_up(std::int64_t value, std::int64_t unit) { return ceil_div(value, unit) * unit; }
+std::int64_t tile_count(const Problem& problem) {
+  return problem.batch * ceil_div(problem.m, kTileRows) * ceil_div(problem.n, kTileCols);
+}
+
+struct Block {
+  std::int64_t batch, row, col, rows, cols;
+};
+
+/// Widens a block into panels of `Width` rows, each stored column by column.
+template <std::int64_t Width, DType Type>
+void pack_as(const Operand& from, const Block& block, float* panels) {
+  const std::int64_t row_bytes = from.row_stride * size_of(Type);
+  for (std::int64_t row = 0; row < block.rows; row += Width) {
+    const std::int64_t valid = std::min(Width, block.rows - row);
+    for (std::int64_t col = 0; col < block.cols; ++col, panels += Width) {
+      const std::uintptr_t first = from.address_of(block.batch, block.row + row, block.col + col);
+      for (std::int64_t i = 0; i < Width; ++i) panels[i] = i < valid ? load(Type, first + i * row_bytes) : 0;
+    }
+  }
+}
+
+template <std::int64_t Width>
+void pack(const Operand& from, const Block& block, float* panels) {
+  if (from.type == DType::bf16) pack_as<Width, DType::bf16>(from, block, panels);
+  if (from.type == DType::f16) pack_as<Width, DType::f16>(from, block, panels);
+  if (from.type == DType::f32) pack_as<Width, DType::f32>(from, block, panels);
+}
+
+/// Adds the product of two panels to `sums`. Summing each slab from zero keeps the error small at long K.
+PLUMB_WITH_FMA_CLONE void multiply_panels(const float* a, const float* b, std::int64_t depth, float* sums,
+                                          std::int64_t pitch) {
+  Lanes left[kPanelRows] = {};
+  Lanes right[kPanelRows] = {};
+  for (std::int64_t k = 0; k < depth; ++k, a += kPanelRows, b += kPanelCols) {
+    Lanes b_left;
+    Lanes b_right;
+    std::memcpy(&b_left, b, sizeof b_left);
+    std::memcpy(&b_right, b + kLanes, sizeof b_right);
+    for (std::int64_t row = 0; row < kPanelRows; ++row) {
+      left[row] += a[row] * b_left;
+      right[row] += a[row] * b_right;
+    }
+  }
+  const auto add_to = [](float* to, const Lanes& addend) {
+    Lanes sum;
+    std::memcpy(&sum, to, sizeof sum);
+    sum += addend;
+    std::memcpy(to, &sum, sizeof sum);
+  };
+  for (std::int64_t row = 0; row < kPanelRows; ++row, sums += pitch) {
+    add_to(sums, left[row]);
+    add_to(sums + kLanes, right[row]);
+  }
+}
+
+float activate(Activation activation, float x) {
+  constexpr float kSqrtTwoOverPi = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  switch (activation) {
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::gelu:
+      return 0.5F * x * std::erfc(-x / std::numbers::sqrt2_v<float>);
+    case Activation::gelu_tanh:
+      return x / (1 + std::exp(-2 * kSqrtTwoOverPi * (x + 0.044715F * x * x * x)));
+    case Activation::silu:
+      return x / (1 + std::exp(-x));
+    case Activation::none:
+      break;
+  }
+  return x;
+}
+
+float value_of(const Scalar& scalar) {
+  return scalar.type == DType::none ? scalar.value : load(scalar.type, scalar.address);
+}
+
+/// One thread's buffers, and the steps of one tile.
+class Worker {
+ public:
+  explicit Worker(const Problem& problem)
+      : problem_(problem),
+        pitch_(round_up(std::min(problem.n, kTileCols), kPanelCols)),
+        a_panels_(round_up(std::min(problem.m, kTileRows), kPanelRows) * std::min(problem.k, kSlabDepth)),
+        b_panels_(pitch_ * std::min(problem.k, kSlabDepth)),
+        sums_(round_up(std::min(problem.m, kTileRows), kPanelRows) * pitch_) {}
+
+  void compute_tile(std::int64_t index) {
+    const std::int64_t down = ceil_div(problem_.m, kTileRows);
+    const std::int64_t across = ceil_div(problem_.n, kTileCols);
+    const std::int64_t row = index % down * kTileRows;
+    const std::int64_t col = index / down % across * kTileCols;
+    const Block tile{index / down / across, row, col, std::min(kTileRows, problem_.m - row),
+                     std::min(kTileCols, problem_.n - col)};
+    std::ranges::fill(sums_, 0.0F);
+    for (std::int64_t k = 0; k < problem_.k; k += kSlabDepth) add_slab(tile, k, std::min(kSlabDepth, problem_.k - k));
+    finish(tile);
+  }
+
+ private:
+  void add_slab(const Block& tile, std::int64_t k, std::int64_t depth) {
+    pack<kPanelRows>(problem_.a, {tile.batch, tile.row, k, tile.rows, depth}, a_panels_.data());
+    pack<kPanelCols>(problem_.b.transposed(), {tile.batch, tile.col, k, tile.cols, depth}, b_panels_.data());
+    for (std::int64_t col = 0; col < tile.cols; col += kPanelCols) {
+      for (std::int64_t row = 0; row < tile.rows; row += kPanelRows) {
+        multiply_panels(&a_panels_[row * depth], &b_panels_[col * depth], depth, &sums_[row * pitch_ + col], pitch_);
+      }
+    }
+  }
+
+  void finish(const Block& tile) const {
+    const Output output = problem_.output;  // A copy, which the stores below cannot alias.
+    const float alpha = value_of(output.alpha);
+    const float beta = value_of(output.beta);
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      for (std::int64_t col = 0; col < tile.cols; ++col) {
+        const auto in = [&](const Operand& operand) {
+          return operand.address_of(tile.batch, tile.row + row, tile.col + col);
+        };
+        float value = alpha * sums_[row * pitch_ + col];
+        if (output.bias.present()) value += load(output.bias.type, in(output.bias));
+        if (beta != 0) value += beta * load(output.c.type, in(output.c));
+        store(output.d.type, in(output.d), activate(output.activation, value));
+      }
+    }
+  }
+
+  const Problem& problem_;
+  std::int64_t pitch_;
+  std::vector<float> a_panels_, b_panels_, sums_;
+};
+
+}  // namespace
+
+int threads_for(const Problem& problem) {
+  // Starting a thread costs about as much as a million multiply-adds, and finishing an element about a hundred.
+  constexpr double kWorkPerThread = 4e6;
+  static const unsigned machine_threads = std::thread::hardware_concurrency();
+  const double work = 1.0 * problem.batch * round_up(problem.m, kPanelRows) * round_up(problem.n, kPanelCols) *
+                      (static_cast<double>(problem.k) + 100);
+  const double useful = std::min({work / kWorkPerThread, 1.0 * tile_count(problem), 1.0 * machine_threads});
+  return std::max(1, static_cast<int>(useful));
+}
+
+std::string kernel_name() { return "blocked " + std::to_string(kTileRows) + "x" + std::to_string(kTileCols); }
+
+void matmul(const Problem& problem, int threads) {
+  std::vector<Worker> workers(threads, Worker(problem));  // Every allocation precedes the first store.
+  std::atomic<std::int64_t> next_tile = 0;
+  const auto work = [&, tiles = tile_count(problem)](int thread) {
+    for (std::int64_t tile = next_tile++; tile < tiles; tile = next_tile++) workers[thread].compute_tile(tile);
+  };
+  std::vector<std::jthread> others;
+  for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
+  work(0);
+}
+
+}  // namespace plumb::detail::cpu

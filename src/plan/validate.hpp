@@ -1,0 +1,18 @@
+// Turns the C interface's arguments into a Problem, or throws an Error that names the argument, the value and the rule.
+// Success allocates nothing. Operands without elements get address 0 and strides 0.
+#pragma once
+
+#include <cstddef>
+
+#include "plan/problem.hpp"
+#include "plumb/plumb.h"
+
+namespace plumb::detail {
+
+/// For a size query or an explanation, where only an address's alignment counts: null and overlapping ones pass.
+Problem validate_query(const plumb_matmul_args* args);
+
+/// For a call that will read and write the operands and the workspace.
+Problem validate_call(const plumb_matmul_args* args, const void* workspace, std::size_t workspace_bytes);
+
+}  // namespace plumb::detail

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend far longer in the compiler than running.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+plumb_add_folders(host layout check cli build)
+if(PLUMB_CUDA)
+  plumb_add_folders(gpu)
+endif()
+plumb_add_folders(compile_fail codegen python)
