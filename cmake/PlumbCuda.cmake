@@ -1,4 +1,5 @@
 # Finds the CUDA toolkit, and defines how Plumb's own CUDA targets are compiled.
+include(${CMAKE_CURRENT_LIST_DIR}/PlumbCuda20.cmake)
 
 if(NOT DEFINED PLUMB_CUDA)
   find_program(PLUMB_NVCC nvcc PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
@@ -27,7 +28,6 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
                       "Name another with CUDACXX, or build the CPU back end alone with -DPLUMB_CUDA=OFF.")
 endif()
 find_package(CUDAToolkit REQUIRED)
-include(${CMAKE_CURRENT_LIST_DIR}/PlumbCuda20.cmake)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,0 +1,1 @@
+__global__ void clean(float* out) { out[threadIdx.x] *= 2; }
