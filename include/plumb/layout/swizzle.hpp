@@ -19,9 +19,10 @@ struct Swizzle {
     return static_cast<Integer>(offset ^ ((offset & low_field) << -shift));
   }
 
-  /// The two fields must not overlap, or the map is no permutation.
+  /// The two fields must not overlap, or the map is no permutation, and must lie below bit 60.
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool valid() const {
-    return bits >= 0 && base >= 0 && (shift >= bits || -shift >= bits);
+    const long long distance = shift < 0 ? -static_cast<long long>(shift) : shift;
+    return bits >= 0 && base >= 0 && distance >= bits && distance + bits + base <= 60;
   }
 
   /// The pattern repeats every 2^period_bits() offsets, so a swizzled tile must start on such a boundary.
