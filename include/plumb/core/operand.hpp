@@ -24,6 +24,9 @@ enum class Activation : std::uint8_t {
   silu = PLUMB_SILU,
 };
 
+/// Which of an operand's dimensions is contiguous.
+enum class Major : std::uint8_t { k, mn };
+
 namespace detail {
 
 PLUMB_HOST_DEVICE constexpr int size_of(DType type) {

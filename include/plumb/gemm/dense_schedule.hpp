@@ -1,0 +1,97 @@
+#pragma once
+
+#include <algorithm>
+
+#include "plumb/core/divisor.hpp"
+#include "plumb/gemm/work.hpp"
+
+namespace plumb {
+
+/// How a batch of M x N outputs is cut up. A unit is the tiles of one cluster.
+struct Tiling {
+  int batch = 1, m = 0, n = 0;
+  int steps = 0;               ///< K, in the kernel's K tiles.
+  int tile_m = 0, tile_n = 0;  ///< Multiples of 8.
+  ClusterShape cluster;
+  int band = 8;         ///< Units are visited in bands this many high, so that a wave's operands stay in L2.
+  int split_units = 0;  ///< The last units, which would leave a wave part empty, have their K split ...
+  int splits = 1;       ///< ... this many ways, at most `steps`.
+
+  [[nodiscard]] constexpr int unit_rows() const { return ceil_div(m, tile_m * cluster.m); }
+  [[nodiscard]] constexpr int unit_cols() const { return ceil_div(n, tile_n * cluster.n); }
+  [[nodiscard]] constexpr int units() const { return batch * unit_rows() * unit_cols(); }
+  [[nodiscard]] constexpr int items() const { return units() + split_units * (splits - 1); }
+};
+
+/// Numbers the work of a Tiling. No item depends on another, so any number of blocks may be resident.
+class DenseSchedule {
+ public:
+  DenseSchedule() = default;
+  constexpr explicit DenseSchedule(const Tiling& tiling)
+      : tiling_(tiling),
+        items_(tiling.items()),
+        whole_units_(tiling.units() - tiling.split_units),
+        unit_cols_(tiling.unit_cols()),
+        band_(std::min(tiling.band, tiling.unit_rows())),
+        full_bands_(tiling.unit_rows() / band_.value()),
+        last_band_(std::max(1, tiling.unit_rows() % band_.value())),
+        units_per_band_(band_.value() * unit_cols_),
+        units_per_matrix_(tiling.unit_rows() * unit_cols_),
+        split_units_(std::max(1, tiling.split_units)),
+        split_steps_(tiling.steps / tiling.splits),
+        longer_splits_(tiling.steps % tiling.splits) {}
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr const Tiling& tiling() const { return tiling_; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int items() const { return items_; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int whole_units() const { return whole_units_; }
+
+  /// The work of block `rank` of the cluster that takes item `index`.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr WorkItem at(int index, int rank) const {
+    int unit = index;
+    int first_step = 0;
+    int steps = tiling_.steps;
+    int partial = -1;
+    if (index >= whole_units_) {
+      const auto [split, split_unit] = split_units_.divide(index - whole_units_);
+      unit = whole_units_ + split_unit;
+      first_step = split * split_steps_ + std::min(split, longer_splits_);
+      steps = split_steps_ + (split < longer_splits_ ? 1 : 0);
+      partial = (split_unit * tiling_.cluster.size() + rank) * tiling_.splits + split;
+    }
+
+    const auto [batch, in_matrix] = units_per_matrix_.divide(unit);
+    const auto [band, in_band] = units_per_band_.divide(in_matrix);
+    const auto [across, down] = band < full_bands_ ? band_.divide(in_band) : last_band_.divide(in_band);
+    // Every other band runs backwards, and starts with the columns that L2 still holds.
+    const int unit_col = band % 2 == 0 ? across : unit_cols_ - 1 - across;
+    const int unit_row = band * band_.value() + down;
+
+    const auto row =
+        (unit_row * tiling_.cluster.m + tiling_.cluster.row_of(rank)) * (tiling_.tile_m >> 3) * Constant<8>{};
+    const auto col =
+        (unit_col * tiling_.cluster.n + tiling_.cluster.col_of(rank)) * (tiling_.tile_n >> 3) * Constant<8>{};
+    return {.a = {batch, row},
+            .b = {batch, col},
+            .first_step = first_step,
+            .steps = steps,
+            .output = {.batch = batch,
+                       .row = row.value(),
+                       .col = col.value(),
+                       .rows = std::min(tiling_.tile_m, tiling_.m - row.value()),
+                       .cols = std::min(tiling_.tile_n, tiling_.n - col.value()),
+                       .partial = partial}};
+  }
+
+ private:
+  Tiling tiling_;
+  int items_ = 0;
+  int whole_units_ = 0;
+  int unit_cols_ = 0;
+  detail::Divisor band_;
+  int full_bands_ = 0;
+  detail::Divisor last_band_, units_per_band_, units_per_matrix_, split_units_;
+  int split_steps_ = 0;
+  int longer_splits_ = 0;
+};
+
+}  // namespace plumb

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "plumb/core/operand.hpp"
+#include "plumb/gemm/work.hpp"
+#include "plumb/tile/pending.hpp"
+
+namespace plumb::detail {
+
+/// Where a kernel's sums go. Outputs are described the way they are written, with columns as close as they come.
+struct Destination {
+  /// The result, and then the partial sums of a split K: FP32, one matrix for each slot, with rows padded to 16 bytes.
+  Pending<Output> outputs[2];
+  /// The kernel's rows are the outputs' columns.
+  bool transposed = false;
+
+  /// A tile in the outputs' terms.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr OutputTile orient(const OutputTile& tile) const {
+    return transposed ? OutputTile{tile.batch, tile.col, tile.row, tile.cols, tile.rows, tile.partial} : tile;
+  }
+};
+
+}  // namespace plumb::detail

@@ -1,0 +1,112 @@
+// How a 16-bit operand reaches shared memory. An operand is a view [batch, lines, length] whose lines are contiguous:
+// they run along K if it is K-major, else along M or N.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "plumb/core/operand.hpp"
+#include "plumb/gemm/hopper_config.hpp"
+#include "plumb/gemm/work.hpp"
+#include "plumb/tile/pending.hpp"
+#include "plumb/tile/tensor_map.hpp"
+
+namespace plumb::detail {
+
+using Half = std::uint16_t;  // BF16 or FP16: only wgmma and the conversions tell them apart.
+
+enum class Eviction : std::uint8_t { normal, first, last };
+
+/// What the host decides about the loads of one operand.
+struct FeedShape {
+  Major major;
+  int tile;         ///< The tile's extent along this operand's M or N.
+  int sharers = 1;  ///< The blocks that need the same tile. Each loads a part and multicasts it.
+  Eviction eviction = Eviction::normal;
+};
+
+/// An operand that TMA writes in the layout that wgmma reads.
+struct Feed {
+  using Box = SharedTile<Half, 256, 64>;  // The largest; `box_rows` is the real height.
+
+  Pending<TensorMap<Box, 3>> map;
+  Multiple<8> box_rows;
+  int strips;
+  int bytes;       ///< What a stage receives, from all sharers.
+  int batch_mask;  ///< 0 where one matrix serves the whole batch.
+  Major major;
+  Eviction eviction;
+};
+
+static_assert(offsetof(Feed, map) % 64 == 0);
+
+template <class OperandView>
+Feed make_feed(const OperandView& view, FeedShape shape) {
+  // A box that lies mostly outside its view loads slowly, so a thin operand gets a thin box. What stays stale in the
+  // stage only reaches sums that are never stored.
+  const bool k_major = shape.major == Major::k;
+  const std::int64_t extent = k_major ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
+  const auto used = static_cast<int>(std::min<std::int64_t>(shape.tile, extent));
+  const auto box_rows = round_up<8>(ceil_div(k_major ? used : HopperConfig::kTileK, shape.sharers));
+  const int strips = k_major ? 1 : ceil_div(used, 64);
+  return {.map = make_load_map<Feed::Box>(view, box_rows.value()),
+          .box_rows = box_rows,
+          .strips = strips,
+          .bytes = box_rows.value() * shape.sharers * strips * 128,
+          .batch_mask = value_of(get<0>(view.extents)) > 1 ? -1 : 0,
+          .major = shape.major,
+          .eviction = shape.eviction};
+}
+
+/// An operand with any pointer and line pitch. Lines 8 apart have the same phase within 16 bytes, so each of the 8
+/// classes of lines has a map, from the aligned address below its first element, and boxes one chunk wider.
+template <int TileM, Major Contiguous>
+struct ShiftedFeed {
+  static constexpr int kClasses = 8;
+  static constexpr int kLines = Contiguous == Major::k ? TileM : HopperConfig::kTileK;
+  static constexpr int kPitch = (Contiguous == Major::k ? HopperConfig::kTileK : TileM) + 8;
+  using Box = SharedTile<Half, kLines / kClasses, kPitch, 0>;
+  static constexpr int bytes = kClasses * Box::kBytes;
+
+  Pending<TensorMap<Box, 3>> maps[kClasses];
+  int first_phase, phase_step;
+  int batch_mask;
+  Eviction eviction;
+
+  /// How many elements precede the lines of a class in their boxes.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int phase(int line_class) const {
+    return (first_phase + line_class * phase_step) & 7;
+  }
+};
+
+/// The view needs at least 8 lines, and a batch stride of whole 16-byte chunks.
+template <int TileM, Major Contiguous, class OperandView>
+ShiftedFeed<TileM, Contiguous> make_shifted_feed(const OperandView& view, Eviction eviction) {
+  using Result = ShiftedFeed<TileM, Contiguous>;
+  static_assert(offsetof(Result, maps) % 64 == 0 && sizeof(Result::maps[0]) % 64 == 0);
+  const std::int64_t batch = get<0>(view.extents);
+  const std::int64_t pitch = get<1>(view.strides);
+  Result feed{.maps = {},
+              .first_phase = view.data.template phase<16>(),
+              .phase_step = static_cast<int>(pitch % 8),
+              .batch_mask = batch > 1 ? -1 : 0,
+              .eviction = eviction};
+  for (int c = 0; c < Result::kClasses; ++c) {
+    feed.maps[c] = make_load_map<typename Result::Box>(
+        View{view.at(0, c, 0).template align_down<16>(),
+             Tuple{batch, ceil_div(get<1>(view.extents) - c, Result::kClasses), get<2>(view.extents) + feed.phase(c)},
+             Tuple{get<0>(view.strides), pitch * Constant<Result::kClasses>{}, Constant<1>{}}});
+  }
+  return feed;
+}
+
+template <class FeedA>
+struct Feeds {
+  FeedA a;
+  Feed b;
+  ClusterShape cluster;
+  DType type;
+};
+
+}  // namespace plumb::detail

@@ -1,0 +1,92 @@
+// Finishes a warp's sums for any output. They pass through scratch 32 columns at a time, which makes the accesses
+// coalesced in either orientation, and lets one copy of the arithmetic serve the whole tile.
+#pragma once
+
+#include "plumb/gemm/destination.hpp"
+#include "plumb/gemm/finish.cuh"
+#include "plumb/ptx/thread.cuh"
+
+namespace plumb::detail {
+
+inline constexpr int kPieceCols = 32;
+inline constexpr int kPiecePitch = kPieceCols + 8;
+inline constexpr int kPieceBytes = 16 * kPiecePitch * sizeof(float);
+using PiecePtr = Ptr<float, Space::shared, 16>;
+
+template <int Count>
+PLUMB_DEVICE void stage_piece(const Fragment<float, Count>& sums, int piece, PiecePtr scratch) {
+  const int lane = ptx::lane_index();
+  const auto mine = scratch + (lane / 4 * Constant<kPiecePitch>{} + lane % 4 * Constant<2>{});
+#pragma unroll
+  for (int first = 0; first < Count; first += kPieceCols / 2) {
+    if (piece != first / (kPieceCols / 2)) continue;
+#pragma unroll
+    for (int i = 0; i < kPieceCols / 2 && first + i < Count; i += 2) {
+      store(mine + (i / 2 % 2 * Constant<8 * kPiecePitch>{} + i / 4 * Constant<8>{}),
+            Fragment<float, 2>{{sums.words[first + i], sums.words[first + i + 1]}});
+    }
+  }
+}
+
+/// Finishes the `rows` of `tile` whose sums this warp holds. A transposed destination needs consecutive rows.
+/// `scratch` holds kPieceBytes.
+template <int Count>
+PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destination& destination,
+                              const GridToken& waited, Factors factors, const OutputTile& tile, WarpRows rows,
+                              PiecePtr scratch) {
+  if (rows.first >= tile.rows) return;
+  const int lane = ptx::lane_index();
+  const bool transposed = destination.transposed;
+  const Output& output = destination.outputs[tile.partial >= 0 ? 1 : 0].open(waited);
+  OutputTile to = destination.orient(tile);
+  if (tile.partial >= 0) {
+    to = {.batch = tile.partial,
+          .row = 0,
+          .col = 0,
+          .rows = to.rows,
+          .cols = round_up<4>(to.cols).value(),
+          .partial = -1};
+    factors = {};
+  }
+  const bool quads = takes_quads(output, factors, to.batch, to.col, to.cols);
+
+  // Where the patch that starts at the warp's row `r` and the tile's column `c` goes.
+  const auto place = [&](int r, int c) -> Place {
+    const int row = rows.tile_row(r);
+    if (transposed) return {to.batch, to.row + c, to.col + row, row < to.cols ? to.rows - c : 0};
+    return {to.batch, to.row + row, to.col + c, c < to.cols ? rows.count_from(r, to.rows) : 0, rows.step};
+  };
+
+#pragma unroll 1
+  for (int piece = 0; piece * kPieceCols < tile.cols; ++piece) {
+    stage_piece(sums, piece, scratch);
+    __syncwarp();
+    if (quads) {
+      const int r = 4 * (transposed ? lane % 4 : lane / 8);
+      const auto c = (transposed ? lane / 4 : lane % 8) * Constant<4>{};
+      Fragment<float, 4> block[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) block[i] = load<4>(scratch + ((r + i) * Constant<kPiecePitch>{} + c));
+      Patch<4, 4> patch;
+#pragma unroll
+      for (int i = 0; i < 16; ++i)
+        patch.at[i / 4][i % 4] = transposed ? block[i % 4].get(i / 4) : block[i / 4].get(i % 4);
+      finish(output, factors, place(r, piece * kPieceCols + c.value()), patch);
+    } else {
+#pragma unroll 1
+      for (int pass = 0; pass < 4; ++pass) {
+        const int r = transposed ? lane % 16 : 4 * pass;
+        const int c = transposed ? 8 * pass + lane / 16 * 4 : lane;
+        Patch<4, 1> patch;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          patch.at[i][0] = load<1>(scratch + (r * kPiecePitch + c + i * (transposed ? 1 : kPiecePitch))).get(0);
+        }
+        finish(output, factors, place(r, piece * kPieceCols + c), patch);
+      }
+    }
+    __syncwarp();
+  }
+}
+
+}  // namespace plumb::detail

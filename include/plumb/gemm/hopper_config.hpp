@@ -1,0 +1,41 @@
+// The shape of a Hopper kernel and its shared memory, in plain C++ for the host's sake.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plumb/core/arena.hpp"
+
+namespace plumb {
+
+struct HopperConfig {
+  int tile_m;  ///< 64 for each consumer warpgroup: 64 or 128.
+  int tile_n;  ///< A multiple of 16, up to 256. An N-contiguous B needs a multiple of 64.
+  int stages;
+
+  static constexpr int kTileK = 64;
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int consumer_warps() const { return tile_m / 16; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int threads() const { return 32 * consumer_warps() + 128; }
+};
+
+/// The shared memory that each consumer warp lends its epilogue.
+inline constexpr int kScratchBytes = 4224;
+using Scratch = Ptr<std::byte, Space::shared, 16>;
+
+namespace detail {
+
+struct HopperSharedPlan {
+  Arena<1024> arena;
+  Slot<std::byte, 1024> stages;
+  Slot<std::byte, 16> scratch;
+  Slot<std::uint64_t, 8> barriers;
+
+  PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes)
+      : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes)),
+        scratch(arena.add<std::byte, 16>(config.consumer_warps() * kScratchBytes)),
+        barriers(arena.add<std::uint64_t>(2 * config.stages)) {}
+};
+
+}  // namespace detail
+}  // namespace plumb

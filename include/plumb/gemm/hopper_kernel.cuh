@@ -1,0 +1,77 @@
+// The Hopper GEMM: persistent and warp-specialised. One thread feeds a ring of stages by TMA, and one or two
+// warpgroups multiply them.
+//
+//   Schedule  items(), and at(index, rank) -> WorkItem
+//   Math      kConfig, Params, Stages, Sums; a Loader that fills a stage; consume() and finish() that empty them
+//   Epilogue  Params; take() is given each tile's sums, and advance(), prepare() and finish() let it work meanwhile
+#pragma once
+
+#include <cstddef>
+
+#include "plumb/gemm/hopper_params.hpp"
+#include "plumb/tile/access.cuh"
+#include "plumb/tile/pdl.cuh"
+#include "plumb/tile/ring.cuh"
+
+namespace plumb {
+
+template <class Math>
+inline constexpr std::size_t kHopperSharedBytes =
+    detail::HopperSharedPlan(Math::kConfig, Math::Stages::kBytes).arena.bytes();
+
+template <class Math, class Schedule, class Epilogue>
+__global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
+    const __grid_constant__ HopperParams<typename Math::Params, Schedule, typename Epilogue::Params> params) {
+  constexpr HopperConfig kConfig = Math::kConfig;
+  constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes);
+  static_assert(kHopperSharedBytes<Math> <= 232448,
+                "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
+  using Params = std::remove_const_t<decltype(params)>;
+  static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
+  // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
+  constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.tile_n > 128;
+
+  const auto shared = kShared.arena.bind(dynamic_shared());
+  const typename Math::Stages stages{shared[kShared.stages]};
+  const int warp = ptx::warp_index();
+  const int rank = ptx::cluster_rank();
+  const bool producer = warp == kConfig.consumer_warps() && ptx::elect_one();
+  if (producer) Math::Loader::prefetch(params.math);
+  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps());
+
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+
+  if (warp >= kConfig.consumer_warps()) {
+    if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
+    if (warp == kConfig.consumer_warps() && ptx::elect_one()) {
+      const typename Math::Loader loader(params.math, waited, stages);
+      for (int index = ptx::cluster_index(); index < params.schedule.items(); index += ptx::cluster_count()) {
+        const WorkItem work = params.schedule.at(index, rank);
+#pragma unroll 1
+        for (int step = 0; step < work.steps; ++step) loader.load(ring, work, step);
+      }
+      ring.drain();
+    }
+  } else {
+    if constexpr (kMoveRegisters) ptx::grow_registers<232>();
+    Math math(params.math, stages, warp);
+    Epilogue epilogue(params.epilogue, waited, math.rows(), shared[kShared.scratch] + warp * Constant<kScratchBytes>{});
+    for (int index = ptx::cluster_index(); index < params.schedule.items(); index += ptx::cluster_count()) {
+      const WorkItem work = params.schedule.at(index, rank);
+      typename Math::Sums sums;
+      int step = 0;
+#pragma unroll 1
+      do {
+        math.consume(ring, sums, step > 0);
+        epilogue.advance();
+      } while (++step < work.steps);
+      epilogue.prepare(work.output);
+      math.finish(ring, sums);
+      epilogue.take(sums, work.output);
+    }
+    epilogue.finish();
+  }
+}
+
+}  // namespace plumb

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include "plumb/gemm/feed.hpp"
+
+namespace plumb {
+
+template <class MathParams, class Schedule, class EpilogueParams>
+struct HopperParams {
+  MathParams math;
+  Schedule schedule;
+  EpilogueParams epilogue;
+  /// Whether the next kernel may start its set-up at once. Its waiting blocks take every multiprocessor left free.
+  bool release_early = true;
+};
+
+}  // namespace plumb

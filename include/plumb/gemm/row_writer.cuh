@@ -1,0 +1,125 @@
+// Writes a warp's 16 rows of 16-bit results in the background, a little during each of the next tile's first steps,
+// so the tensor cores never wait for memory. Eight rows wait in scratch and eight in registers. Rows may start
+// anywhere: each is shifted to its phase and written in whole 16-byte chunks, with single elements at its ends.
+#pragma once
+
+#include <cstdint>
+
+#include "plumb/gemm/hopper_config.hpp"
+#include "plumb/gemm/realign.cuh"
+#include "plumb/gemm/work.hpp"
+#include "plumb/ptx/thread.cuh"
+#include "plumb/tile/access.cuh"
+
+namespace plumb::detail {
+
+template <int Cols>
+class RowWriter {
+  using Element = std::uint16_t;
+  static constexpr int kPitch = Cols + 8;  // The extra chunk spreads the rows over the banks.
+  static constexpr int kLanesPerRow = Cols > 128 ? 32 : (Cols > 64 ? 16 : (Cols > 32 ? 8 : 4));
+  static constexpr int kRowsPerPass = 32 / kLanesPerRow;
+  static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
+  static_assert(Cols % 16 == 0 && 8 * kPitch * sizeof(Element) <= kScratchBytes);
+
+ public:
+  /// Word j holds columns 8 * j + 2 * (lane % 4) and the next, of row lane / 4.
+  using EightRows = Fragment<Element, Cols / 4>;
+
+  PLUMB_DEVICE RowWriter(WarpRows rows, Scratch scratch) : rows_(rows), scratch_(scratch.as<Element>()) {}
+
+  [[nodiscard]] PLUMB_DEVICE bool busy() const { return next_row_ < 16; }
+
+  /// Not while busy. `corner` is the tile's first element.
+  PLUMB_DEVICE void start(const EightRows& upper, const EightRows& lower, Ptr<Element, Space::global> corner,
+                          const OutputTile& tile) {
+    stage(upper);
+    lower_ = lower;
+    corner_ = corner;
+    tile_rows_ = tile.rows;
+    tile_cols_ = tile.cols;
+    next_row_ = rows_.first < tile.rows && tile.cols > 0 ? 0 : 16;
+  }
+
+  /// Frees the registers of an idle writer for other work.
+  PLUMB_DEVICE void forget() { lower_ = {}; }
+
+  /// Only while busy.
+  PLUMB_DEVICE void advance(std::int64_t pitch) {
+    if (next_row_ == 8) stage(lower_);
+    if (((corner_.template phase<16>() | static_cast<int>(pitch)) & 7) == 0) {
+      write_chunks<false>(pitch);
+      if (next_row_ % 8 == 0 && tile_cols_ % 8 != 0) write_ends(pitch);
+    } else {
+      write_chunks<true>(pitch);
+      if (next_row_ % 8 == 0) write_ends(pitch);
+    }
+    next_row_ += kRowsPerTurn;
+  }
+
+ private:
+  PLUMB_DEVICE void stage(const EightRows& rows) const {
+    const int lane = ptx::lane_index();
+    const auto mine = scratch_ + (lane % 8 * Constant<kPitch>{} + lane / 8 * Constant<8>{});
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j + 4 <= rows.kWords; j += 4) {
+      store_matrices(mine + j * Constant<8>{},
+                     Fragment<Element, 8>{{rows.words[j], rows.words[j + 1], rows.words[j + 2], rows.words[j + 3]}});
+    }
+    if constexpr (constexpr int kLast = EightRows::kWords - 2; EightRows::kWords % 4 != 0) {
+      store_matrices(mine + Constant<8 * kLast>{}, Fragment<Element, 4>{{rows.words[kLast], rows.words[kLast + 1]}});
+    }
+    __syncwarp();
+  }
+
+  /// The elements of a row before its first 16-byte boundary.
+  PLUMB_DEVICE static int head_of(Ptr<Element, Space::global> row) { return -row.template phase<16>() & 7; }
+
+  template <bool Shifted>
+  PLUMB_DEVICE void write_chunks(std::int64_t pitch) const {
+    const int lane = ptx::lane_index();
+    const auto col = lane % kLanesPerRow * Constant<8>{};
+    constexpr int kPasses = kRowsPerTurn / kRowsPerPass;
+    Fragment<Element, 8> chunks[kPasses][2];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int staged_row = next_row_ % 8 + pass * kRowsPerPass + lane / kLanesPerRow;
+      const auto from = scratch_ + (staged_row * Constant<kPitch>{} + col);
+      chunks[pass][0] = load<8>(from);
+      if (Shifted) chunks[pass][1] = load<8>(from + Constant<8>{});
+    }
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = rows_.tile_row(next_row_) + (pass * kRowsPerPass + lane / kLanesPerRow) * rows_.step;
+      const auto to = corner_ + (row * pitch + col.value());
+      const int head = Shifted ? head_of(to) : 0;
+      const auto chunk = Shifted ? realign(chunks[pass][0], chunks[pass][1], 2 * head) : chunks[pass][0];
+      if (row < tile_rows_ && head + col.value() + 8 <= tile_cols_) store(to.template align_up<16>(), chunk);
+    }
+  }
+
+  /// Four lanes write what the chunks leave of each staged row: at most 7 elements at either end.
+  PLUMB_DEVICE void write_ends(std::int64_t pitch) const {
+    const int lane = ptx::lane_index();
+    const int row = rows_.tile_row(next_row_) + lane / 4 * rows_.step;
+    const auto to = corner_ + row * pitch;
+    const auto from = scratch_ + lane / 4 * kPitch;
+    const int head = min(head_of(to), tile_cols_);
+    const int tail = tile_cols_ - (tile_cols_ - head) % 8;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int col = (i < 2 ? 0 : tail) + i % 2 * 4 + lane % 4;
+      if (row < tile_rows_ && col < (i < 2 ? head : tile_cols_)) store(to + col, load<1>(from + col));
+    }
+  }
+
+  WarpRows rows_;
+  Ptr<Element, Space::shared, 16> scratch_;
+  EightRows lower_ = {};
+  Ptr<Element, Space::global> corner_;
+  int tile_rows_ = 0, tile_cols_ = 0;
+  int next_row_ = 16;
+};
+
+}  // namespace plumb::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "plumb/ptx/grid_dependency.cuh"
+#include "plumb/tile/pending.hpp"
+
+namespace plumb {
+
+/// Waits until the grids before this one have finished and their writes are visible. Every thread should call it once,
+/// before any early return: the next kernel relies on this one to have waited.
+[[nodiscard]] PLUMB_DEVICE GridToken grid_wait() {
+  ptx::griddepcontrol_wait();
+  return detail::GridAccess::token();
+}
+
+/// Lets the next kernel start its set-up. Its own grid_wait() still lasts until this grid has finished.
+PLUMB_DEVICE void launch_dependents() { ptx::griddepcontrol_launch_dependents(); }
+
+}  // namespace plumb
