@@ -1,0 +1,32 @@
+# Assembles the package `plumb` in <build>/python, a folder that works wherever it is copied, or in a wheel.
+find_package(Python 3.10 COMPONENTS Interpreter)
+find_package(tvm_ffi CONFIG QUIET HINTS ${Python_SITEARCH}/tvm_ffi)
+if(NOT tvm_ffi_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The Python package needs apache-tvm-ffi at build time.")
+  endif()
+  message(STATUS "Plumb: leaving out the Python package, since '${Python_EXECUTABLE}' lacks apache-tvm-ffi")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/plumb)
+
+add_library(plumb_ffi MODULE shim/matmul.cpp)
+target_link_libraries(plumb_ffi PRIVATE plumb tvm_ffi::header tvm_ffi::shared)
+# libplumb lies beside the shim, and importing tvm_ffi loads libtvm_ffi.
+set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
+                                           INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+
+file(GLOB sources CONFIGURE_DEPENDS plumb/*.py plumb/py.typed)
+add_custom_target(
+  plumb_python ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:plumb> ${package}/$<TARGET_SONAME_FILE_NAME:plumb>
+  COMMENT "Assembling the Python package"
+  VERBATIM)
+add_dependencies(plumb_python plumb_ffi)
+
+if(SKBUILD)
+  install(TARGETS plumb_ffi LIBRARY DESTINATION plumb)
+  install(PROGRAMS $<TARGET_FILE:plumb> DESTINATION plumb RENAME $<TARGET_SONAME_FILE_NAME:plumb>)
+endif()

@@ -1,0 +1,112 @@
+"""NumPy and CuPy arrays, passed as address, shape and strides: NumPy's DLPack export cannot carry BF16."""
+
+from abc import abstractmethod
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import tvm_ffi
+
+from plumb._framework import Framework
+from plumb._native import Function
+
+_HOST = -1
+_TYPE_NAMES = ("bfloat16", "float16", "float32", "float64", "uint8", "int8")
+
+
+@cache
+def _ffi_dtype(dtype: Any) -> tvm_ffi.dtype | None:
+    return tvm_ffi.dtype(dtype.name) if dtype.name in _TYPE_NAMES and dtype.isnative else None
+
+
+class _NdArray(Framework):
+    dtype_example = "numpy.float32"
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+        self.array_type = module.ndarray
+
+    @abstractmethod
+    def locate(self, array: Any) -> tuple[int, int]:
+        """The array's address and device number."""
+
+    @abstractmethod
+    def stream(self, device: int) -> int:
+        """The address of the device's current stream."""
+
+    def workspace(self, like: Any, size: int) -> Any:
+        return self.empty(like, (size,), "uint8")
+
+    def as_dtype(self, dtype: Any) -> Any:
+        try:
+            return self.module.dtype(dtype)
+        except TypeError:
+            return None
+
+    def query(
+        self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
+    ) -> Any:
+        # Last to first, since the output takes its faults from the inputs.
+        described = list(map(self._describe, reversed(names), reversed(arrays)))[::-1]
+        return function(self.stream(self.locate(arrays[0])[1]), *described, *options)
+
+    def launch(
+        self,
+        function: Function,
+        names: tuple[str, ...],
+        arrays: tuple[Any, ...],
+        options: tuple[Any, ...],
+        in_place: bool,
+    ) -> Any:
+        out = arrays[0]
+        if missing_bytes := self.query(function, names, arrays, options):
+            self.query(function, names, (out, self.workspace(out, missing_bytes), *arrays[2:]), options)
+        return out
+
+    def _describe(self, name: str, array: Any) -> Any:
+        if array is None or type(array) is float:
+            return array
+        if not isinstance(array, self.array_type):
+            raise self.wrong_kind(name, array)
+        dtype = _ffi_dtype(array.dtype)
+        if dtype is None:
+            raise TypeError(f"{name} is {array.dtype}; Plumb multiplies bfloat16, float16 and float32")
+        address, device = self.locate(array)
+        return (address, dtype, device, *array.shape, *array.strides)
+
+
+class NumPy(_NdArray):
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        return self.module.empty(shape, like.dtype if dtype is None else dtype)
+
+    def locate(self, array: Any) -> tuple[int, int]:
+        return array.ctypes.data, _HOST
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def _describe(self, name: str, array: Any) -> Any:
+        described = super()._describe(name, array)
+        if isinstance(array, self.module.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
+        if name in ("out", "workspace") and isinstance(array, self.array_type) and not array.flags.writeable:
+            raise ValueError(f"{name} is read-only; it must be writeable")
+        return described
+
+
+class CuPy(_NdArray):
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        with like.device:
+            return self.module.empty(shape, like.dtype if dtype is None else dtype)
+
+    def workspace(self, like: Any, size: int) -> Any:
+        # CuPy's pool would hand a captured block out again while the graph still uses it, so a graph does without.
+        stream = self.module.cuda.get_current_stream(like.device.id)
+        return super().workspace(like, 0 if stream.ptr and stream.is_capturing() else size)
+
+    def locate(self, array: Any) -> tuple[int, int]:
+        return array.data.ptr, array.device.id
+
+    def stream(self, device: int) -> int:
+        address: int = self.module.cuda.get_current_stream(device).ptr
+        return address

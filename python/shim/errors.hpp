@@ -1,0 +1,40 @@
+// Failures, as the Python exceptions that they become.
+#pragma once
+
+#include <tvm/ffi/error.h>
+
+#include <sstream>
+#include <string>
+
+#include "plumb/plumb.h"
+
+namespace plumb::detail::python {
+
+namespace ffi = tvm::ffi;
+
+inline constexpr const char* kTypeError = "TypeError";
+inline constexpr const char* kValueError = "ValueError";
+
+/// TVM_FFI_THROW would also read the debug information of every loaded library, for a backtrace that says nothing.
+[[noreturn, gnu::cold]] void fail(const char* exception, const auto&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw ffi::Error(exception, message.str(), "");
+}
+
+/// The output is `d` in C and `out` in Python.
+inline std::string with_python_names(const char* message) {
+  std::istringstream words(message);
+  std::string renamed;
+  for (std::string word; words >> word;) {
+    renamed.append(renamed.empty() ? "" : " ").append(word == "d" ? "out" : word);
+  }
+  return renamed;
+}
+
+inline void check(plumb_status status) {
+  if (status == PLUMB_OK) return;
+  fail(status == PLUMB_INVALID_ARGUMENT ? kValueError : "RuntimeError", with_python_names(plumb_last_error()));
+}
+
+}  // namespace plumb::detail::python

@@ -1,0 +1,201 @@
+// torch.matmul's shape rules, lowered to as few of the library's strided batches as the strides allow.
+#pragma once
+
+#include <array>
+
+#include "array.hpp"
+
+namespace plumb::detail::python {
+
+inline Shape batch_shape(Shape shape) { return shape.first(shape.size() > 2 ? shape.size() - 2 : 0); }
+
+inline std::vector<std::int64_t> result_shape(Shape a, Shape b) {
+  if (a.empty() || b.empty()) fail(kValueError, a.empty() ? "a" : "b", " has shape []; it needs at least 1 dimension");
+  const std::int64_t b_depth = b[batch_shape(b).size()];
+  if (a.back() != b_depth) {
+    fail(kValueError, "a has shape ", to_text(a), " and b has shape ", to_text(b), "; their inner dimensions, ",
+         a.back(), " and ", b_depth, ", must be equal");
+  }
+  std::vector<std::int64_t> shape;
+  shape.reserve(std::max(a.size(), b.size()));
+  shape.resize(std::max(batch_shape(a).size(), batch_shape(b).size()), 1);
+  for (const Shape batch : {batch_shape(a), batch_shape(b)}) {
+    auto joint = shape.end() - std::ssize(batch);
+    for (const std::int64_t extent : batch) {
+      if (*joint == 1) *joint = extent;
+      if (extent != 1 && extent != *joint) {
+        fail(kValueError, "a has shape ", to_text(a), " and b has shape ", to_text(b), "; their batch dimensions, ",
+             *joint, " and ", extent, ", must be equal or 1");
+      }
+      ++joint;
+    }
+  }
+  if (a.size() > 1) shape.push_back(a[a.size() - 2]);
+  if (b.size() > 1) shape.push_back(b.back());
+  return shape;
+}
+
+struct Operands {
+  Array a, b, out;
+  std::optional<Array> c, bias;
+};
+
+class Product {
+ public:
+  /// Keeps a reference to `operands`.
+  explicit Product(const Operands& operands) : operands_(operands) {
+    check_types_and_devices();
+    lay_out_dimensions();
+    collapse_batches();
+  }
+
+  [[nodiscard]] std::int64_t call_count() const {
+    std::int64_t count = 1;
+    for (const Dimension& loop : loops_) count *= loop.extent;
+    return count;
+  }
+
+  /// Sets the matrices of one call.
+  void describe(std::int64_t call, plumb_matmul_args& args) const {
+    PerRole offsets{};
+    for (const Dimension& loop : loops_) {
+      for (int role = 0; role < kRoleCount; ++role) offsets[role] += call % loop.extent * loop.strides[role];
+      call /= loop.extent;
+    }
+    const auto matrix = [&](const Array& array, Role role, const Dimension& rows, const Dimension& cols) {
+      return plumb_matrix{array.element(offsets[role]), array.dtype(),      batch_.extent,     rows.extent, cols.extent,
+                          batch_.strides[role],         rows.strides[role], cols.strides[role]};
+    };
+    args.a = matrix(operands_.a, kA, rows_, depth_);
+    args.b = matrix(operands_.b, kB, depth_, cols_);
+    args.d = matrix(operands_.out, kOut, rows_, cols_);
+    if (operands_.c) args.c = matrix(*operands_.c, kC, rows_, cols_);
+    if (operands_.bias) {
+      args.bias = rows_.strides[kBias] == 0 ? matrix(*operands_.bias, kBias, {}, cols_)
+                                            : matrix(*operands_.bias, kBias, rows_, {});
+    }
+  }
+
+ private:
+  enum Role { kA, kB, kOut, kC, kBias, kRoleCount };
+  using PerRole = std::array<std::int64_t, kRoleCount>;
+
+  /// An index of the product, and how far a step of it moves in each operand: 0 where the operand is broadcast.
+  struct Dimension {
+    std::int64_t extent = 1;
+    PerRole strides{};
+  };
+
+  void check_types_and_devices() const {
+    const auto& [a, b, out, c, bias] = operands_;
+    if (a.dtype() == PLUMB_NO_DTYPE || a.dtype() == PLUMB_F64) {
+      fail(kTypeError, "a is ", a.type_name(), "; it must be bfloat16, float16 or float32");
+    }
+    if (b.type != a.type) fail(kTypeError, "b is ", b.type_name(), "; it must be a's type, ", a.type_name());
+    for (const Array* array : {&b, &out, c ? &*c : nullptr, bias ? &*bias : nullptr}) {
+      if (array == nullptr) continue;
+      require_same_device(*array, a);
+      if (array->type == a.type || array->dtype() == PLUMB_F32) continue;
+      fail(kTypeError, array == &out ? "the output (out or out_dtype)" : array->name, " is ", array->type_name(),
+           "; it must be float32 or a's type, ", a.type_name());
+    }
+  }
+
+  static std::int64_t step(const Array& array, int axis) { return array.shape[axis] == 1 ? 0 : array.strides[axis]; }
+
+  void lay_out_dimensions() {
+    const auto& [a, b, out, c, bias] = operands_;
+    const std::vector<std::int64_t> shape = result_shape(a.shape, b.shape);
+    if (out.shape != shape) {
+      fail(kValueError, "out has shape ", to_text(out.shape), "; it must have the result's shape, ", to_text(shape));
+    }
+    loops_.resize(shape.size());
+    for (int axis = 0; axis < out.rank(); ++axis) loops_[axis].extent = shape[axis];
+    broadcast(out, kOut, out.rank());
+    if (c) broadcast(*c, kC, c->rank());
+    if (bias) broadcast(*bias, kBias, bias->rank());
+
+    // A vector has no rows as `a` and no columns as `b`, and nor has the result.
+    const auto take_last = [&](const Array& array, Role role, int axis) {
+      Dimension last = loops_.back();
+      loops_.pop_back();
+      last.strides[role] = step(array, axis);
+      return last;
+    };
+    if (b.rank() > 1) cols_ = take_last(b, kB, b.rank() - 1);
+    if (a.rank() > 1) rows_ = take_last(a, kA, a.rank() - 2);
+    const int a_batches = std::max(a.rank() - 2, 0);
+    const int b_batches = std::max(b.rank() - 2, 0);
+    broadcast(a, kA, a_batches);
+    broadcast(b, kB, b_batches);
+    depth_ = {a.shape.back(), {step(a, a.rank() - 1), step(b, b_batches)}};
+    if (bias && !bias_is_vector(rows_)) {
+      fail(kValueError, "bias has shape ", to_text(bias->shape),
+           "; it must hold one value for each column, or one for each row (pass a matrix as c, with beta=1)");
+    }
+  }
+
+  /// Lines the array's first `count` axes up with the last dimensions.
+  void broadcast(const Array& array, Role role, int count) {
+    for (int axis = 0; axis < count; ++axis) {
+      const auto index = std::ssize(loops_) - count + axis;
+      if (index < 0 || (array.shape[axis] != 1 && array.shape[axis] != loops_[index].extent)) {
+        fail(kValueError, array.name, " has shape ", to_text(array.shape),
+             "; it must broadcast to the result's shape, ", to_text(operands_.out.shape));
+      }
+      loops_[index].strides[role] = step(array, axis);
+    }
+  }
+
+  [[nodiscard]] bool bias_is_vector(const Dimension& rows) const {
+    return rows.strides[kBias] == 0 || cols_.strides[kBias] == 0;
+  }
+
+  /// The one dimension that walks both, if every operand's `outer` step carries on where `inner` ends.
+  static std::optional<Dimension> join(const Dimension& outer, const Dimension& inner) {
+    if (inner.extent == 1) return outer;
+    for (int role = 0; role < kRoleCount; ++role) {
+      if (outer.strides[role] != inner.extent * inner.strides[role]) return std::nullopt;
+    }
+    return Dimension{outer.extent * inner.extent, inner.strides};
+  }
+
+  /// Folds one batch dimension into the rows or into another batch dimension, if any will go.
+  bool fold_one() {
+    for (auto outer = loops_.end(); outer != loops_.begin();) {
+      --outer;
+      const auto fold = [&](Dimension& inner, const Dimension& joined) {
+        inner = joined;
+        loops_.erase(outer);
+        return true;
+      };
+      const auto taller = join(*outer, rows_);
+      if (taller && taller->strides[kB] == 0 && bias_is_vector(*taller)) return fold(rows_, *taller);
+      for (Dimension& inner : loops_) {
+        if (&inner == &*outer) continue;
+        if (const auto joined = join(*outer, inner)) return fold(inner, *joined);
+      }
+    }
+    return false;
+  }
+
+  void collapse_batches() {
+    if (operands_.out.empty()) {
+      batch_.extent = 0;
+      loops_.clear();
+    }
+    std::erase_if(loops_, [](const Dimension& loop) { return loop.extent == 1; });
+    while (fold_one()) {
+    }
+    if (loops_.empty()) return;
+    const auto longest = std::ranges::max_element(loops_, {}, &Dimension::extent);
+    batch_ = *longest;
+    loops_.erase(longest);
+  }
+
+  const Operands& operands_;
+  Dimension batch_, rows_, cols_, depth_;
+  std::vector<Dimension> loops_;  // The batch dimensions that one call cannot cover.
+};
+
+}  // namespace plumb::detail::python

@@ -1,0 +1,39 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from frameworks import CuPyArrays, NumPyArrays, TorchArrays
+
+KINDS = {
+    "numpy": NumPyArrays,
+    "torch": lambda: TorchArrays("cpu"),
+    "torch-cuda": lambda: TorchArrays("cuda"),
+    "cupy": CuPyArrays,
+}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if os.environ.get("PLUMB_REQUIRE_GPU") == "1":
+            pytest.fail("PLUMB_REQUIRE_GPU=1, and there is no CUDA device")
+        pytest.skip("no CUDA device")
+
+
+def on_gpu(name):
+    return pytest.param(name, marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["numpy", "torch", on_gpu("torch-cuda"), on_gpu("cupy")])
+def xp(request):
+    return KINDS[request.param]()
+
+
+@pytest.fixture(params=["cpu", on_gpu("cuda")])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

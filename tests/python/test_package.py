@@ -1,0 +1,34 @@
+import ctypes
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import tomllib
+
+import plumb
+
+PACKAGE = Path(plumb.__file__).parent
+
+
+def test_versions_agree():
+    library = ctypes.CDLL(PACKAGE / "libplumb.so")
+    library.plumb_version.restype = ctypes.c_char_p
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert plumb.__version__ == library.plumb_version().decode() == project["version"]
+
+
+def test_a_copy_works_elsewhere_without_torch(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "plumb")
+    program = """
+import sys
+import plumb
+assert not {"torch", "numpy", "tvm_ffi"} & set(sys.modules), "importing plumb must be quick"
+sys.modules["torch"] = None
+import numpy
+assert plumb.matmul(numpy.ones(3, "float32"), numpy.ones(3, "float32")) == 3
+print(*{line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "/libplumb" in line}, sep="", end="")
+"""
+    run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert {Path(line) for line in run.stdout.splitlines()} == set(tmp_path.glob("plumb/*.so"))

@@ -1,0 +1,76 @@
+"""What is particular to torch tensors: autograd, version counters and exotic kinds."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+import plumb
+
+
+@pytest.mark.parametrize("name", ["a", "b", "bias", "c", "alpha", "beta"])
+def test_a_gradient_is_never_lost_in_silence(device, name):
+    shapes = {"a": (2, 2), "b": (2, 2), "bias": (2,), "c": (2, 2), "alpha": (), "beta": ()}
+    arguments = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
+    result = plumb.matmul(**arguments)
+    assert result.tolist() == [[4, 4], [4, 4]]
+    with pytest.raises(NotImplementedError, match="has no gradient"):
+        result.relu_().sum().backward()
+    with pytest.raises(ValueError, match=f"^{name} requires grad"):
+        plumb.matmul(**arguments, out=torch.empty(2, 2, device=device))
+
+
+@pytest.mark.parametrize("name", ["a", "b", "bias"])
+def test_a_linear_layer_works_in_grad_mode_until_backward(device, name):
+    shapes = {"a": (2, 2), "b": (2, 2), "bias": (2,)}
+    arguments = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
+    result = plumb.matmul(**arguments)
+    assert result.tolist() == [[3, 3], [3, 3]]
+    with pytest.raises(NotImplementedError, match="has no gradient"):
+        result.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_nor_is_a_tangent():
+    with forward_ad.dual_level():
+        plain = torch.ones(2, 2)
+        dual = forward_ad.make_dual(plain, plain)
+        assert plumb.matmul(plain, plain).tolist() == [[2, 2], [2, 2]]
+        with pytest.raises(NotImplementedError, match="has no gradient"):
+            plumb.matmul(plain, dual)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_parameters_are_plain_data_in_inference(device, mode):
+    weight = torch.nn.Parameter(torch.eye(3, device=device))
+    with mode():
+        x = torch.arange(6.0, device=device).view(2, 3)
+        assert not plumb.matmul(x, weight.T).requires_grad
+        assert torch.equal(plumb.matmul(x, weight, out=torch.empty_like(x)), x)
+
+
+def test_autograd_notices_that_out_was_overwritten():
+    saved, leaf = torch.ones(2, 2), torch.ones(2, 2, requires_grad=True)
+    loss = (saved * leaf).sum()
+    plumb.matmul(torch.ones(2, 2), torch.ones(2, 2), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_the_result_is_an_ordinary_tensor(device):
+    result = plumb.matmul(torch.ones(2, 2, device=device), torch.ones(2, 2, device=device))
+    assert result.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: torch.eye(2).to_sparse(), TypeError, "is sparse"),
+        (lambda: torch.eye(2, device="meta"), ValueError, "is on the device 'meta'"),
+        (lambda: torch.eye(2, dtype=torch.complex64).conj().imag, ValueError, "is a lazily negated view"),
+    ],
+    ids=["sparse", "meta", "negated"],
+)
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_tensors_that_are_not_plain_memory(make, error, message, name):
+    with pytest.raises(error, match=f"^{name} {message}"):
+        plumb.matmul(**{"a": torch.eye(2), "b": torch.eye(2), name: make()})
