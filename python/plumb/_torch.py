@@ -110,6 +110,6 @@ def _refuse_gradients(names: tuple[str, ...], arrays: tuple[Any, ...]) -> None:
     for name, array in zip(names, arrays, strict=True):
         if not isinstance(array, Tensor):
             continue
-        tangent = forward_ad.unpack_dual(array).tangent  # type: ignore[no-untyped-call]
+        tangent = forward_ad.unpack_dual(array).tangent
         if (array.requires_grad and is_grad_enabled()) or tangent is not None:
             raise ValueError(f"{name} requires grad, which out= cannot record; detach it or use torch.no_grad()")

@@ -1,0 +1,58 @@
+"""What one eager call costs the host."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import plumb
+from bench.dense import PEER_SLACK, Data, Problem
+from bench.model import Case, Rival, Set, Settings
+
+Call = Callable[[int], Tensor]
+SMALL = Problem(128, 128, 128)
+
+
+def plain(a: Tensor, b: Tensor, _bias: Tensor | None) -> tuple[Call, Call]:
+    return lambda _: plumb.matmul(a, b), lambda _: torch.mm(a, b)
+
+
+def into_out(a: Tensor, b: Tensor, _bias: Tensor | None) -> tuple[Call, Call]:
+    ours, theirs = a @ b, a @ b
+    return lambda _: plumb.matmul(a, b, out=ours), lambda _: torch.mm(a, b, out=theirs)
+
+
+def linear(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Call, Call]:
+    x, weight = a.unflatten(0, (4, -1)), b.T
+    return lambda _: plumb.matmul(x, b, bias=bias), lambda _: functional.linear(x, weight, bias)
+
+
+def case(problem: Problem, note: str, calls: Callable[[Tensor, Tensor, Tensor | None], tuple[Call, Call]]) -> Case:
+    def build(settings: Settings) -> list[Rival]:
+        data = Data(problem, settings, input_sets=1)
+        a, b = data.a[0], data.b[0]
+        ours, theirs = calls(a, b, data.bias)
+        return [
+            Rival("Plumb", ours, 1, data.error, plumb.explain(a, b, bias=data.bias)),
+            Rival("torch", theirs, 1, lambda outputs: data.error(outputs) / PEER_SLACK),
+        ]
+
+    return Case(f"{problem.name} {note}".strip(), 0, build)
+
+
+SETS = [
+    Set(
+        "host",
+        "the host's time in an eager call, beside torch.mm",
+        [
+            case(SMALL, "", plain),
+            case(SMALL, "out=", into_out),
+            case(replace(SMALL, bias=True), "3-D linear", linear),
+            case(Problem(16, 256, 8192), "long K", plain),
+            case(Problem(127, 127, 127), "", plain),
+        ],
+        eager=True,
+    )
+]

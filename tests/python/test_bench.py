@@ -1,0 +1,111 @@
+"""The benchmark harness, on the CPU: everything but the graph clock."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from bench.dense import Data, Problem, case, with_cublas, with_plumb
+from bench.model import Case, Set, Settings
+from bench.plot import plot
+from bench.report import means
+from bench.results import Result, Run, Timing
+from bench.runner import MAX_LOST_WORKERS, run_jobs
+from bench.sets import all_sets
+from bench.timing import input_set_count, measure
+
+CPU = Settings(replays=1, pause_ms=0, smoke=True, device="cpu")
+PROBLEM = Problem(30, 28, 26)
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def test_every_set_runs_and_can_be_plotted(tmp_path):
+    command = [sys.executable, "-m", "bench", "--smoke", "--replays=1", "--json", tmp_path / "run.json"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    run = Run.load(tmp_path / "run.json")
+    counts = {name: len(results) for name, results in run.by_set().items()}
+    assert counts == {name: len(found.cases) for name, found in all_sets().items()}
+
+    run.results = [result for result in run.results if result.set in ("odd", "sweep", "random")]
+    plot(run, tmp_path, "svg")
+    for name in ("odd", "sweep", "random"):
+        assert f"{name}, on CPU" in ElementTree.parse(tmp_path / f"{name}.svg").getroot().itertext()
+
+
+def spoil_corner(a, b, out):
+    torch.mm(a, b, out=out)[-1, -1] += 1
+    return out
+
+
+@pytest.mark.parametrize(
+    "run", [spoil_corner, lambda a, b, out: torch.mm(a[:, :-1], b[:-1], out=out)], ids=["one element", "short K"]
+)
+def test_wrong_results_are_caught(run):
+    data = Data(Problem(300, 200, 256), CPU)
+    timings = measure([with_plumb(data), data.rival("wrong", run, slack=1)], CPU, eager=False)
+    assert [timing.right for timing in timings] == [True, False]
+
+
+def test_a_result_left_from_the_warm_up_does_not_count():
+    data, seen = Data(PROBLEM, CPU, input_sets=1), []
+
+    def only_once(a, b, out):
+        seen.append(out)
+        return torch.mm(a, b, out=out) if len(seen) == 1 else out
+
+    assert not measure([data.rival("lazy", only_once)], CPU, eager=False)[0].right
+
+
+def failures(*sets, settings=CPU):
+    jobs = [(benchmark, one) for benchmark in sets for one in benchmark.cases]
+    return [result.failure for result in run_jobs(jobs, settings, {})]
+
+
+def test_a_failing_case_does_not_stop_the_others():
+    good, crash = case(PROBLEM), Case("crash", 0, lambda _: os._exit(1))
+    wrong = case(PROBLEM, (lambda data: data.rival("Spoilt", spoil_corner, slack=1), with_cublas))
+    found = failures(Set("mixed", "", [Case("raises", 0, lambda _: 1 / 0), good, crash, good, wrong]))
+    assert found[:4] == ["ZeroDivisionError: division by zero", "", "the process crashed", ""]
+    assert found[4].startswith("Spoilt's result is off by")
+
+    found = failures(Set("doomed", "", [crash] * (MAX_LOST_WORKERS + 1)), Set("next", "", [good]))
+    assert found[-2].startswith("not run")
+    assert found[-1] == ""
+
+
+def test_a_hung_case_is_given_up():
+    hangs = Set("hangs", "", [Case("hangs", 0, lambda _: time.sleep(60))])
+    assert failures(hangs, settings=replace(CPU, limit_s=0.1)) == ["hung for 0.1 s"]
+
+
+def test_a_sets_environment_is_its_own():
+    def tell(_settings):
+        raise ValueError(os.environ.get("BENCH_PROBE"))
+
+    probe = [Case("probe", 0, tell)]
+    found = failures(Set("with", "", probe, environment={"BENCH_PROBE": "1"}), Set("without", "", probe))
+    assert found == ["ValueError: 1", "ValueError: None"]
+
+
+@pytest.mark.parametrize(
+    ("input_bytes", "output_bytes", "count"),
+    [(2**26, 2**25, 3), (2**22, 2**21, 48), (2**30, 2**20, 1), (4, 2, 128), (2**16, 2**29, 4)],
+)
+def test_rotation(input_bytes, output_bytes, count):
+    assert input_set_count(input_bytes, output_bytes, Settings()) == count
+
+
+def test_a_sets_figure_is_the_geometric_mean_of_median_ratios():
+    def result(ours, theirs):
+        return Result("set", "case", 0, "", [Timing("Plumb", ours, 8, 1, 0), Timing("peer", theirs, 8, 1, 0)])
+
+    (line,) = means([result([1, 1, 9], [8, 8, 1]), result([2], [1])])
+    assert line.split()[-3:] == ["2.000", "(min", "0.500)"]
