@@ -55,7 +55,8 @@ def plot(run: Run, folder: Path, suffix: str) -> None:
         axes = figure.subplots()
         draw(axes, results)
         failed = f" ({len(everything) - len(results)} failed cases left out)" if results != everything else ""
-        axes.set_title(f"{name}, on {run.machine['device']}{failed}")
+        smoke = " (shrunk shapes: the times mean nothing)" if run.method["smoke"] else ""
+        axes.set_title(f"{name}, on {run.machine['device']}{failed}{smoke}")
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside lower center", ncols=3, frameon=False)
         with rc_context({"svg.fonttype": "none"}):

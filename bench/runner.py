@@ -3,6 +3,7 @@
 Workers are forked to spare each the import of torch. This process must therefore never touch CUDA.
 """
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,6 +89,8 @@ def _work(jobs: Sequence[Job], settings: Settings, environment: Mapping[str, str
     torch.manual_seed(0)
     for job in jobs:
         result = _run_case(job, settings)
+        if result.failure:
+            gc.collect()  # A graph that dies later would take cuBLAS's workspace from the graphs of another case.
         writer.send((result, settings.device == "cuda" and not _tidy_gpu()))
 
 

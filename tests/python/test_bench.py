@@ -37,7 +37,7 @@ def test_every_set_runs_and_can_be_plotted(tmp_path):
     run.results = [result for result in run.results if result.set in ("odd", "sweep", "random")]
     plot(run, tmp_path, "svg")
     for name in ("odd", "sweep", "random"):
-        assert f"{name}, on CPU" in ElementTree.parse(tmp_path / f"{name}.svg").getroot().itertext()
+        assert f"{name}, on CPU" in "".join(ElementTree.parse(tmp_path / f"{name}.svg").getroot().itertext())
 
 
 def spoil_corner(a, b, out):
