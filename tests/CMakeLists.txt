@@ -1,10 +1,11 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 # Tests spend far longer in the compiler than running.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
-plumb_add_folders(host layout check cli build)
+plumb_add_folders(rig host check build)
 if(PLUMB_CUDA)
   plumb_add_folders(gpu)
 endif()

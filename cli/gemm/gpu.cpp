@@ -1,0 +1,100 @@
+#include "gemm/gpu.hpp"
+
+#include <cuda_runtime.h>
+
+#include <chrono>
+#include <memory>
+#include <stdexcept>
+#include <thread>
+
+namespace plumb::cli {
+namespace {
+
+constexpr std::size_t kRotatedBytes = 200'000'000;  // Far more than any L2 cache holds.
+constexpr std::size_t kMostCopies = 512;
+constexpr std::size_t kFewestCalls = 8;
+constexpr int kReplays = 7;
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+}
+
+template <typename T>
+using Owned = std::unique_ptr<T, cudaError_t (*)(T*)>;
+
+/// `create` takes the address of a handle, and fills it in.
+template <typename T, typename Create>
+Owned<T> own(cudaError_t (*destroy)(T*), Create create) {
+  T* handle = nullptr;
+  check(create(&handle));
+  return {handle, destroy};
+}
+
+Owned<void> allocate(std::size_t bytes) {
+  return own(cudaFree, [&](void** memory) { return cudaMalloc(memory, bytes); });
+}
+
+std::byte* at(const Owned<void>& memory, std::size_t offset) { return static_cast<std::byte*>(memory.get()) + offset; }
+
+std::size_t aligned_size(const Operands::Buffer& buffer) { return (buffer.bytes.size() + 1023) / 1024 * 1024; }
+
+double time_replays(cudaGraphExec_t graph, cudaStream_t stream) {
+  const auto create_event = [](cudaEvent_t* event) { return cudaEventCreate(event); };
+  const auto start = own(cudaEventDestroy, create_event);
+  const auto stop = own(cudaEventDestroy, create_event);
+  std::vector<double> seconds;
+  for (int replay = 0; replay < kReplays; ++replay) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    check(cudaGraphLaunch(graph, stream));  // Keeps the GPU busy while the timed launch is queued.
+    check(cudaEventRecord(start.get(), stream));
+    check(cudaGraphLaunch(graph, stream));
+    check(cudaEventRecord(stop.get(), stream));
+    check(cudaEventSynchronize(stop.get()));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
+    seconds.push_back(milliseconds / 1e3);
+  }
+  return median(seconds);
+}
+
+}  // namespace
+
+Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& operands) {
+  cudaDeviceProp properties{};
+  check(cudaSetDevice(device));
+  check(cudaGetDeviceProperties(&properties, device));
+  const auto stream = own(cudaStreamDestroy, cudaStreamCreate);
+
+  std::size_t copy_bytes = 1024;
+  for (const Operands::Buffer& buffer : operands.buffers()) copy_bytes += aligned_size(buffer);
+  const std::size_t copies = std::min(kRotatedBytes / copy_bytes + 1, kMostCopies);
+  const Owned<void> memory = allocate(copies * copy_bytes);
+  std::vector<Matmul> products(copies, operands.product());
+  for (std::size_t copy = 0; copy < copies; ++copy) {
+    std::byte* next = at(memory, copy * copy_bytes);
+    for (const Operands::Buffer& buffer : operands.buffers()) {
+      check(cudaMemcpyAsync(next, buffer.bytes.data(), buffer.bytes.size(), cudaMemcpyHostToDevice, stream.get()));
+      (products[copy].*buffer.matrix).data = next + buffer.offset;
+      next += aligned_size(buffer);
+    }
+    products[copy].device = device;
+  }
+
+  const std::size_t workspace_bytes = request.workspace_bytes.value_or(products[0].workspace_size());
+  const Owned<void> workspace = allocate(request.workspace_offset + workspace_bytes);
+  const std::size_t calls = (kFewestCalls + copies - 1) / copies * copies;
+  check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+  for (std::size_t call = 0; call < calls; ++call) {
+    products[call % copies].run(at(workspace, request.workspace_offset), workspace_bytes, stream.get());
+  }
+  const auto graph = own(cudaGraphDestroy, [&](cudaGraph_t* made) { return cudaStreamEndCapture(stream.get(), made); });
+  const auto executable =
+      own(cudaGraphExecDestroy, [&](cudaGraphExec_t* made) { return cudaGraphInstantiate(made, graph.get()); });
+  const double seconds = time_replays(executable.get(), stream.get()) / static_cast<double>(calls);
+
+  std::vector<std::byte>& output = operands.output().bytes;  // The first buffer of each copy.
+  check(cudaMemcpy(output.data(), memory.get(), output.size(), cudaMemcpyDeviceToHost));
+  return {properties.name, products[0].explain(workspace_bytes), seconds};
+}
+
+}  // namespace plumb::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "plumb/plumb.h"
+
+namespace plumb::cli {
+
+/// Indexed by plumb_dtype and plumb_activation.
+inline constexpr std::array kTypeNames{"", "bf16", "fp16", "fp32"};
+inline constexpr std::array kActivationNames{"none", "relu", "gelu", "gelu_tanh", "silu"};
+
+struct StorageRequest {
+  bool col_major = false;
+  std::optional<std::int64_t> leading_dimension;
+  std::int64_t offset = 0;
+};
+
+struct GemmRequest {
+  std::int64_t m = 0, n = 0, k = 0, batch = 1;
+  plumb_dtype dtype = PLUMB_BF16;
+  plumb_dtype out_dtype = PLUMB_NO_DTYPE;
+  StorageRequest a;
+  StorageRequest b{.col_major = true};
+  StorageRequest d;
+  float alpha = 1, beta = 0;
+  bool bias = false;
+  plumb_activation activation = PLUMB_NO_ACTIVATION;
+  bool no_pdl = false, batch_invariant = false, tf32 = false;
+  int sm_limit = 0;
+  std::optional<std::int64_t> workspace_bytes;
+  std::int64_t workspace_offset = 0;
+  std::string device = "auto";
+  std::uint32_t seed = 0;
+  bool json = false;
+};
+
+}  // namespace plumb::cli

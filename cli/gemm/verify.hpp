@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+#include "plumb/plumb.h"
+
+namespace plumb::cli {
+
+struct Verdict {
+  std::int64_t elements = 0;
+  std::int64_t checked = 0;  // Fewer than `elements` if the check was sampled.
+  std::int64_t wrong = 0;    // Further from FP64 than rounding explains.
+  double error = 0;          // The largest difference from FP64, as a share of the largest value.
+};
+
+/// Compares D with FP64. The operands are in host memory, and C is not D.
+Verdict verify(const plumb_matmul_args& product);
+
+}  // namespace plumb::cli

@@ -1,0 +1,107 @@
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "gemm/operands.hpp"
+#include "gemm/verify.hpp"
+
+namespace plumb::cli {
+namespace {
+
+struct Outcome {
+  int status;
+  std::string output;
+};
+
+Outcome gemm(const std::string& flags) {
+  // NOLINTNEXTLINE(bugprone-command-processor): users start the command from a shell too.
+  FILE* pipe = popen(("'" PLUMB_COMMAND "' gemm " + flags + " 2>&1").c_str(), "r");
+  std::string output;
+  for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
+  const int status = pclose(pipe);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
+}
+
+TEST(GemmCommand, PrintsThePlanTheErrorAndTheSpeed) {
+  const auto [status, output] = gemm("--m 33 --n 65 --k 17 --device cpu");
+  EXPECT_EQ(status, 0);
+  for (const char* part : {"33 x 65 x 17, bf16 to bf16", "back end   cpu", "kernel", "why",
+                           "all 2145 elements: within rounding", "TFLOP/s"}) {
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, output);
+  }
+}
+
+// On the GPU if there is one.
+TEST(GemmCommand, TakesEveryFlag) {
+  const auto [status, output] = gemm(
+      "--m 70 --n 35 --k 99 --batch 3 --dtype fp16 --out-dtype fp32 --a-layout col --b-layout row --d-layout col "
+      "--lda 71 --ldb 40 --ldd 77 --a-offset 1 --b-offset 3 --d-offset 5 --alpha 0.1 --beta -2 --bias "
+      "--activation gelu_tanh --tf32 --batch-invariant --no-pdl --sm-limit 4 --workspace 1000 --workspace-offset 1 "
+      "--seed 7 --json");
+  ASSERT_EQ(status, 0) << output;
+  const auto report = nlohmann::json::parse(output);
+  EXPECT_EQ(report["ok"], true);
+  EXPECT_EQ(report["out_dtype"], "fp32");
+  EXPECT_EQ(report["sampled"], false);
+  EXPECT_EQ(report["checked_elements"], 3 * 70 * 35);
+  EXPECT_LT(report["error"], 1e-5);
+  EXPECT_NEAR(report["tflops"].get<double>() * report["time_us"].get<double>(), 2e-6 * 3 * 70 * 35 * 99, 1e-9);
+}
+
+TEST(GemmCommand, SaysWhenItSamples) {
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "a sample of", gemm("--m 600 --n 600 --k 600 --device cpu").output);
+}
+
+TEST(GemmCommand, TakesZeroExtents) {
+  for (const char* flags : {"--m 0 --n 4 --k 4", "--m 4 --n 4 --k 0 --bias", "--m 4 --n 4 --k 4 --batch 0"}) {
+    const auto [status, output] = gemm(flags);
+    EXPECT_EQ(status, 0) << output;
+  }
+}
+
+TEST(GemmCommand, NamesBadInput) {
+  for (const auto& [flags, message] : {
+           std::pair{"--m 4 --n 4", "--k is required"},
+           {"--m -1 --n 4 --k 4", "--m"},
+           {"--m 4 --n 4 --k 4 --dtype int8", "--dtype: int8 not in {bf16,fp16,fp32}"},
+           {"--m 4 --n 4 --k 8 --lda 7", "--lda is 7; it must be at least 8, the length of a's rows"},
+           {"--m 4 --n 4 --k 4 --out-dtype fp16", "d has type FP16"},
+           {"--m 4 --n 4 --k 4 --device 99", "--device is '99'"},
+           {"--m 4 --n 4 --k 4 --alpha nan", "must be finite"},
+           {"--m 99999999999 --n 99999999999 --k 1", "must fit in this machine's"},
+       }) {
+    const auto [status, output] = gemm(flags);
+    EXPECT_EQ(status, 2) << flags;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, message, output);
+  }
+}
+
+TEST(GemmCommand, LaysOperandsOutAsAsked) {
+  const Operands operands({.m = 3, .n = 4, .k = 5, .batch = 2, .a = {true, 7, 1}});
+  const plumb_matrix& a = operands.product().a;
+  EXPECT_EQ(std::tuple(a.batch_stride, a.row_stride, a.col_stride), std::tuple(35, 1, 7));
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(a.data) % 16, 2);
+}
+
+TEST(GemmCommand, VerificationFindsAWrongEdgeEvenInASample) {
+  for (const int side : {20, 600}) {
+    const Operands operands({.m = side, .n = side, .k = side});
+    Matmul all_but_a_row = operands.product();
+    all_but_a_row.a.rows = all_but_a_row.d.rows = side - 1;
+    all_but_a_row.run();
+    EXPECT_GT(verify(operands.product()).wrong, 0);
+
+    Matmul short_sum = operands.product();
+    short_sum.a.cols = short_sum.b.rows = side - 1;
+    short_sum.run();
+    EXPECT_GT(verify(operands.product()).wrong, 0);
+
+    operands.product().run();
+    EXPECT_EQ(verify(operands.product()).wrong, 0);
+  }
+}
+
+}  // namespace
+}  // namespace plumb::cli
