@@ -16,3 +16,20 @@ add_executable(plumb-gpu-tests ${tests})
 target_link_libraries(plumb-gpu-tests PRIVATE plumb plumb_gpu_rig plumb_rig_tests)
 add_gpu_test(gpu.suite plumb-gpu-tests)
 add_gpu_test(gpu.suite.portable plumb-gpu-tests PLUMB_FORCE_PORTABLE=1)
+
+# The mutant is one file of kernels, compiled against a copy of the header from which the wait has been cut. The linker
+# takes it in place of the library's own.
+set(header plumb/ptx/grid_dependency.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/${header})
+file(READ ${PROJECT_SOURCE_DIR}/include/${header} original)
+string(REPLACE "griddepcontrol.wait;" "" mutated "${original}")
+if(mutated STREQUAL original)
+  message(FATAL_ERROR "${header} has no griddepcontrol.wait for the mutant to lose")
+endif()
+file(CONFIGURE OUTPUT mutant/${header} CONTENT "@mutated@" @ONLY)
+
+add_executable(plumb-gpu-mutant-tests mutant_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/hopper/plain_short.cu)
+target_include_directories(plumb-gpu-mutant-tests BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/mutant)
+target_link_libraries(plumb-gpu-mutant-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
+plumb_cuda_architectures(plumb-gpu-mutant-tests 90a)
+add_gpu_test(gpu.late_catches_a_missing_wait plumb-gpu-mutant-tests PLUMB_FORCE_PORTABLE=0)

@@ -16,7 +16,8 @@ class BadInput : public RigTest {
     trial.prepare();
     const std::size_t bytes = workspace == trial.workspace ? trial.workspace_bytes : kHostBytes;
     EXPECT_EQ(plumb_matmul(&args, workspace, bytes, backend::main_stream()), PLUMB_INVALID_ARGUMENT);
-    EXPECT_TRUE(std::string(plumb_last_error()).starts_with(culprit + " ")) << plumb_last_error();
+    const std::string message = plumb_last_error();
+    EXPECT_EQ(message.substr(0, message.find_first_of(" .")), culprit) << message;
     EXPECT_TRUE(trial.output_is_untouched());
     expect_right(trial);
   }

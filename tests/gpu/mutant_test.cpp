@@ -13,7 +13,8 @@ class WithoutTheWait : public RigTest {
     if (device_attribute(cudaDevAttrComputeCapabilityMajor) != 9) GTEST_SKIP() << "the mutant is a Hopper kernel";
   }
 
-  static constexpr Case kProblem{.m = 256, .n = 512, .k = 256, .workspace = Workspace::none};
+  // Only the kernels with tiles of 64 rows are mutated.
+  static constexpr Case kProblem{.m = 64, .n = 64, .k = 256, .workspace = Workspace::none};
 };
 
 TEST_F(WithoutTheWait, TheProductIsStillRightWhenNothingIsLate) { expect_right(with_every_input(kProblem)); }

@@ -1,0 +1,41 @@
+# Each target first installs whatever it needs. PRESET is default, sm90a or cpu; see docs/building.md.
+PRESET ?= default
+BUILD := build$(if $(filter-out default,$(PRESET)),/$(PRESET))
+JOBS ?= $(shell nproc)
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)/$(BUILD)/python
+
+.PHONY: build demo test test-gpu lint configure setup
+
+build: configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+demo: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target plumb_command plumb_python
+	$(BUILD)/bin/plumb gemm --m 4096 --n 4096 --k 4096
+	$(BUILD)/bin/plumb gemm --m 4095 --n 4097 --k 4095 --a-offset 1
+	.venv/bin/python examples/python/minilm.py || [ $$? = 3 ] # 3: offline, which the example has reported.
+
+test: build
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	.venv/bin/pytest
+
+test-gpu: export PLUMB_REQUIRE_GPU := 1
+test-gpu: build
+	ctest --test-dir $(BUILD) --label-regex gpu --no-tests=error --output-on-failure
+	.venv/bin/pytest -m gpu
+
+lint: configure
+	.venv/bin/python tools/check_imports.py
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/mypy tools
+	.venv/bin/python tools/lint_cpp.py $(BUILD) --jobs $(JOBS)
+
+configure: setup
+	cmake --preset $(PRESET) -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python
+
+setup:
+	@tools/setup.sh

@@ -1,0 +1,49 @@
+import pytest
+
+from tools.check_imports import check
+
+HEADERS = ["include/plumb/core/a.hpp", "include/plumb/tile/a.hpp", "src/runtime/a.hpp"]
+
+
+def findings(root, path, text):
+    for name in [*HEADERS, path]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text if name == path else "")
+    return check(root)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [
+        ("include/plumb/core/x.hpp", '#include "plumb/tile/a.hpp"', "core may not include tile"),
+        ("include/plumb/core/x.hpp", '#include "../tile/a.hpp"', "core may not include tile"),
+        ("src/plan/x.cpp", "#include <cuda_runtime.h>", "plan may not include cuda"),
+        ("src/kernels/x.cu", '#include "runtime/a.hpp"', "kernels may not include runtime"),
+        ("src/kernels/x.cu", "#include <cutlass/cutlass.h>", "may not include a peer library"),
+        ("check/x.cpp", "#include <plumb/core/a.hpp>", "check may not include core"),
+        ("include/plumb/tile/x.cuh", '/* two\nlines */ asm volatile("trap;");', "x.cuh:2: inline assembly"),
+        ("src/kernels/x.cu", "*reinterpret_cast<const uint4*>(p)", "a pointer cast"),
+        ("src/kernels/x.cu", "reinterpret_cast<Words<4>&>(x)", "a pointer cast"),
+        ("src/kernels/x.cu", "__builtin_bit_cast(float4*, p)", "a pointer cast"),
+        ("src/kernels/x.cu", "const int* __restrict__ in", "belongs nowhere"),
+        ("include/plumb/ptx/x.cuh", "__ldg(p)", "belongs nowhere"),
+        ("include/plumb/ptx/x.cuh", 'asm("ld.global.nc.u32 %0, [%1];")', "belongs nowhere"),
+        ("src/new/x.cpp", "", "belongs to no part"),
+    ],
+)
+def test_refuses(tmp_path, path, text, message):
+    [finding] = findings(tmp_path, path, text)
+    assert message in finding
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("include/plumb/tile/x.hpp", '#include "plumb/core/a.hpp"\n#include <cuda.h>\n#include <vector>'),
+        ("include/plumb/ptx/x.cuh", 'asm("trap;"); reinterpret_cast<int*>(p);'),
+        ("src/cpu/x.cpp", "reinterpret_cast<const void*>(a * b); reinterpret_cast<std::uintptr_t>(&x);"),
+        ("src/kernels/x.cu", "// No asm or __ldg here."),
+    ],
+)
+def test_accepts(tmp_path, path, text):
+    assert findings(tmp_path, path, text) == []

@@ -1,0 +1,88 @@
+"""Checks that includes run one way, and that the library keeps its unsafe constructs where they belong."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+CORE = {"api_headers", "core"}
+TOOLKIT = CORE | {"layout", "ptx", "tile", "gemm", "toolkit_header", "cuda"}
+
+# For each part: its folder or files (the first match counts), and the parts that it may include besides itself.
+PARTS: dict[str, tuple[str, set[str]]] = {
+    "api_headers": ("include/plumb/plumb.h", {"core"}),
+    "core": ("include/plumb/core/", CORE),
+    "layout": ("include/plumb/layout/", CORE),
+    "ptx": ("include/plumb/ptx/", CORE | {"layout", "cuda"}),
+    "tile": ("include/plumb/tile/", CORE | {"layout", "ptx", "cuda"}),
+    "gemm": ("include/plumb/gemm/", CORE | {"layout", "ptx", "tile", "cuda"}),
+    "toolkit_header": ("include/plumb/", TOOLKIT),
+    "plan": ("src/plan/", CORE | {"layout"}),
+    "cpu": ("src/cpu/", CORE | {"plan"}),
+    "kernels": ("src/kernels/", TOOLKIT | {"plan"}),
+    "runtime": ("src/runtime/", TOOLKIT | {"plan", "kernels"}),
+    "api": ("src/api/", CORE | {"plan", "cpu", "runtime"}),
+    "cli": ("cli/", CORE | {"layout", "cpu", "cuda"}),
+    "python": ("python/", CORE),
+    "check": ("check/", set()),  # An independent witness shares no code with the library.
+}
+INCLUDE_ROOTS = ("include", "src", "cli", "check", "tests", ".")
+SUFFIXES = {".h", ".hpp", ".cuh", ".cpp", ".cu"}
+
+INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
+CUDA_HEADER = re.compile(r"cuda[./_]|cooperative_groups|driver_types|vector_types")
+PEER_HEADER = re.compile(r"cutlass/|cute/|cublas")
+COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+# For each construct: its pattern, and where in the library it may stand. A cast to an integer, void* or Function*
+# claims no alignment, so only casts to other pointers and to references count.
+CAST = r"(?:reinterpret_cast|bit_cast)\s*[<(](?!\s*(?:const )?(?:void|Function)\s*\*\s*[>,])[^;(]*[*&]\s*(?:>\s*\(|,)"
+BANS = {
+    "inline assembly": (r"\b(?:asm|__asm__|__asm)\b", ("include/plumb/ptx/",)),
+    "a pointer cast": (CAST, ("include/plumb/ptx/", "include/plumb/core/ptr.hpp")),
+    "a read-only load, which ptxas moves above the grid wait,": (r"\b__restrict|\b__ldg\b|ld\.global\S*\.nc\b", ()),
+}
+
+
+def part_of(path: str) -> str:
+    return next((name for name, (prefix, _) in PARTS.items() if path.startswith(prefix)), path.split("/")[0])
+
+
+def included_part(root: Path, source: Path, header: str) -> str | None:
+    """None for the standard library and other dependencies."""
+    own_root = root / source.relative_to(root).parts[0]
+    for folder in (source.parent, own_root, *(root / name for name in INCLUDE_ROOTS)):
+        target = (folder / header).resolve()
+        if target.is_file() and target.is_relative_to(root):
+            return part_of(target.relative_to(root).as_posix())
+    if PEER_HEADER.match(header):
+        return "a peer library"
+    return "cuda" if CUDA_HEADER.match(header) else None
+
+
+def findings(root: Path, source: Path) -> Iterator[str]:
+    path = source.relative_to(root).as_posix()
+    part = part_of(path)
+    if part not in PARTS:
+        yield f"{path}: belongs to no part that tools/check_imports.py knows"
+        return
+    code = COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), source.read_text())
+    for number, line in enumerate(code.splitlines(), start=1):
+        if include := INCLUDE.match(line):
+            other = included_part(root, source, include[1])
+            if other not in {None, part, *PARTS[part][1]}:
+                yield f"{path}:{number}: {part} may not include {other} ({include[1]})"
+        if path.startswith(("include/", "src/")):
+            for construct, (pattern, homes) in BANS.items():
+                if re.search(pattern, line) and not path.startswith(homes):
+                    yield f"{path}:{number}: {construct} belongs {'in ' + ' or '.join(homes) if homes else 'nowhere'}"
+
+
+def check(root: Path) -> list[str]:
+    folders = ("include", "src", "cli", "python", "check")
+    sources = sorted(path for folder in folders for path in (root / folder).rglob("*") if path.suffix in SUFFIXES)
+    return [finding for source in sources for finding in findings(root, source)]
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(check(Path(__file__).resolve().parents[1])) or 0)

@@ -1,0 +1,97 @@
+"""Runs clang-format on every C, C++ and CUDA file, and clang-tidy on every translation unit."""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS = Path(sys.executable).parent
+UNITS = {".c", ".cpp", ".cu"}
+HEADERS = {".h", ".hpp", ".cuh"}
+
+
+@dataclass(frozen=True)
+class Unit:
+    path: Path
+    flags: list[str]
+
+
+def project_files() -> list[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout.split("\0")
+    return sorted(path for name in names if (path := ROOT / name).suffix in UNITS | HEADERS and path.exists())
+
+
+def preprocessor_flags(command: list[str]) -> list[str]:
+    """The part of a g++ or nvcc command that means the same to clang."""
+    flags: list[str] = []
+    for previous, word in zip(["", *command], command, strict=False):
+        if word.startswith(("-I", "-D")):
+            flags.append(word)
+        elif previous == "-isystem" or word.startswith("-isystem="):
+            flags += ["-isystem", word.removeprefix("-isystem=")]
+    return flags
+
+
+def cuda_flags(nvcc: str) -> list[str]:
+    """The host pass. It checks device code too, but leaves its assembly alone, where nvcc knows more constraints."""
+    toolkit = Path(nvcc).parents[1]
+    target = ["-xcuda", f"--cuda-path={toolkit}", "--cuda-gpu-arch=sm_90a", "--cuda-host-only", "-nocudalib"]
+    return [*target, "-isystem", f"{toolkit}/include/cccl", "-Wno-unknown-cuda-version"]
+
+
+def units_of(build: Path, files: list[Path]) -> list[Unit]:
+    database = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]): shlex.split(entry["command"]) for entry in reversed(database)}
+    nvcc = next((command[0] for path, command in commands.items() if path.suffix == ".cu"), None)
+    units = []
+    for path in (path for path in files if path.suffix in UNITS):
+        if path not in commands and nvcc is None:
+            print(f"clang-tidy: skipped {path.relative_to(ROOT)}, which a build without CUDA leaves out")
+            continue
+        # Tests compile some files themselves.
+        flags = preprocessor_flags(commands.get(path, [f"-I{ROOT / folder}" for folder in ("include", "src")]))
+        flags += ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-UNDEBUG"]
+        flags += ["-std=c99" if path.suffix == ".c" else "-std=c++20"]
+        units.append(Unit(path, flags + (cuda_flags(nvcc) if nvcc and path.suffix == ".cu" else [])))
+    return units
+
+
+def tidy(unit: Unit) -> bool:
+    start = time.monotonic()
+    command = [str(TOOLS / "clang-tidy"), "--quiet", str(unit.path), "--", *unit.flags]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    print(f"clang-tidy: {unit.path.relative_to(ROOT)} ({time.monotonic() - start:.0f} s)", flush=True)
+    if run.returncode != 0:
+        print(run.stdout + run.stderr, flush=True)
+    return run.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a configured build folder")
+    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="lint only these files and folders")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    files = [file for file in project_files() if any(file.is_relative_to(path.resolve()) for path in arguments.paths)]
+    if not files:
+        parser.error("these paths hold no C, C++ or CUDA files")
+
+    formatted = subprocess.run([TOOLS / "clang-format", "--dry-run", "--Werror", *files], check=False).returncode == 0
+    units = units_of(arguments.build, files)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        failed = [unit for unit, clean in zip(units, pool.map(tidy, units), strict=True) if not clean]
+    print(f"clang-format: {len(files)} files, {'clean' if formatted else 'FAILED'}")
+    print(f"clang-tidy: {len(units)} units, {len(failed)} failed", *(unit.path.relative_to(ROOT) for unit in failed))
+    return 0 if formatted and not failed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
