@@ -22,7 +22,7 @@ std::string environment(const char* name) {
 class RestartAfterCrash : public testing::EmptyTestEventListener {
  public:
   explicit RestartAfterCrash(char* program) : program_(program), filter_(GTEST_FLAG_GET(filter)) {
-    if (filter_.find('-') == std::string::npos) filter_ += "-";
+    if (filter_.find('-') == std::string::npos) filter_ += '-';
   }
 
   void OnTestEnd(const testing::TestInfo& test) override {
