@@ -16,6 +16,7 @@ inline std::vector<Case> one_case_per_plan() {
       {.m = 256, .n = 515, .k = 128},                                    // Only the output is odd.
       {.m = 515, .n = 517, .k = 515},                                    // Everything is odd.
       {.m = 520, .n = 512, .k = 256, .a = {.offset = 1}},                // One pointer is odd.
+      {.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}},       // An odd column-major operand.
       {.m = 16, .n = 1024, .k = 2049},                                   // Skinny and odd.
       {.m = 259, .n = 261, .k = 131, .workspace = Workspace::none},      // Odd, with nowhere to repack.
       {.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}},       // No unit stride.

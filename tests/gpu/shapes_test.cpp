@@ -55,6 +55,29 @@ TEST_F(Shapes, EveryTileSize) {
   }
 }
 
+// On a few multiprocessors, cheap problems take the widest tiles, in many waves.
+TEST_F(Shapes, WideTilesOnFewMultiprocessors) {
+  Dice dice(5);
+  for (int i = 0; i < 600; ++i) {
+    const Case shape{.m = dice.between(40, 1500), .n = dice.between(130, 1500), .k = dice.between(40, 1200)};
+    Case problem = random_features(dice, i % 2 == 0 ? Oddness::aligned : Oddness::odd, shape);
+    problem.sm_limit = dice.pick({2, 4, 6, 9, 14, 24});
+    if (i % 4 == 1) problem.workspace = Workspace::none;  // An odd operand must then be read in place.
+    expect_right(problem);
+  }
+}
+
+TEST_F(Shapes, OneOddInputOfManyTiles) {
+  for (int layout = 0; layout < 4; ++layout) {
+    for (Storage Case::* input : {&Case::a, &Case::b}) {
+      Case problem = with_layout({.m = 3080, .n = 3336, .k = 392}, layout);
+      (problem.*input).pad = 1 + 2 * layout;
+      problem.workspace = layout % 3 == 0 ? Workspace::exact : Workspace::none;
+      expect_right(placed(problem, Place::last));
+    }
+  }
+}
+
 TEST_F(Shapes, Skinny) {
   for (const int few : {1, 2, 7, 16, 17, 40, 64, 128}) {
     expect_right_in_many_forms({.m = few, .n = 2048, .k = 4096}, 4);
@@ -180,7 +203,7 @@ TEST_F(FieldCases, TinyM) {
 // Small enough for compute-sanitizer, which also slows the reference.
 TEST_F(Sanitize, EachPlan) {
   for (Case problem : one_case_per_plan()) {
-    if (problem.m > 1024) problem = {.m = 512, .n = 768, .k = 128, .sm_limit = 4};
+    if (problem.m > 2048) problem = {.m = 512, .n = 768, .k = 128, .sm_limit = 4};
     expect_right(placed(with_every_input(problem), Place::last));
   }
 }
