@@ -16,8 +16,8 @@ struct Explanation {
 
 int device_count();
 std::size_t workspace_size(const Problem& problem);
-Explanation explain(const Problem& problem, std::size_t workspace_bytes);
-void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, void* stream);
+Explanation explain(const Problem& problem, std::size_t workspace_limit);
+void run(const Problem& problem, void* workspace, std::size_t workspace_limit, void* stream);
 
 /// Refuses a problem for the CPU back end that points into device memory.
 void require_host_memory(const Problem& problem);

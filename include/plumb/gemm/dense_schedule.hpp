@@ -7,22 +7,6 @@
 
 namespace plumb {
 
-/// How a batch of M x N outputs is cut up. A unit is the tiles of one cluster.
-struct Tiling {
-  int batch = 1, m = 0, n = 0;
-  int steps = 0;               ///< K, in the kernel's K tiles.
-  int tile_m = 0, tile_n = 0;  ///< Multiples of 8.
-  ClusterShape cluster;
-  int band = 8;         ///< Units are visited in bands this many high, so that a wave's operands stay in L2.
-  int split_units = 0;  ///< The last units, which would leave a wave part empty, have their K split ...
-  int splits = 1;       ///< ... this many ways, at most `steps`.
-
-  [[nodiscard]] constexpr int unit_rows() const { return ceil_div(m, tile_m * cluster.m); }
-  [[nodiscard]] constexpr int unit_cols() const { return ceil_div(n, tile_n * cluster.n); }
-  [[nodiscard]] constexpr int units() const { return batch * unit_rows() * unit_cols(); }
-  [[nodiscard]] constexpr int items() const { return units() + split_units * (splits - 1); }
-};
-
 /// Numbers the work of a Tiling. No item depends on another, so any number of blocks may be resident.
 class DenseSchedule {
  public:

@@ -16,8 +16,6 @@ namespace plumb::detail {
 
 using Half = std::uint16_t;  // BF16 or FP16: only wgmma and the conversions tell them apart.
 
-enum class Eviction : std::uint8_t { normal, first, last };
-
 /// What the host decides about the loads of one operand.
 struct FeedShape {
   Major major;

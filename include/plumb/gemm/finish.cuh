@@ -16,6 +16,9 @@ struct Patch {
   float at[Rows][Width];
 };
 
+/// `?:` on two array elements may select between their addresses, which puts the array in local memory.
+PLUMB_DEVICE float choose(bool first, float a, float b) { return first ? a : b; }
+
 /// Where a patch lies. Its columns are consecutive, and all inside the output.
 struct Place {
   int batch, row, col;
@@ -138,7 +141,7 @@ PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, Pat
 #pragma unroll
   for (int i = 0; i < Rows * Width; ++i) {
     float& sum = sums.at[i / Width][i % Width];
-    sum = __fmaf_rn(factors.alpha, sum, bias_by_row ? bias.at[i / Width][0] : bias.at[i % Width][0]);
+    sum = __fmaf_rn(factors.alpha, sum, choose(bias_by_row, bias.at[i / Width][0], bias.at[i % Width][0]));
   }
 
   if (factors.beta != 0) {

@@ -28,13 +28,13 @@ PLUMB_DEVICE void stage_piece(const Fragment<float, Count>& sums, int piece, Pie
   }
 }
 
-/// Finishes the `rows` of `tile` whose sums this warp holds. A transposed destination needs consecutive rows.
-/// `scratch` holds kPieceBytes.
+/// Finishes the `rows` of `tile`, from `first_col` on, whose sums this warp holds. A transposed destination needs
+/// consecutive rows. `scratch` holds kPieceBytes.
 template <int Count>
 PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destination& destination,
-                              const GridToken& waited, Factors factors, const OutputTile& tile, WarpRows rows,
-                              PiecePtr scratch) {
+                              const GridToken& waited, Factors factors, OutputTile tile, WarpRows rows, int first_col, PiecePtr scratch) {
   if (rows.first >= tile.rows) return;
+  tile.cols = min(tile.cols, first_col + 2 * Count);
   const int lane = ptx::lane_index();
   const bool transposed = destination.transposed;
   const Output& output = destination.outputs[tile.partial >= 0 ? 1 : 0].open(waited);
@@ -58,8 +58,8 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
   };
 
 #pragma unroll 1
-  for (int piece = 0; piece * kPieceCols < tile.cols; ++piece) {
-    stage_piece(sums, piece, scratch);
+  for (int col = first_col; col < tile.cols; col += kPieceCols) {
+    stage_piece(sums, (col - first_col) / kPieceCols, scratch);
     __syncwarp();
     if (quads) {
       const int r = 4 * (transposed ? lane % 4 : lane / 8);
@@ -69,9 +69,8 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
       for (int i = 0; i < 4; ++i) block[i] = load<4>(scratch + ((r + i) * Constant<kPiecePitch>{} + c));
       Patch<4, 4> patch;
 #pragma unroll
-      for (int i = 0; i < 16; ++i)
-        patch.at[i / 4][i % 4] = transposed ? block[i % 4].get(i / 4) : block[i / 4].get(i % 4);
-      finish(output, factors, place(r, piece * kPieceCols + c.value()), patch);
+      for (int i = 0; i < 16; ++i) patch.at[i / 4][i % 4] = choose(transposed, block[i % 4].get(i / 4), block[i / 4].get(i % 4));
+      finish(output, factors, place(r, col + c.value()), patch);
     } else {
 #pragma unroll 1
       for (int pass = 0; pass < 4; ++pass) {
@@ -82,7 +81,7 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
         for (int i = 0; i < 4; ++i) {
           patch.at[i][0] = load<1>(scratch + (r * kPiecePitch + c + i * (transposed ? 1 : kPiecePitch))).get(0);
         }
-        finish(output, factors, place(r, piece * kPieceCols + c), patch);
+        finish(output, factors, place(r, col + c), patch);
       }
     }
     __syncwarp();

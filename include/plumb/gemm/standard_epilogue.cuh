@@ -45,7 +45,7 @@ class StandardEpilogue {
 
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const OutputTile& tile) {
     if (!background_ || tile.partial >= 0) {
-      finish_warp(sums, destination_, waited_, factors_, tile, rows_, scratch_);
+      finish_warp(sums, destination_, waited_, factors_, tile, rows_, 0, scratch_);
       writer_.forget();
       return;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plumb/core/multiple.hpp"
+#include "plumb/core/tiling.hpp"
 
 namespace plumb {
 
@@ -38,18 +39,6 @@ struct WarpRows {
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int count_from(int row, int tile_rows) const {
     return (tile_rows - tile_row(row) + step - 1) / step;
   }
-};
-
-/// Blocks that work on neighbouring tiles and share their loads. Ranks run down the rows first.
-struct ClusterShape {
-  int m = 1;  ///< 1 or 2
-  int n = 1;  ///< 1 or 2
-
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n; }
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row_of(int rank) const { return rank & (m - 1); }
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int col_of(int rank) const { return rank >> (m - 1); }
-
-  bool operator==(const ClusterShape&) const = default;
 };
 
 }  // namespace plumb

@@ -1,0 +1,3 @@
+if(PLUMB_CUDA)
+  add_subdirectory(plans)
+endif()

@@ -1,0 +1,209 @@
+// Times the planner's candidates beside cuBLAS, to check and to fit its cost model. See bench/README.md.
+#include <cublas_v2.h>
+#include <cuda_bf16.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "plan/plan.hpp"
+#include "plumb/tile/cuda_call.hpp"
+#include "runtime/device.hpp"
+#include "runtime/execute.hpp"
+
+namespace plumb::detail {
+namespace {
+
+constexpr std::size_t kPoolBytes = std::size_t{3} << 30;
+constexpr std::size_t kFlushBytes = std::size_t{128} << 20;
+
+/// One line of input: `key=value` words.
+class Settings {
+ public:
+  explicit Settings(const std::string& line) {
+    std::istringstream words(line);
+    for (std::string word; words >> word;) values_[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
+  }
+  [[nodiscard]] int get(const char* key, int otherwise = 0) const { return values_.contains(key) ? values_.at(key) : otherwise; }
+  [[nodiscard]] bool allows(const char* key, int value) const { return get(key, value) == value; }
+
+ private:
+  std::map<std::string, int> values_;
+};
+
+__global__ void fill_normal(__nv_bfloat16* data, std::size_t count) {
+  for (std::size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += std::size_t{gridDim.x} * blockDim.x) {
+    std::uint64_t bits = (i + 1) * 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    data[i] = normcdfinvf((static_cast<float>(bits >> 41) + 0.5F) / (1 << 23));
+  }
+}
+
+/// Counts the elements that differ. Reading its inputs also empties L2 and hides the launch that follows.
+template <class T>
+__global__ void count_differences(const T* x, const T* y, std::size_t count, float tolerance, unsigned* differences) {
+  for (std::size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += std::size_t{gridDim.x} * blockDim.x) {
+    if (!(fabsf(static_cast<float>(x[i]) - static_cast<float>(y[i])) <= tolerance)) atomicAdd(differences, 1);
+  }
+}
+
+std::byte* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  check_cuda(cudaMalloc(&memory, bytes), "cudaMalloc");
+  return static_cast<std::byte*>(memory);
+}
+
+class Bench {
+ public:
+  Bench() {
+    check_cuda(cudaStreamCreate(&stream_), "cudaStreamCreate");
+    cublasCreate(&cublas_);
+    cublasSetStream(cublas_, stream_);
+    cublasSetWorkspace(cublas_, allocate(32 << 20), 32 << 20);
+    cudaEventCreate(&start_);
+    cudaEventCreate(&stop_);
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_bfloat16*>(inputs_), kPoolBytes / 2);
+  }
+
+  void run(const std::string& line) {
+    const Settings settings(line);
+    const Problem first = problem_for(settings, 0);
+    const Profile profile = profile_of(first, gpu_facts(0));
+    std::vector<Plan> plans = candidate_plans(profile);
+    std::erase_if(plans, [&](const Plan& plan) { return !selected(settings, plan) || workspace_bytes(profile, plan) > kPoolBytes; });
+    std::ranges::sort(plans, {}, &Plan::microseconds);
+    plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
+
+    const double peer = time(settings, [&](const Problem& problem) { cublas(problem, problem.output.d.address); });
+    cublas(first, reinterpret_cast<std::uintptr_t>(expected_));
+    for (Plan& plan : plans) {
+      Tiling& tiling = plan.tiling;
+      tiling.band = settings.get("band", tiling.band);
+      plan.clusters = settings.get("clusters", plan.clusters);
+      plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
+      plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
+      if (settings.get("quad") != 0) tiling.cluster = {2, 2};
+      cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
+      const double us = time(settings, [&](const Problem& problem) { execute(problem, profile, plan, workspace_, stream_); });
+      const KernelSpec& spec = plan.spec();
+      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(), static_cast<int>(spec.family),
+                  spec.tile_m, spec.tile_n, spec.stages, tiling.cluster.m, tiling.cluster.n, int{plan.swap}, int{plan.repack_a},
+                  int{plan.repack_b}, tiling.split_units, tiling.splits, plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+    }
+    std::fflush(stdout);
+  }
+
+ private:
+  static bool selected(const Settings& settings, const Plan& plan) {
+    const KernelSpec& spec = plan.spec();
+    return settings.allows("family", static_cast<int>(spec.family)) && settings.allows("hopper", spec.hopper()) &&
+           settings.allows("tile_m", spec.tile_m) && settings.allows("tile_n", spec.tile_n) &&
+           settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
+           settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits);
+  }
+
+  /// Each call of a graph gets operands of its own, as far as the pools reach.
+  [[nodiscard]] Problem problem_for(const Settings& settings, int call) const {
+    Problem problem{.m = settings.get("m"), .n = settings.get("n"), .k = settings.get("k"), .device = 0};
+    const DType type = settings.get("fp32") != 0 ? DType::f32 : DType::bf16;
+    const DType out_type = settings.get("fp32_out") != 0 ? DType::f32 : type;
+    const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows, DType element) {
+      const std::int64_t bytes = round_up<1024>(rows * cols * size_of(element) + 16).value();
+      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
+      return Operand{address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), element};
+    };
+    problem.a = place(inputs_, kPoolBytes / 2, problem.m, problem.k, settings.get("a_mn") == 0, type);
+    problem.a.address += settings.get("a_offset") * size_of(type);
+    problem.b = place(inputs_ + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
+    problem.output.d = place(outputs_, kPoolBytes, problem.m, problem.n, true, out_type);
+    problem.options.tf32 = settings.get("tf32") != 0;
+    return problem;
+  }
+
+  /// cuBLAS is column-major, so it computes the transpose.
+  void cublas(const Problem& p, std::uintptr_t d) const {
+    const auto type = [](const Operand& x) { return x.type == DType::f32 ? CUDA_R_32F : CUDA_R_16BF; };
+    const bool a_by_rows = p.a.col_stride == 1;
+    const bool b_by_rows = p.b.col_stride == 1;
+    const float one = 1;
+    const float zero = 0;
+    const cublasStatus_t status = cublasGemmEx(
+        cublas_, b_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, a_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, p.n, p.m, p.k, &one,
+        reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, reinterpret_cast<void*>(p.a.address), type(p.a),
+        a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(d), type(p.output.d), p.n,
+        p.options.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    if (status != CUBLAS_STATUS_SUCCESS) throw Error(PLUMB_CUDA_ERROR, cublasGetStatusString(status));
+  }
+
+  /// The median time of one call, in microseconds.
+  double time(const Settings& settings, const std::function<void(const Problem&)>& launch) {
+    const int calls = settings.get("calls", 8);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
+    for (int call = 0; call < calls; ++call) launch(problem_for(settings, call));
+    check_cuda(cudaStreamEndCapture(stream_, &graph), "cudaStreamEndCapture");
+    check_cuda(cudaGraphInstantiate(&replay, graph), "cudaGraphInstantiate");
+    check_cuda(cudaGraphUpload(replay, stream_), "cudaGraphUpload");
+
+    std::vector<float> milliseconds(settings.get("replays", 3));
+    for (float& elapsed : milliseconds) {
+      const auto* flush = reinterpret_cast<const float*>(inputs_ + kPoolBytes - kFlushBytes);
+      count_differences<<<1024, 256, 0, stream_>>>(flush, flush, kFlushBytes / 4, INFINITY, counter_);
+      cudaEventRecord(start_, stream_);
+      cudaGraphLaunch(replay, stream_);
+      cudaEventRecord(stop_, stream_);
+      check_cuda(cudaStreamSynchronize(stream_), "a replay");
+      cudaEventElapsedTime(&elapsed, start_, stop_);
+      // A pause keeps the card's power limit from slowing whatever comes next.
+      std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(std::min(20.0F, settings.get("rest", 1) * elapsed)));
+    }
+    cudaGraphExecDestroy(replay);
+    cudaGraphDestroy(graph);
+    std::ranges::sort(milliseconds);
+    return 1e3 * milliseconds[milliseconds.size() / 2] / calls;
+  }
+
+  unsigned wrong_elements(const Problem& problem) {
+    cudaMemsetAsync(counter_, 0, sizeof(unsigned), stream_);
+    const auto compare = [&]<class T>(T /*tag*/) {
+      count_differences<<<1024, 256, 0, stream_>>>(reinterpret_cast<const T*>(outputs_), reinterpret_cast<const T*>(expected_),
+                                                   problem.m * problem.n, 0.1F * sqrtf(static_cast<float>(problem.k)), counter_);
+    };
+    problem.output.d.type == DType::f32 ? compare(float{}) : compare(__nv_bfloat16{});
+    unsigned count = 0;
+    check_cuda(cudaMemcpy(&count, counter_, sizeof count, cudaMemcpyDeviceToHost), "cudaMemcpy");
+    return count;
+  }
+
+  std::byte* inputs_ = allocate(kPoolBytes);
+  std::byte* outputs_ = allocate(kPoolBytes);
+  std::byte* expected_ = allocate(kPoolBytes);
+  std::byte* workspace_ = allocate(kPoolBytes);
+  unsigned* counter_ = reinterpret_cast<unsigned*>(allocate(sizeof(unsigned)));
+  cudaStream_t stream_ = nullptr;
+  cublasHandle_t cublas_ = nullptr;
+  cudaEvent_t start_ = nullptr, stop_ = nullptr;
+};
+
+}  // namespace
+}  // namespace plumb::detail
+
+int main() {
+  try {
+    plumb::detail::Bench bench;
+    std::puts("problem,family,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,estimate_us,us,cublas_us,wrong");
+    for (std::string line; std::getline(std::cin, line);) bench.run(line);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "plumb-plans: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,51 @@
+// Brings a problem into the form that plans are made for.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "plan/problem.hpp"
+#include "plumb/core/multiple.hpp"
+
+namespace plumb::detail {
+
+/// The problem or its transpose, whichever has the output's closest elements along N.
+inline Problem with_row_major_output(const Problem& problem) {
+  const Operand& d = problem.output.d;
+  const bool column_major = problem.m > 1 && (problem.n == 1 || std::abs(d.row_stride) < std::abs(d.col_stride));
+  return column_major ? problem.transposed() : problem;
+}
+
+/// The part of a problem that starts at this output element.
+inline Problem from_corner(Problem problem, std::int64_t batch, std::int64_t row, std::int64_t col) {
+  problem.batch -= batch;
+  problem.m -= row;
+  problem.n -= col;
+  problem.a.address = problem.a.address_of(batch, row, 0);
+  problem.b.address = problem.b.address_of(batch, 0, col);
+  for (Operand* operand : {&problem.output.d, &problem.output.c, &problem.output.bias}) {
+    operand->address = operand->address_of(batch, row, col);
+  }
+  return problem;
+}
+
+/// Kernels count rows, columns and tiles in 32 bits, so this visits a problem that is not empty in pieces of at most
+/// `limit` of each. There is nearly always one.
+template <class Visit>
+void for_each_piece(const Problem& whole, const Visit& visit, std::int64_t limit = std::int64_t{1} << 30) {
+  constexpr int kSmallestTile = 16;
+  constexpr int kKeepsAlignment = 128;
+  Problem first = with_row_major_output(whole);
+  const std::int64_t tiles = ceil_div(first.m, kSmallestTile) * ceil_div(first.n, kSmallestTile);
+  if (first.m <= limit && first.n <= limit && first.batch * tiles <= limit) return visit(first);
+
+  const std::int64_t batch = first.batch / 2;
+  const std::int64_t row = batch == 0 && first.m >= first.n ? round_up<kKeepsAlignment>(first.m / 2).value() : 0;
+  const std::int64_t col = batch == 0 && row == 0 ? round_up<kKeepsAlignment>(first.n / 2).value() : 0;
+  const Problem second = from_corner(first, batch, row, col);
+  (batch != 0 ? first.batch : (row != 0 ? first.m : first.n)) = batch + row + col;
+  for_each_piece(first, visit, limit);
+  for_each_piece(second, visit, limit);
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,130 @@
+#include "plan/plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "plan/cost.hpp"
+
+namespace plumb::detail {
+namespace {
+
+constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates are 32 bits.
+constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
+
+bool hopper_applies(const Profile& profile) {
+  return profile.gpu.hopper && profile.element_bytes == 2 && profile.k > 0 && profile.k <= kLargestTmaK;
+}
+
+bool can_repack(const Profile& profile, const InputProfile& input) {
+  return input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= kLargestRepack;
+}
+
+/// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
+bool can_read(const Profile& profile, const Plan& plan) {
+  const KernelSpec& spec = plan.spec();
+  if (spec.shared_bytes() > profile.gpu.shared_bytes) return false;
+  if (!spec.hopper()) return (spec.family == Family::portable_half) == (profile.element_bytes == 2);
+  if (!hopper_applies(profile)) return false;
+
+  const InputProfile& a = plan.swap ? profile.b : profile.a;
+  const InputProfile& b = plan.swap ? profile.a : profile.b;
+  if (b.fit != Fit::aligned && !plan.repack_b) return false;
+  if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && spec.tile_n % 64 != 0) return false;
+  if (!spec.shifted()) return a.fit == Fit::aligned || plan.repack_a;
+  return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (spec.family == Family::shifted_k);
+}
+
+/// The height that makes a wave square, which gives it the least to fetch.
+int band_height(const Tiling& tiling, int clusters) {
+  const double aspect = static_cast<double>(tiling.tile_n * tiling.cluster.n) / (tiling.tile_m * tiling.cluster.m);
+  return std::max(1, static_cast<int>(std::lround(std::sqrt(clusters * aspect))));
+}
+
+template <class Visit>
+void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
+  Tiling& tiling = plan.tiling;
+  const int slots = profile.sms() * resident_blocks(profile, plan.spec()) / tiling.cluster.size();
+  const auto offer = [&] {
+    plan.clusters = std::min(slots, tiling.items());
+    plan.microseconds = estimate_microseconds(profile, plan);
+    visit(plan);
+  };
+  tiling.band = band_height(tiling, slots);
+  offer();
+
+  const int last_wave = tiling.units() % slots;
+  if (last_wave == 0 || profile.options.batch_invariant) return;
+  constexpr int kFewestSteps = 2;
+  tiling.split_units = last_wave;
+  for (const int half_waves : {1, 2, 4}) {
+    const int splits = std::min(half_waves * slots / (2 * last_wave), tiling.steps / kFewestSteps);
+    if (splits <= tiling.splits) continue;
+    tiling.splits = splits;
+    offer();
+  }
+}
+
+template <class Visit>
+void for_each_tiling(const Profile& profile, Plan plan, const Visit& visit) {
+  const KernelSpec& spec = plan.spec();
+  Tiling& tiling = plan.tiling;
+  tiling = {.batch = profile.batch,
+            .m = plan.swap ? profile.n : profile.m,
+            .n = plan.swap ? profile.m : profile.n,
+            .steps = static_cast<int>(ceil_div(profile.k, spec.tile_k())),
+            .tile_m = spec.tile_m,
+            .tile_n = spec.tile_n};
+  for_each_split(profile, plan, visit);
+  if (!spec.hopper() || profile.sms() < 2) return;
+  for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
+    tiling.cluster = pair;
+    if (pair.m == 2 ? tiling.m > spec.tile_m : tiling.n > spec.tile_n) for_each_split(profile, plan, visit);
+  }
+}
+
+template <class Visit>
+void for_each_candidate(const Profile& profile, const Visit& visit) {
+  for (const bool swap : {false, true}) {
+    for (int repacks = 0; repacks < 4; ++repacks) {
+      Plan plan{.swap = swap, .repack_a = (repacks & 1) != 0, .repack_b = (repacks & 2) != 0};
+      if (plan.repack_a && !can_repack(profile, swap ? profile.b : profile.a)) continue;
+      if (plan.repack_b && !can_repack(profile, swap ? profile.a : profile.b)) continue;
+      for (plan.kernel = 0; plan.kernel < std::ssize(kCatalog); ++plan.kernel) {
+        if (can_read(profile, plan)) for_each_tiling(profile, plan, visit);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+PartialShape partial_shape(const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  int rows = std::min(tiling.tile_m, tiling.m);
+  int cols = std::min(tiling.tile_n, tiling.n);
+  if (plan.writes_transposed()) std::swap(rows, cols);
+  return {tiling.split_units * tiling.cluster.size() * tiling.splits, rows, round_up<4>(cols).value()};
+}
+
+WorkspacePlan::WorkspacePlan(const Profile& profile, const Plan& plan) {
+  const PartialShape shape = partial_shape(plan);
+  a = arena.add<std::byte, 128>(plan.repack_a ? (plan.swap ? profile.b : profile.a).repacked_bytes : 0);
+  b = arena.add<std::byte, 128>(plan.repack_b ? (plan.swap ? profile.a : profile.b).repacked_bytes : 0);
+  partials = arena.add<float, 128>(std::int64_t{shape.slots} * shape.rows * shape.pitch);
+}
+
+std::vector<Plan> candidate_plans(const Profile& profile) {
+  std::vector<Plan> plans;
+  for_each_candidate(profile, [&](const Plan& plan) { plans.push_back(plan); });
+  return plans;
+}
+
+Plan choose_plan(const Profile& profile, std::size_t workspace_limit) {
+  Plan best{.microseconds = INFINITY};
+  for_each_candidate(profile, [&](const Plan& plan) {
+    if (plan.microseconds < best.microseconds && workspace_bytes(profile, plan) <= workspace_limit) best = plan;
+  });
+  return best;
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,62 @@
+// All that the choice of a plan depends on: a problem without its addresses, and a GPU's size.
+#pragma once
+
+#include <cstdint>
+
+#include "plan/lines.hpp"
+#include "plan/problem.hpp"
+
+namespace plumb::detail {
+
+struct Gpu {
+  int sms = 0;
+  int shared_bytes = 0;  ///< The most that one block may have.
+  bool hopper = false;   ///< The Hopper kernels may be used.
+
+  bool operator==(const Gpu&) const = default;
+};
+
+struct InputProfile {
+  std::int64_t repacked_bytes = 0;
+  Fit fit = Fit::aligned;
+  Major major = Major::k;
+  Major repacked_major = Major::k;
+  bool broadcast = false;  ///< One matrix serves the whole batch.
+  bool unit_step = true;
+
+  bool operator==(const InputProfile&) const = default;
+};
+
+struct OutputProfile {
+  int element_bytes = 2;
+  bool contiguous_rows = true;
+  bool aligned = true;
+  bool reads_c = false;
+  bool costly_activation = false;
+
+  bool operator==(const OutputProfile&) const = default;
+};
+
+struct Profile {
+  int batch = 1, m = 0, n = 0;
+  std::int64_t k = 0;
+  int element_bytes = 2;
+  InputProfile a, b;
+  OutputProfile d;
+  Options options;
+  Gpu gpu;
+
+  bool operator==(const Profile&) const = default;
+
+  [[nodiscard]] int sms() const { return options.sm_limit > 0 && options.sm_limit < gpu.sms ? options.sm_limit : gpu.sms; }
+};
+
+inline Lines lines_of_a(const Problem& problem) { return lines_of(problem.a, problem.batch, problem.m, problem.k); }
+inline Lines lines_of_b(const Problem& problem) {
+  return lines_of(problem.b.transposed(), problem.batch, problem.n, problem.k);
+}
+
+/// `problem` is a piece from for_each_piece().
+Profile profile_of(const Problem& problem, const Gpu& gpu);
+
+}  // namespace plumb::detail

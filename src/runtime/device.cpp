@@ -1,0 +1,87 @@
+#include "runtime/device.hpp"
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plumb/tile/cuda_call.hpp"
+
+namespace plumb::detail {
+namespace {
+
+struct DeviceRecord {
+  int major, minor;
+  Gpu gpu;
+};
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+  return value;
+}
+
+std::vector<DeviceRecord> read_devices() {
+  const char* force_portable = std::getenv("PLUMB_FORCE_PORTABLE");
+  const bool portable = force_portable != nullptr && std::string_view(force_portable) == "1";
+  std::vector<DeviceRecord> records;
+  for (int device = 0; device < device_count(); ++device) {
+    const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
+    records.push_back({major,
+                       attribute(cudaDevAttrComputeCapabilityMinor, device),
+                       {.sms = attribute(cudaDevAttrMultiProcessorCount, device),
+                        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+                        .hopper = major == 9 && !portable}});
+  }
+  return records;
+}
+
+}  // namespace
+
+int device_count() {
+  static const int count = [] {
+    int devices = 0;
+    if (cudaGetDeviceCount(&devices) == cudaSuccess) return devices;
+    cudaGetLastError();
+    return 0;
+  }();
+  return count;
+}
+
+const Gpu& gpu_facts(int device) {
+  static const std::vector<DeviceRecord> records = read_devices();
+  if (device >= std::ssize(records)) {
+    const std::string subject = "device is " + std::to_string(device) + ", but ";
+    if (records.empty()) {
+      throw Error(PLUMB_UNSUPPORTED, subject + "no CUDA device with a driver for CUDA 13 was found; use PLUMB_HOST for host memory");
+    }
+    throw Error(PLUMB_INVALID_ARGUMENT, subject + "it must be below the number of CUDA devices, " + std::to_string(records.size()));
+  }
+  const DeviceRecord& record = records[device];
+  if (record.major < 8) {
+    throw Error(PLUMB_UNSUPPORTED, "device " + std::to_string(device) + " has compute capability " + std::to_string(record.major) + "." +
+                                       std::to_string(record.minor) + ", but Plumb needs 8.0 or later");
+  }
+  return record.gpu;
+}
+
+DeviceScope::DeviceScope(int device) {
+  static auto* const get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  get_context(&context);
+  if (context != nullptr) {
+    int current = 0;
+    check_cuda(cudaGetDevice(&current), "cudaGetDevice");
+    if (current == device) return;
+  }
+  check_cuda(cudaSetDevice(device), "cudaSetDevice");
+  previous_ = context;
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ == nullptr) return;
+  static auto* const set_context = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  set_context(previous_);
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,184 @@
+// A plan is up to three launches, chained by PDL: repack, multiply, reduce.
+#include "runtime/execute.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "kernels/instance.hpp"
+#include "plumb/tile/launch.hpp"
+#include "runtime/device.hpp"
+
+namespace plumb::detail {
+namespace {
+
+struct Queue {
+  int device;
+  cudaStream_t stream;
+  Options options;
+
+  [[nodiscard]] bool release_early() const { return options.sm_limit == 0; }
+
+  /// For kernels that stride over their work.
+  [[nodiscard]] int at_most_allowed(int blocks) const { return options.sm_limit > 0 ? std::min(blocks, options.sm_limit) : blocks; }
+};
+
+/// A kernel that is loaded on each device when first used there.
+template <class Params>
+class Launcher {
+ public:
+  explicit Launcher(Entry<Params> entry) : entry_(entry), devices_(device_count()) {}
+
+  [[nodiscard]] int threads() const { return entry_.threads; }
+
+  void operator()(const Queue& queue, int blocks, int cluster, const Params& params) {
+    OnDevice& loaded = devices_[queue.device];
+    if (!loaded.ready.load(std::memory_order_acquire)) {
+      const std::scoped_lock lock(loading_);
+      if (!loaded.kernel) loaded.kernel.emplace(entry_.function, entry_.shared_bytes);
+      loaded.ready.store(true, std::memory_order_release);
+    }
+    (*loaded.kernel)({.blocks = static_cast<unsigned>(blocks),
+                      .threads = static_cast<unsigned>(entry_.threads),
+                      .cluster = static_cast<unsigned>(cluster),
+                      .stream = queue.stream,
+                      .pdl = queue.options.pdl},
+                     params);
+  }
+
+ private:
+  struct OnDevice {
+    std::atomic<bool> ready = false;
+    std::optional<Kernel<Params>> kernel;
+  };
+
+  Entry<Params> entry_;
+  std::mutex loading_;
+  std::vector<OnDevice> devices_;
+};
+
+/// The multiplication, in the kernel's terms.
+struct Product {
+  Lines a, b;
+  DType type;
+  Destination destination;
+};
+
+/// TMA wants a stride of whole chunks even where there is one line or one matrix.
+auto batch_stride_of(const Lines& lines) { return as_multiple<8>(lines.batch > 1 ? lines.batch_stride : 8).value(); }
+
+auto aligned_view(const Lines& lines) {
+  const std::int64_t pitch = lines.count > 1 ? lines.pitch : round_up<8>(lines.length).value();
+  return View{unsafe_assume<Half, Space::global>(lines.address).aligned<16>().value(),
+              Tuple{lines.batch, lines.count, lines.length},
+              Tuple{batch_stride_of(lines), as_multiple<8>(pitch).value(), Constant<1>{}}};
+}
+
+auto shiftable_view(const Lines& lines) {
+  return View{unsafe_assume<Half, Space::global>(lines.address), Tuple{lines.batch, lines.count, lines.length},
+              Tuple{batch_stride_of(lines), lines.pitch, Constant<1>{}}};
+}
+
+template <class Kernel>
+typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const Product& product) {
+  constexpr KernelSpec kSpec = Kernel::kSpec;
+  const DenseSchedule schedule(plan.tiling);
+  const ClusterShape cluster = plan.tiling.cluster;
+  if constexpr (kSpec.hopper()) {
+    const auto feed_a = [&] {
+      if constexpr (kSpec.shifted()) {
+        return make_shifted_feed<kSpec.tile_m, Kernel::kShiftedMajor>(shiftable_view(product.a), plan.evict_a);
+      } else {
+        return make_feed(aligned_view(product.a), {product.a.major, kSpec.tile_m, cluster.n, plan.evict_a});
+      }
+    };
+    const Feed feed_b = make_feed(aligned_view(product.b), {product.b.major, kSpec.tile_n, cluster.m, plan.evict_b});
+    return {{feed_a(), feed_b, cluster, product.type}, schedule, product.destination, queue.release_early()};
+  } else {
+    return {.a = product.a,
+            .b = product.b,
+            .schedule = schedule,
+            .destination = product.destination,
+            .aligned_a = fit_of(product.a) == Fit::aligned,
+            .aligned_b = fit_of(product.b) == Fit::aligned,
+            .tf32 = queue.options.tf32,
+            .type = product.type,
+            .release_early = queue.release_early()};
+  }
+}
+
+template <std::size_t Index>
+void multiply_with(const Queue& queue, const Plan& plan, const Product& product) {
+  constexpr KernelSpec kSpec = kCatalog[Index];
+  using Kernel = Instance<kSpec.family, kSpec.tile_m, kSpec.tile_n, kSpec.stages>;
+  static Launcher launch(Kernel::entry());
+  const int cluster = plan.tiling.cluster.size();
+  launch(queue, plan.clusters * cluster, cluster, params_for<Kernel>(queue, plan, product));
+}
+
+constexpr auto kMultiplyWith = []<std::size_t... Index>(std::index_sequence<Index...>) {
+  return std::array{&multiply_with<Index>...};
+}(std::make_index_sequence<kCatalog.size()>{});
+
+/// The job that copies `lines` to `to`. `lines` then describes the copy.
+RepackJob plan_repack(Lines& lines, Ptr<std::byte, Space::global, 16> to) {
+  const Lines from = repack_source(lines);
+  lines = repacked(lines, to.address());
+  const auto chunks_per_line = static_cast<int>(lines.pitch * lines.element_bytes / 16);
+  const int chunks = static_cast<int>(lines.batch * lines.count) * chunks_per_line;
+  if (lines.batch == 1) lines.batch_stride = 0;
+  return {from, to, Divisor(chunks_per_line), Divisor(static_cast<int>(lines.count)), chunks};
+}
+
+void repack(const Queue& queue, int element_bytes, const RepackJob& a, const RepackJob& b) {
+  static Launcher launch_half(repack_entry(2));
+  static Launcher launch_float(repack_entry(4));
+  auto& launch = element_bytes == 2 ? launch_half : launch_float;
+  constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
+  const int blocks = std::min(kMostBlocks, ceil_div(std::max(a.chunks, b.chunks), launch.threads() * kRepackChunksPerThread));
+  launch(queue, queue.at_most_allowed(blocks), 1, {{a, b}, queue.release_early()});
+}
+
+Output partial_output(const Plan& plan, Ptr<float, Space::global, 16> partials) {
+  const PartialShape shape = partial_shape(plan);
+  return {.d = {partials.address(), std::int64_t{shape.rows} * shape.pitch, shape.pitch, 1, DType::f32}};
+}
+
+void reduce(const Queue& queue, const Plan& plan, const Destination& destination) {
+  static Launcher launch(reduce_entry());
+  const PartialShape shape = partial_shape(plan);
+  const int splits = plan.tiling.splits;
+  const int quads_per_tile = shape.rows * shape.pitch / 4;
+  const int quads = shape.slots / splits * quads_per_tile;
+  // Four splits are one round of loads for a lane.
+  const int lanes = std::min(8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(splits, 4))));
+  launch(queue, queue.at_most_allowed(ceil_div(quads * lanes, launch.threads())), 1,
+         {DenseSchedule(plan.tiling), destination, Divisor(shape.pitch / 4), Divisor(quads_per_tile), quads, lanes, queue.release_early()});
+}
+
+}  // namespace
+
+void execute(const Problem& problem, const Profile& profile, const Plan& plan, void* workspace, cudaStream_t stream) {
+  const Queue queue{problem.device, stream, problem.options};
+  const WorkspacePlan slots(profile, plan);
+  const auto memory = slots.arena.bind(global_ptr(static_cast<std::byte*>(workspace)));
+
+  const Output output = plan.swap && !plan.writes_transposed() ? problem.output.transposed() : problem.output;
+  Product product{lines_of_a(problem), lines_of_b(problem), problem.a.type,
+                  {{output, partial_output(plan, memory[slots.partials])}, plan.writes_transposed()}};
+  if (plan.swap) std::swap(product.a, product.b);
+
+  if (plan.repack_a || plan.repack_b) {
+    repack(queue, profile.element_bytes, plan.repack_a ? plan_repack(product.a, memory[slots.a]) : RepackJob{},
+           plan.repack_b ? plan_repack(product.b, memory[slots.b]) : RepackJob{});
+  }
+  kMultiplyWith[plan.kernel](queue, plan, product);
+  if (plan.tiling.splits > 1) reduce(queue, plan, product.destination);
+}
+
+}  // namespace plumb::detail

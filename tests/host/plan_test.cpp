@@ -1,0 +1,137 @@
+#include "plan/plan.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "plan/pieces.hpp"
+
+namespace plumb::detail {
+namespace {
+
+constexpr Gpu kH100{.sms = 132, .shared_bytes = 232448, .hopper = true};
+
+// H100 with and without its own kernels, A100, RTX 3090, RTX 4090, B200 and RTX 5090.
+constexpr Gpu kGpus[] = {kH100, {132, 232448}, {108, 166912}, {82, 101376}, {128, 101376}, {148, 232448}, {170, 101376}};
+
+Operand packed(std::int64_t rows, std::int64_t cols, bool by_rows, DType type, std::uintptr_t address = 1024) {
+  return {address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), type};
+}
+
+/// X[M,K] * W[N,K]^T.
+Problem linear(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .a = packed(m, k, true, DType::bf16),
+          .b = packed(k, n, false, DType::bf16),
+          .output = {.d = packed(m, n, true, DType::bf16)}};
+}
+
+Problem random_problem(std::mt19937& random) {
+  const bool round = random() % 2 == 0;
+  const auto extent = [&] {
+    const std::int64_t any = std::llround(std::exp2(14.0 * random() / std::mt19937::max()));
+    return round ? round_up<8>(any).value() : any;
+  };
+  Problem problem{.m = extent(), .n = extent(), .k = random() % 30 == 0 ? 0 : extent()};
+  const DType type = random() % 5 == 0 ? DType::f32 : DType::bf16;
+  problem.a = packed(problem.m, problem.k, random() % 2 == 0, type, random() % 4 == 0 ? 1028 : 1024);
+  problem.b = packed(problem.k, problem.n, random() % 2 == 0, type);
+  if (random() % 8 == 0) problem.b.row_stride *= -3;
+  problem.output.d = packed(problem.m, problem.n, random() % 2 == 0, type);
+  problem.options.batch_invariant = random() % 4 == 0;
+  if (random() % 4 == 0) problem.options.sm_limit = 1 + static_cast<int>(random() % 140);
+  return with_row_major_output(problem);
+}
+
+TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
+  std::mt19937 random(1);
+  std::set<int> kernels;
+  for (int trial = 0; trial < 300; ++trial) {
+    const Problem problem = random_problem(random);
+    for (const Gpu& gpu : kGpus) {
+      const Profile profile = profile_of(problem, gpu);
+      for (const Plan& plan : candidate_plans(profile)) {
+        kernels.insert(plan.kernel);
+        ASSERT_LE(plan.spec().shared_bytes(), gpu.shared_bytes) << kernel_name(plan);
+        ASSERT_TRUE(gpu.hopper || !plan.spec().hopper());
+        ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
+        ASSERT_TRUE(problem.options.sm_limit == 0 || plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
+        ASSERT_TRUE(plan.tiling.splits == 1 || (!problem.options.batch_invariant && plan.tiling.splits <= plan.tiling.steps));
+        ASSERT_EQ(plan.tiling.splits > 1, plan.tiling.split_units > 0);
+      }
+    }
+  }
+  EXPECT_EQ(kernels.size(), kCatalog.size());
+}
+
+TEST(Plan, LessWorkspaceSelectsAPlanThatNeedsLess) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 300; ++trial) {
+    const Profile profile = profile_of(random_problem(random), kGpus[trial % std::size(kGpus)]);
+    Plan plan = choose_plan(profile);
+    while (const std::size_t bytes = workspace_bytes(profile, plan)) {
+      const Plan smaller = choose_plan(profile, bytes / 2);
+      ASSERT_LE(workspace_bytes(profile, smaller), bytes / 2);
+      ASSERT_TRUE(std::isfinite(smaller.microseconds) && smaller.microseconds >= plan.microseconds);
+      plan = smaller;
+    }
+  }
+}
+
+TEST(Plan, LargeAlignedProblemsNeedNoWorkspace) {
+  const Profile profile = profile_of(linear(4096, 4096, 4096), kH100);
+  EXPECT_EQ(choose_plan(profile).spec().family, Family::plain);
+  EXPECT_EQ(workspace_bytes(profile, choose_plan(profile)), 0);
+}
+
+TEST(Plan, AMemoryBoundOddWeightIsNotCopied) {
+  const Profile profile = profile_of(linear(16, 4096, 14337), kH100);
+  const Plan plan = choose_plan(profile);
+  EXPECT_EQ(plan.spec().family, Family::shifted_k);
+  EXPECT_LT(workspace_bytes(profile, plan), profile.b.repacked_bytes / 20);
+}
+
+TEST(Plan, OneColumnTooManyDoesNotCostAWave) {
+  const auto estimate = [](std::int64_t n) { return choose_plan(profile_of(linear(4224, n, 4096), kH100)).microseconds; };
+  EXPECT_LT(estimate(4104), 1.1 * estimate(4096));  // 4096 is exactly four waves of the largest tile.
+}
+
+TEST(Lines, AreClassifiedByWhatTmaCanRead) {
+  const auto fit = [](Operand operand, std::int64_t rows) { return fit_of(lines_of(operand, 1, rows, 100)); };
+  EXPECT_EQ(fit({1024, 0, 104, 1, DType::bf16}, 64), Fit::aligned);
+  EXPECT_EQ(fit({1024, 0, 1, 64, DType::bf16}, 64), Fit::aligned);
+  EXPECT_EQ(fit({1024, 0, 0, 1, DType::bf16}, 1), Fit::aligned);
+  EXPECT_EQ(fit({1024, 0, 100, 1, DType::f32}, 64), Fit::aligned);
+  EXPECT_EQ(fit({1024, 0, 100, 1, DType::bf16}, 64), Fit::shiftable);
+  EXPECT_EQ(fit({1026, 0, 104, 1, DType::bf16}, 64), Fit::shiftable);
+  EXPECT_EQ(fit({1026, 0, 104, 1, DType::bf16}, 7), Fit::scattered);
+  EXPECT_EQ(fit({1024, 0, -104, 1, DType::bf16}, 64), Fit::scattered);
+  EXPECT_EQ(fit({1024, 0, 0, 1, DType::bf16}, 64), Fit::scattered);
+  EXPECT_EQ(fit({1024, 0, 208, 2, DType::bf16}, 64), Fit::scattered);
+}
+
+TEST(Pieces, PartitionTheOutputWithinTheLimit) {
+  constexpr std::int64_t kLimit = 400;
+  Problem problem = linear(1000, 700, 8);
+  problem.batch = 3;
+  problem.output.d = {0, 700'000, 700, 1, DType::bf16};
+  std::vector<int> visits(2'100'000);
+  for_each_piece(
+      problem,
+      [&](const Problem& piece) {
+        ASSERT_TRUE(piece.m <= kLimit && piece.n <= kLimit && piece.batch == 1);
+        const std::int64_t corner = piece.output.d.address / 2 % 700'000;
+        ASSERT_EQ(piece.a.address, problem.a.address_of(0, corner / 700, 0));
+        ASSERT_EQ(piece.b.address, problem.b.address_of(0, 0, corner % 700));
+        for (std::int64_t i = 0; i < piece.m * piece.n; ++i) ++visits.at(piece.output.d.address_of(0, i / piece.n, i % piece.n) / 2);
+      },
+      kLimit);
+  EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));
+}
+
+}  // namespace
+}  // namespace plumb::detail
