@@ -35,6 +35,7 @@ target_include_directories(plumb_toolkit INTERFACE $<BUILD_INTERFACE:${PROJECT_S
 target_compile_features(plumb_toolkit INTERFACE cxx_std_20)
 target_compile_options(plumb_toolkit INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 
+# Adds those of the folders that have a CMakeLists.txt.
 function(plumb_add_folders)
   foreach(folder IN LISTS ARGN)
     file(GLOB list_file CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

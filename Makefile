@@ -11,11 +11,12 @@ export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 
+# The example exits with 3, and says so, if it cannot download its model.
 demo: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target plumb_command plumb_python
 	$(BUILD)/bin/plumb gemm --m 4096 --n 4096 --k 4096
 	$(BUILD)/bin/plumb gemm --m 4095 --n 4097 --k 4095 --a-offset 1
-	.venv/bin/python examples/python/minilm.py || [ $$? = 3 ] # 3: offline, which the example has reported.
+	.venv/bin/python examples/python/minilm.py || [ $$? = 3 ]
 
 test: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
@@ -35,7 +36,7 @@ lint: configure
 	.venv/bin/python tools/lint_cpp.py $(BUILD) --jobs $(JOBS)
 
 configure: setup
-	cmake --preset $(PRESET) -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python
+	cmake --preset $(PRESET) -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 
 setup:
 	@tools/setup.sh

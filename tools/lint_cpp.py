@@ -16,11 +16,16 @@ TOOLS = Path(sys.executable).parent
 UNITS = {".c", ".cpp", ".cu"}
 HEADERS = {".h", ".hpp", ".cuh"}
 
+# Tests compile some files themselves, so the build has no command for them.
+DEFAULT_INCLUDES = [f"-I{ROOT / folder}" for folder in ("include", "src", "check", "examples", "tests")]
+NEVER_PARSED = {"tests/check/cutlass": "it needs CUTLASS", "tests/compile_fail": "it is meant not to compile"}
+
 
 @dataclass(frozen=True)
 class Unit:
     path: Path
     flags: list[str]
+    excuse: str | None  # Why it is no failure if clang cannot parse the file.
 
 
 def project_files() -> list[Path]:
@@ -56,11 +61,15 @@ def units_of(build: Path, files: list[Path]) -> list[Unit]:
         if path not in commands and nvcc is None:
             print(f"clang-tidy: skipped {path.relative_to(ROOT)}, which a build without CUDA leaves out")
             continue
-        # Tests compile some files themselves.
-        flags = preprocessor_flags(commands.get(path, [f"-I{ROOT / folder}" for folder in ("include", "src")]))
+        flags = preprocessor_flags(commands.get(path, DEFAULT_INCLUDES))
         flags += ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-UNDEBUG"]
         flags += ["-std=c99" if path.suffix == ".c" else "-std=c++20"]
-        units.append(Unit(path, flags + (cuda_flags(nvcc) if nvcc and path.suffix == ".cu" else [])))
+        excuse = next((why for folder, why in NEVER_PARSED.items() if path.is_relative_to(ROOT / folder)), None)
+        if nvcc and path.suffix == ".cu":
+            flags += cuda_flags(nvcc)
+            if path in commands and "-Werror=all-warnings" in commands[path]:
+                excuse = "nvcc's warnings are errors for it"
+        units.append(Unit(path, flags, excuse))
     return units
 
 
@@ -68,6 +77,9 @@ def tidy(unit: Unit) -> bool:
     start = time.monotonic()
     command = [str(TOOLS / "clang-tidy"), "--quiet", str(unit.path), "--", *unit.flags]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
+    if unit.excuse and "[clang-diagnostic-error]" in run.stdout:
+        print(f"clang-tidy: skipped {unit.path.relative_to(ROOT)}, which clang cannot parse; {unit.excuse}", flush=True)
+        return True
     print(f"clang-tidy: {unit.path.relative_to(ROOT)} ({time.monotonic() - start:.0f} s)", flush=True)
     if run.returncode != 0:
         print(run.stdout + run.stderr, flush=True)
