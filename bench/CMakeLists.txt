@@ -1,3 +1,4 @@
 if(PLUMB_CUDA)
   add_subdirectory(plans)
+  add_subdirectory(toolkit)
 endif()

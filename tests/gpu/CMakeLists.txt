@@ -33,3 +33,6 @@ target_include_directories(plumb-gpu-mutant-tests BEFORE PRIVATE ${CMAKE_CURRENT
 target_link_libraries(plumb-gpu-mutant-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
 plumb_cuda_architectures(plumb-gpu-mutant-tests 90a)
 add_gpu_test(gpu.late_catches_a_missing_wait plumb-gpu-mutant-tests PLUMB_FORCE_PORTABLE=0)
+
+plumb_add_checked_program(toolkit.copy toolkit_copy.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(toolkit.hopper toolkit_hopper.cu ARCHITECTURES 90a)

@@ -12,3 +12,8 @@ set_target_properties(plumb-c-test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(plumb-c-test PRIVATE -pedantic-errors)
 target_link_libraries(plumb-c-test PRIVATE plumb)
 add_test(NAME host.plain_c COMMAND plumb-c-test)
+
+if(PLUMB_CUDA)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  target_include_directories(plumb-host-tests SYSTEM PRIVATE ${cccl} ${CUDAToolkit_INCLUDE_DIRS})
+endif()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 
 namespace plumb {
@@ -7,6 +8,13 @@ namespace plumb {
 /// The width of an element in memory. Types that pack several to a byte specialise this.
 template <class T>
 struct ElementBits : std::integral_constant<int, 8 * sizeof(T)> {};
+
+/// Any 4-bit element, such as FP4 or INT4. Two share a byte in memory, the first in its low half.
+struct Nibble {
+  std::uint8_t bits;
+};
+template <>
+struct ElementBits<Nibble> : std::integral_constant<int, 4> {};
 
 template <class T>
 inline constexpr int bits_of = ElementBits<std::remove_cv_t<T>>::value;

@@ -121,9 +121,9 @@ PLUMB_HOST_DEVICE Ptr<T, Space::global> global_ptr(T* pointer) {
       reinterpret_cast<std::uintptr_t>(pointer));  // NOLINT(*-reinterpret-cast)
 }
 
-/// For host calls that take a plain device pointer.
+/// For calls that take a plain device pointer.
 template <class T, int AlignBits>
-T* raw_pointer(BitPtr<T, Space::global, AlignBits> pointer) {
+PLUMB_HOST_DEVICE T* raw_pointer(BitPtr<T, Space::global, AlignBits> pointer) {
   return reinterpret_cast<T*>(pointer.address());  // NOLINT(*-reinterpret-cast, *-no-int-to-ptr)
 }
 

@@ -29,6 +29,7 @@ class PiecewiseEpilogue {
   PLUMB_DEVICE PiecewiseEpilogue(const Function& function, const GridToken& waited, WarpRows rows, Scratch /*scratch*/)
       : function_(function), waited_(waited), first_row_(rows.first) {}
 
+  [[nodiscard]] PLUMB_DEVICE static bool busy() { return false; }
   PLUMB_DEVICE void advance() {}
   PLUMB_DEVICE void prepare(const OutputTile& /*tile*/) {}
   PLUMB_DEVICE void finish() {}
@@ -66,8 +67,8 @@ Feed feed_of_matrix(const Matrix& matrix, int tile, int sharers) {
 }  // namespace detail
 
 /// Multiplies views A [M, K] and B [N, K] of __nv_bfloat16 or __half, whose types prove 16-byte alignment, on sm_90a.
-/// Whole warps then call `epilogue(token, sums, i, j)` for each tile (i, j) of 16 x 64 that reaches into the M x N sums.
-/// The launch uses PDL, so the epilogue keeps its views as Pending.
+/// Whole warps then call `epilogue(token, sums, i, j)` for each tile (i, j) of 16 x 64 that reaches into the M x N
+/// sums. The launch uses PDL, so the epilogue keeps its views as Pending.
 template <class A, class B, class Epilogue>
 void fused_gemm(const A& a, const B& b, const Epilogue& epilogue, cudaStream_t stream = nullptr) {
   using T = std::remove_const_t<typename A::Element>;
@@ -80,7 +81,8 @@ void fused_gemm(const A& a, const B& b, const Epilogue& epilogue, cudaStream_t s
   const std::int64_t m = value_of(extent<0>(a));
   const std::int64_t n = value_of(extent<0>(b));
   const std::int64_t k = value_of(extent<1>(a));
-  if (k != value_of(extent<1>(b)) || k < 1 || std::min(m, n) < 0 || std::max({m, n, k}) > INT_MAX / 2 || m * n >> 44 != 0) {
+  if (k != value_of(extent<1>(b)) || k < 1 || std::min(m, n) < 0 || std::max({m, n, k}) > INT_MAX / 2 ||
+      m * n >> 44 != 0) {
     throw Error(PLUMB_INVALID_ARGUMENT,
                 "fused_gemm needs A [M, K] and B [N, K] with K > 0, extents below 2^30 and M N below 2^44; got A [" +
                     std::to_string(m) + ", " + std::to_string(k) + "] and B [" + std::to_string(n) + ", " +

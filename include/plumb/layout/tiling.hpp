@@ -57,23 +57,23 @@ struct Tiler {
 
 namespace detail {
 
-enum class Tiling : std::uint8_t { compose, divide, multiply };
+enum class TileOperation : std::uint8_t { compose, divide, multiply };
 
-PLUMB_CONSTEXPR Layout tile_whole(Tiling how, const Layout& layout, const Layout& tile) {
-  if (how == Tiling::compose) return composition(layout, tile);
-  if (how == Tiling::divide) return composition(layout, make_layout(tile, complement(tile, layout.size())));
+PLUMB_CONSTEXPR Layout tile_whole(TileOperation how, const Layout& layout, const Layout& tile) {
+  if (how == TileOperation::compose) return composition(layout, tile);
+  if (how == TileOperation::divide) return composition(layout, make_layout(tile, complement(tile, layout.size())));
   // With its last mode kept, the complement stays clear of the layout even where the tile indexes past its end.
   const Layout starts = complement_modes(layout, checked_product(layout.size(), tile.cosize()), true).layout();
   return make_layout(layout, composition(starts, tile));
 }
 
-PLUMB_CONSTEXPR Layout tile_by_mode(Tiling how, const Layout& layout, const Tiler& tiler) {
+PLUMB_CONSTEXPR Layout tile_by_mode(TileOperation how, const Layout& layout, const Tiler& tiler) {
   if (!tiler.is_list()) return tile_whole(how, layout, tiler.layout);
   const int tiled = tiler.layout.rank();
   if (tiled > layout.rank()) refuse("the tiler has more modes than the layout");
   Layout result;
   for (int i = 0; i < tiled; ++i) result.append(tile_by_mode(how, layout[i], tiler[i]));
-  for (int i = tiled; how != Tiling::compose && i < layout.rank(); ++i) result.append(layout[i]);
+  for (int i = tiled; how != TileOperation::compose && i < layout.rank(); ++i) result.append(layout[i]);
   return result;
 }
 
@@ -110,7 +110,7 @@ PLUMB_CONSTEXPR Layout pad_to_rank(const Layout& layout, int rank) {
 
 PLUMB_CONSTEXPR Layout paired_product(const Layout& block, const Layout& grid, bool block_first) {
   const int rank = block.rank() > grid.rank() ? block.rank() : grid.rank();
-  const Layout product = tile_whole(Tiling::multiply, pad_to_rank(block, rank), pad_to_rank(grid, rank));
+  const Layout product = tile_whole(TileOperation::multiply, pad_to_rank(block, rank), pad_to_rank(grid, rank));
   const Layout inner = product[block_first ? 0 : 1];
   const Layout outer = product[block_first ? 1 : 0];
   Layout result;
@@ -122,12 +122,12 @@ PLUMB_CONSTEXPR Layout paired_product(const Layout& block, const Layout& grid, b
 
 /// Composes mode by mode. As in CuTe, modes past the tiler's last are dropped.
 PLUMB_CONSTEXPR Layout composition(const Layout& layout, const Tiler& tiler) {
-  return detail::tile_by_mode(detail::Tiling::compose, layout, tiler);
+  return detail::tile_by_mode(detail::TileOperation::compose, layout, tiler);
 }
 
 /// (M, N, L) to ((TileM, RestM), (TileN, RestN), L). A tile that does not divide its mode rounds the rest up.
 PLUMB_CONSTEXPR Layout logical_divide(const Layout& layout, const Tiler& tiler) {
-  return detail::tile_by_mode(detail::Tiling::divide, layout, tiler);
+  return detail::tile_by_mode(detail::TileOperation::divide, layout, tiler);
 }
 
 /// ((TileM, TileN), (RestM, RestN, L))
@@ -147,7 +147,7 @@ PLUMB_CONSTEXPR Layout flat_divide(const Layout& layout, const Tiler& tiler) {
 
 /// (M, N, L) to ((M, TileM), (N, TileN), L): a copy of the layout at each place of the tiler.
 PLUMB_CONSTEXPR Layout logical_product(const Layout& layout, const Tiler& tiler) {
-  return detail::tile_by_mode(detail::Tiling::multiply, layout, tiler);
+  return detail::tile_by_mode(detail::TileOperation::multiply, layout, tiler);
 }
 
 /// ((M, N), (TileM, TileN, L))

@@ -26,6 +26,16 @@ PLUMB_DEVICE float unpack_f16(std::uint16_t bits) {
   return value;
 }
 
+PLUMB_DEVICE float round_to_tf32(float value) {
+  std::uint32_t bits = 0;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return __uint_as_float(bits);
+}
+
 /// Unlike fmaxf, it keeps a NaN.
 PLUMB_DEVICE float max_nan(float a, float b) {
   float larger = 0;

@@ -61,22 +61,14 @@ PLUMB_DEFINE_ACCESS(shared, std::uint32_t, "r")
 
 PLUMB_DEVICE void prefetch_l2(std::uint64_t address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-/// Stores 8x8 matrices of 16-bit elements, one register each. Lane 8 * i + r gives the address of row r of matrix i.
-template <int Bytes>
-PLUMB_DEVICE void stmatrix(std::uint32_t row, Words<Bytes> w) {
-  static_assert(Bytes >= 4);
-  if constexpr (Bytes == 4) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};" ::"r"(row), "r"(w.at[0]) : "memory");
-  }
-  if constexpr (Bytes == 8) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(w.at[0]), "r"(w.at[1])
-                 : "memory");
-  }
-  if constexpr (Bytes == 16) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(w.at[0]),
-                 "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
-                 : "memory");
-  }
+/// Replaces the bits of a word that `mask` selects, while other threads may be replacing the others.
+PLUMB_DEVICE void replace_bits_global(std::uint64_t word, std::uint32_t mask, std::uint32_t bits) {
+  asm volatile("red.global.and.b32 [%0], %1; red.global.or.b32 [%0], %2;" ::"l"(word), "r"(~mask), "r"(bits & mask)
+               : "memory");
+}
+PLUMB_DEVICE void replace_bits_shared(std::uint32_t word, std::uint32_t mask, std::uint32_t bits) {
+  asm volatile("red.shared.and.b32 [%0], %1; red.shared.or.b32 [%0], %2;" ::"r"(word), "r"(~mask), "r"(bits & mask)
+               : "memory");
 }
 
 PLUMB_DEVICE std::uint32_t dynamic_shared_address() {

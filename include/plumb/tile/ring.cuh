@@ -32,12 +32,13 @@ class Ring {
  public:
   static constexpr int kBarriers = 2 * Stages;
 
-  /// Every thread of every block in the cluster must call this, in one-dimensional blocks.
-  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps) : barriers_(barriers) {
+  /// Every thread of every block in the cluster must call this, in one-dimensional blocks. Each of the `writers`
+  /// threads acquires every stage, for its own part of the bytes.
+  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1) : barriers_(barriers) {
     static_assert(Stages >= 1 && Stages <= 32, "plumb: a ring has 1 to 32 stages");
     const int blocks = ptx::cluster_size();
     if (const auto stage = static_cast<int>(threadIdx.x); stage < Stages) {
-      ptx::mbarrier_init(full(stage).address(), 1);
+      ptx::mbarrier_init(full(stage).address(), writers);
       ptx::mbarrier_init(empty(stage).address(), reader_warps * blocks);
       ptx::fence_mbarrier_init();
     }
@@ -57,6 +58,14 @@ class Ring {
     return {stage, full(stage)};
   }
 
+  /// Writer: waits until every load that it has started has arrived.
+  PLUMB_DEVICE void wait_for_loads() const {
+#pragma unroll 1
+    for (int stage = 0; stage < Stages; ++stage) {
+      wait_for_phase(full(stage), stage < writer_.next ? writer_.parity : writer_.parity ^ 1);
+    }
+  }
+
   /// Writer, before it exits: a block must outlive the other blocks' arrivals at its barriers.
   PLUMB_DEVICE void drain() {
     if (ptx::cluster_size() == 1) return;
@@ -66,8 +75,8 @@ class Ring {
 
   /// Reader: waits for the next stage to be full, and returns it.
   [[nodiscard]] PLUMB_DEVICE int wait() {
-    wait_for_phase(full(next_), parity_);
-    return advance();
+    wait_for_phase(full(reader_.next), reader_.parity);
+    return reader_.advance();
   }
 
   /// Reader, as a whole warp: the warp has finished with this stage.
@@ -83,22 +92,26 @@ class Ring {
 
   // The opposite parity lets the first lap pass.
   PLUMB_DEVICE int wait_until_free() {
-    wait_for_phase(empty(next_), parity_ ^ 1);
-    return advance();
+    wait_for_phase(empty(writer_.next), writer_.parity ^ 1);
+    return writer_.advance();
   }
 
-  PLUMB_DEVICE int advance() {
-    const int stage = next_;
-    if (++next_ == Stages) {
-      next_ = 0;
-      parity_ ^= 1;
+  struct Cursor {
+    int next = 0;
+    int parity = 0;
+
+    PLUMB_DEVICE int advance() {
+      const int stage = next;
+      if (++next == Stages) {
+        next = 0;
+        parity ^= 1;
+      }
+      return stage;
     }
-    return stage;
-  }
+  };
 
   Mbarrier barriers_;
-  int next_ = 0;
-  int parity_ = 0;
+  Cursor writer_, reader_;  // A thread may have both roles. One that it does not use costs nothing.
 };
 
 }  // namespace plumb

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plumb/core/ptr.hpp"
+#include "plumb/layout/coordinate.hpp"
 #include "plumb/layout/swizzle.hpp"
 
 namespace plumb {
@@ -27,6 +28,7 @@ class SharedTile {
   static constexpr int kStrips = Cols / kStripCols;
   static constexpr int kElements = Rows * Cols;
   static constexpr int kBytes = kElements * bits_of<T> / 8;
+  static constexpr Coordinate kContiguous = {1, 128 / bits_of<T>};
   /// The hardware swizzles address bits, so a tile must start where the pattern does.
   static constexpr int kAlign = SwizzleBytes == 0 ? 128 : 8 * SwizzleBytes;
 
@@ -44,6 +46,18 @@ class SharedTile {
   }
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr Ptr<T, Space::shared, kAlign> data() const { return data_; }
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Constant<Rows> valid_rows() const { return {}; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Constant<Cols> valid_cols() const { return {}; }
+
+  /// The `index`th band of `BandRows` rows, as a tile that TMA and wgmma can take.
+  template <int BandRows>
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr SharedTile<T, BandRows, Cols, SwizzleBytes> band(int index) const {
+    static_assert(kStrips == 1 && Rows % BandRows == 0,
+                  "plumb: a band must divide its tile, whose rows must be no wider than its swizzle; for plain copies "
+                  "use tile_of()");
+    return SharedTile<T, BandRows, Cols, SwizzleBytes>(data_ + index * Constant<BandRows * Cols>{});
+  }
 
   /// The element's place. A swizzle moves whole 16-byte chunks, so it leaves at most that much alignment.
   template <Integer Row, Integer Col>

@@ -54,13 +54,13 @@ inline CUtensorMap encode_map(const MapFields& fields) {
   std::string message = "the driver refused a tensor map (error " + std::to_string(status) +
                         "): it needs a current context, extents in 1..2^32 and strides in 0..2^40 bytes; got";
   for (unsigned dim = fields.rank; dim-- > 0;) {
-    message += " " + std::to_string(fields.extents[dim]) + ":" + std::to_string(fields.strides[dim]);
+    message += ' ' + std::to_string(fields.extents[dim]) + ':' + std::to_string(fields.strides[dim]);
   }
   throw Error(PLUMB_INVALID_ARGUMENT, message);
 }
 
 template <class Tile, MapUse Use, class Pointer, class... Extent, class... Stride>
-auto make_map(const View<Pointer, Tuple<Extent...>, Tuple<Stride...>>& view, int box_rows) {
+PLUMB_HOST_DEVICE void check_map_view([[maybe_unused]] const View<Pointer, Tuple<Extent...>, Tuple<Stride...>>& view) {
   using T = typename Tile::Element;
   constexpr int kRank = sizeof...(Extent);
   constexpr int kBits = bits_of<T>;
@@ -83,7 +83,13 @@ auto make_map(const View<Pointer, Tuple<Extent...>, Tuple<Stride...>>& view, int
                 "plumb: a store map needs a view that is not const");
   static_assert(Tile::kRows <= 256 && Tile::kStripCols <= 256 && Tile::kStripCols * kBits % 128 == 0,
                 "plumb: a TMA box has at most 256 rows and 256 columns, and rows that are a multiple of 16 bytes");
+}
 
+template <class Tile, MapUse Use, class GlobalView>
+auto make_map(const GlobalView& view, int box_rows) {
+  check_map_view<Tile, Use>(view);
+  constexpr int kRank = GlobalView::kRank;
+  constexpr int kBits = bits_of<typename Tile::Element>;
   MapFields fields{.base = raw_pointer(view.data.template as<std::byte>()),
                    .rank = kRank,
                    .element_bytes = kBits / 8,

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "plumb/ptx/tma.cuh"
 #include "plumb/tile/pending.hpp"
 #include "plumb/tile/ring.cuh"
+#include "plumb/tile/team.cuh"
 #include "plumb/tile/tensor_map.hpp"
 
 namespace plumb {
@@ -36,12 +38,57 @@ PLUMB_DEVICE TmaCoordinates<Rank> tma_coordinates(const Tuple<Index...>& origin)
   }(std::make_index_sequence<Rank>{});
 }
 
+template <class Map>
+struct MapTraits {
+  static constexpr bool kIsMap = false;
+};
+template <class MapTile, int Rank, MapUse Use>
+struct MapTraits<TensorMap<MapTile, Rank, Use>> {
+  static constexpr bool kIsMap = true;
+  static constexpr int kRank = Rank;
+  static constexpr MapUse kUse = Use;
+  using Tile = MapTile;
+};
+
+template <class Map, class Tile, MapUse Use>
+PLUMB_DEVICE constexpr bool require_map() {
+  if constexpr (require_opened<Map>()) {
+    static_assert(MapTraits<Map>::kIsMap,
+                  "plumb: this needs a TensorMap; one in global memory comes from acquire_map() or rewrite_map()");
+    static_assert(MapTraits<Map>::kUse == Use,
+                  "plumb: this tensor map is for the other direction; loads need make_load_map, stores make_store_map");
+    static_assert(std::is_same_v<typename MapTraits<Map>::Tile, Tile>,
+                  "plumb: this tensor map was made for another type of tile; make it with this tile's type");
+  }
+  return MapTraits<Map>::kIsMap;
+}
+
+/// Calls `move(shared address, origin)` for each strip of a tile.
+template <class Tile, class... Index, class Move>
+PLUMB_DEVICE void for_each_box(const Tile& tile, const Tuple<Index...>& origin, Move move) {
+  [&]<std::size_t... Outer>(std::index_sequence<Outer...>) {
+#pragma unroll
+    for (int strip = 0; strip < Tile::kStrips; ++strip) {
+      constexpr int kStep = Tile::kStrips > 1 ? Tile::kStripCols : 0;
+      move(tile.data() + strip * Constant<Tile::kRows * kStep>{},
+           Tuple{get<Outer>(origin)..., get<sizeof...(Outer)>(origin) + strip * Constant<kStep>{}});
+    }
+  }(std::make_index_sequence<sizeof...(Index) - 1>{});
+}
+
 }  // namespace detail
 
 /// Warms the descriptor cache. A map in the parameters is not global data, so this may precede the grid wait.
 template <class Tile, int Rank, MapUse Use>
 PLUMB_DEVICE void prefetch_map(const Pending<TensorMap<Tile, Rank, Use>>& map) {
   ptx::prefetch_tensormap(&detail::GridAccess::unopened(map));
+}
+
+/// Asks L2 to fetch a box. No value reaches the block and L2 is coherent, so this too may precede the grid wait.
+template <class Tile, int Rank, class... Index>
+PLUMB_DEVICE void warm_l2(const Pending<TensorMap<Tile, Rank>>& map, const Tuple<Index...>& origin) {
+  const auto at = detail::tma_coordinates<Tile, Rank, 8 * Tile::kAlign>(origin);
+  ptx::tma_prefetch(&detail::GridAccess::unopened(map), at.innermost_first);
 }
 
 /// One thread starts the load of one box, which completes on `barrier`.
@@ -56,6 +103,37 @@ PLUMB_DEVICE void tma_load_box(BitPtr<typename Tile::Element, Space::shared, Ali
     ptx::tma_load_multicast(to.address(), &map, at.innermost_first, barrier.address(), options.l2_policy,
                             options.multicast);
   }
+}
+
+/// One thread starts the load of a whole tile, whose Tile::kBytes complete on `barrier`.
+template <class Tile, class Map, class... Index>
+PLUMB_DEVICE void tma_load(const Tile& to, const Map& map, const Tuple<Index...>& origin, Mbarrier barrier,
+                           LoadOptions options = {}) {
+  if constexpr (detail::require_map<Map, Tile, MapUse::load>()) {
+    detail::for_each_box(to, origin, [&](auto box, auto at) { tma_load_box(box, map, at, barrier, options); });
+  }
+}
+
+/// The whole team that wrote the tile calls this, so the fence and the barrier cannot be forgotten.
+template <class Map, class Tile, class... Index>
+PLUMB_DEVICE void tma_store(const Map& map, const Tuple<Index...>& origin, const Tile& from, Team writers) {
+  if constexpr (detail::require_map<Map, Tile, MapUse::store>()) {
+    writers.publish();
+    if (!writers.is_leader()) return;
+    detail::for_each_box(from, origin, [&](auto box, auto at) {
+      const auto place = detail::tma_coordinates<Tile, detail::MapTraits<Map>::kRank, decltype(box)::kAlignBits>(at);
+      ptx::tma_store(&map, place.innermost_first, box.address());
+    });
+    ptx::bulk_commit();
+  }
+}
+
+/// The whole team calls this before it writes such a tile again, and before it exits. All but its latest `InFlight`
+/// stores have then read their tiles.
+template <int InFlight = 0>
+PLUMB_DEVICE void wait_for_stores(Team writers) {
+  if (writers.is_leader()) ptx::bulk_wait_read<InFlight>();
+  writers.sync();
 }
 
 }  // namespace plumb

@@ -1,0 +1,49 @@
+if(NOT PLUMB_CUDA)
+  return()
+endif()
+find_program(PLUMB_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+
+# plumb_add_checked_program(<test> <source> ARCHITECTURES <architecture>... [OPTIONS <nvcc option>...])
+# A program that checks itself, and tests that run it plainly and under compute-sanitizer. a.b builds plumb-a-b.
+function(plumb_add_checked_program test source)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "ARCHITECTURES;OPTIONS")
+  string(REGEX REPLACE "[._]" "-" target plumb-${test})
+  add_executable(${target} ${source})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  target_link_libraries(${target} PRIVATE plumb::toolkit)
+  target_compile_options(${target} PRIVATE -Xcompiler=-O1 ${arg_OPTIONS}) # The host code only checks.
+  plumb_cuda_architectures(${target} ${arg_ARCHITECTURES})
+
+  set(properties PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+  add_test(NAME ${test} COMMAND ${target})
+  set_tests_properties(${test} ${properties})
+  if(PLUMB_COMPUTE_SANITIZER)
+    # The plain run comes first because the sanitizer would not pass on its 77.
+    add_test(NAME ${test}.memcheck COMMAND sh -c "\"$1\" >/dev/null && \"$0\" --error-exitcode 1 \"$1\""
+                                           ${PLUMB_COMPUTE_SANITIZER} $<TARGET_FILE:${target}>)
+    set_tests_properties(${test}.memcheck ${properties})
+  endif()
+endfunction()
+
+# PTX for sm_80 runs on every later GPU.
+plumb_add_checked_program(example.copy copy.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(example.transpose transpose.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(example.pdl pdl.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(example.dump dump.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(example.dump.unoptimised dump.cu ARCHITECTURES 80 OPTIONS -Xcicc=-O0 -Xptxas=-O0)
+plumb_add_checked_program(example.dump.debug dump.cu ARCHITECTURES 80 OPTIONS -G)
+plumb_add_checked_program(example.hopper_gemm hopper_gemm.cu ARCHITECTURES 90a)
+plumb_add_checked_program(example.custom_epilogue custom_epilogue.cu ARCHITECTURES 90a)
+plumb_add_checked_program(example.rewrite_map rewrite_map.cu ARCHITECTURES 90a)
+plumb_add_checked_program(example.rewrite_map.debug rewrite_map.cu ARCHITECTURES 90a OPTIONS -G)
+plumb_gate_kernels(plumb-example-hopper-gemm)
+plumb_gate_kernels(plumb-example-custom-epilogue)
+
+# The other architectures that the portable examples name.
+foreach(example copy dump transpose pdl)
+  add_test(NAME example.${example}.architectures
+           COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -Werror=all-warnings
+                   -I${PROJECT_SOURCE_DIR}/include -gencode=arch=compute_89,code=sm_89
+                   -gencode=arch=compute_100a,code=sm_100a -gencode=arch=compute_120a,code=sm_120a
+                   -fatbin -o ${example}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/${example}.cu)
+endforeach()

@@ -1,0 +1,14 @@
+if(NOT PLUMB_CUDA)
+  return()
+endif()
+
+add_library(plumb_codegen OBJECT accesses.cu)
+target_link_libraries(plumb_codegen PRIVATE plumb::toolkit)
+plumb_cuda_architectures(plumb_codegen 90a)
+plumb_gate_kernels(plumb_codegen)
+
+file(GLOB from_pip ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/cu13/bin)
+find_program(PLUMB_CUOBJDUMP cuobjdump HINTS ${from_pip} ${CUDAToolkit_BIN_DIR})
+add_test(NAME codegen.accesses COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/check-sass.sh ${PLUMB_CUOBJDUMP}
+                                       $<TARGET_OBJECTS:plumb_codegen> ${CMAKE_CURRENT_SOURCE_DIR}/accesses.cu)
+set_tests_properties(codegen.accesses PROPERTIES SKIP_RETURN_CODE 77)

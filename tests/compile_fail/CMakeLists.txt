@@ -1,0 +1,31 @@
+# Each file compiles as it stands. `#ifdef NAME  // text` marks a misuse: with NAME defined, the compiler's first error
+# must contain the text.
+if(NOT PLUMB_CUDA)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+set(compile ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/include -ptx)
+
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM file)
+  add_test(NAME compile_fail.${file}.without_misuse
+           COMMAND ${compile} -arch=compute_90a -Werror=all-warnings ${source} -o ${file}.ptx)
+  file(STRINGS ${source} misuses REGEX "^#ifdef ")
+  foreach(misuse IN LISTS misuses)
+    if(NOT misuse MATCHES "^#ifdef ([A-Z0-9_]+) +// (.+)$")
+      message(FATAL_ERROR "${source}: '${misuse}' needs a comment with the expected message")
+    endif()
+    set(macro ${CMAKE_MATCH_1})
+    set(text ${CMAKE_MATCH_2})
+    set(architecture 90a)
+    if(macro MATCHES "_ON_SM([0-9]+)$")
+      set(architecture ${CMAKE_MATCH_1})
+    endif()
+    string(TOLOWER ${macro} name)
+    add_test(NAME compile_fail.${file}.${name}
+             COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/first-error.sh ${text}
+                     ${compile} -arch=compute_${architecture} -D${macro} ${source} -o ${name}.ptx)
+  endforeach()
+endforeach()
