@@ -1,0 +1,130 @@
+// Whether a phase of an mbarrier needs something that only happens after the grid wait.
+#include <numeric>
+
+#include "analysis/order.hpp"
+#include "analysis/origin.hpp"
+
+namespace plumb::check {
+namespace {
+
+constexpr uint32_t kSharedAddressMask = 0xffffff;  // Above it lies the block's rank in its cluster.
+
+}  // namespace
+
+bool Order::Extent::overlaps(const Extent& other) const {
+  const uint32_t step = std::gcd(stride, other.stride);
+  return first <= other.last && other.first <= last && (step == 0 || first % step == other.first % step);
+}
+
+// A barrier picked by a stage number starts at its first stage, and ends where the next such array begins.
+void Order::locate_mbarriers() {
+  for (const uint32_t index : mbarriers_) {
+    const NodeId address = kernel_.events[index].a;
+    Extent extent;
+    extent.first = extent.last = values_.nominal(address) & kSharedAddressMask;
+    uint64_t span = 0;
+    const Linear form = forms_.modulo(address, kMaxModulusBits);
+    for (const Term term : form.terms()) {
+      const KnownBits bits = values_.bits(term.atom);
+      const uint64_t free = bits.maximum() & ~bits.one & kSharedAddressMask;
+      // The base is the same for every barrier of the kernel.
+      const Node& atom = kernel_.graph[term.atom];
+      if (free == 0 || kernel_.variable(term.atom) || (term.factor == 1 && atom.block == 0 && !atom.per_thread))
+        continue;
+      extent.stride = std::gcd(extent.stride, std::max(1U << std::countr_zero(term.factor * free), 8U));
+      span += term.factor * (free - (values_.nominal(term.atom) & free));
+    }
+    extent.last = std::min<uint64_t>(extent.first + span, kSharedAddressMask);
+    extents_[index] = extent;
+  }
+  std::set<std::pair<uint32_t, uint32_t>> arrays;
+  for (const auto& [index, extent] : extents_) {
+    if (extent.stride && !kernel_.events[index].is(Sync::kMbarrierInit)) arrays.emplace(extent.first, extent.stride);
+  }
+  for (auto& [index, extent] : extents_) {
+    if (kernel_.events[index].is(Sync::kMbarrierInit)) continue;
+    for (auto next = arrays.upper_bound({extent.first, kNone}); next != arrays.end() && next->first <= extent.last;
+         ++next) {
+      if ((next->first - extent.first) % extent.stride == 0) extent.last = next->first - 1;
+    }
+  }
+}
+
+bool Order::mbarrier_holds(uint32_t test) {
+  std::vector<uint32_t> peers;
+  bool carries_data = false;
+  for (const uint32_t other : mbarriers_) {
+    if (!extents_[other].overlaps(extents_[test])) continue;
+    peers.push_back(other);
+    carries_data = carries_data || kernel_.events[other].is(Sync::kMbarrierExpect);
+  }
+  // The wait for a free slot passes at once on the first trip. A wait for data does not.
+  if (early_.parity_unknown(test) && !carries_data) return false;
+  return arrivals_fall_short(peers, std::max(early_.phases(test), 1)) || bytes_fall_short(peers);
+}
+
+bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
+  const auto size = [](const ThreadSet& set) { return std::max<uint64_t>((set << kRowThreads).count(), set.any()); };
+  std::optional<uint64_t> stated;
+  uint64_t largest_group = 0;
+  for (const uint32_t peer : peers) {
+    const Event& event = kernel_.events[peer];
+    if (event.is(Sync::kMbarrierArrive)) largest_group = std::max(largest_group, size(reaching(peer)));
+    if (event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant()) {
+      stated = std::min(stated.value_or(UINT64_MAX), values_.bits(event.b).one);
+    }
+  }
+  if (largest_group == 0) return false;
+  const uint64_t count = std::max<uint64_t>(stated.value_or(largest_group), 1);
+
+  uint64_t early = 0;
+  for (const uint32_t peer : peers) {
+    const Event& event = kernel_.events[peer];
+    if (!event.is(Sync::kMbarrierArrive) || early_.at(peer).none()) continue;
+    const KnownBits each = values_.bits(event.b);
+    const uint64_t arrivals = each.is_constant() ? size(early_.at(peer)) * each.one : count;
+    // One instruction gives a phase no more than its count, and less if one of its threads always comes late.
+    const bool has_keeper = count > 1 && (reaching(peer) & ~early_.at(peer)).any();
+    early += std::min(arrivals, count - has_keeper);
+    if (phases > 1 && !has_keeper && early_.in_loop(event.block) && early_.at(peer) == reaching(peer))
+      early += count * phases;
+  }
+  return early < count * phases;
+}
+
+bool Order::bytes_fall_short(std::span<const uint32_t> peers) const {
+  uint64_t expected = 0, delivered = 0;
+  bool expects = false, counted = true;
+  std::vector<uint64_t> early_sources, late_sources;
+  for (const uint32_t peer : peers) {
+    const Event& event = kernel_.events[peer];
+    const bool early = early_.at(peer).any();
+    const KnownBits bytes = values_.bits(event.b);
+    if (event.is(Sync::kMbarrierExpect) && early) {
+      expects = true;
+      expected += bytes.one;
+    } else if (event.is(Sync::kMbarrierComplete)) {
+      (early ? early_sources : late_sources).push_back(source_of(event));
+      delivered += early ? bytes.one : 0;
+    } else {
+      continue;
+    }
+    if (early && !(event.b && bytes.is_constant())) counted = false;
+  }
+  if (!expects || late_sources.empty()) return false;
+  if (early_sources.empty()) return true;
+  if (counted) return delivered < expected;
+  // A tensor copy's size is in its map. If one operand is only ever fetched late, each phase is taken to need it.
+  return std::ranges::any_of(
+      late_sources, [&](uint64_t source) { return std::ranges::find(early_sources, source) == early_sources.end(); });
+}
+
+// The same number for copies from the same map or array.
+uint64_t Order::source_of(const Event& copy) const {
+  const Origin origin = origin_of(kernel_, copy.c);
+  const bool is_map = copy.b == Graph::kAbsent;
+  return uint64_t{origin.bases.empty() ? 0 : origin.bases[0]} << 32 |
+         (is_map ? values_.nominal(copy.c) & UINT32_MAX : 0);
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,52 @@
+// Which accesses can happen before the grid wait has returned, on their own thread or through a barrier.
+#pragma once
+
+#include "analysis/linear.hpp"
+#include "analysis/paths.hpp"
+
+namespace plumb::check {
+
+// Every barrier is first taken to hold its threads back. One that can complete with nothing but unordered
+// arrivals lets them go, which may free further barriers. What is still held at the end is in order.
+class Order {
+ public:
+  Order(const Values& values, const LinearForms& forms);
+
+  const Paths& unordered() const { return early_; }
+
+ private:
+  // The bytes of shared memory where an mbarrier operand may lie.
+  struct Extent {
+    uint32_t first = 0, last = 0, stride = 0;
+
+    bool overlaps(const Extent& other) const;
+  };
+
+  // In order.cpp. Each returns the threads that the barrier does not hold.
+  ThreadSet escapes(uint32_t event);
+  ThreadSet escapes_warp(uint32_t event);
+  ThreadSet escapes_named(uint32_t event, uint32_t id);
+  ThreadSet escapes_cluster(uint32_t event);
+  ThreadSet with_id(uint32_t event, uint32_t id);
+  const std::vector<uint32_t>& turns(uint32_t id);
+  const ThreadSet& reaching(uint32_t event);
+
+  // In mbarriers.cpp.
+  void locate_mbarriers();
+  bool mbarrier_holds(uint32_t test);
+  bool arrivals_fall_short(std::span<const uint32_t> peers, int phases);
+  bool bytes_fall_short(std::span<const uint32_t> peers) const;
+  uint64_t source_of(const Event& copy) const;
+
+  const Values& values_;
+  const Kernel& kernel_;
+  const LinearForms& forms_;
+  Threads threads_;
+  Paths early_;
+  std::optional<Paths> all_;
+  std::vector<uint32_t> named_, cluster_, mbarriers_;
+  std::unordered_map<uint32_t, std::vector<uint32_t>> turns_;
+  std::unordered_map<uint32_t, Extent> extents_;
+};
+
+}  // namespace plumb::check

@@ -1,0 +1,108 @@
+#include "analysis/path_state.hpp"
+
+namespace plumb::check {
+namespace {
+
+constexpr size_t kMaxKnown = 64;
+constexpr int kMaxDepth = 6, kEvaluationBudget = 48;
+
+}  // namespace
+
+void PathState::bind(NodeId id, uint64_t value) {
+  const auto at = std::ranges::lower_bound(known, std::pair<NodeId, uint64_t>{id, 0});
+  if (at != known.end() && at->first == id) {
+    at->second = value;
+    return;
+  }
+  known.emplace(at, id, value);
+  if (known.size() > kMaxKnown) known.erase(known.begin());
+}
+
+KnownBits PathLogic::evaluate(const PathState& state, NodeId id) const {
+  int budget = kEvaluationBudget;
+  return evaluate(state, id, budget);
+}
+
+KnownBits PathLogic::evaluate(const PathState& state, NodeId id, int& budget) const {
+  const KnownBits always = values_.bits(id);
+  if (always.is_constant() || state.known.empty()) return always;
+  const auto at = std::ranges::lower_bound(state.known, std::pair<NodeId, uint64_t>{id, 0});
+  if (at != state.known.end() && at->first == id) return KnownBits::constant(at->second);
+  const Node& node = graph_[id];
+  if (budget-- <= 0) return always;
+  if (node.op == Op::kVoteAll || node.op == Op::kVoteAny) {
+    // A vote on an mbarrier test fails with it; a thread's own value decides the other way round.
+    const KnownBits own = evaluate(state, node.a, budget);
+    const NodeId tested = graph_.negation_of(node.a) ? graph_.negation_of(node.a) : node.a;
+    return own == KnownBits::constant(node.op == Op::kVoteAny) || graph_[tested].op == Op::kOpaque ? own : always;
+  }
+  if (!is_arithmetic(node.op)) return always;
+  const KnownBits a = evaluate(state, node.a, budget), b = evaluate(state, node.b, budget);
+  const KnownBits result = transfer(node.op, node.width, graph_[node.a].width, a, b, evaluate(state, node.c, budget));
+  return is_comparison(node.op) && !result.is_constant() ? compare(state, node, a, b) : result;
+}
+
+// Decides a comparison by the ranges that earlier comparisons with constants have left.
+KnownBits PathLogic::compare(const PathState& state, const Node& node, KnownBits a, KnownBits b) const {
+  const int width = graph_[node.a].width;
+  for (const Op order : {Op::kLessSigned, Op::kLessUnsigned}) {
+    if (node.op != order && node.op != Op::kEqual) continue;
+    const uint64_t flip = order == Op::kLessSigned ? uint64_t{1} << (width - 1) : 0;
+    const auto range = [&](NodeId id, KnownBits bits) {
+      if (bits.is_constant()) return std::pair{bits.one ^ flip, bits.one ^ flip};
+      std::pair<uint64_t, uint64_t> bounds{0, low_mask(width)};
+      for (const auto& [other, holds] : state.known) {
+        const Node& test = graph_[other];
+        if (test.a != id || !graph_.is_constant(test.b)) continue;
+        const uint64_t limit = graph_[test.b].value ^ flip;
+        if (test.op == order && holds) bounds.second = std::min(bounds.second, limit - 1);
+        if (test.op == order && !holds) bounds.first = std::max(bounds.first, limit);
+        if (test.op == Op::kEqual && !holds && bounds.first == limit) ++bounds.first;
+      }
+      return bounds;
+    };
+    const auto [a_low, a_high] = range(node.a, a);
+    const auto [b_low, b_high] = range(node.b, b);
+    if (a_high < b_low) return KnownBits::constant(node.op == order);
+    if (node.op == order ? a_low >= b_high : a_low > b_high) return KnownBits::constant(0);
+  }
+  return KnownBits::unknown(1);
+}
+
+ThreadSet PathLogic::threads_where(const PathState& state, NodeId predicate, bool value, int depth) const {
+  if (!evaluate(state, predicate).may_be(value)) return {};
+  if (threads_.decides(predicate)) return state.threads & threads_.where(predicate, value);
+  const Node& node = graph_[predicate];
+  if (!node.per_thread || depth++ == kMaxDepth) return state.threads;
+  const auto where = [&](NodeId operand, bool wanted) { return threads_where(state, operand, wanted, depth); };
+  if (const NodeId positive = graph_.negation_of(predicate)) return where(positive, !value);
+  if (node.op == Op::kSelect)
+    return (where(node.a, true) & where(node.b, value)) | (where(node.a, false) & where(node.c, value));
+  if (node.op != Op::kAnd && node.op != Op::kOr) return state.threads;
+  return value == (node.op == Op::kAnd) ? where(node.a, value) & where(node.b, value)
+                                        : where(node.a, value) | where(node.b, value);
+}
+
+bool PathLogic::assume(PathState& state, NodeId predicate, bool value) const {
+  state.threads = threads_where(state, predicate, value);
+  if (state.threads.none()) return false;
+  record(state, predicate, value, 0);
+  return true;
+}
+
+void PathLogic::record(PathState& state, NodeId predicate, bool value, int depth) const {
+  if (const NodeId positive = graph_.negation_of(predicate)) return record(state, positive, !value, depth);
+  // The set of threads says it already.
+  if (threads_.decides(predicate) && (state.threads & threads_.where(predicate, !value)).none()) return;
+  if (depth++ == kMaxDepth || evaluate(state, predicate).is_constant()) return;
+  const Node& node = graph_[predicate];
+  if (node.op == Op::kAnd || node.op == Op::kOr) {
+    const bool both = value == (node.op == Op::kAnd);
+    if (both || threads_where(state, node.b, value).none()) record(state, node.a, value, depth);
+    if (both || threads_where(state, node.a, value).none()) record(state, node.b, value, depth);
+  }
+  if (node.op == Op::kEqual && value && graph_.is_constant(node.b)) state.bind(node.a, graph_[node.b].value);
+  state.bind(predicate, value);
+}
+
+}  // namespace plumb::check

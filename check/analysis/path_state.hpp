@@ -1,0 +1,35 @@
+// What is known on one family of paths: which threads take them, and the values of conditions and flags.
+#pragma once
+
+#include "analysis/threads.hpp"
+
+namespace plumb::check {
+
+struct PathState {
+  std::vector<std::pair<NodeId, uint64_t>> known;  // sorted
+  ThreadSet threads;
+
+  void bind(NodeId id, uint64_t value);
+};
+
+class PathLogic {
+ public:
+  PathLogic(const Values& values, Threads& threads) : values_(values), graph_(values.kernel.graph), threads_(threads) {}
+
+  KnownBits evaluate(const PathState& state, NodeId id) const;
+  // The state's threads for which the predicate may have that value.
+  ThreadSet threads_where(const PathState& state, NodeId predicate, bool value, int depth = 0) const;
+  // False if no thread is left.
+  bool assume(PathState& state, NodeId predicate, bool value) const;
+
+ private:
+  KnownBits evaluate(const PathState& state, NodeId id, int& budget) const;
+  KnownBits compare(const PathState& state, const Node& node, KnownBits a, KnownBits b) const;
+  void record(PathState& state, NodeId predicate, bool value, int depth) const;
+
+  const Values& values_;
+  const Graph& graph_;
+  Threads& threads_;
+};
+
+}  // namespace plumb::check

@@ -1,0 +1,35 @@
+// Sets of a block's threads, and the values that depend on nothing but the thread's index.
+#pragma once
+
+#include <bitset>
+
+#include "analysis/values.hpp"
+
+namespace plumb::check {
+
+// Member x is the thread (x, 0, 0). Member kRowThreads + x stands for all others with that x.
+inline constexpr size_t kRowThreads = 1024, kWarpSize = 32;
+using ThreadSet = std::bitset<2 * kRowThreads>;
+
+class Threads {
+ public:
+  explicit Threads(const Values& values);
+
+  const ThreadSet& all() const { return all_; }
+  bool decides(NodeId id) const { return graph_[id].per_thread && !graph_[id].per_launch; }
+  // The threads for which the node may have the value.
+  const ThreadSet& where(NodeId id, uint64_t value);
+
+ private:
+  const std::vector<KnownBits>& table(NodeId id, int depth);
+  KnownBits builtin(const Node& node, size_t thread) const;
+
+  const Values& values_;
+  const Graph& graph_;
+  size_t count_ = kRowThreads;
+  ThreadSet all_;
+  std::unordered_map<NodeId, std::vector<KnownBits>> tables_;  // one entry, or one for each thread
+  std::unordered_map<uint64_t, ThreadSet> sets_;
+};
+
+}  // namespace plumb::check

@@ -1,0 +1,102 @@
+#include "cli/run.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <thread>
+
+#include "input/discover.hpp"
+#include "input/process.hpp"
+#include "read/ptx.hpp"
+#include "read/sass.hpp"
+#include "rules/names.hpp"
+
+namespace plumb::check {
+namespace {
+
+void require_known(const std::string& arch, bool sass) {
+  const int number = arch_number(arch);
+  if (number == 0 || number > kNewestArch || (sass && number < kOldestArch)) {
+    throw Incomplete("its architecture, " + arch + ", is unknown to this plumb-check; --arch leaves it out");
+  }
+}
+
+std::optional<Module> disassemble(const Unit& unit, const Options& options, const Settings& settings) {
+  const Cubin cubin = read_cubin(read_file(unit.path));
+  const auto same_number = [&](const std::string& arch) { return arch_number(arch) == cubin.arch; };
+  if (!options.archs.empty() && std::ranges::none_of(options.archs, same_number)) return std::nullopt;
+  require_known("sm_" + std::to_string(cubin.arch), true);
+  const auto is_wanted = [&](const auto& kernel) {
+    const KernelName name(kernel.first);
+    return std::ranges::any_of(settings.kernels, [&](const std::string& pattern) { return name.matches(pattern); });
+  };
+  if (!settings.kernels.empty() && std::ranges::none_of(cubin.kernels, is_wanted)) return std::nullopt;
+
+  SassReader reader(cubin);
+  if (!cubin.has_code) return std::nullopt;
+  const ProcessResult result = run_tool({"nvdisasm", "--print-code", "--print-line-info-inline", unit.path}, "/",
+                                        settings.deadline, [&](std::string_view text) { reader.feed(text); });
+  if (!result.succeeded) throw BadInput("nvdisasm cannot read it: " + result.errors);
+  return reader.finish();
+}
+
+Outcome check_unit(const Unit& unit, const Options& options, const Settings& settings) {
+  Outcome outcome;
+  try {
+    settings.deadline.check();
+    const std::optional<Module> module =
+        unit.cubin ? disassemble(unit, options, settings) : read_ptx(read_file(unit.path), settings.deadline);
+    if (!module || !arch_selected(options.archs, module->arch)) return outcome;
+    outcome = check_module(*module, unit.name, settings);
+    require_known(module->arch, module->sass);  // PTX for a later architecture is checked as far as it is understood.
+  } catch (const OutOfTime& error) {
+    outcome.incomplete.emplace_back(error.what());
+  } catch (const Incomplete& error) {
+    outcome.incomplete.push_back(unit.name + ": " + error.what());
+  } catch (const std::exception& error) {
+    outcome.bad_inputs.push_back(unit.name + ": " + error.what());
+  }
+  return outcome;
+}
+
+Outcome check_units(const std::vector<Unit>& units, const Options& options, const Settings& settings) {
+  std::vector<Outcome> outcomes(units.size());
+  std::atomic<size_t> next = 0, done = 0;
+  const bool show_progress = isatty(STDERR_FILENO);
+  const auto work = [&] {
+    for (size_t i = 0; (i = next++) < units.size(); ++done) {
+      if (show_progress) std::fprintf(stderr, "\rplumb-check: %zu of %zu files done\x1b[K", done.load(), units.size());
+      outcomes[i] = check_unit(units[i], options, settings);
+    }
+  };
+  {
+    const size_t jobs =
+        std::min<size_t>(options.jobs ? options.jobs : std::thread::hardware_concurrency(), units.size());
+    std::vector<std::jthread> helpers;
+    while (helpers.size() + 1 < jobs) helpers.emplace_back(work);
+    work();
+  }
+  if (show_progress) std::fputs("\r\x1b[K", stderr);
+  Outcome total;
+  for (Outcome& outcome : outcomes) total.add(std::move(outcome));
+  return total;
+}
+
+}  // namespace
+
+Outcome check_paths(const Options& options, const Settings& settings) {
+  Discovery discovery(options.archs, settings.deadline);
+  try {
+    for (const std::string& path : options.paths) discovery.add(path);
+  } catch (const OutOfTime& error) {
+    discovery.incomplete.emplace_back(error.what());
+  }
+  Outcome outcome{.bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete};
+  outcome.add(check_units(discovery.units, options, settings));
+  auto& incomplete = outcome.incomplete;
+  incomplete.erase(std::unique(incomplete.begin(), incomplete.end()), incomplete.end());
+  return outcome;
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,47 @@
+// Finds the PTX and cubins in whatever the user names.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "input/files.hpp"
+#include "ir/limits.hpp"
+
+namespace plumb::check {
+
+struct Unit {
+  std::filesystem::path path;
+  std::string name;  // for messages: lib.whl(pkg/lib.so)(lib.3.sm_90a.cubin)
+  bool cubin = false;
+};
+
+// sm_90 stands for sm_90a and sm_90f too. No filter stands for all.
+bool arch_selected(const std::vector<std::string>& filters, std::string_view arch);
+
+// What it unpacks lasts as long as it does.
+class Discovery {
+ public:
+  Discovery(const std::vector<std::string>& archs, const Deadline& deadline) : archs_(archs), deadline_(deadline) {}
+
+  void add(const std::filesystem::path& path);
+
+  std::vector<Unit> units;
+  std::vector<std::string> bad_inputs, incomplete;
+
+ private:
+  // A file that was only come across is passed over if it is of no known kind.
+  void visit(const std::filesystem::path& path, const std::string& name, int depth, bool named);
+  void identify(const std::filesystem::path& path, const std::string& name, int depth, bool named);
+  void extract_device_code(const std::filesystem::path& path, const std::string& name, bool named);
+  void unpack(const std::filesystem::path& path, const std::string& name, int depth);
+  void count_unpacked(uint64_t bytes);
+  std::filesystem::path fresh_path();
+
+  const std::vector<std::string>& archs_;
+  const Deadline& deadline_;
+  std::optional<TemporaryFolder> scratch_;
+  size_t paths_made_ = 0;
+  uint64_t unpacked_ = 0;
+};
+
+}  // namespace plumb::check

@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <bit>
+
+#include "read/ptx_lower.hpp"
+
+namespace plumb::check {
+namespace {
+
+constexpr int kTensorMapAlignment = 64;
+
+}  // namespace
+
+size_t PtxLowering::memory_operand(int nth) const {
+  size_t i = 0;
+  while (i < operands_.list.size() && (bracket(i) != '[' || nth-- > 0)) ++i;
+  return i;
+}
+
+void PtxLowering::access(Use use, Space space, int alignment, int nth) {
+  e_.access({.use = use, .space = space, .alignment = static_cast<uint16_t>(alignment)}, source(memory_operand(nth)));
+}
+
+void PtxLowering::load_or_store() {
+  const bool load = opcode_.family == PtxOpcode::kLoad || opcode_.has("ld_reduce");
+  const bool store = opcode_.family == PtxOpcode::kStore || opcode_.has("st");
+  const int width = opcode_.type.width, bytes = std::max(width / 8, 1);
+  Access site{.use = load    ? Use::kLoad
+                     : store ? Use::kStore
+                             : Use::kAtomic,
+              .space = opcode_.space,
+              .alignment = static_cast<uint16_t>(bytes * opcode_.vector),
+              .noncoherent = opcode_.has("nc")};
+  if (site.space == Space::kParameter && count(memory_operand())) {
+    // The arguments of a call travel in registers, wherever PTX says that they lie.
+    const Operand base = names_.find(operands_.atoms[operands_.list[memory_operand()].first].name, e_);
+    if (base.kind == Operand::kSymbol && module_.symbols[base.index].space == Space::kLocal) site.alignment = 0;
+  }
+  e_.access(site, source(memory_operand()));
+
+  const bool tracked = width >= 8 && width <= 64;
+  if (store && site.space != Space::kGlobal && site.space != Space::kShared) {
+    for (size_t i = 0; i < count(1); ++i) {
+      e_.emit(Op::kStore, tracked ? width : 64, kNone, tracked ? source(1, i) : Operand{}, {}, {}, i * bytes);
+      if (!tracked) e_.emit(Op::kStore, 64, kNone, {}, {}, {}, i * bytes + 8);
+    }
+  }
+  if (!tracked) return clobber_targets();
+  for (size_t i = 0; i < count(0) && bracket(0) != '['; ++i) {
+    if (opcode_.type.is_signed && width < 64) {
+      e_.assign(target(i), e_.extend(e_.compute(Op::kLoad, width, {}, {}, {}, i * bytes), width, 64, true));
+    } else {
+      e_.emit(Op::kLoad, width, target(i), {}, {}, {}, i * bytes);
+    }
+  }
+}
+
+void PtxLowering::asynchronous_store() {
+  if (opcode_.has("bulk")) return access(Use::kCopyDestination, Space::kShared, 8);
+  const int bytes = std::max(opcode_.type.width / 8, 1) * opcode_.vector;
+  const bool signals = count(memory_operand(1)) > 0;
+  access(Use::kStore, signals ? Space::kShared : opcode_.space, bytes);
+  if (!signals) return;
+  access(Use::kMbarrier, Space::kShared, 8, 1);
+  e_.sync(Sync::kMbarrierComplete, source(memory_operand(1)));
+}
+
+void PtxLowering::matrix() {
+  if (count(memory_operand())) {
+    const bool store = opcode_.name == "stmatrix" || opcode_.has("store");
+    Access site{.use = store ? Use::kMatrixStore : Use::kMatrixLoad, .space = Space::kShared, .alignment = 16};
+    if (opcode_.name == "wmma") {
+      site.space = opcode_.space;
+      site.alignment = std::bit_floor(std::clamp<size_t>(4 * count(store ? 1 : 0), 4, 32));
+    } else if (opcode_.has("m8n8")) {
+      site.lanes = opcode_.has("x1") ? 8 : opcode_.has("x2") ? 16 : 32;
+    }
+    e_.access(site, source(memory_operand()));
+  }
+  clobber_targets();
+}
+
+void PtxLowering::copy() {
+  if (opcode_.has("mbarrier")) {
+    access(Use::kMbarrier, Space::kShared, 8);
+    // Without noinc the arrival makes up for a count that it adds itself.
+    if (opcode_.has("noinc")) e_.sync(Sync::kMbarrierArrive, source(0), e_.constant(1));
+  } else if (count(memory_operand(1))) {
+    const uint64_t size = e_.value_of(source(2)).value_or(16);
+    const int bytes = size == 4 || size == 8 ? static_cast<int>(size) : 16;
+    access(Use::kCopyDestination, Space::kShared, bytes);
+    access(Use::kCopySource, Space::kGlobal, bytes, 1);
+  }
+}
+
+void PtxLowering::bulk_copy() {
+  if (!count(memory_operand())) return;
+  const bool tensor = opcode_.has("tensor");
+  if (opcode_.has("prefetch")) {
+    return access(tensor ? Use::kTensorMap : Use::kCacheHint, Space::kGeneric, tensor ? kTensorMapAlignment : 16);
+  }
+  if (tensor) {
+    const bool load = opcode_.space == Space::kShared;
+    access(load ? Use::kTensorLoad : Use::kTensorStore, Space::kGeneric, kTensorMapAlignment, load ? 1 : 0);
+    access(Use::kTensorTile, Space::kShared, 128, load ? 0 : 1);
+  } else {
+    access(Use::kCopyDestination, opcode_.space, 16);
+    access(Use::kCopySource, opcode_.source_space, 16, 1);
+    e_.access({.use = Use::kCopySize, .alignment = 16}, source(2));
+  }
+  if (count(memory_operand(2))) {
+    access(Use::kMbarrier, Space::kShared, 8, 2);
+    e_.sync(Sync::kMbarrierComplete, source(memory_operand(2)), tensor ? Operand{} : source(2), source(1));
+  }
+}
+
+void PtxLowering::mbarrier() {
+  const size_t at = memory_operand();
+  if (!count(at)) return clobber_targets();
+  access(Use::kMbarrier, Space::kShared, 8);
+  const Operand address = source(at), value = source(at + 1);
+  if (opcode_.has("test_wait") || opcode_.has("try_wait")) {
+    return e_.sync(Sync::kMbarrierTest, address, value, {}, target());
+  }
+  if (opcode_.has("init")) e_.sync(Sync::kMbarrierInit, address, value);
+  if (opcode_.has("complete_tx")) e_.sync(Sync::kMbarrierComplete, address, value);
+  if (opcode_.has("expect_tx")) e_.sync(Sync::kMbarrierExpect, address, value);
+  if (opcode_.has("arrive") || opcode_.has("arrive_drop")) {
+    e_.sync(Sync::kMbarrierArrive, address, count(at + 1) && !opcode_.has("expect_tx") ? value : e_.constant(1));
+    e_.emit(Op::kToken, 64, target());
+  }
+}
+
+void PtxLowering::barrier() {
+  if (opcode_.has("warp")) return e_.sync(Sync::kWarpSync);
+  if (opcode_.has("cluster")) return e_.sync(opcode_.has("arrive") ? Sync::kClusterArrive : Sync::kClusterWait);
+  if (!opcode_.has("red")) {
+    return e_.sync(opcode_.has("arrive") ? Sync::kBarrierArrive : Sync::kBarrierSync, source(0), source(1));
+  }
+  e_.sync(Sync::kBarrierSync, source(1), count(3) ? source(2) : Operand{});
+  clobber_targets();
+}
+
+void PtxLowering::addressed() {
+  const std::string_view name = opcode_.name;
+  if (name != "tcgen05" || opcode_.has("ld")) clobber_targets();
+  if (!count(memory_operand())) return;
+  if (name == "tensormap") {
+    access(Use::kTensorMapWrite, opcode_.space, kTensorMapAlignment);
+    if (opcode_.has("cp_fenceproxy")) access(Use::kTensorMap, Space::kShared, kTensorMapAlignment, 1);
+  } else if (name == "fence" || opcode_.has("tensormap")) {
+    access(Use::kTensorMap, opcode_.space, kTensorMapAlignment);
+  } else if (name == "discard" || name == "applypriority") {
+    access(name == "discard" ? Use::kStore : Use::kCacheHint, Space::kGlobal, 128);
+  } else if (opcode_.has("try_cancel")) {
+    access(Use::kCopyDestination, Space::kShared, 16);
+    access(Use::kMbarrier, Space::kShared, 8, 1);
+    e_.sync(Sync::kMbarrierComplete, source(1), e_.constant(16));
+  } else if (opcode_.has("commit")) {
+    access(Use::kMbarrier, Space::kShared, 8);
+    e_.sync(Sync::kMbarrierArrive, source(0), e_.constant(1));
+  } else if (opcode_.has("alloc")) {
+    access(Use::kStore, Space::kShared, 4);
+  }
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,213 @@
+#include <algorithm>
+
+#include "read/sass_lower.hpp"
+#include "read/words.hpp"
+
+namespace plumb::check {
+namespace {
+
+constexpr uint16_t kTensorMapAlignment = 64;
+
+// Bulk and tensor copies keep the mbarrier in the register after the shared address.
+SassOperand next_register(const SassOperand& memory) {
+  return {.kind = SassOperand::kRegister, .reg = memory.reg != kZeroRegister ? memory.reg : memory.uniform};
+}
+
+}  // namespace
+
+const SassOperand& SassLowering::memory(int nth) const {
+  for (const SassOperand& operand : line_.operands) {
+    if (operand.kind == SassOperand::kMemory && nth-- == 0) return operand;
+  }
+  return input(inputs_.size());
+}
+
+int SassLowering::access_bytes() const {
+  for (const std::string_view modifier : line_.modifiers) {
+    if (modifier.size() < 2 || (modifier.back() > '9')) continue;
+    if (is_one_of(modifier, "U8 S8")) return 1;
+    if (is_one_of(modifier, "U16 S16")) return 2;
+    if (is_one_of(modifier, "64 U64 S64 F64 F32x2 F16x4 BF16x4")) return 8;
+    if (is_one_of(modifier, "128 F32x4 F16x8 BF16x8")) return 16;
+    if (modifier == "256") return 32;
+  }
+  return 4;
+}
+
+Space SassLowering::space() const {
+  const char suffix = line_.opcode.back();
+  if (suffix == 'G' || line_.opcode == "LDGMC") return Space::kGlobal;
+  return suffix == 'S' ? Space::kShared : suffix == 'L' ? Space::kLocal : Space::kGeneric;
+}
+
+void SassLowering::access(Access site, int nth) {
+  const SassOperand& operand = memory(nth);
+  Operand high;
+  if (site.space == Space::kGeneric && operand.kind == SassOperand::kMemory) {
+    const bool uniform = operand.narrow || operand.reg == kZeroRegister;
+    high = plain({.kind = SassOperand::kRegister, .reg = uniform ? operand.uniform : operand.reg}, 1);
+  }
+  e_->access(site, address(operand), high);
+}
+
+void SassLowering::load() {
+  const int bytes = access_bytes();
+  access({.use = Use::kLoad,
+          .space = space(),
+          .alignment = static_cast<uint16_t>(bytes),
+          .noncoherent = line_.has("CONSTANT")});
+  if (line_.has("S8") || line_.has("S16"))
+    return set_result(e_->extend(e_->compute(Op::kLoad, 8 * bytes), 8 * bytes, 32, true));
+  for (int offset = 0; offset < bytes; offset += 4) {
+    if (offset == 16) result_ = input(0).kind == SassOperand::kRegister ? &input(0) : nullptr;  // 32 bytes name two.
+    e_->emit(Op::kLoad, 8 * std::min(bytes, 4), result(offset % 16 / 4), {}, {}, {}, offset);
+  }
+  e_->clobber(predicate_result(0));
+}
+
+void SassLowering::load_constant() {
+  if (input(0).kind != SassOperand::kBank) return opaque();
+  const int bytes = std::min(access_bytes(), 16);
+  Operand words[4];
+  for (int i = 0; 4 * i < bytes; ++i) words[i] = bank_word(input(0), i, bytes, i == 0);
+  if (line_.has("S8") || line_.has("S16")) words[0] = e_->extend(words[0], 8 * bytes, 32, true);
+  for (int i = 0; 4 * i < bytes; ++i) e_->assign(result(i), words[i]);
+}
+
+void SassLowering::store() {
+  const int bytes = access_bytes();
+  const SassOperand& data = input(1);
+  // A function saves its caller's registers before it writes them. Those below R16 are its own arguments.
+  const bool saves = !e_->function().kernel && memory().reg == 1 && data.kind == SassOperand::kRegister &&
+                     (data.reg >= 16 || data.reg == 2) && data.reg < kZeroRegister && !written_[data.reg];
+  access({.use = Use::kStore,
+          .space = space(),
+          .alignment = static_cast<uint16_t>(bytes),
+          .spill = saves || contains(line_.annotation, "Spill")});
+  if (space() != Space::kLocal && space() != Space::kGeneric) return;
+  for (int offset = 0; offset < bytes; offset += 4) {
+    e_->emit(Op::kStore, 8 * std::min(bytes, 4), kNone, offset < 16 ? word(data, offset / 4) : Operand{}, {}, {},
+             offset);
+  }
+}
+
+void SassLowering::atomic() {
+  const int bytes = access_bytes();
+  if (line_.has("ARRIVE")) {  // An mbarrier before sm_90.
+    access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8});
+    return opaque();
+  }
+  access({.use = Use::kAtomic, .space = space(), .alignment = static_cast<uint16_t>(bytes)});
+  for (int offset = 0; offset < bytes; offset += 4) e_->emit(Op::kLoad, 32, result(offset / 4), {}, {}, {}, offset);
+  e_->clobber(predicate_result(0));
+}
+
+void SassLowering::matrix() {
+  const int matrices = line_.has("4") ? 4 : line_.has("2") ? 2 : 1;
+  const int words = line_.has("MT1616") ? 2 * matrices : matrices;
+  access({.use = line_.opcode == "LDSM" ? Use::kMatrixLoad : Use::kMatrixStore,
+          .space = Space::kShared,
+          .alignment = 16,
+          .lanes = static_cast<uint8_t>(8 * words)});
+  for (int i = 0; i < words; ++i) e_->clobber(result(i));
+}
+
+void SassLowering::copy() {
+  const auto bytes = static_cast<uint16_t>(access_bytes());
+  access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = bytes});
+  // With its own predicate false the copy only writes zeros.
+  if (!conditions_.empty())
+    e_->set_guard(e_->compute(Op::kAnd, 1, condition(0), e_->guard() ? e_->guard() : e_->constant(1)));
+  access({.use = Use::kCopySource, .space = Space::kGlobal, .alignment = bytes, .padded = line_.has("ZFILL")}, 1);
+}
+
+void SassLowering::signal(Operand bytes, Operand source) {
+  const Operand barrier = plain(next_register(memory()), 1);
+  e_->access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8}, barrier);
+  e_->sync(Sync::kMbarrierComplete, barrier, bytes, source);
+}
+
+void SassLowering::bulk_copy() {
+  const auto side = [&](size_t i) {
+    return i < line_.modifiers.size() && line_.modifiers[i] == "S" ? Space::kShared : Space::kGlobal;
+  };
+  access({.use = Use::kCopyDestination, .space = side(0), .alignment = 16});
+  access({.use = Use::kCopySource, .space = side(1), .alignment = 16}, 1);
+  if (side(0) == Space::kShared)
+    signal(e_->with(Op::kMul, 32, e_->with(Op::kAnd, 32, value(2), 0xffff), 16), address(memory(1)));
+}
+
+void SassLowering::tensor_copy() {
+  const bool load = line_.opcode == "UTMALDG";
+  access({.use = load ? Use::kTensorLoad : Use::kTensorStore, .alignment = kTensorMapAlignment}, 1);
+  access({.use = Use::kTensorTile, .space = Space::kShared, .alignment = 128});
+  if (load) signal({}, address(memory(1)));
+}
+
+void SassLowering::cache_control() {
+  if (memory().kind != SassOperand::kMemory) return;
+  if (line_.opcode.starts_with("UTMA")) {
+    access({.use = Use::kTensorMap, .alignment = kTensorMapAlignment}, line_.opcode == "UTMAPF" ? 1 : 0);
+  } else if (line_.opcode == "UBLKPF") {
+    access({.use = Use::kCacheHint, .space = Space::kGlobal, .alignment = 16});
+  } else if (line_.has("RML2") || line_.has("DML2")) {
+    access({.use = line_.has("RML2") ? Use::kStore : Use::kCacheHint, .space = Space::kGlobal, .alignment = 128});
+  }
+}
+
+void SassLowering::asynchronous_store() {
+  if (line_.opcode == "UMEMSETS")
+    return access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8});
+  const int bytes = line_.opcode == "UGETNEXTWORKID" ? 16 : access_bytes();
+  access({.use = Use::kStore, .space = Space::kShared, .alignment = static_cast<uint16_t>(bytes)});
+  signal({}, {});
+}
+
+void SassLowering::mbarrier() {
+  if (memory().kind != SassOperand::kMemory) return opaque();
+  access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8});
+  const Operand barrier = address(memory()), data = value(1);
+  if (line_.has("PHASECHK")) {
+    return e_->sync(Sync::kMbarrierTest, barrier, e_->with(Op::kShiftRight, 32, data, 31), {}, predicate_result(0));
+  }
+  if (line_.has("EXCH")) {  // The word holds twice the distance of the count from 2^20.
+    e_->sync(Sync::kMbarrierInit, barrier,
+             e_->compute(Op::kSub, 32, e_->constant(1U << 20), e_->with(Op::kShiftRight, 32, data, 1)));
+  }
+  if (line_.has("ARRIVE")) {
+    // In AxTy, x counts arrivals and y bytes; R and X take the register. With no suffix it is A1TR.
+    const bool no_bytes = line_.has("A1T0") || line_.has("ART0"),
+               no_arrival = line_.has("A0TR") || line_.has("A0TX") || line_.has("A0T1");
+    if (!no_bytes && !line_.has("A0T1"))
+      e_->sync(line_.has("A0TX") ? Sync::kMbarrierComplete : Sync::kMbarrierExpect, barrier, data);
+    if (!no_arrival) e_->sync(Sync::kMbarrierArrive, barrier, line_.has("ART0") ? data : e_->constant(1));
+  }
+  for (int i = 0; i < 2; ++i) e_->emit(Op::kToken, 32, result(i));
+}
+
+void SassLowering::mbarrier_arrive() {
+  access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8});
+  if (!line_.has("TRANSCNT")) e_->sync(Sync::kMbarrierArrive, address(memory()), e_->constant(1));
+}
+
+void SassLowering::barrier() {
+  const auto operand = [&](size_t i) {
+    const bool present = i < line_.operands.size() && line_.operands[i].kind != SassOperand::kPredicate;
+    return present ? word(line_.operands[i]) : Operand{};
+  };
+  Operand count = operand(1);
+  // One register for both holds the count in its high half.
+  if (count.kind == Operand::kRegister && line_.operands[0].reg == line_.operands[1].reg)
+    count = e_->with(Op::kShiftRight, 32, count, 16);
+  e_->sync(line_.has("ARV") ? Sync::kBarrierArrive : Sync::kBarrierSync, e_->with(Op::kAnd, 32, operand(0), 15), count);
+}
+
+void SassLowering::synchronise() {
+  const std::string_view opcode = line_.opcode;
+  e_->sync(opcode == "ACQBULK"        ? Sync::kGridWait
+           : opcode == "UCGABAR_ARV"  ? Sync::kClusterArrive
+           : opcode == "UCGABAR_WAIT" ? Sync::kClusterWait
+                                      : Sync::kWarpSync);
+}
+
+}  // namespace plumb::check

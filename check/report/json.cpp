@@ -1,0 +1,247 @@
+// Everything that is read or written as JSON: the report, SARIF and the baseline.
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "report/baseline.hpp"
+#include "report/report.hpp"
+#include "rules/catalogue.hpp"
+#include "rules/names.hpp"
+
+namespace plumb::check {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kReportVersion = 1, kBaselineVersion = 1;
+
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
+Json field_json(Field field) { return {{"argument", field.argument}, {"offset", field.offset}}; }
+
+Json coverage_json(const Report& report) {
+  const Coverage& c = report.outcome.coverage;
+  Json json;
+  for (const auto& [name, count] :
+       std::initializer_list<std::pair<const char*, uint64_t>>{{"ptx_files", c.ptx_modules},
+                                                               {"cubins", c.cubins},
+                                                               {"kernels", c.kernels},
+                                                               {"pdl_kernels", c.pdl_kernels},
+                                                               {"sites", c.sites()},
+                                                               {"proved", c.proved},
+                                                               {"contract", c.contracts},
+                                                               {"faulty", c.faults},
+                                                               {"undecided", c.undecided},
+                                                               {"unfollowed_calls", c.unfollowed_calls}}) {
+    json[name] = count;
+  }
+  json["unknown_opcodes"] = report.outcome.unknown_opcodes;
+  return json;
+}
+
+Json finding_json(const Finding& finding) {
+  Json json;
+  json["rule"] = info(finding.rule).id;
+  json["severity"] = severity_name(finding.severity);
+  json["message"] = finding.message;
+  json["file"] = finding.frames.empty() ? Json() : Json(finding.frames[0].file);
+  json["line"] = finding.frames.empty() ? Json() : Json(finding.frames[0].line);
+  json["input"] = finding.input;
+  json["kernel"] = short_name(finding.kernel);
+  json["symbol"] = finding.kernel;
+  json["arch"] = finding.arch;
+  json["code"] = finding.sass ? "sass" : "ptx";
+  json["offset"] = finding.offset;
+  json["notes"] = finding.notes;
+  json["fix"] = finding.fix;
+  json["sites"] = finding.sites;
+  json["kernels"] = finding.kernels;
+  json["frames"] = json["origins"] = json["contract"] = Json::array();
+  for (const Frame& frame : finding.frames) json["frames"].push_back({{"file", frame.file}, {"line", frame.line}});
+  for (const Field field : finding.origins) json["origins"].push_back(field_json(field));
+  for (const Requirement& requirement : finding.contract) {
+    Json clause = requirement.field ? field_json(*requirement.field) : Json::object();
+    clause["subject"] = requirement.subject;
+    clause["modulus"] = requirement.modulus;
+    clause["remainder"] = requirement.remainder;
+    json["contract"].push_back(clause);
+  }
+  json["witness"] = nullptr;
+  if (const auto& witness = finding.witness)
+    json["witness"] = {{"thread", witness->thread}, {"block", witness->block}, {"address", witness->address}};
+  return json;
+}
+
+std::string uri(const std::string& path) {
+  std::string encoded = path.starts_with('/') ? "file://" : "";
+  for (const unsigned char c : path) {
+    if ((c < 128 && std::isalnum(c)) ||
+        std::string_view("/-._~").find(static_cast<char>(c)) != std::string_view::npos) {
+      encoded += static_cast<char>(c);
+    } else {
+      encoded += {'%', "0123456789ABCDEF"[c >> 4], "0123456789ABCDEF"[c & 15]};
+    }
+  }
+  return encoded;
+}
+
+Json sarif_text(std::string_view text) { return Json::object({{"text", text}}); }
+
+// In a result's message, brackets would be links and braces placeholders.
+Json sarif_message(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (c == '{' || c == '}') escaped += c;
+    if (c == '[' || c == ']') escaped += '\\';
+    escaped += c;
+  }
+  return sarif_text(escaped);
+}
+
+Json sarif_location(const std::string& path, uint32_t line) {
+  Json location;
+  location["physicalLocation"]["artifactLocation"]["uri"] = uri(path);
+  if (line) location["physicalLocation"]["region"]["startLine"] = line;
+  return location;
+}
+
+std::string_view sarif_level(Severity severity) {
+  return severity <= Severity::kWarning ? severity_name(severity) : "note";
+}
+
+Json sarif_result(const Finding& finding) {
+  std::string text = finding.message;
+  for (const std::string& note : finding.notes) text += '\n' + note;
+  if (!finding.fix.empty()) text += "\nfix: " + finding.fix;
+  Json location = finding.frames.empty() ? sarif_location(finding.input, finding.sass ? 0 : finding.offset)
+                                         : sarif_location(finding.frames[0].file, finding.frames[0].line);
+  Json& kernel = location["logicalLocations"][0];
+  kernel["name"] = short_name(finding.kernel);
+  kernel["decoratedName"] = finding.kernel;
+  kernel["kind"] = "function";
+
+  Json result;
+  result["ruleId"] = info(finding.rule).id;
+  result["ruleIndex"] = static_cast<int>(finding.rule);
+  result["level"] = sarif_level(finding.severity);
+  result["message"] = sarif_message(text);
+  result["locations"].push_back(location);
+  result["occurrenceCount"] = finding.sites;
+  result["partialFingerprints"]["plumbCheck/v1"] = fingerprint(finding);
+  result["properties"] = {{"input", finding.input}, {"arch", finding.arch}, {"offset", finding.offset}};
+  for (size_t i = 1; i < finding.frames.size(); ++i) {
+    Json related = sarif_location(finding.frames[i].file, finding.frames[i].line);
+    related["id"] = i;
+    related["message"] = sarif_text(finding.frames[i].call ? "called from here" : "inlined here");
+    result["relatedLocations"].push_back(related);
+  }
+  return result;
+}
+
+// For each fingerprint, the lines that have such a finding; 0 stands for no line.
+std::map<std::string, std::set<uint32_t>> lines_by_fingerprint(const std::vector<Finding>& findings) {
+  std::map<std::string, std::set<uint32_t>> lines;
+  for (const Finding& finding : findings) {
+    if (finding.severity <= Severity::kWarning)
+      lines[fingerprint(finding)].insert(finding.frames.empty() ? 0 : finding.frames[0].line);
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  Json json;
+  json["version"] = kReportVersion;
+  json["findings"] = Json::array();
+  for (const Finding& finding : report.outcome.findings) json["findings"].push_back(finding_json(finding));
+  json["coverage"] = coverage_json(report);
+  json["allowed"] = report.allowed;
+  json["in_baseline"] = report.in_baseline;
+  json["bad_inputs"] = report.outcome.bad_inputs;
+  json["incomplete"] = report.outcome.incomplete;
+  return dump(json);
+}
+
+std::string to_sarif(const Report& report) {
+  Json log;
+  log["$schema"] = "https://json.schemastore.org/sarif-2.1.0.json";
+  log["version"] = "2.1.0";
+  Json& run = log["runs"][0];
+  Json& driver = run["tool"]["driver"];
+  driver["name"] = "plumb-check";
+  driver["version"] = PLUMB_CHECK_VERSION;
+  for (const RuleInfo& rule : all_rules()) {
+    Json described;
+    described["id"] = rule.id;
+    described["shortDescription"] = sarif_text(rule.summary);
+    described["help"] = sarif_text(rule.explanation);
+    described["defaultConfiguration"]["level"] = sarif_level(rule.severity);
+    driver["rules"].push_back(described);
+  }
+  run["results"] = Json::array();
+  for (const Finding& finding : report.outcome.findings) run["results"].push_back(sarif_result(finding));
+  Json& invocation = run["invocations"][0];
+  invocation["executionSuccessful"] = report.outcome.bad_inputs.empty() && report.outcome.incomplete.empty();
+  invocation["exitCode"] = report.exit_code();
+  for (const auto* problems : {&report.outcome.bad_inputs, &report.outcome.incomplete}) {
+    for (const std::string& problem : *problems) {
+      invocation["toolExecutionNotifications"].push_back({{"level", "error"}, {"message", sarif_message(problem)}});
+    }
+  }
+  run["properties"]["coverage"] = coverage_json(report);
+  return dump(log);
+}
+
+std::string fingerprint(const Finding& finding) {
+  // The hashes that nvcc puts into names of internal linkage differ from one build to the next.
+  std::string kernel = demangle(finding.kernel);
+  for (const std::string_view marker : {"_GLOBAL__N_", "_INTERNAL_"}) {
+    for (size_t at = 0; (at = kernel.find(marker, at)) != std::string::npos;) {
+      size_t start = at, length = 0;  // A name too long to demangle still has the length in front.
+      for (size_t scale = 1; start > 0 && scale < 1000 && std::isdigit(static_cast<unsigned char>(kernel[start - 1]));
+           scale *= 10) {
+        length += scale * (kernel[--start] - '0');
+      }
+      kernel.erase(start, at - start + (length ? length : std::min(kernel.find("::", at), kernel.size()) - at));
+      at = start;
+    }
+  }
+  std::string text = std::string(info(finding.rule).id) + " in " + kernel;
+  if (!finding.frames.empty()) text += " at " + finding.frames[0].file.substr(finding.frames[0].file.rfind('/') + 1);
+  for (const Field field : finding.origins)
+    text += " arg" + std::to_string(field.argument) + '[' + std::to_string(field.offset) + ']';
+  return Json::parse(dump(text)).get<std::string>();  // As it will be after a round trip, should it not be UTF-8.
+}
+
+std::string write_baseline(const std::vector<Finding>& findings) {
+  Json json;
+  json["version"] = kBaselineVersion;
+  json["findings"] = lines_by_fingerprint(findings);
+  return dump(json);
+}
+
+uint64_t apply_baseline(std::string_view baseline, std::vector<Finding>& findings) {
+  std::map<std::string, std::set<uint32_t>> known;
+  try {
+    const Json json = Json::parse(baseline, [](int depth, Json::parse_event_t, Json&) {
+      if (depth > kMaxBraceDepth) throw BadInput("it nests too deeply to be a baseline");
+      return true;
+    });
+    if (json.at("version") != kBaselineVersion)
+      throw BadInput("its version is " + json.at("version").dump() + ", and this plumb-check reads version 1");
+    json.at("findings").get_to(known);
+  } catch (const Json::exception& error) {
+    throw BadInput(std::string("it is not a baseline: ") + error.what());
+  }
+  // Lines may move. Only when there are more of them than before do they say which findings are the new ones.
+  const auto now = lines_by_fingerprint(findings);
+  return std::erase_if(findings, [&](const Finding& finding) {
+    const auto before = finding.severity <= Severity::kWarning ? known.find(fingerprint(finding)) : known.end();
+    if (before == known.end()) return false;
+    return now.at(before->first).size() <= before->second.size() ||
+           before->second.contains(finding.frames.empty() ? 0 : finding.frames[0].line);
+  });
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,27 @@
+// The three formats of a run's results.
+#pragma once
+
+#include "rules/rules.hpp"
+
+namespace plumb::check {
+
+struct Report {
+  Outcome outcome;
+  uint64_t allowed = 0, in_baseline = 0;  // findings that were left out
+
+  size_t count(Severity severity) const;
+  int exit_code() const;
+};
+
+// Makes one of the findings that say the same about the same line, and puts errors first.
+void merge_across_kernels(std::vector<Finding>& findings);
+
+// Control characters become question marks, so that no name or source line can drive a terminal.
+std::string printable(std::string_view text);
+
+std::string coverage_line(const Report& report);
+std::string to_text(const Report& report);
+std::string to_json(const Report& report);
+std::string to_sarif(const Report& report);
+
+}  // namespace plumb::check

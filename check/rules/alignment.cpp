@@ -1,0 +1,266 @@
+#include "rules/alignment.hpp"
+
+#include <fmt/core.h>
+
+#include "analysis/origin.hpp"
+#include "analysis/replay.hpp"
+
+namespace plumb::check {
+namespace {
+
+bool is_tensor_map(Use use) { return use >= Use::kTensorLoad && use <= Use::kTensorMapWrite; }
+
+// A site that the prover could not settle, and why it may be a fault.
+struct Case {
+  const Event* event;
+  int bits;
+  bool certain = false;          // misaligned whenever it runs
+  std::vector<Need> contract;    // one that the facts do not meet
+  bool contract_stands = false;  // the facts leave only a different contract
+  std::optional<Need> declaration;
+};
+
+class AlignmentRule {
+ public:
+  AlignmentRule(const Values& values, Prover& prover, const Settings& settings, Verdicts& verdicts,
+                std::vector<Finding>& findings)
+      : values_(values),
+        kernel_(values.kernel),
+        graph_(kernel_.graph),
+        prover_(prover),
+        words_(kernel_, prover.forms()),
+        settings_(settings),
+        verdicts_(verdicts),
+        findings_(findings) {}
+
+  void run() {
+    for (const Event& event : kernel_.events) {
+      if (!event.access || event.access->alignment < 2) continue;
+      if (++examined_ % 256 == 0) kernel_.deadline.check();
+      examine(event);
+    }
+    std::vector<Suspect> suspects;
+    for (const Case& open : cases_) suspects.push_back({open.event, open.bits});
+    replay(values_, suspects);
+    for (size_t i = 0; i < cases_.size(); ++i) judge(cases_[i], suspects[i]);
+  }
+
+ private:
+  void give(const Event& event, Verdict verdict) {
+    Verdict& worst = verdicts_[event.instruction];
+    worst = std::max(worst, verdict);
+  }
+
+  const Fact* fact_against(const Need& need) const {
+    const Fact* fact = fact_about(graph_[need.symbol], values_.facts);
+    const KnownBits stated = values_.bits(need.symbol);
+    const bool met = stated.trailing_known() >= need.bits && (stated.one & low_mask(need.bits)) == need.remainder;
+    return met ? nullptr : fact;
+  }
+
+  Proof prove_without_facts(const Event& event, int bits) {
+    if (!bare_values_) bare_prover_.emplace(bare_values_.emplace(kernel_, std::span<const Fact>{}));
+    return bare_prover_->prove_aligned(event, bits);
+  }
+
+  void examine(const Event& event) {
+    if (!values_.reachable(event)) return give(event, Verdict::kProved);
+    if (event.access->use == Use::kUnknown) return leave_undecided(event);
+    const bool swizzled = event.access->use == Use::kTensorTile && settings_.swizzle;
+    Case open{&event, std::countr_zero(swizzled ? 8 * settings_.swizzle : uint32_t{event.access->alignment})};
+    Proof proof = prover_.prove_aligned(event, open.bits);
+    if (proof.holds && !settle_variables(event, proof, open)) return;
+    if (proof.complete()) return give(event, Verdict::kProved);
+
+    const auto is_broken = [&](const Need& need) { return fact_against(need) != nullptr; };
+    if (!values_.facts.empty()) {
+      const Proof bare = prove_without_facts(event, open.bits);
+      const bool asks_no_more = proof.holds && std::ranges::all_of(proof.needs, [&](const Need& need) {
+                                  return !is_broken(need) && std::ranges::find(bare.needs, need) != bare.needs.end();
+                                });
+      if (!asks_no_more && std::ranges::any_of(bare.needs, is_broken)) {
+        open.contract = bare.needs;
+        open.contract_stands = proof.holds && std::ranges::none_of(proof.needs, is_broken);
+      } else if (std::ranges::any_of(proof.needs, is_broken)) {
+        open.contract = proof.needs;
+      }
+    }
+    if (proof.holds && open.contract.empty()) return give_contract(event, proof.needs);
+    if (event.access->padded) return leave_undecided(event);
+    const Linear low = prover_.forms().modulo(event.a, open.bits);
+    open.certain = (values_.bits(event.a).one & low_mask(open.bits)) != 0 || (low.count == 0 && low.constant != 0);
+    cases_.push_back(std::move(open));
+  }
+
+  // Nobody can promise more of a variable's address than its declaration does. False if that settles the site.
+  bool settle_variables(const Event& event, Proof& proof, Case& open) {
+    const auto need = std::ranges::find_if(proof.needs, [&](const Need& n) { return kernel_.variable(n.symbol); });
+    if (need == proof.needs.end()) return true;
+    const Space space = kernel_.variable(need->symbol)->space;
+    const bool lucky = (values_.nominal(need->symbol) & low_mask(need->bits)) == need->remainder;
+    if (graph_[need->symbol].index < kBuiltinCount && lucky) {
+      leave_undecided(event);
+    } else if (space == Space::kLocal || space == Space::kParameter || !lucky) {
+      open.declaration = *need;
+      cases_.push_back(open);
+    } else {
+      Finding finding = start(event, Severity::kWarning);
+      finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access),
+                                    1 << open.bits, declared(*need));
+      finding.notes.emplace_back("it works only while the variables before it happen to leave it aligned");
+      finding.fix = fmt::format("declare it alignas({})", 1 << open.bits);
+      findings_.push_back(std::move(finding));
+      if (space == Space::kShared && !kernel_.module.sass) {
+        proof.needs.erase(need);
+        return settle_variables(event, proof, open);
+      }
+      give(event, Verdict::kUndecided);
+    }
+    return false;
+  }
+
+  void judge(const Case& open, const Suspect& suspect) {
+    bool fault = open.certain || open.declaration || suspect.varies;
+    if (!open.contract.empty()) {
+      // A contract is enough for alignment, but may be more than is needed. Runs that all went well show that.
+      fault = fault || suspect.witness || open.contract_stands || !suspect.seen_aligned || suspect.seen_unknown;
+    } else if (suspect.witness && !fault) {
+      fault = std::ranges::all_of(suspect.witness->inputs, [&](const auto& input) {
+        return values_.bits(input.first).trailing_known() >= open.bits ||
+               fact_about(graph_[input.first], values_.facts);
+      });
+    }
+    if (!fault) return leave_undecided(*open.event);
+    give(*open.event, Verdict::kFault);
+    report_fault(open, suspect.witness);
+  }
+
+  Finding start(const Event& event, Severity severity) const {
+    const Rule rule = is_tensor_map(event.access->use) ? Rule::kTensorMapAlignment : Rule::kMisalignedAccess;
+    Finding finding = words_.finding(rule, severity, *event.instruction, event.block);
+    finding.origins = words_.fields(origin_of(kernel_, event.a).bases);
+    finding.notes.push_back((event.access->use == Use::kCopySize ? "size = " : "address = ") +
+                            words_.expression(event.a));
+    return finding;
+  }
+
+  void leave_undecided(const Event& event) {
+    give(event, Verdict::kUndecided);
+    if (!settings_.undecided) return;
+    findings_.push_back(start(event, Severity::kUndecided));
+    findings_.back().message = "cannot decide the alignment of this " + Describer::access(*event.access);
+  }
+
+  // "argument 0 must be 16-byte aligned and argument 2 a multiple of 4".
+  std::string state_contract(const Event& event, std::span<const Need> needs, Finding& finding) const {
+    const Origin origin = origin_of(kernel_, event.a);
+    std::vector<std::string> clauses;
+    for (const Need& need : needs) {
+      const Node& node = graph_[need.symbol];
+      const bool pointer = event.access->use != Use::kCopySize && event.access->space != Space::kShared &&
+                           std::ranges::find(origin.bases, need.symbol) != origin.bases.end();
+      Requirement requirement{words_.subject(need.symbol, pointer), {}, 1U << need.bits, need.remainder};
+      if (node.op == Op::kArgument) requirement.field = {node.index, static_cast<uint32_t>(node.value)};
+      const std::string demand = need.remainder
+                                     ? fmt::format("{} more than a multiple of {}", need.remainder, requirement.modulus)
+                                 : pointer ? fmt::format("{}-byte aligned", requirement.modulus)
+                                           : fmt::format("a multiple of {}", requirement.modulus);
+      clauses.push_back(requirement.subject + (clauses.empty() ? " must be " : " ") + demand);
+      finding.contract.push_back(std::move(requirement));
+    }
+    return join_words(clauses, "and");
+  }
+
+  void give_contract(const Event& event, std::span<const Need> needs) {
+    give(event, Verdict::kContract);
+    if (!settings_.contracts) return;
+    Finding finding = start(event, Severity::kContract);
+    finding.message = state_contract(event, needs, finding);
+    finding.notes[0] = fmt::format("{}; {}", Describer::access(*event.access), finding.notes[0]);
+    findings_.push_back(std::move(finding));
+  }
+
+  std::string declared(const Need& need) const {
+    return fmt::format("{} is declared only {}-byte aligned", words_.subject(need.symbol, true),
+                       kernel_.variable(need.symbol)->alignment);
+  }
+
+  void describe_witness(const Witness& witness, int bits, Finding& finding) const {
+    finding.witness = {witness.thread, witness.block, witness.address};
+    const auto index = [](const std::array<uint32_t, 3>& i) {
+      return i[1] || i[2] ? fmt::format("({}, {}, {})", i[0], i[1], i[2]) : std::to_string(i[0]);
+    };
+    std::vector<std::string> inputs;
+    for (const auto& [node, value] : witness.inputs) {
+      if (inputs.size() < 4)
+        inputs.push_back(
+            fmt::format(fmt::runtime(value < 256 ? "{} = {}" : "{} = {:#x}"), words_.expression(node), value));
+    }
+    finding.notes.push_back(
+        fmt::format("witness: thread {} of block {} uses address {:#x}, which is {} past a multiple of {}{}{}",
+                    index(witness.thread), index(witness.block), witness.address, witness.address & low_mask(bits),
+                    1 << bits, inputs.empty() ? "" : ", when ", join_words(inputs, "and")));
+  }
+
+  void report_fault(const Case& open, const std::optional<Witness>& witness) {
+    const Event& event = *open.event;
+    const int bytes = 1 << open.bits;
+    Finding finding = start(event, Severity::kError);
+    std::string cause;
+    if (open.declaration) {
+      cause = declared(*open.declaration);
+      finding.fix = fmt::format("declare the object alignas({}), and keep its offset a multiple of {}", bytes, bytes);
+    } else if (!open.contract.empty()) {
+      std::vector<std::string> facts;
+      bool contradicted = false;
+      for (const Need& need : open.contract) {
+        const Fact* fact = fact_against(need);
+        if (fact) facts.push_back(fact->text);
+        contradicted =
+            contradicted || (fact && ((fact->value ^ need.remainder) & low_mask(std::min(fact->bits, need.bits))));
+      }
+      cause = fmt::format("{} {}", join_words(facts, "and"), contradicted ? "breaks that" : "is too weak to ensure it");
+      finding.notes.push_back("contract: " + state_contract(event, open.contract, finding));
+      finding.fix = is_tensor_map(event.access->use)
+                        ? "round the map's address up to a multiple of 64"
+                        : "meet the contract, or test the address and take a narrower path when it is not met";
+    } else {
+      cause = open.certain ? "it never has it" : "it does not always have it";
+      finding.fix =
+          is_tensor_map(event.access->use)
+              ? "declare the map alignas(64), and make every offset before it a multiple of 64"
+              : fmt::format(
+                    "make each term of the address a multiple of {}, by alignas or padding, or use a narrower access",
+                    bytes);
+    }
+    finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access), bytes, cause);
+    if (witness) {
+      describe_witness(*witness, open.bits, finding);
+    } else if (open.certain) {
+      finding.notes.emplace_back("witness: any thread that gets here");
+    }
+    findings_.push_back(std::move(finding));
+  }
+
+  const Values& values_;
+  const Kernel& kernel_;
+  const Graph& graph_;
+  Prover& prover_;
+  Describer words_;
+  const Settings& settings_;
+  Verdicts& verdicts_;
+  std::vector<Finding>& findings_;
+  std::optional<Values> bare_values_;
+  std::optional<Prover> bare_prover_;
+  std::vector<Case> cases_;
+  size_t examined_ = 0;
+};
+
+}  // namespace
+
+void check_alignment(const Values& values, Prover& prover, const Settings& settings, Verdicts& verdicts,
+                     std::vector<Finding>& findings) {
+  AlignmentRule(values, prover, settings, verdicts, findings).run();
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,210 @@
+#include "rules/pdl.hpp"
+
+#include <fmt/core.h>
+
+#include "analysis/conditions.hpp"
+#include "analysis/order.hpp"
+#include "analysis/origin.hpp"
+#include "rules/describe.hpp"
+
+namespace plumb::check {
+namespace {
+
+constexpr size_t kPathSteps = 4;
+
+bool through_map(Use use) { return use == Use::kTensorLoad || use == Use::kTensorStore; }
+
+// The rule that the access breaks if it touches global memory too early.
+std::optional<Rule> rule_for(const Access& access) {
+  if (access.space != Space::kGlobal && access.space != Space::kGeneric) return std::nullopt;
+  switch (access.use) {
+    case Use::kLoad:
+    case Use::kCopySource:
+    case Use::kTensorLoad:
+    case Use::kMatrixLoad:
+      return Rule::kPdlEarlyRead;
+    case Use::kStore:
+    case Use::kAtomic:
+    case Use::kCopyDestination:
+    case Use::kTensorStore:
+    case Use::kTensorMapWrite:
+    case Use::kMatrixStore:
+      return Rule::kPdlEarlyWrite;
+    default:
+      return std::nullopt;
+  }
+}
+
+class PdlRules {
+ public:
+  PdlRules(const Values& values, const LinearForms& forms, const Event& wait, std::vector<Finding>& findings)
+      : values_(values),
+        kernel_(values.kernel),
+        graph_(kernel_.graph),
+        words_(kernel_, forms),
+        order_(values, forms),
+        wait_(wait),
+        findings_(findings) {}
+
+  void run() {
+    for (uint32_t i = 0; i < kernel_.events.size(); ++i) {
+      const Event& event = kernel_.events[i];
+      const auto rule = event.access ? rule_for(*event.access) : std::nullopt;
+      if (!rule || !values_.reachable(event)) continue;
+      const ThreadSet& early = order_.unordered().at(i);
+      if (early.none() && (kernel_.module.sass || !event.access->noncoherent)) continue;
+      kernel_.deadline.check();
+      const Origin origin = origin_of(kernel_, event);
+      if (origin.private_memory && !through_map(event.access->use)) continue;
+      findings_.push_back(early.any() ? early_access(*rule, event, origin, early) : noncoherent_load(event, origin));
+    }
+  }
+
+ private:
+  // A map among the parameters is named by its place there.
+  std::optional<Field> map_field(NodeId address) const {
+    const auto [base, offset] = graph_.base_and_offset(address);
+    const Symbol* symbol = kernel_.variable(base);
+    if (!symbol || symbol->space != Space::kParameter || offset < 0) return std::nullopt;
+    const auto at = static_cast<uint32_t>(offset);
+    if (symbol->position != kNone) return Field{symbol->position, at};
+    const auto& parameters = kernel_.function.parameters;
+    for (uint32_t i = 0; i < parameters.size(); ++i) {
+      if (at - parameters[i].offset < parameters[i].size) return Field{i, at - parameters[i].offset};
+    }
+    return std::nullopt;
+  }
+
+  std::string source(const Event& event, const Origin& origin, Finding& finding) const {
+    if (const auto field = through_map(event.access->use) ? map_field(event.a) : std::nullopt) {
+      finding.origins = {*field};
+      return field->offset
+                 ? fmt::format(" through the tensor map at byte {} of argument {}", field->offset, field->argument)
+                 : fmt::format(" through the tensor map in argument {}", field->argument);
+    }
+    finding.origins = words_.fields(origin.bases);
+    std::vector<std::string> names;
+    for (const NodeId base : origin.bases) {
+      if (kernel_.variable(base) && kernel_.variable(base)->space != Space::kGlobal && !through_map(event.access->use))
+        continue;
+      names.push_back(words_.subject(base, true));
+      const std::vector<Field> table = graph_[base].op == Op::kLoad ? words_.fields({&base, 1}) : std::vector<Field>{};
+      if (!table.empty()) names.back() += fmt::format(" (from argument {})", table[0].argument);
+    }
+    if (names.empty()) return "";
+    return (through_map(event.access->use) ? " through a tensor map in " : " through ") + join_words(names, "or");
+  }
+
+  // The last branches of one way there, and the last barrier on it.
+  void describe_path(const Event& event, const ThreadSet& early, Finding& finding) const {
+    const Flow& flow = kernel_.flow;
+    std::vector<std::string> steps;
+    const Event* barrier = nullptr;
+    uint32_t block = event.block;
+    for (int walked = 0; block != 0 && walked < 4096; ++walked) {
+      for (const Event& other : kernel_.events_of(block)) {
+        const bool waits =
+            other.is(Sync::kBarrierSync) || other.is(Sync::kMbarrierTest) || other.is(Sync::kClusterWait);
+        if (waits && &other < &event && (!barrier || barrier->block == block)) barrier = &other;
+      }
+      const Edge& edge = flow.edges[order_.unordered().first_edge(block)];
+      block = edge.from;
+      if (edge.when == Edge::kAlways || steps.size() > kPathSteps) continue;
+      const std::string step = words_.place(flow.blocks[block].code.back());
+      if (steps.empty() || steps.back() != step) steps.push_back(step);
+    }
+    if (steps.size() > kPathSteps) steps.back() = "...";
+    std::reverse(steps.begin(), steps.end());
+    size_t thread = 0;
+    while (!early[thread]) ++thread;
+    const std::string who = thread < kRowThreads ? fmt::format("thread {}", thread) : "a thread whose y or z is not 0";
+    const std::string way = steps.empty() ? "straight from the start"
+                                          : "by way of the branch" + std::string(steps.size() > 1 ? "es" : "") +
+                                                " at " + join_words(steps, "and");
+    finding.notes.push_back(
+        fmt::format("path: {} gets here {}, without the wait at {}", who, way, words_.place(*wait_.instruction)));
+    if (barrier)
+      finding.notes.push_back(fmt::format("the barrier at {} can complete before any thread has waited",
+                                          words_.place(*barrier->instruction)));
+  }
+
+  // Whether the way there tests the pointer against null.
+  bool guarded_by_null_test(const Event& event, NodeId pointer) {
+    if (!conditions_) conditions_.emplace(values_);
+    for (const Condition& condition : conditions_->nearest(conditions_->at(event), 16)) {
+      NodeId tested = condition.node;
+      bool nonzero = !condition.holds && condition.value == 0;
+      // In SASS it is an or of two tests, one for each word.
+      for (int step = 0; step < 4 && graph_[tested].width == 1 && is_arithmetic(graph_[tested].op); ++step) {
+        if (step == 0) nonzero = (graph_[tested].op == Op::kOr) == (condition.value == 1);
+        tested = graph_[tested].a;
+      }
+      if (nonzero && graph_.base_and_offset(tested) == std::pair{pointer, 0}) return true;
+    }
+    return false;
+  }
+
+  Finding early_access(Rule rule, const Event& event, const Origin& origin, const ThreadSet& early) {
+    Finding finding = words_.finding(rule, Severity::kError, *event.instruction, event.block);
+    const bool read = rule == Rule::kPdlEarlyRead;
+    finding.message = fmt::format("global memory is {}{} before griddepcontrol.wait", read ? "read" : "written",
+                                  source(event, origin, finding));
+    describe_path(event, early, finding);
+    if (origin.bases.size() == 1 && guarded_by_null_test(event, origin.bases[0])) {
+      finding.notes.push_back(fmt::format("only if {} is not null", words_.subject(origin.bases[0], true)));
+    }
+    finding.fix =
+        !read ? "move the write below the wait"
+        : kernel_.module.sass && event.access->noncoherent
+            ? "move the read below the wait; if it is there already, ptxas lifted it: drop __restrict__ and __ldg from "
+              "the pointer"
+            : "move the read below the wait, or allow it in the configuration if no running kernel writes this data";
+    return finding;
+  }
+
+  Finding noncoherent_load(const Event& event, const Origin& origin) const {
+    Finding finding = words_.finding(Rule::kPdlNoncoherentLoad, Severity::kWarning, *event.instruction, event.block);
+    finding.message = fmt::format("ptxas may lift this non-coherent load{} above griddepcontrol.wait",
+                                  source(event, origin, finding));
+    finding.fix =
+        "drop __restrict__ and __ldg from the pointer, or check the cubin, which shows where the load ended up";
+    return finding;
+  }
+
+  const Values& values_;
+  const Kernel& kernel_;
+  const Graph& graph_;
+  Describer words_;
+  Order order_;
+  std::optional<Conditions> conditions_;
+  const Event& wait_;
+  std::vector<Finding>& findings_;
+};
+
+}  // namespace
+
+bool check_pdl(const Values& values, const LinearForms& forms, bool launched_with_pdl, std::vector<Finding>& findings) {
+  const Kernel& kernel = values.kernel;
+  const auto wait = std::ranges::find_if(kernel.events, [](const Event& event) { return event.is(Sync::kGridWait); });
+  if (wait != kernel.events.end()) {
+    PdlRules(values, forms, *wait, findings).run();
+    return true;
+  }
+  if (!launched_with_pdl) return false;
+  const auto& code = kernel.function.code;
+  const auto placed =
+      std::ranges::find_if(code, [](const Instruction& instruction) { return instruction.place != kNone; });
+  Finding finding = Describer(kernel, forms)
+                        .finding(Rule::kPdlMissingWait, Severity::kError, placed == code.end() ? code[0] : *placed, 0);
+  if (finding.frames.size() > 1) finding.frames.erase(finding.frames.begin(), finding.frames.end() - 1);
+  finding.message = "the kernel is launched with PDL but has no griddepcontrol.wait";
+  finding.fix =
+      arch_number(kernel.module.arch) < 90
+          ? "code built for an architecture before sm_90 cannot wait: build for sm_90 or later, or launch this image "
+            "without PDL"
+          : "call cudaGridDependencySynchronize() before the first global access, and see that no macro removes it";
+  findings.push_back(std::move(finding));
+  return true;
+}
+
+}  // namespace plumb::check

@@ -1,0 +1,139 @@
+#include "rules/rules.hpp"
+
+#include <iterator>
+
+#include "rules/alignment.hpp"
+#include "rules/names.hpp"
+#include "rules/pdl.hpp"
+
+namespace plumb::check {
+namespace {
+
+template <class T>
+void append(std::vector<T>& to, std::vector<T>& from) {
+  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
+}
+
+// Unrolling repeats a finding many times over.
+void merge_repeats(std::vector<Finding>& findings) {
+  std::unordered_map<std::string, size_t> first;
+  std::vector<Finding> merged;
+  for (Finding& finding : findings) {
+    std::string key = finding.message;
+    if (!finding.frames.empty()) key += finding.frames[0].file + std::to_string(finding.frames[0].line);
+    // An allowance may name an outer frame, so errors are kept apart by all of theirs.
+    for (size_t i = 1; i < finding.frames.size() && finding.severity <= Severity::kWarning; ++i)
+      key += ':' + std::to_string(finding.frames[i].line);
+    for (const Field field : finding.origins)
+      key += ',' + std::to_string(uint64_t{field.argument} << 32 | field.offset);
+    if (const auto [entry, added] = first.try_emplace(key, merged.size()); added) {
+      merged.push_back(std::move(finding));
+    } else {
+      ++merged[entry->second].sites;
+    }
+  }
+  findings = std::move(merged);
+}
+
+class ModuleCheck {
+ public:
+  ModuleCheck(const Module& module, const std::string& input, const Settings& settings)
+      : module_(module), input_(input), settings_(settings) {}
+
+  Outcome run() {
+    ++(module_.sass ? outcome_.coverage.cubins : outcome_.coverage.ptx_modules);
+    outcome_.unknown_opcodes.insert(module_.unknown_opcodes.begin(), module_.unknown_opcodes.end());
+    std::vector<bool> called(module_.functions.size());
+    for (uint32_t i = 0; i < module_.functions.size(); ++i) {
+      for (const Call& call : module_.functions[i].calls) {
+        if (call.function != kNone && call.function != i) called[call.function] = true;
+      }
+    }
+    try {
+      // A function that nothing here calls is reached through a pointer, or from another module.
+      for (size_t i = 0; i < module_.functions.size(); ++i) {
+        if (module_.functions[i].kernel || !called[i]) select_and_check(module_.functions[i]);
+      }
+    } catch (const OutOfTime& error) {
+      outcome_.incomplete.push_back(input_ + ": " + error.what());
+    }
+    Coverage& coverage = outcome_.coverage;
+    uint64_t* const counts[] = {&coverage.proved, &coverage.contracts, &coverage.undecided, &coverage.faults};
+    for (const auto& [site, verdict] : verdicts_) ++*counts[static_cast<size_t>(verdict)];
+    return std::move(outcome_);
+  }
+
+ private:
+  void select_and_check(const Function& function) {
+    std::optional<KernelName> name;
+    const auto matches = [&](const std::string& pattern) {
+      return pattern.empty() || (name ? *name : name.emplace(function.name)).matches(pattern);
+    };
+    if (!settings_.kernels.empty() && std::ranges::none_of(settings_.kernels, matches)) return;
+
+    std::vector<Fact> facts;
+    bool launched_with_pdl = false;
+    for (size_t i = 0; function.kernel && i < settings_.facts.size(); ++i) {
+      if (!settings_.facts[i].fact.fits(function) || !matches(settings_.facts[i].kernel)) continue;
+      facts.push_back(settings_.facts[i].fact);
+      outcome_.used_facts.insert(i);
+    }
+    for (size_t i = 0; function.kernel && i < settings_.pdl.size(); ++i) {
+      if (!matches(settings_.pdl[i])) continue;
+      launched_with_pdl = true;
+      outcome_.used_pdl.insert(i);
+    }
+    try {
+      check(function, facts, launched_with_pdl);
+    } catch (const OutOfTime&) {
+      throw;
+    } catch (const Incomplete& error) {
+      outcome_.incomplete.push_back(input_ + ": " + short_name(function.name) + " was not checked: " + error.what());
+    }
+  }
+
+  void check(const Function& function, std::span<const Fact> facts, bool launched_with_pdl) {
+    const Kernel kernel(module_, function, settings_.deadline);
+    const Values values(kernel, facts);
+    Prover prover(values);
+    std::vector<Finding> findings;
+    check_alignment(values, prover, settings_, verdicts_, findings);
+    if (function.kernel) {
+      outcome_.coverage.pdl_kernels += check_pdl(values, prover.forms(), launched_with_pdl, findings);
+      ++outcome_.coverage.kernels;
+    }
+    for (uint32_t i = 0; i < kernel.flow.blocks.size(); ++i) {
+      const Block& block = kernel.flow.blocks[i];
+      if (!block.blind_call || !values.reachable(i)) continue;
+      outcome_.coverage.unfollowed_calls +=
+          !is_runtime_call(kernel.flow.contexts[block.context].function->calls[block.code.back().extra]);
+    }
+    merge_repeats(findings);
+    for (Finding& finding : findings) finding.input = input_;
+    append(outcome_.findings, findings);
+  }
+
+  const Module& module_;
+  const std::string& input_;
+  const Settings& settings_;
+  Outcome outcome_;
+  Verdicts verdicts_;
+};
+
+}  // namespace
+
+void Outcome::add(Outcome other) {
+  append(findings, other.findings);
+  append(bad_inputs, other.bad_inputs);
+  append(incomplete, other.incomplete);
+  coverage.add(other.coverage);
+  unknown_opcodes.merge(other.unknown_opcodes);
+  used_facts.merge(other.used_facts);
+  used_pdl.merge(other.used_pdl);
+}
+
+Outcome check_module(const Module& module, const std::string& input, const Settings& settings) {
+  return ModuleCheck(module, input, settings).run();
+}
+
+}  // namespace plumb::check
