@@ -1,7 +1,6 @@
 if(NOT PLUMB_CUDA)
   return()
 endif()
-find_program(PLUMB_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 
 # plumb_add_checked_program(<test> <source> ARCHITECTURES <architecture>... [OPTIONS <nvcc option>...])
 # A program that checks itself, and tests that run it plainly and under compute-sanitizer. a.b builds plumb-a-b.
@@ -14,15 +13,10 @@ function(plumb_add_checked_program test source)
   target_compile_options(${target} PRIVATE -Xcompiler=-O1 ${arg_OPTIONS}) # The host code only checks.
   plumb_cuda_architectures(${target} ${arg_ARCHITECTURES})
 
-  set(properties PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
   add_test(NAME ${test} COMMAND ${target})
-  set_tests_properties(${test} ${properties})
-  if(PLUMB_COMPUTE_SANITIZER)
-    # The plain run comes first because the sanitizer would not pass on its 77.
-    add_test(NAME ${test}.memcheck COMMAND sh -c "\"$1\" >/dev/null && \"$0\" --error-exitcode 1 \"$1\""
-                                           ${PLUMB_COMPUTE_SANITIZER} $<TARGET_FILE:${target}>)
-    set_tests_properties(${test}.memcheck ${properties})
-  endif()
+  add_test(NAME ${test}.memcheck COMMAND sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/memcheck.sh $<TARGET_FILE:${target}>)
+  set_tests_properties(${test} ${test}.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 300
+                       ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
 endfunction()
 
 # PTX for sm_80 runs on every later GPU.

@@ -17,6 +17,9 @@ void make_maps(Shorts data, Multiple<8> proven, int plain) {
 #ifdef UNPROVEN_PITCH  // outer strides are proven multiples of 16 bytes
   make_load_map<Tile>(row_major(data, plain, plain, plain));
 #endif
+#ifdef NIBBLES_OF_AN_ODD_EXTENT  // must be proven even
+  make_load_map<SharedTile<Nibble, 8, 64>>(row_major(data.as<Nibble>(), plain, plain, constant<64>));
+#endif
 #ifdef STORE_WITH_AN_ODD_INNER_EXTENT  // a store map's inner extent must be a proven multiple of 16 bytes
   make_store_map<Tile>(row_major(data, plain, constant<57>, proven));
 #endif

@@ -1,4 +1,4 @@
-// Tiled MMA over every element type and operand form, and TMA stores through maps in a workspace.
+// Tiled MMA over every element type and operand form, TMA of 4- and 64-bit elements, and maps in a workspace.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -141,7 +141,51 @@ void check_map_from_an_earlier_kernel() {
   example::expect_equal(to.read(), expected, "a store through a rewritten map");
 }
 
+template <class Tile>
+using TmaShared = SharedStruct<Tile, TensorMap<Tile>, Ring<1>>;
+
+// Moves the matrix's second tile, by the host's map or by a rewritten one.
+template <class Tile, class Matrix>
+__global__ void through_tma(const __grid_constant__ TensorMap<Tile> model,
+                            Ptr<TensorMap<Tile>, Space::global, 128> slot, Matrix from,
+                            const __grid_constant__ TensorMap<Tile, 2, MapUse::store> to, bool rewrite) {
+  const auto [tile, scratch, barriers] = TmaShared<Tile>::bind();
+  Ring<1> ring(barriers, 1);
+  const TensorMap<Tile>& map = rewrite ? rewrite_map(slot, scratch, model, from) : model;
+  if (threadIdx.x == 0) tma_load(tile, map, Tuple{0, Constant<Tile::kCols>{}}, ring.acquire(Tile::kBytes).barrier);
+  static_cast<void>(ring.wait());
+  tma_store(to, Tuple{0, Constant<0>{}}, tile, Team{1});
+  wait_for_stores(Team{1});
+}
+
+template <class T>
+void check_tma(bool rewrite) {
+  constexpr int kCols = 256 * 8 / bits_of<T>;
+  constexpr int kValidBytes = 232;
+  using Tile = SharedTile<T, 8, kCols>;
+  const auto values = example::integers<std::uint8_t>(8 * 512, 1, 255);
+  std::vector<std::uint8_t> expected(Tile::kBytes, 7);
+  const example::DeviceArray from(values);
+  const example::DeviceArray to(expected);
+  const example::DeviceArray workspace(std::vector<TensorMap<Tile>>(1));
+  const auto matrix = [](std::uint8_t* data, auto cols, auto pitch) {
+    return row_major(global_ptr(data).aligned<16>()->as<T>(), 8, cols, pitch);
+  };
+  const auto source = matrix(from.data(), constant<kCols + kValidBytes * 8 / bits_of<T>>, constant<2 * kCols>);
+  const auto target = matrix(to.data(), constant<kCols>, constant<kCols>);
+  through_tma<<<1, 32, TmaShared<Tile>::kBytes>>>(rewrite ? make_load_map<Tile>(target) : make_load_map<Tile>(source),
+                                                  global_ptr(workspace.data()).template aligned<128>().value(), source,
+                                                  make_store_map<Tile>(target), rewrite);
+  for (int i = 0; i < Tile::kBytes; ++i)
+    expected[i] = i % 256 < kValidBytes ? values[i / 256 * 512 + 256 + i % 256] : 0;
+  example::expect_equal(to.read(), expected, "TMA of " + std::to_string(bits_of<T>) + "-bit elements, in bytes");
+}
+
 void check_all() {
+  for (const bool rewrite : {false, true}) {
+    check_tma<Nibble>(rewrite);
+    check_tma<double>(rewrite);
+  }
   check_map_from_an_earlier_kernel();
   check_products();
 }

@@ -54,7 +54,8 @@ PLUMB_DEVICE void named_barrier_sync(int id, int threads) {
 }
 
 /// The same value, but whatever is computed from it stays where it is written.
-PLUMB_DEVICE unsigned opaque(unsigned value) {
+template <class Word>
+PLUMB_DEVICE Word opaque(Word value) {
   asm volatile("" : "+r"(value));
   return value;
 }

@@ -11,9 +11,10 @@ PLUMB_DEVICE void prefetch_tensormap(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-PLUMB_DEVICE std::uint64_t l2_evict_normal() {
+/// Any other policy, evict_normal too, stops L2 from merging the requests of blocks that want the same data.
+PLUMB_DEVICE std::uint64_t l2_default_policy() {
   std::uint64_t policy = 0;
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(policy));
   return policy;
 }
 

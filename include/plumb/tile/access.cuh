@@ -113,7 +113,7 @@ PLUMB_DEVICE Fragment<std::remove_const_t<T>, Count> load_matrices(BitPtr<T, Spa
 }
 
 /// cp.async: starts the load of `Count` elements into shared memory. Those from `valid` on become zero, and are not
-/// read.
+/// read, although compute-sanitizer reports the whole access if it passes the end of an allocation.
 template <int Count, class T, int ToBits, class From, int FromBits>
 PLUMB_DEVICE void load_async(BitPtr<T, Space::shared, ToBits> to, BitPtr<From, Space::global, FromBits> from,
                              int valid = Count) {

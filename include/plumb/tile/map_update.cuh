@@ -19,8 +19,9 @@ namespace detail {
 template <int Dim, class GlobalView>
 PLUMB_DEVICE void replace_dimension(std::uint32_t map, const GlobalView& view) {
   constexpr int kFromInnermost = GlobalView::kRank - 1 - Dim;
-  const std::int64_t length = value_of(extent<Dim>(view));
-  const std::int64_t bytes = widen(stride<Dim>(view)).value() * (bits_of<typename GlobalView::Element> / 8);
+  using T = typename GlobalView::Element;
+  const std::int64_t length = value_of(extent<Dim>(view)) / (kFromInnermost == 0 ? kPackedPerByte<T> : 1);
+  const std::int64_t bytes = widen(stride<Dim>(view)).value() * bits_of<T> / 8;
   // The hardware would take an extent of 0 for 2^32, and checks nothing.
   if (length < 1 || length > UINT32_MAX || bytes < 0 || bytes >= std::int64_t{1} << 40) __trap();
   ptx::tensormap_replace_extent<kFromInnermost>(map, static_cast<std::uint32_t>(length));

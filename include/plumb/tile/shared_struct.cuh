@@ -21,7 +21,6 @@ struct SharedData {
   PLUMB_DEVICE static auto open(Ptr<std::byte, Space::shared, kAlign> memory) { return memory.template as<T>(); }
 };
 
-// NOLINTBEGIN(*-avoid-c-arrays): the array types only describe.
 template <class T>
 struct SharedMember : SharedData<T, 1> {};
 template <class T, std::size_t Count>
@@ -48,7 +47,6 @@ struct SharedMember<SharedTile<T, Rows, Cols, Width>[Count]> {
   PLUMB_DEVICE static SharedMember open(Ptr<std::byte, Space::shared, kAlign> memory) { return {memory}; }
   PLUMB_DEVICE auto operator[](int index) const { return One::open(first + index * Constant<One::kBytes>{}); }
 };
-// NOLINTEND(*-avoid-c-arrays)
 
 template <class... Member>
 struct SharedPlan {

@@ -26,6 +26,10 @@ struct alignas(64) TensorMap {
 
 namespace detail {
 
+/// TMA sees elements of less than a byte as bytes, so their inner extents and coordinates are divided by this.
+template <class T>
+inline constexpr int kPackedPerByte = bits_of<T> < 8 ? 8 / bits_of<T> : 1;
+
 /// A view and a box as the driver takes them: innermost first, with strides in bytes from the second dimension on.
 struct MapFields {
   void* base;
@@ -39,8 +43,11 @@ struct MapFields {
 
 inline CUtensorMap encode_map(const MapFields& fields) {
   static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
-  constexpr CUtensorMapDataType kTypeByHalfBytes[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                                                      CU_TENSOR_MAP_DATA_TYPE_UINT32};
+  constexpr CUtensorMapDataType kTypeByHalfBytes[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                                      CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                      CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                                      {},
+                                                      CU_TENSOR_MAP_DATA_TYPE_UINT64};
   constexpr CUtensorMapSwizzle kSwizzleBy32Bytes[] = {
       CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B, CU_TENSOR_MAP_SWIZZLE_64B, {}, CU_TENSOR_MAP_SWIZZLE_128B};
   constexpr cuuint32_t kEveryElement[] = {1, 1, 1, 1, 1};
@@ -66,8 +73,7 @@ PLUMB_HOST_DEVICE void check_map_view([[maybe_unused]] const View<Pointer, Tuple
   constexpr int kBits = bits_of<T>;
   static_assert(Pointer::kSpace == Space::global && std::is_same_v<std::remove_const_t<typename Pointer::Element>, T>,
                 "plumb: a tensor map needs a global view with the tile's element type");
-  static_assert(kBits == 8 || kBits == 16 || kBits == 32,
-                "plumb: TMA moves 8-, 16- or 32-bit elements; view narrower ones as bytes");
+  static_assert(kBits <= 64, "plumb: TMA moves elements of at most 64 bits; view wider ones as words");
   static_assert(
       Pointer::kAlignBits >= 128,
       "plumb: a tensor map needs a view whose pointer is proven 16-byte aligned; check it with aligned<16>()");
@@ -79,10 +85,14 @@ PLUMB_HOST_DEVICE void check_map_view([[maybe_unused]] const View<Pointer, Tuple
   static_assert(Use == MapUse::load || factor_of<decltype(get<kRank - 1>(view.extents))> * kBits % 128 == 0,
                 "plumb: TMA stores whole 16-byte chunks, so a store map's inner extent must be a proven multiple of 16 "
                 "bytes; check it with as_multiple<N>(), or store the edge with plain accesses");
+  static_assert(factor_of<decltype(get<kRank - 1>(view.extents))> % kPackedPerByte<T> == 0,
+                "plumb: TMA moves whole bytes, so the inner extent of a view of 4-bit elements must be proven even; "
+                "check it with as_multiple<2>()");
   static_assert(Use == MapUse::load || !std::is_const_v<typename Pointer::Element>,
                 "plumb: a store map needs a view that is not const");
-  static_assert(Tile::kRows <= 256 && Tile::kStripCols <= 256 && Tile::kStripCols * kBits % 128 == 0,
-                "plumb: a TMA box has at most 256 rows and 256 columns, and rows that are a multiple of 16 bytes");
+  static_assert(
+      Tile::kRows <= 256 && Tile::kStripCols <= 256 * kPackedPerByte<T> && Tile::kStripCols * kBits % 128 == 0,
+      "plumb: a TMA box has at most 256 rows and 256 columns, and rows that are a multiple of 16 bytes");
 }
 
 template <class Tile, MapUse Use, class GlobalView>
@@ -90,17 +100,19 @@ auto make_map(const GlobalView& view, int box_rows) {
   check_map_view<Tile, Use>(view);
   constexpr int kRank = GlobalView::kRank;
   constexpr int kBits = bits_of<typename Tile::Element>;
+  constexpr int kPacked = kPackedPerByte<typename Tile::Element>;
   MapFields fields{.base = raw_pointer(view.data.template as<std::byte>()),
                    .rank = kRank,
-                   .element_bytes = kBits / 8,
+                   .element_bytes = kPacked * kBits / 8,
                    .swizzle_bytes = Tile::kSwizzleBytes,
                    .extents = {},
                    .strides = {},
-                   .box = {Tile::kStripCols, static_cast<cuuint32_t>(box_rows), 1, 1, 1}};
+                   .box = {Tile::kStripCols / kPacked, static_cast<cuuint32_t>(box_rows), 1, 1, 1}};
   [&]<std::size_t... Dim>(std::index_sequence<Dim...>) {
     ((fields.extents[kRank - 1 - Dim] = value_of(get<Dim>(view.extents))), ...);
-    ((fields.strides[kRank - 1 - Dim] = widen(get<Dim>(view.strides)).value() * (kBits / 8)), ...);
+    ((fields.strides[kRank - 1 - Dim] = widen(get<Dim>(view.strides)).value() * kBits / 8), ...);
   }(std::make_index_sequence<kRank>{});
+  fields.extents[0] /= kPacked;
   return __builtin_bit_cast(TensorMap<Tile, kRank, Use>, encode_map(fields));
 }
 

@@ -134,7 +134,7 @@ struct TransposedTile {
   Original original;
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr auto at(Integer auto row, Integer auto col) const {
-    return original.at(col, row);  // NOLINT(*-suspicious-call-argument)
+    return original.at(col, row);
   }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr auto valid_rows() const { return original.valid_cols(); }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr auto valid_cols() const { return original.valid_rows(); }

@@ -15,7 +15,7 @@ namespace plumb {
 
 struct LoadOptions {
   std::uint16_t multicast = 0;  ///< The blocks of the cluster that receive the box, one bit each; 0 for this block.
-  std::uint64_t l2_policy = ptx::l2_evict_normal();
+  std::uint64_t l2_policy = ptx::l2_default_policy();
 };
 
 namespace detail {
@@ -33,8 +33,10 @@ PLUMB_DEVICE TmaCoordinates<Rank> tma_coordinates(const Tuple<Index...>& origin)
                 "build it from constants, as in index * constant<64>");
   static_assert(AlignBits >= 8 * Tile::kAlign,
                 "plumb: a TMA box's shared address must be proven to have the alignment Tile::kAlign");
+  constexpr int kPacked = kPackedPerByte<typename Tile::Element>;
   return [&]<std::size_t... Dim>(std::index_sequence<Dim...>) {
-    return TmaCoordinates<Rank>{{static_cast<int>(value_of(get<Rank - 1 - Dim>(origin)))...}};
+    return TmaCoordinates<Rank>{
+        {static_cast<int>(value_of(get<Rank - 1 - Dim>(origin)) / (Dim == 0 ? kPacked : 1))...}};
   }(std::make_index_sequence<Rank>{});
 }
 
