@@ -90,9 +90,10 @@ class Bench {
       plan.clusters = settings.get("clusters", plan.clusters);
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
-      if (settings.get("quad") != 0) tiling.cluster = {2, 2};
-      cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
+      plan.warm_steps = settings.get("warm_steps", plan.warm_steps);
       const double us = time(settings, [&](const Problem& problem) { execute(problem, profile, plan, workspace_, stream_); });
+      cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
+      execute(first, profile, plan, workspace_, stream_);
       const KernelSpec& spec = plan.spec();
       std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(), static_cast<int>(spec.family),
                   spec.tile_m, spec.tile_n, spec.stages, tiling.cluster.m, tiling.cluster.n, int{plan.swap}, int{plan.repack_a},
@@ -124,6 +125,7 @@ class Bench {
     problem.a.address += settings.get("a_offset") * size_of(type);
     problem.b = place(inputs_ + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
     problem.output.d = place(outputs_, kPoolBytes, problem.m, problem.n, true, out_type);
+    problem.options.pdl = settings.get("pdl", 1) != 0;
     problem.options.tf32 = settings.get("tf32") != 0;
     return problem;
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/portable/stage.hpp"
 #include "plan/catalog.hpp"
 #include "plan/lines.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
@@ -21,10 +22,10 @@ struct Entry {
 };
 
 struct PortableParams {
-  Pending<Lines> a, b;
+  Pending<PortableInput> a, b;
   DenseSchedule schedule;
   Destination destination;
-  bool aligned_a, aligned_b;
+  int last_step_k;  ///< The values of K in the last step.
   bool tf32;  ///< For FP32 inputs: they may be rounded to TF32.
   DType type;
   bool release_early;

@@ -27,7 +27,7 @@ struct KernelSpec {
 
   /// Each instance asserts that its own plan of shared memory comes to this.
   [[nodiscard]] constexpr int shared_bytes() const {
-    if (!hopper()) return stages * (tile_m + tile_n) * (128 + 16) + 15;
+    if (!hopper()) return stages * (tile_m + tile_n) * 128 + 127;
     const int shifted_lines = family == Family::shifted_k ? tile_m : (family == Family::shifted_mn ? tile_k() : 0);
     const int stage = (tile_m + tile_n) * 128 + 16 * shifted_lines;
     return stages * (stage + 16) + tile_m / 16 * 4224 + 1023;
@@ -47,11 +47,8 @@ inline constexpr std::array kCatalog = std::to_array<KernelSpec>({
     {Family::plain, 64, 256, 5},
     {Family::plain, 64, 128, 8},
     {Family::plain, 64, 64, 13},
-    {Family::plain, 64, 64, 5},
     {Family::plain, 64, 32, 16},
-    {Family::plain, 64, 32, 8},
     {Family::plain, 64, 16, 16},
-    {Family::plain, 64, 16, 9},
     {Family::shifted_k, 128, 256, 3},
     {Family::shifted_k, 128, 192, 4},
     {Family::shifted_k, 128, 128, 5},
@@ -63,10 +60,10 @@ inline constexpr std::array kCatalog = std::to_array<KernelSpec>({
     {Family::shifted_mn, 128, 64, 7},
     {Family::shifted_mn, 128, 16, 9},
     {Family::portable_half, 128, 256, 3},
-    {Family::portable_half, 128, 128, 2},
+    {Family::portable_half, 128, 128, 3},
     {Family::portable_half, 64, 64, 4},
     {Family::portable_float, 128, 256, 3},
-    {Family::portable_float, 128, 128, 2},
+    {Family::portable_float, 128, 128, 3},
     {Family::portable_float, 64, 64, 4},
 });
 

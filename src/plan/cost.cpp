@@ -14,14 +14,14 @@ double estimate_microseconds(const Profile& profile, const Plan& plan) {
   const InputProfile& a = plan.swap ? profile.b : profile.a;
   const InputProfile& b = plan.swap ? profile.a : profile.b;
   const double rows = std::min(t.tile_m, t.m), cols = std::min(t.tile_n, t.n);
-  double math = t.tile_m / 64 * std::max(2.0 * t.tile_n, 64.0 + t.tile_n) * (1 + 0.0004 * (256 - t.tile_n));
+  double math = t.tile_m / 64.0 * std::max(2.0 * t.tile_n, 64.0 + t.tile_n) * (1 + 0.0004 * (256 - t.tile_n));
   if (spec.shifted()) math = math * 1.1 + 100;
   if (!spec.hopper()) math = math * (profile.element_bytes == 4 && !profile.options.tf32 ? 10 : 1.8) + 200;
   if (!spec.hopper() && a.fit != Fit::aligned && !plan.repack_a) math += 1500;
   if (!spec.hopper() && b.fit != Fit::aligned && !plan.repack_b) math += 1500;
   const double blocks = plan.clusters * t.cluster.size();
   const double l2 = 128 * (rows / t.cluster.n + cols / t.cluster.m);
-  const double step = std::max({math, 180.0, 128 * (rows + cols) / 50, l2 * blocks / 3000}) + l2 * 0.001;
+  const double step = std::max({math, 130.0, 128 * (rows + cols) / 60, l2 * blocks / 6000}) + l2 * 0.001;
   const bool background = !plan.swap && profile.d.element_bytes == 2 && profile.d.contiguous_rows && !profile.d.reads_c && !profile.d.costly_activation;
   double epilogue = background ? 100 + cols : 300 + cols * 16;
   if (plan.swap && !plan.writes_transposed()) epilogue += rows * cols;

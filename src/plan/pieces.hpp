@@ -16,19 +16,6 @@ inline Problem with_row_major_output(const Problem& problem) {
   return column_major ? problem.transposed() : problem;
 }
 
-/// The part of a problem that starts at this output element.
-inline Problem from_corner(Problem problem, std::int64_t batch, std::int64_t row, std::int64_t col) {
-  problem.batch -= batch;
-  problem.m -= row;
-  problem.n -= col;
-  problem.a.address = problem.a.address_of(batch, row, 0);
-  problem.b.address = problem.b.address_of(batch, 0, col);
-  for (Operand* operand : {&problem.output.d, &problem.output.c, &problem.output.bias}) {
-    operand->address = operand->address_of(batch, row, col);
-  }
-  return problem;
-}
-
 /// Kernels count rows, columns and tiles in 32 bits, so this visits a problem that is not empty in pieces of at most
 /// `limit` of each. There is nearly always one.
 template <class Visit>
@@ -42,7 +29,7 @@ void for_each_piece(const Problem& whole, const Visit& visit, std::int64_t limit
   const std::int64_t batch = first.batch / 2;
   const std::int64_t row = batch == 0 && first.m >= first.n ? round_up<kKeepsAlignment>(first.m / 2).value() : 0;
   const std::int64_t col = batch == 0 && row == 0 ? round_up<kKeepsAlignment>(first.n / 2).value() : 0;
-  const Problem second = from_corner(first, batch, row, col);
+  const Problem second = first.from(batch, row, col);
   (batch != 0 ? first.batch : (row != 0 ? first.m : first.n)) = batch + row + col;
   for_each_piece(first, visit, limit);
   for_each_piece(second, visit, limit);

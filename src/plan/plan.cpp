@@ -45,7 +45,8 @@ void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
   Tiling& tiling = plan.tiling;
   const int slots = profile.sms() * resident_blocks(profile, plan.spec()) / tiling.cluster.size();
   const auto offer = [&] {
-    plan.clusters = std::min(slots, tiling.items());
+    // Blocks that would save no wave would only take power, and L2, from the others.
+    plan.clusters = tiling.splits > 1 ? std::min(slots, tiling.items()) : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
     plan.microseconds = estimate_microseconds(profile, plan);
     visit(plan);
   };

@@ -20,6 +20,7 @@ struct Plan {
   Tiling tiling;
   int clusters = 1;  ///< How many are launched.
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
+  int warm_steps = 0;  ///< See HopperParams.
   double microseconds = 0;  ///< As the cost model sees it.
 
   [[nodiscard]] const KernelSpec& spec() const { return kCatalog[kernel]; }

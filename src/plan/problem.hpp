@@ -24,11 +24,27 @@ struct Problem {
   Options options;
   int device = PLUMB_HOST;
 
-  [[nodiscard]] bool empty() const { return batch == 0 || m == 0 || n == 0; }
+  [[nodiscard]] constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
   /// The same product, as D^T = B^T A^T.
-  [[nodiscard]] Problem transposed() const {
+  [[nodiscard]] constexpr Problem transposed() const {
     return {batch, n, m, k, b.transposed(), a.transposed(), output.transposed(), options, device};
+  }
+
+  /// The part that starts at this index of each dimension.
+  [[nodiscard]] constexpr Problem from(std::int64_t matrix, std::int64_t row, std::int64_t col,
+                                       std::int64_t depth = 0) const {
+    Problem part = *this;
+    part.batch -= matrix;
+    part.m -= row;
+    part.n -= col;
+    part.k -= depth;
+    part.a.address = a.address_of(matrix, row, depth);
+    part.b.address = b.address_of(matrix, depth, col);
+    part.output.d.address = output.d.address_of(matrix, row, col);
+    part.output.c.address = output.c.address_of(matrix, row, col);
+    part.output.bias.address = output.bias.address_of(matrix, row, col);
+    return part;
   }
 };
 

@@ -98,14 +98,14 @@ typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const P
       }
     };
     const Feed feed_b = make_feed(aligned_view(product.b), {product.b.major, kSpec.tile_n, cluster.m, plan.evict_b});
-    return {{feed_a(), feed_b, cluster, product.type}, schedule, product.destination, queue.release_early()};
+    return {{feed_a(), feed_b, cluster, product.type}, schedule, product.destination, queue.release_early(), plan.warm_steps};
   } else {
-    return {.a = product.a,
-            .b = product.b,
+    const std::int64_t k = product.a.major == Major::k ? product.a.length : product.a.count;
+    return {.a = portable_input(product.a),
+            .b = portable_input(product.b),
             .schedule = schedule,
             .destination = product.destination,
-            .aligned_a = fit_of(product.a) == Fit::aligned,
-            .aligned_b = fit_of(product.b) == Fit::aligned,
+            .last_step_k = static_cast<int>((k - 1) % kSpec.tile_k() + 1),
             .tf32 = queue.options.tf32,
             .type = product.type,
             .release_early = queue.release_early()};

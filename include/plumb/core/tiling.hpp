@@ -36,6 +36,6 @@ struct Tiling {
 };
 
 /// How soon L2 gives up an operand's data.
-enum class Eviction : std::uint8_t { normal, first, last };
+enum class Eviction : std::uint8_t { normal, first };
 
 }  // namespace plumb

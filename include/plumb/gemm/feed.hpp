@@ -65,7 +65,7 @@ struct ShiftedFeed {
   static constexpr int kLines = Contiguous == Major::k ? TileM : HopperConfig::kTileK;
   static constexpr int kPitch = (Contiguous == Major::k ? HopperConfig::kTileK : TileM) + 8;
   using Box = SharedTile<Half, kLines / kClasses, kPitch, 0>;
-  static constexpr int bytes = kClasses * Box::kBytes;
+  static constexpr int kBytes = kClasses * Box::kBytes;
 
   Pending<TensorMap<Box, 3>> maps[kClasses];
   int first_phase, phase_step;

@@ -57,20 +57,41 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
     return {to.batch, to.row + row, to.col + c, c < to.cols ? rows.count_from(r, to.rows) : 0, rows.step};
   };
 
+  // With quads, a lane takes a block of 4 x 4 from each piece.
+  const int quad_r = 4 * (transposed ? lane % 4 : lane / 8);
+  const auto quad_c = (transposed ? lane / 4 : lane % 8) * Constant<4>{};
+  const auto read_quads = [&] {
+    Fragment<float, 4> block[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) block[i] = load<4>(scratch + ((quad_r + i) * Constant<kPiecePitch>{} + quad_c));
+    Patch<4, 4> patch;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) patch.at[i / 4][i % 4] = choose(transposed, block[i % 4].get(i / 4), block[i / 4].get(i % 4));
+    return patch;
+  };
+
+  // Sums that are stored as they are, partial ones above all, skip finish() and its address arithmetic.
+  if (quads && factors.alpha == 1 && factors.beta == 0 && !output.bias.present() && output.activation == Activation::none) {
+    const Operand d = output.d;
+    const Place first = place(quad_r, first_col + quad_c.value());
+    std::uintptr_t address = d.address_of(first.batch, first.row, first.col);
+#pragma unroll 1
+    for (int col = first_col; col < tile.cols; col += kPieceCols) {
+      stage_piece(sums, (col - first_col) / kPieceCols, scratch);
+      __syncwarp();
+      store_patch(d.type, address, d.row_stride * first.row_step, place(quad_r, col + quad_c.value()).rows, read_quads());
+      address += kPieceCols * (transposed ? d.row_stride : 1) * size_of(d.type);
+      __syncwarp();
+    }
+    return;
+  }
+
 #pragma unroll 1
   for (int col = first_col; col < tile.cols; col += kPieceCols) {
     stage_piece(sums, (col - first_col) / kPieceCols, scratch);
     __syncwarp();
     if (quads) {
-      const int r = 4 * (transposed ? lane % 4 : lane / 8);
-      const auto c = (transposed ? lane / 4 : lane % 8) * Constant<4>{};
-      Fragment<float, 4> block[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) block[i] = load<4>(scratch + ((r + i) * Constant<kPiecePitch>{} + c));
-      Patch<4, 4> patch;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) patch.at[i / 4][i % 4] = choose(transposed, block[i % 4].get(i / 4), block[i / 4].get(i % 4));
-      finish(output, factors, place(r, col + c.value()), patch);
+      finish(output, factors, place(quad_r, col + quad_c.value()), read_quads());
     } else {
 #pragma unroll 1
       for (int pass = 0; pass < 4; ++pass) {

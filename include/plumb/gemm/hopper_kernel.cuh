@@ -1,9 +1,10 @@
-// The Hopper GEMM: persistent and warp-specialised. One thread feeds a ring of stages by TMA, and one or two
+// The Hopper GEMM: persistent and warp-specialised. A few threads feed a ring of stages by TMA, and one or two
 // warpgroups multiply them.
 //
 //   Schedule  items(), and at(index, rank) -> WorkItem
 //   Math      kConfig, Params, Stages, Sums; a Loader that fills a stage; consume() and finish() that empty them
-//   Epilogue  Params; take() is given each tile's sums, and advance(), prepare() and finish() let it work meanwhile
+//   Epilogue  Params; take() is given each tile's sums, and busy(), advance(), prepare() and finish() let it
+//             work meanwhile
 #pragma once
 
 #include <cstddef>
@@ -22,6 +23,7 @@ inline constexpr std::size_t kHopperSharedBytes =
 template <class Math, class Schedule, class Epilogue>
 __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
     const __grid_constant__ HopperParams<typename Math::Params, Schedule, typename Epilogue::Params> params) {
+  using Loader = typename Math::Loader;
   constexpr HopperConfig kConfig = Math::kConfig;
   constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes);
   static_assert(kHopperSharedBytes<Math> <= 232448,
@@ -35,21 +37,20 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const typename Math::Stages stages{shared[kShared.stages]};
   const int warp = ptx::warp_index();
   const int rank = ptx::cluster_rank();
-  const bool producer = warp == kConfig.consumer_warps() && ptx::elect_one();
-  if (producer) Math::Loader::prefetch(params.math);
-  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps());
+  const int writer = warp - kConfig.consumer_warps();
+  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
+  if (writer >= 0 && writer < Loader::kWriters && ptx::elect_one()) {
+    Loader::warm(params.math, writer, params.schedule.at(ptx::cluster_index(), rank), params.warm_steps);
+  }
 
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
 
-  if (warp >= kConfig.consumer_warps()) {
+  if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
-    if (warp == kConfig.consumer_warps() && ptx::elect_one()) {
-      const typename Math::Loader loader(params.math, waited, stages);
+    if (writer < Loader::kWriters && ptx::elect_one()) {
       for (int index = ptx::cluster_index(); index < params.schedule.items(); index += ptx::cluster_count()) {
-        const WorkItem work = params.schedule.at(index, rank);
-#pragma unroll 1
-        for (int step = 0; step < work.steps; ++step) loader.load(ring, work, step);
+        Loader::load(params.math, waited, writer, params.schedule.at(index, rank), stages, ring);
       }
       ring.drain();
     }
@@ -63,9 +64,11 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
       int step = 0;
 #pragma unroll 1
       do {
-        math.consume(ring, sums, step > 0);
+        const int end = epilogue.busy() ? step + 1 : work.steps;
+        math.consume(ring, sums, step, end);
         epilogue.advance();
-      } while (++step < work.steps);
+        step = end;
+      } while (step < work.steps);
       epilogue.prepare(work.output);
       math.finish(ring, sums);
       epilogue.take(sums, work.output);

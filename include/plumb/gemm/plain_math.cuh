@@ -1,5 +1,5 @@
 // The math step for two 16-bit operands that TMA can take. Their type and layouts are immediates of wgmma, but are
-// chosen here at run time: the branches hide behind the group in flight, and one kernel serves all eight forms.
+// chosen here at run time, outside the loop over K, so that one kernel serves all eight forms.
 #pragma once
 
 #include "plumb/gemm/feed.cuh"
@@ -42,16 +42,12 @@ class PlainMath {
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
-  /// Starts on the next stage, and frees the one before it.
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, bool add) {
-    const int stage = ring.wait();
+  /// Multiplies steps `first` to `end - 1` of a tile. The last stays in flight, and keeps its stage.
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, int first, int end) {
     detail::with_form<Config.tile_n>(params_.type, params_.b.major, [&]<DType Type, Major B>() {
-      if (params_.a.major == Major::k) return multiply<Type, Major::k, B>(sums, stage, add);
-      return multiply<Type, Major::mn, B>(sums, stage, add);
+      if (params_.a.major == Major::k) return multiply<Type, Major::k, B>(ring, sums, first, end);
+      return multiply<Type, Major::mn, B>(ring, sums, first, end);
     });
-    wgmma_wait<1>();
-    if (add) ring.release(in_flight_);
-    in_flight_ = stage;
   }
 
   PLUMB_DEVICE void finish(Ring<Config.stages>& ring, Sums& sums) const {
@@ -61,16 +57,23 @@ class PlainMath {
 
  private:
   template <DType Type, Major A, Major B>
-  PLUMB_DEVICE void multiply(Sums& sums, int stage, bool add) const {
-    const detail::OperandTile<A, Config.tile_m> a(stages_.a(stage));
-    const detail::OperandTile<B, Config.tile_n> b(stages_.b(stage));
+  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Sums& sums, int step, int end) {
     const auto row = (warp_ >> 2) * Constant<64>{};
-    wgmma_begin();
+#pragma unroll 1
+    do {
+      const int stage = ring.wait();
+      const detail::OperandTile<A, Config.tile_m> a(stages_.a(stage));
+      const detail::OperandTile<B, Config.tile_n> b(stages_.b(stage));
+      wgmma_begin();
 #pragma unroll
-    for (int k = 0; k < HopperConfig::kTileK / 16; ++k) {
-      wgmma<Type>(sums, describe<A>(a, row, k), describe<B>(b, Constant<0>{}, k), add || k > 0);
-    }
-    wgmma_commit();
+      for (int k = 0; k < HopperConfig::kTileK / 16; ++k) {
+        wgmma<Type>(sums, describe<A>(a, row, k), describe<B>(b, Constant<0>{}, k), step > 0 || k > 0);
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (step > 0) ring.release(in_flight_);
+      in_flight_ = stage;
+    } while (++step < end);
   }
 
   const Params& params_;

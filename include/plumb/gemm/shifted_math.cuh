@@ -15,7 +15,7 @@ class ShiftedMath {
  public:
   static constexpr HopperConfig kConfig = Config;
   using Params = Feeds<FeedA>;
-  using Stages = StageLayout<round_up<512>(FeedA::bytes / 2).value(), Config.tile_n * HopperConfig::kTileK>;
+  using Stages = StageLayout<round_up<512>(FeedA::kBytes / 2).value(), Config.tile_n * HopperConfig::kTileK>;
   using Loader = FeedLoader<FeedA, Stages>;
   using Sums = Accumulator<Config.tile_n>;
 
@@ -30,23 +30,26 @@ class ShiftedMath {
   }
 
   /// wgmma reads its registers until it ends, so no group stays in flight; the other warpgroup fills the gap.
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, bool add) const {
-    const int stage = ring.wait();
-    Fragment<Half, 8> a[kSteps];
-    if constexpr (MajorA == Major::k) {
-      gather_along_k(stages_.a(stage), a);
-    } else {
-      gather_along_m(stages_.a(stage), a);
-    }
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, int step, int end) const {
     with_form<Config.tile_n>(params_.type, params_.b.major, [&]<DType Type, Major B>() {
-      const OperandTile<B, Config.tile_n> b(stages_.b(stage));
-      wgmma_begin();
+#pragma unroll 1
+      do {
+        const int stage = ring.wait();
+        Fragment<Half, 8> a[kSteps];
+        if constexpr (MajorA == Major::k) {
+          gather_along_k(stages_.a(stage), a);
+        } else {
+          gather_along_m(stages_.a(stage), a);
+        }
+        const OperandTile<B, Config.tile_n> b(stages_.b(stage));
+        wgmma_begin();
 #pragma unroll
-      for (int k = 0; k < kSteps; ++k) wgmma<Type>(sums, a[k], describe<B>(b, Constant<0>{}, k), add || k > 0);
-      wgmma_commit();
-      wgmma_wait<0>();
+        for (int k = 0; k < kSteps; ++k) wgmma<Type>(sums, a[k], describe<B>(b, Constant<0>{}, k), step > 0 || k > 0);
+        wgmma_commit();
+        wgmma_wait<0>();
+        ring.release(stage);
+      } while (++step < end);
     });
-    ring.release(stage);
   }
 
   PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums) const { wgmma_finish(sums); }

@@ -25,6 +25,8 @@ class StandardEpilogue {
         background_(!destination.transposed && output_.d.type != DType::f32 && output_.d.col_stride == 1 &&
                     factors_.beta == 0 && output_.activation <= Activation::relu) {}
 
+  [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
+
   PLUMB_DEVICE void advance() {
     if (writer_.busy()) writer_.advance(output_.d.row_stride);
   }

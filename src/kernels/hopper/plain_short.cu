@@ -5,10 +5,7 @@ namespace plumb::detail {
 template struct Instance<Family::plain, 64, 256, 5>;
 template struct Instance<Family::plain, 64, 128, 8>;
 template struct Instance<Family::plain, 64, 64, 13>;
-template struct Instance<Family::plain, 64, 64, 5>;
 template struct Instance<Family::plain, 64, 32, 16>;
-template struct Instance<Family::plain, 64, 32, 8>;
 template struct Instance<Family::plain, 64, 16, 16>;
-template struct Instance<Family::plain, 64, 16, 9>;
 
 }  // namespace plumb::detail

@@ -3,7 +3,7 @@
 namespace plumb::detail {
 
 template struct Instance<Family::portable_half, 128, 256, 3>;
-template struct Instance<Family::portable_half, 128, 128, 2>;
+template struct Instance<Family::portable_half, 128, 128, 3>;
 template struct Instance<Family::portable_half, 64, 64, 4>;
 
 }  // namespace plumb::detail

@@ -1,62 +1,85 @@
-// Fills a stage's tile of one operand: by cp.async where its lines are on the 16-byte grid, else through registers.
+// Fills the stages with one operand's tiles: by cp.async where its lines are on the 16-byte grid, else through registers.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/portable/chunk_reader.cuh"
-#include "kernels/portable/stage.cuh"
+#include "kernels/portable/stage.hpp"
 #include "plumb/gemm/work.hpp"
 #include "plumb/ptx/thread.cuh"
 
 namespace plumb::detail {
 
-template <class Tile>
-PLUMB_DEVICE void load_lines(const Lines& lines, bool aligned, int batch, std::int64_t first_line,
-                             Multiple<8, std::int64_t> first_along, Tile to) {
-  using T = typename Tile::Element;
-  constexpr int kChunksPerLine = Tile::kLength / kChunk<T>;
-  constexpr int kLinesPerPass = kPortableThreads / kChunksPerLine;
-  // Opaque, or all that follows from it is computed for every layout outside the main loop, and spills.
-  const unsigned thread = ptx::opaque(threadIdx.x);
-  const auto my_line = static_cast<int>(thread / kChunksPerLine);
-  const auto along = static_cast<int>(thread % kChunksPerLine) * Constant<kChunk<T>>{};
+template <class T, int Extent>
+class StageLoader {
+ public:
+  static constexpr int kPasses = Extent / kLinesPerPass;
 
-  if (!aligned) {
-#pragma unroll 1
-    for (int line = my_line; line < Tile::kLines; line += 2 * kLinesPerPass) {
-      const ChunkReader<T> first(lines, batch, first_line + line, (first_along + along).value());
-      const ChunkReader<T> second(lines, batch, first_line + line + kLinesPerPass, (first_along + along).value());
-      store(to.in_line(line, along), first.get(lines));
-      store(to.in_line(line + kLinesPerPass, along), second.get(lines));
-    }
-    return;
+  PLUMB_DEVICE StageLoader(const PortableInput& input, Origin origin, int first_step) : input_(input) {
+    const Lines& lines = input.lines;
+    const std::int64_t first = origin.first.value();
+    const std::int64_t line = my_line() + (along_k() ? first : 0);
+    const std::int64_t along = my_along() + (along_k() ? 0 : first);
+    const std::int64_t offset = origin.batch * lines.batch_stride + line * lines.pitch + along;
+    from_ = unsafe_assume<std::byte, Space::global, 16>(lines.address + offset * sizeof(T)) + first_step * input.step_bytes;
+    room_ = static_cast<int>(min(along_k() ? (lines.count - line) * kChunk<T> : lines.length - along, std::int64_t{1} << 20));
   }
 
-  const auto pitch = (lines.pitch >> (kChunk<T> == 8 ? 3 : 2)) * Constant<kChunk<T>>{};
-  auto from = unsafe_assume<T, Space::global, 16>(lines.address + batch * lines.batch_stride * sizeof(T)) +
-              ((first_line + my_line) * pitch + first_along + along);
-  const auto copy_chunks = [&](auto valid_elements) {
+  /// Whether the tile, apart from the end of K, can be copied with no test.
+  [[nodiscard]] PLUMB_DEVICE bool whole(int extent) const { return input_.aligned && extent == Extent; }
+
+  /// Starts one pass of a step that lies wholly inside an aligned operand.
+  PLUMB_DEVICE void start_pass_if(bool enabled, StageMemory<T> tile, int pass) const {
+    ptx::cp_async_if(enabled, place(tile, pass).address(), source(pass).address());
+  }
+
+  /// Any other step, which has `k_left` values of K. What lies outside the operand becomes zero.
+  PLUMB_DEVICE void load_with_care(StageMemory<T> tile, Origin origin, int step, int k_left) const {
+    if (!input_.aligned) return gather(tile, origin, step);
+    const auto limit = [&](int line) { return along_k() ? min(k_left - my_along(), kChunk<T>) : (line < k_left ? kChunk<T> : 0); };
+    const int limits[] = {limit(my_line()), limit(my_line() + input_.odd.lines)};
 #pragma unroll
-    for (int line = 0; line < Tile::kLines; line += kLinesPerPass) {
-      load_async<kChunk<T>>(to.in_line(my_line + line, along), from, valid_elements(line));
-      from = from + pitch * Constant<kLinesPerPass>{};
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int room = room_ - pass % 2 * input_.odd_room - pass / 2 * input_.even_room;
+      load_async<kChunk<T>>(place(tile, pass), source(pass), max(min(room, limits[pass % 2]), 0));
     }
-  };
-  const auto rows = static_cast<int>(min(lines.count - first_line, std::int64_t{Tile::kLines}));
-  const auto cols = static_cast<int>(min(lines.length - first_along.value(), std::int64_t{Tile::kLength}));
-  if (rows == Tile::kLines && cols == Tile::kLength) return copy_chunks([](int /*line*/) { return kChunk<T>; });
-  const int in_chunk = min(max(cols - along.value(), 0), kChunk<T>);
-  copy_chunks([&](int line) { return my_line + line < rows ? in_chunk : 0; });
-}
-
-template <int Extent, class T>
-PLUMB_DEVICE void load_operand(const Lines& lines, bool aligned, Origin origin, int step, StageMemory<T> to) {
-  const auto k = widen(step) * Constant<kPortableTileK<T>>{};
-  if (lines.major == Major::k) {
-    load_lines(lines, aligned, origin.batch, origin.first.value(), k, StageTile<T, Major::k, Extent>{to});
-  } else {
-    load_lines(lines, aligned, origin.batch, k.value(), origin.first, StageTile<T, Major::mn, Extent>{to});
   }
-}
+
+  PLUMB_DEVICE void next_step() { from_ = from_ + input_.step_bytes; }
+
+ private:
+  PLUMB_DEVICE void gather(StageMemory<T> tile, Origin origin, int step) const {
+    // Opaque, or the tests for the operand's edges are made outside this branch, in every step of every input.
+    const std::int64_t k = std::int64_t{ptx::opaque(step)} * kStrip<T>;
+    std::int64_t line = my_line() + (along_k() ? origin.first.value() : k);
+    std::int64_t along = my_along() + (along_k() ? k : origin.first.value());
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; pass += 2) {
+      const ChunkReader<T> even(input_.lines, origin.batch, line, along);
+      const ChunkReader<T> odd(input_.lines, origin.batch, line + input_.odd.lines, along + input_.odd.along);
+      store(place(tile, pass), even.get(input_.lines));
+      store(place(tile, pass + 1), odd.get(input_.lines));
+      line += input_.even.lines;
+      along += input_.even.along;
+    }
+  }
+
+  [[nodiscard]] PLUMB_DEVICE Ptr<T, Space::global, 16> source(int pass) const {
+    return (from_ + (pass % 2 * input_.odd_bytes + pass / 2 * input_.even_bytes)).template as<T>();
+  }
+
+  [[nodiscard]] PLUMB_DEVICE bool along_k() const { return input_.lines.major == Major::k; }
+  PLUMB_DEVICE static int my_line() { return static_cast<int>(threadIdx.x / 8); }
+  PLUMB_DEVICE static int my_along() { return static_cast<int>(threadIdx.x % 8 * kChunk<T>); }
+
+  [[nodiscard]] PLUMB_DEVICE Ptr<T, Space::shared, 16> place(StageMemory<T> tile, int pass) const {
+    const unsigned chunk = stage_byte<T>(input_.lines.major, my_line(), my_along()) / 16;
+    return tile + chunk * Constant<kChunk<T>>{} + pass * Constant<kLinesPerPass * kStrip<T>>{};
+  }
+
+  const PortableInput& input_;
+  Ptr<std::byte, Space::global, 16> from_;
+  int room_;
+};
 
 }  // namespace plumb::detail

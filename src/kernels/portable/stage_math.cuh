@@ -1,147 +1,152 @@
-// Multiplies one stage, by 2 x 4 warps. The sums keep mma.sync's layout even in FP32, so one epilogue serves all.
+// A warp's share of the arithmetic, in a grid of 2 x 4 warps. The sums keep mma.sync's layout even in FP32, so one
+// epilogue serves all.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/portable/stage.cuh"
-#include "plumb/gemm/finish.cuh"
+#include "kernels/portable/stage_reader.cuh"
 #include "plumb/ptx/mma.cuh"
-#include "plumb/ptx/thread.cuh"
 
 namespace plumb::detail {
-
-/// A warp's share of an M x N tile.
-template <int M, int N>
-struct WarpSums {
-  static constexpr int kRows = M / 2;
-  static constexpr int kCols = N / 4;
-
-  Multiple<kRows> first_row;
-  Multiple<kCols> first_col;
-  Accumulator<kCols> bands[kRows / 16] = {};
-
-  PLUMB_DEVICE explicit WarpSums(int warp) : first_row((warp & 1) * Constant<kRows>{}), first_col((warp >> 1) * Constant<kCols>{}) {}
-};
-
-/// 16 rows by 32 bytes of K, as one operand A of mma.sync or as two operands B.
-template <bool IsA, class Tile>
-PLUMB_DEVICE auto load_block(Tile tile, Multiple<16> first, int step) {
-  using T = typename Tile::Element;
-  const int lane = ptx::lane_index();
-  const auto row_of = [&](int word) { return first + (IsA ? word % 2 : word / 2) * Constant<8>{}; };
-  const auto k_of = [&](int word) { return (2 * step + (IsA ? word / 2 : word % 2)) * Constant<kChunk<T>>{}; };
-  Fragment<T, kChunk<T>> block;
-  if constexpr (Tile::kAlongK) {
-    block = load_matrices<kChunk<T>>(tile.at(row_of(lane / 8) + lane % 8, k_of(lane / 8)));
-  } else if constexpr (sizeof(T) == 2) {
-    block = load_matrices<kChunk<T>, true>(tile.at(row_of(lane / 8), k_of(lane / 8) + lane % 8));
-  } else {
-#pragma unroll
-    for (int word = 0; word < 4; ++word) block.set(word, load<1>(tile.at(row_of(word) + lane / 4, k_of(word) + lane % 4)).get(0));
-  }
-  if constexpr (sizeof(T) == 4) {
-    // The tensor cores would truncate, which biases every product towards zero.
-#pragma unroll
-    for (float& value : block.words) value = ptx::round_to_tf32(value);
-  }
-  return block;
-}
-
-template <ptx::MmaInput Input, class Sums, class A, class B>
-PLUMB_DEVICE void multiply_on_tensor_cores(Sums& sums, A a, B b) {
-#pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    decltype(load_block<true>(a, sums.first_row, 0)) x[Sums::kRows / 16];
-#pragma unroll
-    for (int band = 0; band < Sums::kRows / 16; ++band) x[band] = load_block<true>(a, sums.first_row + band * Constant<16>{}, step);
-#pragma unroll
-    for (int block = 0; block < Sums::kCols / 16; ++block) {
-      const auto y = load_block<false>(b, sums.first_col + block * Constant<16>{}, step);
-#pragma unroll
-      for (int i = 0; i < Sums::kRows / 8; ++i) {
-        const int band = i / 2;
-        const int atom = 2 * block + i % 2;
-        Fragment<float, 4> part = sums.bands[band].template run<4>(atom);
-        ptx::mma<Input>(part.words, {x[band].word(0), x[band].word(1), x[band].word(2), x[band].word(3)},
-                        {y.word(2 * (i % 2)), y.word(2 * (i % 2) + 1)});
-        sums.bands[band].set_run(atom, part);
-      }
-    }
-  }
-}
-
-/// `Rows` neighbouring rows of a tile at four values of K.
-template <int Rows, class Tile>
-PLUMB_DEVICE Patch<Rows, 4> load_quads(Tile tile, Multiple<Rows> row, Multiple<4> k) {
-  Patch<Rows, 4> patch;
-  if constexpr (Tile::kAlongK) {
-#pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      const auto run = load<4>(tile.at(row + i, k));
-#pragma unroll
-      for (int j = 0; j < 4; ++j) patch.at[i][j] = run.get(j);
-    }
-  } else {
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const auto run = load<Rows>(tile.at(row, k + j));
-#pragma unroll
-      for (int i = 0; i < Rows; ++i) patch.at[i][j] = run.get(i);
-    }
-  }
-  return patch;
-}
-
-template <class Sums, class A, class B>
-PLUMB_DEVICE void multiply_in_fp32(Sums& sums, A a, B b) {
-  constexpr int kRows = Sums::kRows / 8;
-  const int lane = ptx::lane_index();
-#pragma unroll 1
-  for (int quad = 0; quad < kPortableTileK<float> / 4; ++quad) {
-    const auto k = quad * Constant<4>{};
-    Patch<1, 4> x[kRows];
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) x[row] = load_quads<1>(a, sums.first_row + (lane / 4 + 8 * row), k);
-#pragma unroll
-    for (int atom = 0; atom < Sums::kCols / 8; ++atom) {
-      const Patch<2, 4> y = load_quads<2>(b, sums.first_col + (4 * atom + lane % 4) * Constant<2>{}, k);
-#pragma unroll
-      for (int i = 0; i < 8 * kRows; ++i) {
-        const int row = i % kRows;
-        const int col = i / kRows % 2;
-        const int depth = i / (2 * kRows);
-        float& sum = sums.bands[row / 2].words[4 * atom + 2 * (row % 2) + col];
-        sum = __fmaf_rn(x[row].at[0][depth], y.at[col][depth], sum);
-      }
-    }
-  }
-}
 
 /// What a stage holds, and how it is to be multiplied.
 struct StageForm {
   Major a, b;
   DType type;
-  bool tf32;
+  bool tensor_cores;
 };
 
-template <int M, int N, class T>
-PLUMB_DEVICE void multiply_stage(WarpSums<M, N>& sums, StageForm form, StageMemory<T> stage) {
-  const auto multiply = [&](auto a, auto b) {
+template <class T, int M, int N>
+class WarpMath {
+ public:
+  static constexpr int kRows = M / 2;
+  static constexpr int kCols = N / 4;
+  static constexpr int kBands = kRows / 16;
+  static constexpr int kSlots = 4 * kCols / 16;
+  static_assert(kSlots >= (M + N) / kLinesPerPass);
+
+  Accumulator<kCols> bands[kBands] = {};
+
+  PLUMB_DEVICE static int first_row() { return static_cast<int>(threadIdx.x / 32 % 2 * kRows); }
+  PLUMB_DEVICE static int first_col() { return static_cast<int>(threadIdx.x / 64 * kCols); }
+
+  PLUMB_DEVICE explicit WarpMath(StageForm form)
+      : form_(form),
+        lane_a_(lane_byte<T>(Side::a, form.a, form.tensor_cores, first_row())),
+        lane_b_(lane_byte<T>(Side::b, form.b, form.tensor_cores, first_col())) {}
+
+  /// `meanwhile(slot)` is called for each slot below kSlots, at even intervals.
+  template <class Meanwhile>
+  PLUMB_DEVICE void multiply(StageMemory<T> tile_a, StageMemory<T> tile_b, Meanwhile meanwhile) {
+    const auto with_readers = [&](auto a, auto b) {
+      if constexpr (sizeof(T) == 4) {
+        if (!form_.tensor_cores) return multiply_in_fp32(a, b, meanwhile);
+      }
+      with_input([&]<ptx::MmaInput Input>() { multiply_on_tensor_cores<Input>(a, b, meanwhile); });
+    };
+    const auto with_a = [&](auto a) {
+      if (form_.b == Major::k) return with_readers(a, StageReader<T, Side::b, Major::k>(tile_b, lane_b_));
+      return with_readers(a, StageReader<T, Side::b, Major::mn>(tile_b, lane_b_));
+    };
+    if (form_.a == Major::k) return with_a(StageReader<T, Side::a, Major::k>(tile_a, lane_a_));
+    return with_a(StageReader<T, Side::a, Major::mn>(tile_a, lane_a_));
+  }
+
+  PLUMB_DEVICE void finish() {
+    if (form_.tensor_cores) with_input([&]<ptx::MmaInput Input>() { add_product<Input>(carried_, [](int /*block*/) {}); });
+  }
+
+ private:
+  /// 32 bytes of K.
+  struct Blocks {
+    Fragment<T, kChunk<T>> a[kBands], b[kCols / 16];
+  };
+
+  template <class Body>
+  PLUMB_DEVICE void with_input(Body body) const {
     if constexpr (sizeof(T) == 4) {
-      if (form.tf32) return multiply_on_tensor_cores<ptx::MmaInput::tf32>(sums, a, b);
-      return multiply_in_fp32(sums, a, b);
+      body.template operator()<ptx::MmaInput::tf32>();
+    } else if (form_.type == DType::bf16) {
+      body.template operator()<ptx::MmaInput::bf16>();
     } else {
-      if (form.type == DType::bf16) return multiply_on_tensor_cores<ptx::MmaInput::bf16>(sums, a, b);
-      return multiply_on_tensor_cores<ptx::MmaInput::f16>(sums, a, b);
+      body.template operator()<ptx::MmaInput::f16>();
     }
-  };
-  const auto with_b = [&](auto a) {
-    const StageMemory<T> b = stage + Constant<kStageTileElements<T, M>>{};
-    if (form.b == Major::k) return multiply(a, StageTile<T, Major::k, N>{b});
-    return multiply(a, StageTile<T, Major::mn, N>{b});
-  };
-  if (form.a == Major::k) return with_b(StageTile<T, Major::k, M>{stage});
-  return with_b(StageTile<T, Major::mn, M>{stage});
-}
+  }
+
+  template <class A, class B>
+  PLUMB_DEVICE static Blocks read(A a, B b, int step) {
+    Blocks blocks;
+#pragma unroll
+    for (int i = 0; i < kBands; ++i) blocks.a[i] = a.block(i, step);
+#pragma unroll
+    for (int j = 0; j < kCols / 16; ++j) blocks.b[j] = b.block(j, step);
+    return blocks;
+  }
+
+  // The tensor cores would truncate to TF32, which biases every product towards zero.
+  PLUMB_DEVICE static std::uint32_t operand(float word) { return __float_as_uint(ptx::round_to_tf32(word)); }
+  PLUMB_DEVICE static std::uint32_t operand(std::uint32_t word) { return word; }
+
+  template <ptx::MmaInput Input, class AfterBlock>
+  PLUMB_DEVICE void add_product(const Blocks& blocks, AfterBlock after_block) {
+#pragma unroll
+    for (int atom = 0; atom < kCols / 8; ++atom) {
+      const auto* y = &blocks.b[atom / 2].words[atom % 2 * 2];
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+        const auto* x = blocks.a[band].words;
+        float* sums = &bands[band].words[4 * atom];
+        float part[] = {sums[0], sums[1], sums[2], sums[3]};
+        ptx::mma<Input>(part, {operand(x[0]), operand(x[1]), operand(x[2]), operand(x[3])}, {operand(y[0]), operand(y[1])});
+        sums[0] = part[0], sums[1] = part[1], sums[2] = part[2], sums[3] = part[3];
+      }
+      if (atom % 2 == 1) after_block(atom / 2);
+    }
+  }
+
+  /// A stage's last product waits for the next stage, where it covers the latency of the first reads after the barrier.
+  template <ptx::MmaInput Input, class A, class B, class Meanwhile>
+  PLUMB_DEVICE void multiply_on_tensor_cores(A a, B b, Meanwhile meanwhile) {
+    const auto quarter = [&](int step) {
+      const Blocks next = read(a, b, step);
+      add_product<Input>(carried_, [&](int block) { meanwhile(step * kSlots / 4 + block); });
+      carried_ = next;
+    };
+    quarter(0);
+    quarter(1);
+    quarter(2);
+    quarter(3);
+  }
+
+  template <class A, class B, class Meanwhile>
+  PLUMB_DEVICE void multiply_in_fp32(A a, B b, Meanwhile meanwhile) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) meanwhile(slot);
+#pragma unroll 1
+    for (int quad = 0; quad < kStrip<T> / 4; ++quad) {
+      Patch<1, 4> x[2 * kBands];
+#pragma unroll
+      for (int row = 0; row < 2 * kBands; ++row) x[row] = a.template quads<1>(8 * row, quad);
+#pragma unroll
+      for (int atom = 0; atom < kCols / 8; ++atom) {
+        const Patch<2, 4> y = b.template quads<2>(8 * atom, quad);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+#pragma unroll
+          for (int row = 0; row < 2 * kBands; ++row) {
+            float* sums = &bands[row / 2].words[4 * atom + 2 * (row % 2)];
+            sums[0] = __fmaf_rn(x[row].at[0][k], y.at[0][k], sums[0]);
+            sums[1] = __fmaf_rn(x[row].at[0][k], y.at[1][k], sums[1]);
+          }
+        }
+      }
+    }
+    carried_ = {};  // Unused here, so its registers are free above.
+  }
+
+  StageForm form_;
+  unsigned lane_a_, lane_b_;
+  Blocks carried_ = {};
+};
 
 }  // namespace plumb::detail

@@ -1,0 +1,62 @@
+// The portable kernel's shared memory, and the order in which its threads fill it. An operand's tile is stored in
+// strips 128 bytes wide, one below the other. Each pass of the block copies 32 lines of a strip, a chunk a thread.
+#pragma once
+
+#include <cstdint>
+
+#include "plan/lines.hpp"
+#include "plumb/core/ptr.hpp"
+
+namespace plumb::detail {
+
+inline constexpr int kPortableThreads = 256;
+inline constexpr int kLinesPerPass = kPortableThreads / 8;
+
+/// The elements in 16 bytes.
+template <class T>
+inline constexpr int kChunk = 16 / sizeof(T);
+
+/// The elements in 128 bytes: a strip's width, and a stage's share of K.
+template <class T>
+inline constexpr int kStrip = 8 * kChunk<T>;
+
+template <class T>
+using StageMemory = Ptr<T, Space::shared, 128>;
+
+/// Where in a tile the byte of a line and strip lies. Chunks are permuted so that the lines which a warp reads together
+/// fall in different banks: 8 lines of 16 bytes, or 4 of 32 for MN-major floats, which ldmatrix cannot transpose.
+/// The map is linear under XOR, so a thread's own part of an address and a constant part can be mapped separately.
+template <class T>
+PLUMB_HOST_DEVICE constexpr unsigned stage_byte(Major major, unsigned line, unsigned along) {
+  const unsigned key = sizeof(T) == 4 && major == Major::mn ? line % 4 * 2 : line % 8;
+  return ((along / kStrip<T> * kStrip<T> + line) * 128 + along % kStrip<T> * sizeof(T)) ^ key * 16;
+}
+
+/// A move within an operand.
+struct Move {
+  int lines, along;
+};
+
+/// An input, with the distances that the kernel would otherwise keep in registers. Pass p lies `p % 2` odd moves and
+/// `p / 2` even ones from the first.
+struct PortableInput {
+  Lines lines;
+  bool aligned;
+  Move odd, even;
+  Multiple<16, std::int64_t> odd_bytes, even_bytes, step_bytes;  ///< If aligned.
+  int odd_room, even_room;  ///< What a move uses up of the elements left along M or N; a line counts as a chunk.
+};
+
+inline PortableInput portable_input(const Lines& lines) {
+  const int chunk = 16 / lines.element_bytes;
+  const int strip = 8 * chunk;
+  const bool along_k = lines.major == Major::k;
+  const Move odd = along_k || strip > kLinesPerPass ? Move{kLinesPerPass, 0} : Move{0, strip};
+  const Move even = along_k ? Move{2 * kLinesPerPass, 0} : Move{0, 2 * kLinesPerPass};
+  const Move step = along_k ? Move{0, strip} : Move{strip, 0};
+  const auto bytes = [&](Move move) { return (move.lines * lines.pitch + move.along) / chunk * Constant<16>{}; };
+  const auto room = [&](Move move) { return along_k ? move.lines * chunk : move.along; };
+  return {lines, fit_of(lines) == Fit::aligned, odd, even, bytes(odd), bytes(even), bytes(step), room(odd), room(even)};
+}
+
+}  // namespace plumb::detail

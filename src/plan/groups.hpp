@@ -1,0 +1,111 @@
+// What each group of a grouped product is. The CPU back end and the GPU's set-up kernel both follow these functions.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "plan/problem.hpp"
+
+namespace plumb::detail {
+
+enum class Grouping : std::uint8_t {
+  split_m = PLUMB_SPLIT_M,
+  split_n = PLUMB_SPLIT_N,
+  split_k = PLUMB_SPLIT_K,
+  masked = PLUMB_MASKED,
+  list = PLUMB_LIST,
+  host_list = PLUMB_HOST_LIST,
+};
+
+/// The limit on the number of groups, and on each extent of a grouped product.
+inline constexpr std::int64_t kGroupLimit = std::int64_t{1} << 30;
+
+/// A grouped product that has passed validation.
+struct GroupedProblem {
+  /// `batch` is the number of groups, and an operand that the groups divide has batch stride 0. For a list, only the
+  /// types, the activation, the options and the device count.
+  Problem whole;
+  Grouping grouping = Grouping::split_m;
+  int index_bytes = 4;
+  std::uintptr_t data = 0;
+  std::uintptr_t status = 0;  ///< 0 if there is none.
+
+  [[nodiscard]] constexpr bool is_list() const { return grouping >= Grouping::list; }
+  [[nodiscard]] constexpr bool has_offsets() const { return grouping <= Grouping::split_k; }
+
+  /// Whether one more group, which computes zeros, covers the output past the last offset.
+  [[nodiscard]] constexpr bool has_tail() const { return grouping <= Grouping::split_n; }
+
+  /// The extent that offsets or counts refer to.
+  [[nodiscard]] constexpr std::int64_t axis() const {
+    if (grouping == Grouping::split_n) return whole.n;
+    return grouping == Grouping::split_k ? whole.k : whole.m;
+  }
+
+  /// An offset or count, made safe. An offset is then raised to the one before it.
+  [[nodiscard]] constexpr int clamp(std::int64_t index) const {
+    return static_cast<int>(index < 0 ? 0 : (index < axis() ? index : axis()));
+  }
+
+  /// The group that covers [begin, end) of the axis. Group `whole.batch` is the tail.
+  [[nodiscard]] constexpr Problem group(int index, int begin, int end) const {
+    const bool tail = index == whole.batch;
+    const bool rows = grouping == Grouping::split_m || grouping == Grouping::masked;
+    const bool cols = grouping == Grouping::split_n;
+    Problem part = whole.from(tail ? 0 : index, rows ? begin : 0, cols ? begin : 0, rows || cols ? 0 : begin);
+    part.batch = 1;
+    part.m = rows ? end - begin : whole.m;
+    part.n = cols ? end - begin : whole.n;
+    part.k = rows || cols ? whole.k : end - begin;
+    if (tail) {
+      part.k = 0;
+      part.output = {.d = part.output.d};
+    }
+    return part;
+  }
+
+  /// A list's group. Like any Problem, it has stride 0 along an extent of 1.
+  [[nodiscard]] PLUMB_HOST_DEVICE Problem group(const plumb_group& entry) const {
+    const auto operand = [](const void* data, std::int64_t rows, std::int64_t row_stride, std::int64_t cols,
+                            std::int64_t col_stride, DType type) {
+      return Operand{__builtin_bit_cast(std::uintptr_t, data), 0, rows == 1 ? 0 : row_stride,
+                     cols == 1 ? 0 : col_stride, type};
+    };
+    const auto scalar = [](const plumb_scalar& x) {
+      return Scalar{__builtin_bit_cast(std::uintptr_t, x.data), x.value,
+                    x.data != nullptr ? static_cast<DType>(x.dtype) : DType::none};
+    };
+    const Output& types = whole.output;
+    const bool reads_c = entry.c != nullptr && (entry.beta.data != nullptr || entry.beta.value != 0);
+    return {.m = entry.m,
+            .n = entry.n,
+            .k = entry.k,
+            .a = operand(entry.a, entry.m, entry.a_row_stride, entry.k, entry.a_col_stride, whole.a.type),
+            .b = operand(entry.b, entry.k, entry.b_row_stride, entry.n, entry.b_col_stride, whole.b.type),
+            .output = {.d = operand(entry.d, entry.m, entry.d_row_stride, entry.n, entry.d_col_stride, types.d.type),
+                       .c = operand(entry.c, entry.m, entry.c_row_stride, entry.n, entry.c_col_stride,
+                                    reads_c ? types.c.type : DType::none),
+                       .bias = operand(entry.bias, 1, 0, entry.n, entry.bias_stride,
+                                       entry.bias != nullptr ? types.bias.type : DType::none),
+                       .alpha = scalar(entry.alpha),
+                       .beta = scalar(entry.beta),
+                       .activation = types.activation},
+            .options = whole.options,
+            .device = whole.device};
+  }
+};
+
+/// Whether a list's group can be run, as far as its description tells. One that cannot is skipped.
+constexpr bool runnable(const Problem& group) {
+  if ((group.m | group.n | group.k) < 0 || group.m > kGroupLimit || group.n > kGroupLimit || group.k > kGroupLimit)
+    return false;
+  const auto sound = [](const auto& x) {
+    return x.type == DType::none ||
+           (x.type <= DType::f64 && x.address != 0 && (x.address & (size_of(x.type) - 1)) == 0);
+  };
+  const Output& output = group.output;
+  return group.empty() || ((group.k == 0 || (sound(group.a) && sound(group.b))) && sound(output.d) && sound(output.c) &&
+                           sound(output.bias) && sound(output.alpha) && sound(output.beta));
+}
+
+}  // namespace plumb::detail
