@@ -108,6 +108,54 @@ typedef struct plumb_plan_info {
 PLUMB_API plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_t workspace_bytes,
                                             plumb_plan_info* info);
 
+/* How a grouped product is divided. Group g of a split covers [offsets[g - 1], offsets[g]), the first from 0. */
+typedef enum plumb_grouping {
+  PLUMB_SPLIT_M = 1,  /* A [1, M, K], B [G, K, N], D [1, M, N]. Rows past the last offset become zero. */
+  PLUMB_SPLIT_N = 2,  /* A [G, M, K], B [1, K, N], D [1, M, N]. Columns past the last offset become zero. */
+  PLUMB_SPLIT_K = 3,  /* A [1, M, K], B [1, K, N], D [G, M, N]. */
+  PLUMB_MASKED = 4,   /* A [G, M, K], B [G, K, N], D [G, M, N]. Only the first counts[g] rows are written. */
+  PLUMB_LIST = 5,     /* An array of plumb_group. Of the matrices in plumb_matmul_args only `dtype` is used. */
+  PLUMB_HOST_LIST = 6 /* The same, with the array in host memory. It is read before the call returns. */
+} plumb_grouping;
+
+/* One product of a list. Strides count elements. `c` and `bias` may be null; the bias has N elements. */
+typedef struct plumb_group {
+  int64_t m, n, k;
+  const void *a, *b, *c, *bias;
+  void* d;
+  int64_t a_row_stride, a_col_stride;
+  int64_t b_row_stride, b_col_stride;
+  int64_t c_row_stride, c_col_stride;
+  int64_t d_row_stride, d_col_stride;
+  int64_t bias_stride;
+  plumb_scalar alpha, beta;
+} plumb_group;
+
+/* The bits of a status word. */
+#define PLUMB_SIZES_CLAMPED 1 /* An offset or a count was negative or too large, or an offset decreased. */
+#define PLUMB_GROUP_SKIPPED 2 /* A group of a list had a size outside 0..2^30, or a null or misaligned pointer. */
+
+typedef struct plumb_groups {
+  size_t size;         /* sizeof(plumb_groups). Later releases add fields whose default is zero. */
+  int32_t grouping;    /* A plumb_grouping. */
+  int32_t index_bytes; /* Of an offset or a count: 4 or 8. */
+  int64_t count;       /* G. */
+  const void* data;    /* G contiguous offsets, counts or plumb_groups, in the operands' memory. */
+  int32_t* status;     /* Optional, in the operands' memory. It is overwritten, with 0 if all was well. */
+} plumb_groups;
+
+/* G products in one call, whose sizes only the device needs to know: `groups->data` is read in stream order. The bias
+ * may have a batch of G. On a GPU the whole queried workspace is required; it too may lie anywhere and hold anything.
+ */
+PLUMB_API plumb_status plumb_grouped_mm(const plumb_matmul_args* args, const plumb_groups* groups, void* workspace,
+                                        size_t workspace_bytes, void* stream);
+
+PLUMB_API plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* args, const plumb_groups* groups,
+                                                       size_t* bytes);
+
+PLUMB_API plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb_groups* groups,
+                                                plumb_plan_info* info);
+
 /* The number of CUDA devices: 0 without a driver, or in a build without CUDA. */
 PLUMB_API int32_t plumb_device_count(void);
 

@@ -3,11 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "plumb/core/error.hpp"
 #include "plumb/plumb.h"
 
 namespace plumb {
+namespace detail {
+
+inline void throw_if_failed(plumb_status status) {
+  if (status != PLUMB_OK) throw Error(status, plumb_last_error());
+}
+
+}  // namespace detail
 
 /// Describes memory that the caller owns. Extents and strides count elements.
 struct MatrixRef : plumb_matrix {
@@ -43,26 +51,75 @@ struct Matmul : plumb_matmul_args {
 
   [[nodiscard]] std::size_t workspace_size() const {
     std::size_t bytes = 0;
-    check(plumb_matmul_workspace_size(this, &bytes));
+    detail::throw_if_failed(plumb_matmul_workspace_size(this, &bytes));
     return bytes;
   }
 
   [[nodiscard]] plumb_plan_info explain(std::size_t workspace_bytes) const {
     plumb_plan_info info{};
     info.size = sizeof info;
-    check(plumb_matmul_explain(this, workspace_bytes, &info));
+    detail::throw_if_failed(plumb_matmul_explain(this, workspace_bytes, &info));
     return info;
   }
 
   /// `stream` is a cudaStream_t.
   void run(void* workspace = nullptr, std::size_t workspace_bytes = 0, void* stream = nullptr) const {
-    check(plumb_matmul(this, workspace, workspace_bytes, stream));
+    detail::throw_if_failed(plumb_matmul(this, workspace, workspace_bytes, stream));
+  }
+};
+
+/// Describes offsets, counts or a list that the caller owns.
+struct Groups : plumb_groups {
+  /// `split` is PLUMB_SPLIT_M, PLUMB_SPLIT_N or PLUMB_SPLIT_K. `Index` is a 32- or 64-bit integer.
+  template <typename Index>
+  static Groups offsets(plumb_grouping split, const Index* ends, std::int64_t count) {
+    static_assert(std::is_integral_v<Index> && sizeof(Index) >= 4, "offsets and counts are 32- or 64-bit integers");
+    return {{sizeof(plumb_groups), split, sizeof(Index), count, ends, nullptr}};
+  }
+  template <typename Index>
+  static Groups masked(const Index* rows, std::int64_t count) {
+    return offsets(PLUMB_MASKED, rows, count);
+  }
+  static Groups list(const plumb_group* entries, std::int64_t count) {
+    return {{sizeof(plumb_groups), PLUMB_LIST, 0, count, entries, nullptr}};
+  }
+  static Groups host_list(const plumb_group* entries, std::int64_t count) {
+    return {{sizeof(plumb_groups), PLUMB_HOST_LIST, 0, count, entries, nullptr}};
+  }
+};
+
+/// One product for each group. Set the inherited fields for anything more.
+struct GroupedMatmul : plumb_matmul_args {
+  GroupedMatmul(const plumb_matrix& left, const plumb_matrix& right, const plumb_matrix& output,
+                const plumb_groups& division, int on_device)
+      : plumb_matmul_args(Matmul(left, right, output, on_device)), groups(division) {}
+
+  /// For a list, whose entries hold everything but the types.
+  GroupedMatmul(plumb_dtype input, plumb_dtype output, const plumb_groups& list, int on_device)
+      : GroupedMatmul(typed(input), typed(input), typed(output), list, on_device) {}
+
+  [[nodiscard]] std::size_t workspace_size() const {
+    std::size_t bytes = 0;
+    detail::throw_if_failed(plumb_grouped_mm_workspace_size(this, &groups, &bytes));
+    return bytes;
   }
 
- private:
-  static void check(plumb_status status) {
-    if (status != PLUMB_OK) throw Error(status, plumb_last_error());
+  [[nodiscard]] plumb_plan_info explain() const {
+    plumb_plan_info info{};
+    info.size = sizeof info;
+    detail::throw_if_failed(plumb_grouped_mm_explain(this, &groups, &info));
+    return info;
   }
+
+  /// A GPU needs all of workspace_size(). `stream` is a cudaStream_t.
+  void run(void* workspace = nullptr, std::size_t workspace_bytes = 0, void* stream = nullptr) const {
+    detail::throw_if_failed(plumb_grouped_mm(this, &groups, workspace, workspace_bytes, stream));
+  }
+
+  plumb_groups groups;
+
+ private:
+  static plumb_matrix typed(plumb_dtype dtype) { return MatrixRef::row_major(nullptr, dtype, 0, 0); }
 };
 
 }  // namespace plumb

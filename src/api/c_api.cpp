@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <span>
 
+#include "cpu/grouped.hpp"
 #include "cpu/matmul.hpp"
 #include "plan/validate.hpp"
 #include "plumb/core/error.hpp"
@@ -51,6 +52,29 @@ gpu::Explanation explain(const Problem& problem, std::size_t workspace_bytes) {
   return {cpu::kernel_name(), "the operands are in host memory; threads: " + std::to_string(cpu::threads_for(problem))};
 }
 
+std::size_t workspace_size(const GroupedProblem& problem) {
+  return problem.whole.device == PLUMB_HOST ? 0 : gpu::workspace_size(problem);
+}
+
+// Even without an output there may be a status word to write.
+void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_bytes, void* stream) {
+  if (problem.whole.device == PLUMB_HOST) {
+    gpu::require_host_memory(problem);
+    cpu::grouped_mm(problem);
+  } else {
+    gpu::run(problem, workspace, workspace_bytes, stream);
+  }
+}
+
+gpu::Explanation explain(const GroupedProblem& problem) {
+  if (problem.whole.device != PLUMB_HOST) return gpu::explain(problem);
+  return {cpu::kernel_name(), "the operands are in host memory; threads share the tiles of all groups"};
+}
+
+void check_result(const std::size_t* bytes) {
+  if (bytes == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
+}
+
 void check_info(const plumb_plan_info* info) {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_plan_info, reason) + sizeof(plumb_plan_info::reason);
   if (info == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "info is null; it must point to a plumb_plan_info");
@@ -60,6 +84,13 @@ void check_info(const plumb_plan_info* info) {
   }
 }
 
+void fill_info(plumb_plan_info& info, int device, const gpu::Explanation& plan) {
+  info.workspace_bytes = plan.workspace_bytes;
+  copy_text(info.backend, device == PLUMB_HOST ? "cpu" : "cuda");
+  copy_text(info.kernel, plan.kernel.c_str());
+  copy_text(info.reason, plan.reason.c_str());
+}
+
 }  // namespace
 }  // namespace plumb::detail
 
@@ -67,7 +98,7 @@ namespace detail = plumb::detail;
 
 plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args, size_t* bytes) {
   return detail::guarded([&] {
-    if (bytes == nullptr) throw plumb::Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
+    detail::check_result(bytes);
     *bytes = detail::workspace_size(detail::validate_query(args));
   });
 }
@@ -82,11 +113,30 @@ plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_t workspac
   return detail::guarded([&] {
     detail::check_info(info);
     const detail::Problem problem = detail::validate_query(args);
-    const detail::gpu::Explanation plan = detail::explain(problem, workspace_bytes);
-    info->workspace_bytes = plan.workspace_bytes;
-    detail::copy_text(info->backend, problem.device == PLUMB_HOST ? "cpu" : "cuda");
-    detail::copy_text(info->kernel, plan.kernel.c_str());
-    detail::copy_text(info->reason, plan.reason.c_str());
+    detail::fill_info(*info, problem.device, detail::explain(problem, workspace_bytes));
+  });
+}
+
+plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* args, const plumb_groups* groups, size_t* bytes) {
+  return detail::guarded([&] {
+    detail::check_result(bytes);
+    *bytes = detail::workspace_size(detail::validate_query(args, groups));
+  });
+}
+
+plumb_status plumb_grouped_mm(const plumb_matmul_args* args, const plumb_groups* groups, void* workspace,
+                              size_t workspace_bytes, void* stream) {
+  return detail::guarded([&] {
+    detail::run(detail::validate_call(args, groups, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+  });
+}
+
+plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb_groups* groups,
+                                      plumb_plan_info* info) {
+  return detail::guarded([&] {
+    detail::check_info(info);
+    const detail::GroupedProblem problem = detail::validate_query(args, groups);
+    detail::fill_info(*info, problem.whole.device, detail::explain(problem));
   });
 }
 

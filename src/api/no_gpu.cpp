@@ -19,7 +19,14 @@ void run(const Problem& problem, void* /*workspace*/, std::size_t /*workspace_by
   refuse(problem);
 }
 
+std::size_t workspace_size(const GroupedProblem& problem) { refuse(problem.whole); }
+Explanation explain(const GroupedProblem& problem) { refuse(problem.whole); }
+void run(const GroupedProblem& problem, void* /*workspace*/, std::size_t /*workspace_bytes*/, void* /*stream*/) {
+  refuse(problem.whole);
+}
+
 // Without CUDA there is nobody to ask where a pointer points.
 void require_host_memory(const Problem& /*problem*/) {}
+void require_host_memory(const GroupedProblem& /*problem*/) {}
 
 }  // namespace plumb::detail::gpu

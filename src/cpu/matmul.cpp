@@ -107,32 +107,46 @@ float value_of(const Scalar& scalar) {
   return scalar.type == DType::none ? scalar.value : load(scalar.type, scalar.address);
 }
 
+/// The extents of the largest slab of any tile.
+struct Slab {
+  std::int64_t rows = 0, cols = 0, depth = 0;
+};
+
+Slab largest_slab(std::span<const Problem> problems) {
+  Slab slab;
+  for (const Problem& problem : problems) {
+    slab.rows = std::max(slab.rows, round_up(std::min(problem.m, kTileRows), kPanelRows));
+    slab.cols = std::max(slab.cols, round_up(std::min(problem.n, kTileCols), kPanelCols));
+    slab.depth = std::max(slab.depth, std::min(problem.k, kSlabDepth));
+  }
+  return slab;
+}
+
 /// One thread's buffers, and the steps of one tile.
 class Worker {
  public:
-  explicit Worker(const Problem& problem)
-      : problem_(problem),
-        pitch_(round_up(std::min(problem.n, kTileCols), kPanelCols)),
-        a_panels_(round_up(std::min(problem.m, kTileRows), kPanelRows) * std::min(problem.k, kSlabDepth)),
-        b_panels_(pitch_ * std::min(problem.k, kSlabDepth)),
-        sums_(round_up(std::min(problem.m, kTileRows), kPanelRows) * pitch_) {}
+  explicit Worker(const Slab& slab)
+      : a_panels_(slab.rows * slab.depth), b_panels_(slab.cols * slab.depth), sums_(slab.rows * slab.cols) {}
 
-  void compute_tile(std::int64_t index) {
-    const std::int64_t down = ceil_div(problem_.m, kTileRows);
-    const std::int64_t across = ceil_div(problem_.n, kTileCols);
+  void compute_tile(const Problem& problem, std::int64_t index) {
+    const std::int64_t down = ceil_div(problem.m, kTileRows);
+    const std::int64_t across = ceil_div(problem.n, kTileCols);
     const std::int64_t row = index % down * kTileRows;
     const std::int64_t col = index / down % across * kTileCols;
-    const Block tile{index / down / across, row, col, std::min(kTileRows, problem_.m - row),
-                     std::min(kTileCols, problem_.n - col)};
-    std::ranges::fill(sums_, 0.0F);
-    for (std::int64_t k = 0; k < problem_.k; k += kSlabDepth) add_slab(tile, k, std::min(kSlabDepth, problem_.k - k));
-    finish(tile);
+    const Block tile{index / down / across, row, col, std::min(kTileRows, problem.m - row),
+                     std::min(kTileCols, problem.n - col)};
+    pitch_ = round_up(tile.cols, kPanelCols);
+    std::fill_n(sums_.begin(), round_up(tile.rows, kPanelRows) * pitch_, 0.0F);
+    for (std::int64_t k = 0; k < problem.k; k += kSlabDepth) {
+      add_slab(problem, tile, k, std::min(kSlabDepth, problem.k - k));
+    }
+    finish(problem, tile);
   }
 
  private:
-  void add_slab(const Block& tile, std::int64_t k, std::int64_t depth) {
-    pack<kPanelRows>(problem_.a, {tile.batch, tile.row, k, tile.rows, depth}, a_panels_.data());
-    pack<kPanelCols>(problem_.b.transposed(), {tile.batch, tile.col, k, tile.cols, depth}, b_panels_.data());
+  void add_slab(const Problem& problem, const Block& tile, std::int64_t k, std::int64_t depth) {
+    pack<kPanelRows>(problem.a, {tile.batch, tile.row, k, tile.rows, depth}, a_panels_.data());
+    pack<kPanelCols>(problem.b.transposed(), {tile.batch, tile.col, k, tile.cols, depth}, b_panels_.data());
     for (std::int64_t col = 0; col < tile.cols; col += kPanelCols) {
       for (std::int64_t row = 0; row < tile.rows; row += kPanelRows) {
         multiply_panels(&a_panels_[row * depth], &b_panels_[col * depth], depth, &sums_[row * pitch_ + col], pitch_);
@@ -140,10 +154,10 @@ class Worker {
     }
   }
 
-  void finish(const Block& tile) const {
-    const Output output = problem_.output;  // A copy, which the stores below cannot alias.
+  void finish(const Problem& problem, const Block& tile) const {
+    const Output output = problem.output;  // A copy, which the stores below cannot alias.
     const float alpha = value_of(output.alpha);
-    const float beta = value_of(output.beta);
+    const float beta = output.c.present() ? value_of(output.beta) : 0;
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       for (std::int64_t col = 0; col < tile.cols; ++col) {
         const auto in = [&](const Operand& operand) {
@@ -157,30 +171,39 @@ class Worker {
     }
   }
 
-  const Problem& problem_;
-  std::int64_t pitch_;
+  std::int64_t pitch_ = 0;
   std::vector<float> a_panels_, b_panels_, sums_;
 };
 
 }  // namespace
 
-int threads_for(const Problem& problem) {
+int threads_for(std::span<const Problem> problems) {
   // Starting a thread costs about as much as a million multiply-adds, and finishing an element about a hundred.
   constexpr double kWorkPerThread = 4e6;
   static const unsigned machine_threads = std::thread::hardware_concurrency();
-  const double work = 1.0 * problem.batch * round_up(problem.m, kPanelRows) * round_up(problem.n, kPanelCols) *
-                      (static_cast<double>(problem.k) + 100);
-  const double useful = std::min({work / kWorkPerThread, 1.0 * tile_count(problem), 1.0 * machine_threads});
-  return std::max(1, static_cast<int>(useful));
+  double work = 0;
+  double tiles = 0;
+  for (const Problem& problem : problems) {
+    work += 1.0 * problem.batch * round_up(problem.m, kPanelRows) * round_up(problem.n, kPanelCols) *
+            (static_cast<double>(problem.k) + 100);
+    tiles += 1.0 * tile_count(problem);
+  }
+  return std::max(1, static_cast<int>(std::min({work / kWorkPerThread, tiles, 1.0 * machine_threads})));
 }
 
 std::string kernel_name() { return "blocked " + std::to_string(kTileRows) + "x" + std::to_string(kTileCols); }
 
-void matmul(const Problem& problem, int threads) {
-  std::vector<Worker> workers(threads, Worker(problem));  // Every allocation precedes the first store.
+void matmul(std::span<const Problem> problems, int threads) {
+  std::vector<Worker> workers(threads, Worker(largest_slab(problems)));  // Every allocation precedes the first store.
   std::atomic<std::int64_t> next_tile = 0;
-  const auto work = [&, tiles = tile_count(problem)](int thread) {
-    for (std::int64_t tile = next_tile++; tile < tiles; tile = next_tile++) workers[thread].compute_tile(tile);
+  const auto work = [&](int thread) {
+    std::int64_t tile = next_tile++;
+    std::int64_t first = 0;  // The number of the problem's first tile.
+    for (const Problem& problem : problems) {
+      const std::int64_t end = first + tile_count(problem);
+      for (; tile < end; tile = next_tile++) workers[thread].compute_tile(problem, tile - first);
+      first = end;
+    }
   };
   std::vector<std::jthread> others;
   for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);

@@ -1,17 +1,21 @@
 // The CPU back end. An element's bits depend on its row of A and its column of B, not on M, N or the thread count.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "plan/problem.hpp"
 
 namespace plumb::detail::cpu {
 
-/// As many threads as the machine has, or fewer if the problem would not repay starting them.
-int threads_for(const Problem& problem);
+/// As many threads as the machine has, or fewer if the problems would not repay starting them.
+int threads_for(std::span<const Problem> problems);
+inline int threads_for(const Problem& problem) { return threads_for({&problem, 1}); }
 
 std::string kernel_name();
 
-void matmul(const Problem& problem, int threads);
+/// One team of threads shares the tiles of all the problems.
+void matmul(std::span<const Problem> problems, int threads);
+inline void matmul(const Problem& problem, int threads) { matmul({&problem, 1}, threads); }
 
 }  // namespace plumb::detail::cpu

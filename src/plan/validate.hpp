@@ -1,9 +1,10 @@
 // Turns the C interface's arguments into a Problem, or throws an Error that names the argument, the value and the rule.
-// Success allocates nothing. Operands without elements get address 0 and strides 0.
+// Success allocates nothing, except for a host list. Operands without elements get address 0 and strides 0.
 #pragma once
 
 #include <cstddef>
 
+#include "plan/groups.hpp"
 #include "plan/problem.hpp"
 #include "plumb/plumb.h"
 
@@ -14,5 +15,12 @@ Problem validate_query(const plumb_matmul_args* args);
 
 /// For a call that will read and write the operands and the workspace.
 Problem validate_call(const plumb_matmul_args* args, const void* workspace, std::size_t workspace_bytes);
+
+/// Reads nothing at `groups->data`.
+GroupedProblem validate_query(const plumb_matmul_args* args, const plumb_groups* groups);
+
+/// Checks each group of a host list like a dense call.
+GroupedProblem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
+                             std::size_t workspace_bytes);
 
 }  // namespace plumb::detail

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 
+#include "plan/groups.hpp"
 #include "plan/problem.hpp"
 
 namespace plumb::detail::gpu {
@@ -21,5 +22,10 @@ void run(const Problem& problem, void* workspace, std::size_t workspace_limit, v
 
 /// Refuses a problem for the CPU back end that points into device memory.
 void require_host_memory(const Problem& problem);
+
+std::size_t workspace_size(const GroupedProblem& problem);
+Explanation explain(const GroupedProblem& problem);
+void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_limit, void* stream);
+void require_host_memory(const GroupedProblem& problem);
 
 }  // namespace plumb::detail::gpu

@@ -1,0 +1,58 @@
+#include "cpu/grouped.hpp"
+
+#include <vector>
+
+#include "cpu/elements.hpp"
+#include "cpu/matmul.hpp"
+
+namespace plumb::detail::cpu {
+namespace {
+
+/// The groups that have an output, and what was wrong with their description.
+struct Parts {
+  std::vector<Problem> groups;
+  std::int32_t status = 0;
+
+  void add(const Problem& group) {
+    if (!group.empty()) groups.push_back(group);
+  }
+};
+
+Parts read_list(const GroupedProblem& problem) {
+  Parts parts;
+  for (int index = 0; index < problem.whole.batch; ++index) {
+    const Problem group = problem.group(read<plumb_group>(problem.data + index * sizeof(plumb_group)));
+    if (runnable(group)) {
+      parts.add(group);
+    } else {
+      parts.status |= PLUMB_GROUP_SKIPPED;
+    }
+  }
+  return parts;
+}
+
+Parts read_sizes(const GroupedProblem& problem) {
+  Parts parts;
+  const auto count = static_cast<int>(problem.whole.batch);
+  int begin = 0;
+  for (int index = 0; index < count; ++index) {
+    const std::uintptr_t address = problem.data + std::int64_t{index} * problem.index_bytes;
+    const std::int64_t given = problem.index_bytes == 4 ? read<std::int32_t>(address) : read<std::int64_t>(address);
+    const int end = std::max(problem.clamp(given), begin);
+    if (end != given) parts.status |= PLUMB_SIZES_CLAMPED;
+    parts.add(problem.group(index, begin, end));
+    if (problem.has_offsets()) begin = end;
+  }
+  if (problem.has_tail()) parts.add(problem.group(count, begin, static_cast<int>(problem.axis())));
+  return parts;
+}
+
+}  // namespace
+
+void grouped_mm(const GroupedProblem& problem) {
+  const Parts parts = problem.is_list() ? read_list(problem) : read_sizes(problem);
+  matmul(parts.groups, threads_for(parts.groups));
+  if (problem.status != 0) write(problem.status, parts.status);
+}
+
+}  // namespace plumb::detail::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "plan/groups.hpp"
+
+namespace plumb::detail::cpu {
+
+/// Computes every group, and writes the status word.
+void grouped_mm(const GroupedProblem& problem);
+
+}  // namespace plumb::detail::cpu
