@@ -5,7 +5,21 @@
 namespace plumb::check {
 namespace {
 
-constexpr int kMaxDepth = 10;
+constexpr int kMaxDepth = 12;
+
+// x, for a value that is either x or -x: the steps of a signed remainder. It has the same trailing zeros.
+NodeId without_sign(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const bool two_way_phi =
+      node.op == Op::kPhi && node.value == 2 && graph.inputs(id)[0] < id && graph.inputs(id)[1] < id;
+  if (node.op != Op::kSelect && !two_way_phi) return id;
+  const NodeId a = two_way_phi ? graph.inputs(id)[0] : node.b, b = two_way_phi ? graph.inputs(id)[1] : node.c;
+  const auto negates = [&](NodeId minus, NodeId plus) {
+    return graph[minus].op == Op::kSub && graph[minus].b == plus &&
+           graph[graph[minus].a].bits == KnownBits::constant(0);
+  };
+  return negates(a, b) ? b : negates(b, a) ? a : id;
+}
 
 }  // namespace
 
@@ -53,6 +67,7 @@ uint32_t Conditions::push(uint32_t chain, Condition condition) {
 }
 
 uint32_t Conditions::assume(uint32_t chain, NodeId node, uint64_t value, bool holds, int depth) {
+  if (value == 0) node = without_sign(graph_, node);
   const Node& x = graph_[node];
   if (depth++ > kMaxDepth || values_.bits(node).is_constant()) return chain;
   if (!holds && values_.bits(node).maximum() == 1 && value <= 1) return assume(chain, node, value ^ 1, true, depth);
@@ -102,6 +117,7 @@ uint32_t Conditions::assume(uint32_t chain, NodeId node, uint64_t value, bool ho
 }
 
 uint32_t Conditions::congruence(uint32_t chain, NodeId node, int bits, uint64_t value, int depth) {
+  if (value == 0) node = without_sign(graph_, node);
   const Node& x = graph_[node];
   bits = std::min<int>(bits, x.width);
   if (bits == 0 || depth++ > kMaxDepth) return chain;

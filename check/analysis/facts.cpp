@@ -67,8 +67,16 @@ const Fact* fact_about(const Node& argument, std::span<const Fact> facts) {
 
 KnownBits stated_bits(const Kernel& kernel, const Node& argument, std::span<const Fact> facts) {
   const uint32_t size = kernel.function.parameters[argument.index].size;
+  KnownBits stated = KnownBits::unknown(argument.width);
   if (const Fact* fact = fact_about(argument, facts)) {
-    return KnownBits::congruent(argument.width, std::min<uint64_t>(fact->bits, 8 * uint64_t{size}), fact->value);
+    stated = KnownBits::congruent(argument.width, std::min<uint64_t>(fact->bits, 8 * uint64_t{size}), fact->value);
+  }
+  // Small fields are often read several to a word. Of their sizes, only the first byte is certain.
+  for (const Fact& fact : facts) {
+    const uint64_t shift = 8 * (fact.argument.offset.value_or(0) - argument.value);
+    if (fact.argument.position != argument.index || shift == 0 || shift >= argument.width) continue;
+    const uint64_t byte = low_mask(std::min(fact.bits, 8)) << shift, value = fact.value << shift;
+    stated = {(stated.zero & ~byte) | (~value & byte), (stated.one & ~byte) | (value & byte)};
   }
   // Only a whole argument of 8 bytes is known to have a high word.
   for (const Fact& fact : facts) {
@@ -77,7 +85,7 @@ KnownBits stated_bits(const Kernel& kernel, const Node& argument, std::span<cons
       return KnownBits::constant(fact.value >> 32 & low_mask(argument.width));
     }
   }
-  return KnownBits::unknown(argument.width);
+  return stated;
 }
 
 }  // namespace plumb::check

@@ -75,11 +75,15 @@ std::pair<NodeId, int32_t> Graph::base_and_offset(NodeId id) const {
   uint32_t offset = 0;
   for (int step = 0; step < 8; ++step) {
     const Node& node = nodes_[id];
-    const bool adds_constant = node.op == Op::kAdd && is_constant(node.b);
+    // A window among generic addresses changes only the high word.
+    const bool swapped = node.op == Op::kAdd && nodes_[node.a].bits.trailing_known() >= 32;
+    const NodeId rest = swapped ? node.b : node.a;
+    const KnownBits addend = nodes_[swapped ? node.a : node.b].bits;
+    const bool adds_constant = node.op == Op::kAdd && addend.trailing_known() >= 32;
     const bool keeps_low_word = node.op == Op::kResize || node.op == Op::kPack || node.op == Op::kSignExtend;
     if ((!adds_constant && !keeps_low_word) || node.width < 32 || nodes_[node.a].width < 32) break;
-    if (adds_constant) offset += nodes_[node.b].value;
-    id = node.a;
+    if (adds_constant) offset += addend.one;
+    id = rest;
   }
   return {id, static_cast<int32_t>(offset)};
 }

@@ -30,7 +30,7 @@ struct KnownBits {
   constexpr int trailing_zeros() const { return std::countr_one(zero); }
   constexpr int trailing_known() const { return std::countr_one(zero | one); }
   constexpr KnownBits join(KnownBits other) const { return {zero & other.zero, one & other.one}; }
-  constexpr bool operator==(const KnownBits&) const = default;
+  constexpr auto operator<=>(const KnownBits&) const = default;
 };
 
 // `width` is the result's and `from` the first operand's. Division by zero has no value.

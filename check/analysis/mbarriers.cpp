@@ -86,8 +86,11 @@ bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
     // One instruction gives a phase no more than its count, and less if one of its threads always comes late.
     const bool has_keeper = count > 1 && (reaching(peer) & ~early_.at(peer)).any();
     early += std::min(arrivals, count - has_keeper);
-    if (phases > 1 && !has_keeper && early_.in_loop(event.block) && early_.at(peer) == reaching(peer))
-      early += count * phases;
+    // In a loop it may serve any number of phases, unless that is ptxas's own loop over a warp's threads.
+    const bool own_loop =
+        std::ranges::any_of(kernel_.flow.out(event.block), [](const Edge& edge) { return edge.to == edge.from; });
+    const bool repeats = early_.in_loop(event.block) && !(kernel_.module.sass && own_loop);
+    if (phases > 1 && repeats && !has_keeper) early += count * phases;
   }
   return early < count * phases;
 }

@@ -92,11 +92,14 @@ const std::vector<uint32_t>& Order::turns(uint32_t id) {
       before = id == kClusterId ? std::max(before.value_or(0), other) : std::min(before.value_or(kNone), other);
     }
     after[block] = before.value_or(0);
+    std::unordered_map<NodeId, uint32_t> under_guard;
     for (const Event& event : kernel_.events_of(block)) {
-      turns[&event - kernel_.events.data()] = after[block];
-      const bool named = (event.is(Sync::kBarrierSync) || event.is(Sync::kBarrierArrive)) && !event.guard;
-      after[block] +=
-          id == kClusterId ? event.is(Sync::kClusterWait) : named && values_.bits(event.a) == KnownBits::constant(id);
+      if (event.access) continue;
+      turns[&event - kernel_.events.data()] = after[block] + under_guard[event.guard];
+      const bool named = event.is(Sync::kBarrierSync) || event.is(Sync::kBarrierArrive);
+      if (id == kClusterId) after[block] += event.is(Sync::kClusterWait);
+      if (named && values_.bits(event.a) == KnownBits::constant(id))
+        ++(event.guard ? under_guard[event.guard] : after[block]);
     }
   }
   return turns;

@@ -4,17 +4,17 @@ namespace plumb::check {
 namespace {
 
 constexpr size_t kMaxKnown = 64;
-constexpr int kMaxDepth = 6, kEvaluationBudget = 48;
+constexpr int kMaxDepth = 6, kEvaluationBudget = 96;
 
 }  // namespace
 
-void PathState::bind(NodeId id, uint64_t value) {
-  const auto at = std::ranges::lower_bound(known, std::pair<NodeId, uint64_t>{id, 0});
+void PathState::bind(NodeId id, KnownBits bits) {
+  const auto at = std::lower_bound(known.begin(), known.end(), std::pair{id, KnownBits{}});
   if (at != known.end() && at->first == id) {
-    at->second = value;
+    at->second = bits;
     return;
   }
-  known.emplace(at, id, value);
+  known.emplace(at, id, bits);
   if (known.size() > kMaxKnown) known.erase(known.begin());
 }
 
@@ -26,8 +26,8 @@ KnownBits PathLogic::evaluate(const PathState& state, NodeId id) const {
 KnownBits PathLogic::evaluate(const PathState& state, NodeId id, int& budget) const {
   const KnownBits always = values_.bits(id);
   if (always.is_constant() || state.known.empty()) return always;
-  const auto at = std::ranges::lower_bound(state.known, std::pair<NodeId, uint64_t>{id, 0});
-  if (at != state.known.end() && at->first == id) return KnownBits::constant(at->second);
+  const auto at = std::lower_bound(state.known.begin(), state.known.end(), std::pair{id, KnownBits{}});
+  if (at != state.known.end() && at->first == id) return at->second;
   const Node& node = graph_[id];
   if (budget-- <= 0) return always;
   if (node.op == Op::kVoteAll || node.op == Op::kVoteAny) {
@@ -51,7 +51,8 @@ KnownBits PathLogic::compare(const PathState& state, const Node& node, KnownBits
     const auto range = [&](NodeId id, KnownBits bits) {
       if (bits.is_constant()) return std::pair{bits.one ^ flip, bits.one ^ flip};
       std::pair<uint64_t, uint64_t> bounds{0, low_mask(width)};
-      for (const auto& [other, holds] : state.known) {
+      for (const auto& [other, outcome] : state.known) {
+        const bool holds = outcome.one != 0;
         const Node& test = graph_[other];
         if (test.a != id || !graph_.is_constant(test.b)) continue;
         const uint64_t limit = graph_[test.b].value ^ flip;

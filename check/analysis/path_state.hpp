@@ -6,10 +6,11 @@
 namespace plumb::check {
 
 struct PathState {
-  std::vector<std::pair<NodeId, uint64_t>> known;  // sorted
+  std::vector<std::pair<NodeId, KnownBits>> known;  // sorted
   ThreadSet threads;
 
-  void bind(NodeId id, uint64_t value);
+  void bind(NodeId id, KnownBits bits);
+  void bind(NodeId id, uint64_t value) { bind(id, KnownBits::constant(value)); }
 };
 
 class PathLogic {

@@ -159,8 +159,10 @@ void Paths::cross(const Edge& edge, const PathState& state) {
     if (graph_[phi].op != Op::kPhi || last_use_[phi] == 0) continue;
     const NodeId input = graph_.inputs(phi)[kernel_.input_position(edge)];
     if (input == Graph::kAbsent) continue;
-    if (const KnownBits value = logic_.evaluate(state, input); value.is_constant()) {
-      next.bind(phi, value.one);
+    // A flag may share its register with anything, so its low byte is enough.
+    if (const KnownBits value = logic_.evaluate(state, input);
+        value.trailing_known() >= 8 && values_.bits(phi).trailing_known() < value.trailing_known()) {
+      next.bind(phi, value.is_constant() ? value : KnownBits::congruent(graph_[phi].width, 8, value.one));
     } else if (value.maximum() == 1 && threads_.decides(input)) {
       flag = phi;
       flag_input = input;

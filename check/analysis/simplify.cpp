@@ -21,6 +21,12 @@ NodeId Graph::simplify(Op op, int width, NodeId a, NodeId b, NodeId c) {
     if (op == Op::kAnd || op == Op::kOr) return a;
     if (op == Op::kSub || op == Op::kXor || is_comparison(op)) return constant(width, op == Op::kEqual);
   }
+  // ptxas swaps registers with three exclusive ors.
+  if (op == Op::kXor && x.op == Op::kXor && (x.a == b || x.b == b)) return x.a == b ? x.b : x.a;
+  if (op == Op::kXor && y.op == Op::kXor && (y.a == a || y.b == a)) return y.a == a ? y.b : y.a;
+  if (op == Op::kSub && y.op == Op::kAnd && y.a == a && is_constant(y.b)) {
+    return make(Op::kAnd, width, a, constant(width, ~nodes_[y.b].value));
+  }
   const auto non_negative = [&](const Node& node) { return node.bits.zero >> (x.width - 1) & 1; };
   if (op == Op::kShiftRightSigned && non_negative(x)) return make(Op::kShiftRight, width, a, b);
   if (non_negative(x) && non_negative(y)) {
@@ -68,8 +74,11 @@ NodeId Graph::simplify_with_constant(Op op, int width, NodeId a, uint64_t b) {
         return make(Op::kAnd, width, x.a, constant(width, low_mask(width) >> b));
       [[fallthrough]];
     case Op::kOr:
-    case Op::kShiftLeft:
     case Op::kShiftRightSigned:
+      return b == 0 ? a : kAbsent;
+    case Op::kShiftLeft:
+      if (x.op == Op::kShiftRight && is_constant(x.b) && inner == b)
+        return make(Op::kAnd, width, x.a, constant(width, low_mask(width) << b));
       return b == 0 ? a : kAbsent;
     case Op::kLessUnsigned:
       return b == 1 ? make(Op::kEqual, x.width, a, constant(x.width, 0)) : kAbsent;

@@ -1,4 +1,5 @@
 #include <clocale>
+#include <csignal>
 #include <fstream>
 #include <iostream>
 
@@ -105,7 +106,12 @@ int run(Options options) {
   const auto drop_known = [&](const std::string& text) { return apply_baseline(text, findings); };
   if (!options.baseline.empty()) with_file(options.baseline, drop_known);  // A bad one is refused before the work.
 
+  constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGHUP};
+  for (const int signal : kStopSignals) std::signal(signal, [](int received) { stop_signal = received; });
   report.outcome = check_paths(options, settings);
+  for (const int signal : kStopSignals) std::signal(signal, SIG_DFL);
+  if (stop_signal != 0) std::raise(stop_signal);
+
   note_unused(options, settings, report.outcome);
   for (const Allowance& allowance : allowances) {
     const size_t count = std::erase_if(findings, [&](const Finding& finding) { return allowance.allows(finding); });

@@ -34,7 +34,7 @@ std::optional<Module> disassemble(const Unit& unit, const Options& options, cons
   if (!settings.kernels.empty() && std::ranges::none_of(cubin.kernels, is_wanted)) return std::nullopt;
 
   SassReader reader(cubin);
-  if (!cubin.has_code) return std::nullopt;
+  if (!cubin.has_code) return reader.finish();
   const ProcessResult result = run_tool({"nvdisasm", "--print-code", "--print-line-info-inline", unit.path}, "/",
                                         settings.deadline, [&](std::string_view text) { reader.feed(text); });
   if (!result.succeeded) throw BadInput("nvdisasm cannot read it: " + result.errors);
@@ -47,7 +47,8 @@ Outcome check_unit(const Unit& unit, const Options& options, const Settings& set
     settings.deadline.check();
     const std::optional<Module> module =
         unit.cubin ? disassemble(unit, options, settings) : read_ptx(read_file(unit.path), settings.deadline);
-    if (!module || !arch_selected(options.archs, module->arch)) return outcome;
+    if (!module || !(arch_selected(options.archs, module->arch) || (unit.cubin && module->functions.empty())))
+      return outcome;
     outcome = check_module(*module, unit.name, settings);
     require_known(module->arch, module->sass);  // PTX for a later architecture is checked as far as it is understood.
   } catch (const OutOfTime& error) {

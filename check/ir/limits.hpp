@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <stdexcept>
@@ -28,6 +29,9 @@ struct OutOfTime : Incomplete {
   OutOfTime() : Incomplete("the time limit ran out") {}
 };
 
+// The signal that asked the program to stop. Work then unwinds as if out of time, and its temporary files go.
+inline std::atomic<int> stop_signal = 0;
+
 class Deadline {
  public:
   Deadline() = default;
@@ -35,7 +39,7 @@ class Deadline {
       : end_(Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds))) {}
 
   void check() const {
-    if (Clock::now() >= end_) throw OutOfTime();
+    if (stop_signal != 0 || Clock::now() >= end_) throw OutOfTime();
   }
 
  private:

@@ -158,6 +158,7 @@ void SassReader::call(std::string_view target) {
     references_.push_back({std::string(target), kNone, e.position()});
     return e.control(Op::kJump);
   }
+  if (line_.has("ABS") && lowering_.lower_library_call(target)) return;
   const bool through_pointer = !line_.operands.empty() && line_.operands[0].kind != SassOperand::kName &&
                                line_.operands[0].kind != SassOperand::kPredicate;
   Call call{.name = through_pointer ? lowering_.callee_in(line_.operands[0]) : std::string(target)};

@@ -76,6 +76,45 @@ void SassLowering::add() {
   e_->clobber(predicate_result(0));
 }
 
+Operand SassLowering::divisor_behind(const SassOperand& operand) const {
+  return operand.kind == SassOperand::kRegister ? divisors_[operand.reg] : Operand{};
+}
+
+// ptxas divides by way of floats: I2F.RP, MUFU.RCP, a bias, F2I and a Newton step give a reciprocal, and the high
+// word of its product with the dividend is the quotient, give or take a correction. Returns the divisor if this
+// instruction is one of the steps to the reciprocal.
+Operand SassLowering::track_reciprocal() {
+  const std::string_view opcode = line_.opcode;
+  if ((opcode == "I2F" || opcode == "UI2F") && line_.has("RP") && integer_width() == 32 && !line_.has("F64")) {
+    const uint32_t copy = e_->add_register(32);
+    e_->assign(copy, value(0));
+    return Emitter::reg(copy);
+  }
+  Operand divisor;
+  for (const SassOperand* operand : inputs_) {
+    if (const Operand behind = divisor_behind(*operand)) divisor = behind;
+  }
+  if (!divisor || !is_one_of(opcode, "MUFU F2I IADD3 UIADD3 IADD VIADD IMAD UIMAD MOV UMOV R2UR")) return {};
+  const bool newton_step = divisor_behind(input(0)) && divisor_behind(input(1));
+  return (line_.has("HI") || line_.has("WIDE")) && !newton_step ? Operand{} : divisor;
+}
+
+bool SassLowering::lower_library_call(std::string_view name) {
+  constexpr std::pair<std::string_view, Op> kDivisions[] = {{"__cuda_sm20_div_u64", Op::kDivUnsigned},
+                                                            {"__cuda_sm20_div_s64", Op::kDivSigned},
+                                                            {"__cuda_sm20_rem_u64", Op::kRemUnsigned},
+                                                            {"__cuda_sm20_rem_s64", Op::kRemSigned}};
+  for (const auto& [known, op] : kDivisions) {
+    if (name != known) continue;
+    const auto argument = [&](uint32_t reg) { return pair({.kind = SassOperand::kRegister, .reg = reg}); };
+    const Operand outcome = e_->compute(op, 64, argument(4), argument(6));
+    e_->assign(4, outcome);
+    e_->assign(5, e_->high_word(outcome));
+    return true;
+  }
+  return false;
+}
+
 void SassLowering::multiply_add() {
   const bool wide = line_.has("WIDE"), has_addend = inputs_.size() > 2;
   if (!wide && !line_.has("HI")) {
@@ -83,6 +122,14 @@ void SassLowering::multiply_add() {
     return has_addend ? sum(std::span(inputs_).subspan(2), product) : set_result(product);
   }
   const bool is_signed = !line_.has("U32");
+  if (const Operand first = divisor_behind(input(0)), second = divisor_behind(input(1));
+      !first != !second && !is_signed && input(2).kind == SassOperand::kRegister &&
+      input(2).reg % 256 == kZeroRegister) {
+    // The exact quotient, which the corrections that follow then leave alone.
+    e_->assign(result(wide), e_->compute(Op::kDivUnsigned, 32, value(first ? 1 : 0), first ? first : second));
+    if (wide) e_->clobber(result());
+    return;
+  }
   const Operand a = e_->extend(value(0), 32, 64, is_signed), b = e_->extend(value(1), 32, 64, is_signed);
   const Operand product = e_->compute(Op::kMul, 64, a, b);
   Operand total = has_addend ? e_->compute(Op::kAdd, 64, product, pair(input(2))) : product;

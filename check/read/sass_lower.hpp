@@ -20,6 +20,8 @@ class SassLowering {
   // False if the opcode is not known.
   bool lower();
   Operand word(const SassOperand& operand, int index = 0);
+  // Stands in for a call of the compiler's own 64-bit division, if that is what the name is.
+  bool lower_library_call(std::string_view name);
   // The function whose address the register was just given from the address table, or nothing.
   std::string callee_in(const SassOperand& operand) const;
 
@@ -54,6 +56,8 @@ class SassLowering {
   void add();
   void sum(std::span<const SassOperand* const> terms, Operand first);
   void multiply_add();
+  Operand divisor_behind(const SassOperand& operand) const;
+  Operand track_reciprocal();
   void shift_add();
   void logic();
   void predicate_logic();
@@ -102,6 +106,7 @@ class SassLowering {
   uint32_t elected_ = kNone;       // the predicate that picks one thread in ptxas's own loops over a warp
   std::vector<bool> written_;      // the registers that the function has written so far
   std::vector<int64_t> literals_;  // the number last moved into each register, or the address table's offset
+  std::vector<Operand> divisors_;  // for each register that holds a step towards a reciprocal, of what
   std::unordered_map<std::string, uint32_t> variables_;
 
   // The operands by role: `OP [predicates], result, [predicates], inputs, [conditions]`.

@@ -74,6 +74,7 @@ void SassLowering::begin_function(Emitter& emitter, uint32_t parameter_base) {
   parameter_base_ = parameter_base;
   elected_ = kNone;
   literals_.assign(kUniformTrue + 1, -1);
+  divisors_.assign(kUniformTrue + 1, {});
   written_.assign(kUniformTrue + 1, false);
   for (uint32_t reg = 0; reg <= kUniformTrue; ++reg) e_->add_register(reg < kFirstPredicate ? 32 : 1);
 }
@@ -92,6 +93,7 @@ bool SassLowering::begin_line() {
 bool SassLowering::lower() {
   sort_operands();
   const uint32_t first = e_->position();
+  const Operand divisor = track_reciprocal();
   const Handler function = handler(line_.opcode);
   if (!function && memory().kind == SassOperand::kMemory) access({.use = Use::kUnknown, .alignment = 2});
   (this->*(function ? function : &SassLowering::opaque))();
@@ -101,6 +103,7 @@ bool SassLowering::lower() {
     const uint32_t reg = e_->function().code[i].result;
     if (reg >= written_.size()) continue;
     written_[reg] = true;
+    divisors_[reg] = reg == result() ? divisor : Operand{};
     literals_[reg] = reg == result() && !e_->guard() ? literal : -1;
     if (reg == elected_ && function != &SassLowering::elect) elected_ = kNone;
   }

@@ -219,13 +219,13 @@ class AlignmentRule {
         contradicted =
             contradicted || (fact && ((fact->value ^ need.remainder) & low_mask(std::min(fact->bits, need.bits))));
       }
-      cause = fmt::format("{} {}", join_words(facts, "and"), contradicted ? "breaks that" : "is too weak to ensure it");
+      cause = (contradicted ? "is misaligned when " : "is promised only ") + join_words(facts, "and");
       finding.notes.push_back("contract: " + state_contract(event, open.contract, finding));
       finding.fix = is_tensor_map(event.access->use)
                         ? "round the map's address up to a multiple of 64"
                         : "meet the contract, or test the address and take a narrower path when it is not met";
     } else {
-      cause = open.certain ? "it never has it" : "it does not always have it";
+      cause = open.certain ? "is always misaligned" : "is misaligned for some threads, blocks or trips of a loop";
       finding.fix =
           is_tensor_map(event.access->use)
               ? "declare the map alignas(64), and make every offset before it a multiple of 64"

@@ -149,6 +149,7 @@ std::string Describer::subject(NodeId id, bool pointer) const {
                       : fmt::format("the {} loaded at {}", noun, where);
   }
   const Symbol& symbol = *kernel_.variable(id);
+  if (node.index == kWindow) return "a space other than global memory";
   if (symbol.space == Space::kLocal) return "the stack frame";
   if (symbol.space != Space::kParameter)
     return fmt::format("the {} variable {}", space_name(symbol.space), variable_name(id));

@@ -23,11 +23,12 @@ class Describer {
   // The arguments behind the bases, also where a base was loaded through one.
   std::vector<Field> fields(std::span<const NodeId> bases) const;
 
+  bool is_whole_argument(const Node& argument) const;
+
  private:
   std::vector<Frame> frames(const Instruction& instruction) const;
   std::string atom(NodeId id, int depth) const;
   std::string variable_name(NodeId id) const;
-  bool is_whole_argument(const Node& argument) const;
 
   const Kernel& kernel_;
   const Graph& graph_;

@@ -35,6 +35,39 @@ std::optional<Rule> rule_for(const Access& access) {
   }
 }
 
+// The argument that every wait is conditional on, as in `if (use_pdl) wait`.
+struct Switch {
+  NodeId argument = Graph::kAbsent;
+  bool one_byte = false;
+
+  auto operator<=>(const Switch&) const = default;
+};
+
+Switch wait_switch(const Values& values) {
+  const Graph& graph = values.kernel.graph;
+  Conditions conditions(values);
+  std::optional<std::set<Switch>> common;
+  for (const Event& event : values.kernel.events) {
+    if (!event.is(Sync::kGridWait) || !values.reachable(event)) continue;
+    std::set<Switch> flags;
+    for (const Condition& condition : conditions.nearest(conditions.at(event), 64)) {
+      NodeId tested = condition.node;
+      uint64_t largest = graph[tested].bits.maximum();
+      const bool nonzero = condition.holds ? condition.value == 1 && largest == 1 : condition.value == 0;
+      while (graph[tested].op == Op::kResize || graph[tested].op == Op::kSignExtend || graph[tested].op == Op::kPack ||
+             (graph[tested].op == Op::kAnd && graph.is_constant(graph[tested].b) &&
+              graph[graph[tested].b].value % 2 == 1)) {
+        tested = graph[tested].a;
+        largest = std::min(largest, graph[tested].bits.maximum());
+      }
+      const Switch flag{tested, largest <= 0xff};
+      if (nonzero && graph[tested].op == Op::kArgument && (!common || common->contains(flag))) flags.insert(flag);
+    }
+    common = flags;
+  }
+  return common && common->size() == 1 ? *common->begin() : Switch{};
+}
+
 class PdlRules {
  public:
   PdlRules(const Values& values, const LinearForms& forms, const Event& wait, std::vector<Finding>& findings)
@@ -62,11 +95,10 @@ class PdlRules {
 
  private:
   // A map among the parameters is named by its place there.
-  std::optional<Field> map_field(NodeId address) const {
-    const auto [base, offset] = graph_.base_and_offset(address);
-    const Symbol* symbol = kernel_.variable(base);
-    if (!symbol || symbol->space != Space::kParameter || offset < 0) return std::nullopt;
-    const auto at = static_cast<uint32_t>(offset);
+  std::optional<Field> map_field(NodeId address, const Origin& origin) const {
+    const Symbol* symbol = origin.bases.size() == 1 ? kernel_.variable(origin.bases[0]) : nullptr;
+    if (!symbol || symbol->space != Space::kParameter) return std::nullopt;
+    const auto at = static_cast<uint32_t>(values_.nominal(address));
     if (symbol->position != kNone) return Field{symbol->position, at};
     const auto& parameters = kernel_.function.parameters;
     for (uint32_t i = 0; i < parameters.size(); ++i) {
@@ -76,7 +108,7 @@ class PdlRules {
   }
 
   std::string source(const Event& event, const Origin& origin, Finding& finding) const {
-    if (const auto field = through_map(event.access->use) ? map_field(event.a) : std::nullopt) {
+    if (const auto field = through_map(event.access->use) ? map_field(event.a, origin) : std::nullopt) {
       finding.origins = {*field};
       return field->offset
                  ? fmt::format(" through the tensor map at byte {} of argument {}", field->offset, field->argument)
@@ -181,13 +213,41 @@ class PdlRules {
   std::vector<Finding>& findings_;
 };
 
+void check_waiting_kernel(const Values& values, const LinearForms& forms, const Event& wait, bool launched_with_pdl,
+                          std::vector<Finding>& findings) {
+  const Kernel& kernel = values.kernel;
+  const Describer words(kernel, forms);
+  const auto [flag, one_byte] = wait_switch(values);
+  const Node& node = kernel.graph[flag];
+  const std::string condition =
+      flag ? fmt::format("the kernel waits only if {} is not 0", words.subject(flag, false)) : "";
+  const std::string advice =
+      flag ? fmt::format("if that holds for every launch with PDL, say so: --assume '{}=1'", words.expression(flag))
+           : "";
+
+  // Libraries keep a bool in their parameter struct that their launcher sets along with the PDL attribute.
+  if (flag && one_byte && !words.is_whole_argument(node) && !launched_with_pdl) {
+    Finding finding = words.finding(Rule::kPdlMissingWait, Severity::kWarning, *wait.instruction, wait.block);
+    finding.message = condition + ", and was checked with it set";
+    finding.fix = advice;
+    findings.push_back(std::move(finding));
+    std::vector<Fact> facts(values.facts.begin(), values.facts.end());
+    facts.push_back({.argument = {node.index, static_cast<uint32_t>(node.value)}, .bits = 8, .value = 1});
+    const Values switched_on(kernel, facts);
+    return PdlRules(switched_on, LinearForms(switched_on), wait, findings).run();
+  }
+  const size_t first = findings.size();
+  PdlRules(values, forms, wait, findings).run();
+  for (size_t i = first; flag && i < findings.size(); ++i) findings[i].notes.push_back(condition + "; " + advice);
+}
+
 }  // namespace
 
 bool check_pdl(const Values& values, const LinearForms& forms, bool launched_with_pdl, std::vector<Finding>& findings) {
   const Kernel& kernel = values.kernel;
   const auto wait = std::ranges::find_if(kernel.events, [](const Event& event) { return event.is(Sync::kGridWait); });
   if (wait != kernel.events.end()) {
-    PdlRules(values, forms, *wait, findings).run();
+    check_waiting_kernel(values, forms, *wait, launched_with_pdl, findings);
     return true;
   }
   if (!launched_with_pdl) return false;
@@ -198,6 +258,12 @@ bool check_pdl(const Values& values, const LinearForms& forms, bool launched_wit
                         .finding(Rule::kPdlMissingWait, Severity::kError, placed == code.end() ? code[0] : *placed, 0);
   if (finding.frames.size() > 1) finding.frames.erase(finding.frames.begin(), finding.frames.end() - 1);
   finding.message = "the kernel is launched with PDL but has no griddepcontrol.wait";
+  const auto hides_code = [&](const Block& block) {
+    return block.blind_call &&
+           !is_runtime_call(kernel.flow.contexts[block.context].function->calls[block.code.back().extra]);
+  };
+  if (std::ranges::any_of(kernel.flow.blocks, hides_code))
+    finding.notes.emplace_back("a call that could not be followed was not searched for one");
   finding.fix =
       arch_number(kernel.module.arch) < 90
           ? "code built for an architecture before sm_90 cannot wait: build for sm_90 or later, or launch this image "

@@ -55,7 +55,7 @@ class ModuleCheck {
         if (module_.functions[i].kernel || !called[i]) select_and_check(module_.functions[i]);
       }
     } catch (const OutOfTime& error) {
-      outcome_.incomplete.push_back(input_ + ": " + error.what());
+      outcome_.incomplete.emplace_back(error.what());
     }
     Coverage& coverage = outcome_.coverage;
     uint64_t* const counts[] = {&coverage.proved, &coverage.contracts, &coverage.undecided, &coverage.faults};
