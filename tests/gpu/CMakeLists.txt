@@ -17,6 +17,11 @@ target_link_libraries(plumb-gpu-tests PRIVATE plumb plumb_gpu_rig plumb_rig_test
 add_gpu_test(gpu.suite plumb-gpu-tests)
 add_gpu_test(gpu.suite.portable plumb-gpu-tests PLUMB_FORCE_PORTABLE=1)
 
+add_test(NAME gpu.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh $<TARGET_FILE:plumb-gpu-tests>
+                                   --gtest_filter=Sanitize*)
+set_tests_properties(gpu.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
+                     ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
+
 # The mutant is one file of kernels, compiled against a copy of the header from which the wait has been cut. The linker
 # takes it in place of the library's own.
 set(header plumb/ptx/grid_dependency.cuh)

@@ -98,6 +98,13 @@ void wait(Stream stream) {
   check(status);
 }
 
+void upload(std::uintptr_t to, const void* from, std::size_t bytes, Stream stream) {
+  if (bytes == 0) return;
+  // Pageable memory is staged before the call returns.
+  check(cudaMemcpyAsync(reinterpret_cast<void*>(to), from, bytes, cudaMemcpyHostToDevice,
+                        static_cast<cudaStream_t>(stream)));
+}
+
 void download(void* to, std::uintptr_t from, std::size_t bytes, Stream stream) {
   wait(stream);
   check(cudaMemcpyAsync(to, reinterpret_cast<const void*>(from), bytes, cudaMemcpyDeviceToHost,

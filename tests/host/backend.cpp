@@ -43,6 +43,10 @@ void run_late(const Job& job, int /*sleep_microseconds*/, Stream stream) { run(j
 
 void wait(Stream /*stream*/) {}
 
+void upload(std::uintptr_t to, const void* from, std::size_t bytes, Stream /*stream*/) {
+  if (bytes != 0) std::memcpy(reinterpret_cast<void*>(to), from, bytes);
+}
+
 void download(void* to, std::uintptr_t from, std::size_t bytes, Stream /*stream*/) {
   std::memcpy(to, reinterpret_cast<const void*>(from), bytes);
 }

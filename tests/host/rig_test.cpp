@@ -1,5 +1,5 @@
 // The rig must notice each kind of fault that it is there to find.
-#include "rig/trial.hpp"
+#include "rig/grouped_trial.hpp"
 
 namespace plumb::rig {
 namespace {
@@ -48,6 +48,34 @@ TEST(Rig, TellsTheTwoGelusApart) {
   const Case problem{.m = 9, .n = 9, .k = 9, .wide_d = true, .alpha = 0.25F, .activation = PLUMB_GELU};
   const auto swap = [](Trial& trial) { launch_altered(trial, [](auto& args) { args.activation = PLUMB_GELU_TANH; }); };
   EXPECT_NE(faults_after(problem, swap), "");
+}
+
+/// The sizes that the product is given are not those that the rig expects.
+std::string faults_when_given(plumb_grouping grouping, const Sizes& indices) {
+  GroupedCase problem = grouped(grouping, {2, 3}, 4, 5);
+  problem.tail = 1;
+  problem.bad_indices = indices;
+  const GroupedTrial trial(problem);
+  trial.prepare();
+  trial.launch();
+  return trial.faults();
+}
+
+TEST(Rig, FindsARowInTheWrongGroup) {
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "= 1..1 0..0", faults_when_given(PLUMB_SPLIT_M, {3, 5}));
+}
+
+TEST(Rig, FindsATailThatIsNotZeroOrIsSummed) {
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "= 2..2 0..0 0..3", faults_when_given(PLUMB_SPLIT_M, {2, 6}));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "is nan", faults_when_given(PLUMB_SPLIT_K, {2, 6}));
+}
+
+TEST(Rig, FindsAStoreToAMaskedRow) {
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "outside D", faults_when_given(PLUMB_MASKED, {3, 3}));
+}
+
+TEST(Rig, FindsAWrongStatus) {
+  EXPECT_EQ(faults_when_given(PLUMB_MASKED, {2, 3}), "the status is 0, not 1 (-1 is unwritten)\n");
 }
 
 TEST(RigDeathTest, ReadingPastAnEdgeFaults) {

@@ -1,7 +1,7 @@
 # The rig that checks products against FP64, and the tests that run on every back end.
-add_library(plumb_rig STATIC case.cpp trial.cpp window.cpp)
+add_library(plumb_rig STATIC case.cpp grouped_case.cpp grouped_trial.cpp trial.cpp window.cpp)
 target_include_directories(plumb_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(plumb_rig PUBLIC plumb::toolkit GTest::gtest)
 
-add_library(plumb_rig_tests OBJECT bits_test.cpp products_test.cpp)
+add_library(plumb_rig_tests OBJECT bits_test.cpp grouped_products_test.cpp grouped_sizes_test.cpp products_test.cpp)
 target_link_libraries(plumb_rig_tests PUBLIC plumb_rig)

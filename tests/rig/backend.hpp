@@ -36,6 +36,9 @@ void run_late(const Job& job, int sleep_microseconds, Stream stream);
 
 void wait(Stream stream);
 
+/// `from` has been read when this returns.
+void upload(std::uintptr_t to, const void* from, std::size_t bytes, Stream stream);
+
 /// Waits for the stream first.
 void download(void* to, std::uintptr_t from, std::size_t bytes, Stream stream);
 

@@ -59,6 +59,40 @@ void add_random_epilogue(Dice& dice, Case& problem) {
 
 }  // namespace
 
+plumb_matrix strided(const Storage& storage, plumb_dtype dtype, std::int64_t batch, std::int64_t rows,
+                     std::int64_t cols) {
+  const bool by_rows = storage.order == Order::row;
+  const std::int64_t length = (by_rows ? cols : rows) * std::max<std::int64_t>(std::abs(storage.step), 1);
+  const std::int64_t pitch = (length + storage.align - 1) / storage.align * storage.align + storage.pad;
+  const std::int64_t matrix = (storage.interleaved ? pitch : pitch * (by_rows ? rows : cols)) + storage.batch_pad;
+  const std::int64_t line = (storage.interleaved ? matrix * batch : pitch) * storage.line_sign;
+  return {.dtype = dtype,
+          .batch = batch,
+          .rows = rows,
+          .cols = cols,
+          .batch_stride = matrix * storage.batch_sign,
+          .row_stride = by_rows ? line : storage.step,
+          .col_stride = by_rows ? storage.step : line};
+}
+
+Reach reach_of(const plumb_matrix& matrix) {
+  if (Elements{matrix}.count() == 0) return {};
+  const std::int64_t size = bytes_of(matrix.dtype);
+  Reach reach{0, size};
+  for (const std::int64_t distance : {(matrix.batch - 1) * matrix.batch_stride, (matrix.rows - 1) * matrix.row_stride,
+                                      (matrix.cols - 1) * matrix.col_stride}) {
+    reach.below -= std::min<std::int64_t>(distance, 0) * size;
+    reach.span += std::abs(distance) * size;
+  }
+  return reach;
+}
+
+// Rounding errors grow with the root of K on random data. TF32 may drop all but 10 bits of each factor.
+double sum_error(const Case& problem) {
+  if (problem.values == Fill::integers) return 0;
+  return (8 + 2 * std::sqrt(problem.k)) * 0x1p-23 + (problem.input == PLUMB_F32 && problem.tf32 ? 0x1p-9 : 0);
+}
+
 Case with_layout(Case problem, int layout) {
   problem.a.order = (layout & 1) != 0 ? Order::col : Order::row;
   problem.b.order = (layout & 2) != 0 ? Order::col : Order::row;

@@ -26,6 +26,16 @@ struct Storage {
   bool interleaved = false;  // Each line of one matrix is followed by that line of the next, like attention heads.
 };
 
+/// The matrix without its address.
+plumb_matrix strided(const Storage& storage, plumb_dtype dtype, std::int64_t batch, std::int64_t rows,
+                     std::int64_t cols);
+
+/// The bytes from a matrix's lowest element to its first, and to the end of its highest.
+struct Reach {
+  std::int64_t below = 0, span = 0;
+};
+Reach reach_of(const plumb_matrix& matrix);
+
 enum class Bias { none, row, col };
 enum class Addend { none, separate, in_place };  // Where C is. With beta = 0 it holds NaN.
 enum class Workspace { exact, one_short, half, none };
@@ -52,6 +62,9 @@ struct Case {
   int sm_limit = 0;
   std::uint64_t seed = 1;
 };
+
+/// As a share of the sum of magnitudes.
+double sum_error(const Case& problem);
 
 inline constexpr int kLayouts = 8;
 

@@ -55,10 +55,11 @@ struct Fill {
   Kind kind = integers;
   std::uint64_t seed = 0;
   double constant_value = 0;
+  std::int64_t origin = 0;  // The offset of `matrix` within the input that it is a part of.
 
   [[nodiscard]] RIG_FUNCTION double value(Position p) const {
     if (kind == constant) return constant_value;
-    const auto random = static_cast<std::uint32_t>(scramble(scramble(seed) + matrix.offset(p)));
+    const auto random = static_cast<std::uint32_t>(scramble(scramble(seed) + origin + matrix.offset(p)));
     if (kind == integers) return static_cast<int>(random % 7) - 3;
     return round_to(matrix.dtype, random * 0x1p-31 - 1);
   }
@@ -89,6 +90,17 @@ struct Gather {
   [[nodiscard]] RIG_FUNCTION std::int64_t count() const { return matrix.count(); }
   RIG_FUNCTION void operator()(std::int64_t index) const {
     bits[index] = load_bits(matrix.dtype, matrix.address(matrix.position(index)));
+  }
+};
+
+/// Copies 32-bit words.
+struct Copy {
+  std::uintptr_t to, from;
+  std::int64_t words;
+
+  [[nodiscard]] RIG_FUNCTION std::int64_t count() const { return words; }
+  RIG_FUNCTION void operator()(std::int64_t index) const {
+    at<std::uint32_t>(to + 4 * index) = at<std::uint32_t>(from + 4 * index);
   }
 };
 
@@ -149,17 +161,22 @@ struct Verify {
   int activation;
   double sum_error;  // As a share of the sum of magnitudes. 0 asks for the exact result, rounded once.
   Mistakes* mistakes;
+  std::int64_t group = 0;    // Reported in place of the batch.
+  bool expects_nan = false;  // The inputs were left poisoned.
 
-  static constexpr int kSide = 16;  // Neighbouring indices form squares, which share their rows of A and columns of B.
+  // Neighbouring indices form tiles, which share their rows of A and columns of B.
+  RIG_FUNCTION static std::int64_t side(std::int64_t extent) { return extent > 0 && extent < 16 ? extent : 16; }
+  RIG_FUNCTION static std::int64_t tiles(std::int64_t extent) { return (extent + 15) / 16; }
 
-  [[nodiscard]] RIG_FUNCTION std::int64_t down() const { return (d.rows + kSide - 1) / kSide; }
-  [[nodiscard]] RIG_FUNCTION std::int64_t across() const { return (d.cols + kSide - 1) / kSide; }
-  [[nodiscard]] RIG_FUNCTION std::int64_t count() const { return d.batch * down() * across() * kSide * kSide; }
+  [[nodiscard]] RIG_FUNCTION std::int64_t count() const {
+    return d.batch * tiles(d.rows) * tiles(d.cols) * side(d.rows) * side(d.cols);
+  }
 
   RIG_FUNCTION void operator()(std::int64_t index) const {
-    const std::int64_t square = index / kSide / kSide;
-    const Position p{square / across() / down(), square / across() % down() * kSide + index / kSide % kSide,
-                     square % across() * kSide + index % kSide};
+    const std::int64_t high = side(d.rows), wide = side(d.cols), down = tiles(d.rows), across = tiles(d.cols);
+    const std::int64_t tile = index / wide / high;
+    const Position p{tile / across / down, tile / across % down * high + index / wide % high,
+                     tile % across * wide + index % wide};
     if (p.row >= d.rows || p.col >= d.cols) return;
 
     double sum = 0;
@@ -199,7 +216,9 @@ struct Verify {
     const double got = decode(d.dtype, bits);
     for (int i = 0; i < bytes_of(d.dtype); i += 2) at<std::uint16_t>(address + i) = 0xFFFF;
     if (got >= round_to(d.dtype, expected - tolerance) && got <= round_to(d.dtype, expected + tolerance)) return;
+    if (expects_nan && std::isnan(got)) return;
 
+    p.batch += group;
     const Count number = take_number(mistakes->count);
     if (number < kSamples) mistakes->samples[number] = {p, got, expected, tolerance};
     if (bits == load_bits(d.dtype, address)) take_number(mistakes->unwritten);
@@ -211,6 +230,26 @@ struct Verify {
   }
 };
 
-using Job = std::variant<Fill, Stir, Gather, Compare, Scan, Verify>;
+/// One job for each group, from a table in the back end's memory.
+template <typename Work>
+struct Each {
+  struct Row {
+    std::int64_t begin;  // The sum of the earlier jobs' counts.
+    Work work;
+  };
+  const Row* rows = nullptr;
+  std::int64_t row_count = 0, total = 0;
+
+  [[nodiscard]] RIG_FUNCTION std::int64_t count() const { return total; }
+  RIG_FUNCTION void operator()(std::int64_t index) const {
+    const Row* row = rows;
+    for (std::int64_t left = row_count; left > 1; left -= left / 2) {
+      if (row[left / 2].begin <= index) row += left / 2;
+    }
+    row->work(index - row->begin);
+  }
+};
+
+using Job = std::variant<Fill, Stir, Gather, Copy, Compare, Scan, Verify, Each<Fill>, Each<Verify>>;
 
 }  // namespace plumb::rig

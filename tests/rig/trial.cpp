@@ -11,32 +11,6 @@ namespace {
 // Long enough for the host to queue every kernel of the product behind the sleeper.
 constexpr int kLateMicroseconds = 1000;
 
-void check(plumb_status status) {
-  if (status != PLUMB_OK) throw std::runtime_error("status " + std::to_string(status) + ": " + plumb_last_error());
-}
-
-plumb_matrix strided(const Storage& storage, plumb_dtype dtype, std::int64_t batch, std::int64_t rows,
-                     std::int64_t cols) {
-  const bool by_rows = storage.order == Order::row;
-  const std::int64_t length = (by_rows ? cols : rows) * std::max<std::int64_t>(std::abs(storage.step), 1);
-  const std::int64_t pitch = (length + storage.align - 1) / storage.align * storage.align + storage.pad;
-  const std::int64_t matrix = (storage.interleaved ? pitch : pitch * (by_rows ? rows : cols)) + storage.batch_pad;
-  const std::int64_t line = (storage.interleaved ? matrix * batch : pitch) * storage.line_sign;
-  return {.dtype = dtype,
-          .batch = batch,
-          .rows = rows,
-          .cols = cols,
-          .batch_stride = matrix * storage.batch_sign,
-          .row_stride = by_rows ? line : storage.step,
-          .col_stride = by_rows ? storage.step : line};
-}
-
-/// Rounding errors grow with the root of K on random data. TF32 may drop all but 10 bits of each factor.
-double sum_error(const Case& problem) {
-  if (problem.values == Fill::integers) return 0;
-  return (8 + 2 * std::sqrt(problem.k)) * 0x1p-23 + (problem.input == PLUMB_F32 && problem.tf32 ? 0x1p-9 : 0);
-}
-
 void print(std::ostream& out, const Mistakes& mistakes, std::int64_t elements) {
   if (mistakes.count == 0) return;
   out << mistakes.count << " of " << elements << " elements are wrong (" << mistakes.unwritten
@@ -60,18 +34,31 @@ void print(std::ostream& out, const Strays& strays, const char* where) {
 const char* type_name(int dtype) { return std::array{"host", "BF16", "FP16", "FP32", "FP64"}[dtype]; }
 const char* place_name(Place place) { return std::array{"", ", first in memory", ", last in memory"}[int(place)]; }
 
-void print(std::ostream& out, const char* name, const plumb_matrix& matrix, Place place) {
+}  // namespace
+
+void print_matrix(std::ostream& out, const char* name, const plumb_matrix& matrix, Place place) {
   if (matrix.dtype == PLUMB_NO_DTYPE) return;
   out << "  " << name << ": " << type_name(matrix.dtype) << " [" << matrix.batch << ", " << matrix.rows << ", "
       << matrix.cols << "], strides [" << matrix.batch_stride << ", " << matrix.row_stride << ", " << matrix.col_stride
       << "], at " << matrix.data << place_name(place) << '\n';
 }
 
-}  // namespace
+const char* name_of(Input input) {
+  return std::array{"a", "b", "c", "bias", "alpha", "beta", "the groups"}[static_cast<int>(input)];
+}
 
-const char* name_of(Input input) { return std::array{"a", "b", "c", "bias", "alpha", "beta"}[static_cast<int>(input)]; }
+void throw_if_failed(plumb_status status) {
+  if (status != PLUMB_OK) throw std::runtime_error("status " + std::to_string(status) + ": " + plumb_last_error());
+}
 
-Trial::Trial(const Case& problem, backend::Stream stream) : problem_(problem), stream_(stream) {
+Trial::Trial(const Case& problem, backend::Stream stream) : Trial(problem, stream, WithoutWorkspace{}) {
+  std::size_t bytes = 0;
+  plumb_matmul_workspace_size(&args, &bytes);  // A refusal shows again at the launch, and is reported there.
+  add_workspace(bytes);
+}
+
+Trial::Trial(const Case& problem, backend::Stream stream, WithoutWorkspace /*tag*/)
+    : problem_(problem), stream_(stream) {
   const auto type = [&](bool wide) { return wide ? PLUMB_F32 : problem.input; };
   add_input(Input::a, args.a = lay_out(problem.a, problem.input, problem.m, problem.k));
   add_input(Input::b, args.b = lay_out(problem.b, problem.input, problem.k, problem.n));
@@ -96,7 +83,6 @@ Trial::Trial(const Case& problem, backend::Stream stream) : problem_(problem), s
   args.batch_invariant = problem.batch_invariant;
   args.sm_limit = problem.sm_limit;
   args.tf32 = problem.tf32;
-  add_workspace();
 }
 
 plumb_matrix Trial::lay_out(const Storage& storage, plumb_dtype dtype, std::int64_t rows, std::int64_t cols) {
@@ -105,18 +91,12 @@ plumb_matrix Trial::lay_out(const Storage& storage, plumb_dtype dtype, std::int6
     windows_.emplace_back(0);
     return matrix;  // Its address stays null.
   }
-  std::int64_t below = 0;
-  std::int64_t span = 1;
-  for (const std::int64_t reach :
-       {(matrix.batch - 1) * matrix.batch_stride, (rows - 1) * matrix.row_stride, (cols - 1) * matrix.col_stride}) {
-    below -= std::min<std::int64_t>(reach, 0);
-    span += std::abs(reach);
-  }
+  const auto [below, span] = reach_of(matrix);
   const std::int64_t size = bytes_of(dtype);
   const std::int64_t line_bytes = std::max(std::abs(matrix.row_stride), std::abs(matrix.col_stride)) * size;
-  const Window& window = windows_.emplace_back(span * size, storage.place, storage.offset * size,
+  const Window& window = windows_.emplace_back(span, storage.place, storage.offset * size,
                                                std::min<std::int64_t>(2 * line_bytes, 1 << 18));
-  matrix.data = window.pointer<char>() + below * size;
+  matrix.data = window.pointer<char>() + below;
   return matrix;
 }
 
@@ -129,13 +109,16 @@ plumb_scalar Trial::add_scalar(Input input, float value, plumb_dtype dtype) {
   if (dtype == PLUMB_NO_DTYPE) return {.value = value};
   const plumb_matrix element = lay_out({.place = Place::last, .shared = true}, dtype, 1, 1);
   sources_[static_cast<int>(input)] = {&windows_.back(), {{element}, Fill::constant, 0, value}};
-  // `value` is to be ignored, even where it would mean that C is not read.
-  return {.value = input == Input::beta && value != 0 ? 0 : NAN, .dtype = dtype, .data = element.data};
+  return in_memory(input, value, element);
 }
 
-void Trial::add_workspace() {
-  // A refusal shows again at the launch, where it is reported with the problem.
-  if (plumb_matmul_workspace_size(&args, &workspace_bytes) != PLUMB_OK) workspace_bytes = 0;
+plumb_scalar Trial::in_memory(Input input, float value, const plumb_matrix& element) {
+  // The field `value` is to be ignored, even where it would mean that C is not read.
+  return {.value = input == Input::beta && value != 0 ? 0 : NAN, .dtype = element.dtype, .data = element.data};
+}
+
+void Trial::add_workspace(std::size_t queried_bytes) {
+  workspace_bytes = queried_bytes;
   if (problem_.workspace == Workspace::one_short && workspace_bytes != 0) --workspace_bytes;
   if (problem_.workspace == Workspace::half) workspace_bytes /= 2;
   if (problem_.workspace == Workspace::none) workspace_bytes = 0;
@@ -143,12 +126,29 @@ void Trial::add_workspace() {
   workspace = workspace_bytes != 0 ? workspace_window_->pointer() : nullptr;
 }
 
+Job Trial::filler(Input input) const {
+  const bool is_unread_c = input == Input::c && problem_.beta == 0;
+  return is_unread_c ? Fill{} : source(input).fill;
+}
+
+Verify Trial::verification() const {
+  return {.a = {args.a},
+          .b = {args.b},
+          .d = {args.d},
+          .c = source(Input::c).fill,
+          .bias = source(Input::bias).fill,
+          .alpha = problem_.alpha,
+          .beta = problem_.beta,
+          .activation = problem_.activation,
+          .sum_error = sum_error(problem_),
+          .mistakes = &report()->mistakes};
+}
+
 void Trial::prepare_all_but(const Source* stale) const {
   backend::set_bytes(report_.address(), 0, sizeof(Report), stream_);
   for (const Window& window : windows_) window.poison(stream_);
   for (const Source& input : sources_) {
-    const bool is_unread_c = &input == &source(Input::c) && problem_.beta == 0;
-    if (input.window != nullptr && &input != stale && !is_unread_c) backend::run(input.fill, stream_);
+    if (input.window != nullptr && &input != stale) backend::run(filler(Input(&input - sources_.data())), stream_);
   }
 }
 
@@ -157,17 +157,30 @@ void Trial::prepare() const { prepare_all_but(nullptr); }
 void Trial::prepare_with_late(Input input) const {
   prepare_all_but(&source(input));
   backend::wait(stream_);
-  backend::run_late(source(input).fill, kLateMicroseconds, stream_);
+  backend::run_late(filler(input), kLateMicroseconds, stream_);
 }
 
 void Trial::prepare_with_late_reader(bool of_workspace) const {
+  prepare_with_late_reader_of(of_workspace ? *workspace_window_ : *output_window_);
+}
+
+void Trial::prepare_with_late_reader_of(const Window& window) const {
   prepare();
   backend::wait(stream_);
-  const Window& window = of_workspace ? *workspace_window_ : *output_window_;
   backend::run_late(window.scan(window.address(), &report()->under_reader), kLateMicroseconds, stream_);
 }
 
-void Trial::launch() const { check(plumb_matmul(&args, workspace, workspace_bytes, stream_)); }
+void Trial::queue_late_round(Input input, int sleep_microseconds) const {
+  workspace_window_->poison(stream_);
+  source(input).window->poison(stream_);
+  backend::run_late(filler(input), sleep_microseconds, stream_);
+  launch();
+  queue_verification();
+}
+
+void Trial::launch() const { throw_if_failed(plumb_matmul(&args, workspace, workspace_bytes, stream_)); }
+
+void Trial::queue_verification() const { backend::run(verification(), stream_); }
 
 Trial::Report Trial::read_report() const {
   Report copy{};
@@ -177,25 +190,17 @@ Trial::Report Trial::read_report() const {
 
 std::string Trial::faults() const {
   backend::wait(stream_);  // Tells a crash in the product from one in the reference.
-  backend::run(Verify{.a = {args.a},
-                      .b = {args.b},
-                      .d = {args.d},
-                      .c = source(Input::c).fill,
-                      .bias = source(Input::bias).fill,
-                      .alpha = problem_.alpha,
-                      .beta = problem_.beta,
-                      .activation = problem_.activation,
-                      .sum_error = sum_error(problem_),
-                      .mistakes = &report()->mistakes},
-               stream_);
-  backend::run(output_window_->scan(reinterpret_cast<std::uintptr_t>(args.d.data), &report()->round_output), stream_);
+  queue_verification();
+  const auto origin =
+      args.d.data != nullptr ? reinterpret_cast<std::uintptr_t>(args.d.data) : output_window_->address();
+  backend::run(output_window_->scan(origin, &report()->round_output), stream_);
   backend::set_bytes(workspace_window_->address(), kPoisonByte, workspace_window_->bytes(), stream_);
   backend::run(workspace_window_->scan(workspace_window_->address(), &report()->round_workspace), stream_);
 
   const Report found = read_report();
   std::ostringstream out;
   out.precision(9);
-  print(out, found.mistakes, Elements{args.d}.count());
+  print(out, found.mistakes, output_elements());
   print(out, found.round_output, "outside D");
   print(out, found.round_workspace, "outside the workspace");
   print(out, found.under_reader, "while the previous kernel was still reading them");
@@ -215,21 +220,23 @@ bool Trial::output_is_untouched() const {
   return read_report().round_output.count == 0;
 }
 
+plumb_status Trial::explain(plumb_plan_info* plan) const { return plumb_matmul_explain(&args, workspace_bytes, plan); }
+
 std::string Trial::description() const {
   std::ostringstream out;
   out << "  M " << problem_.m << ", N " << problem_.n << ", K " << problem_.k << ", batch " << problem_.batch << ", "
       << (problem_.values == Fill::integers ? "integers" : "reals") << ", seed " << problem_.seed << '\n';
-  print(out, "a", args.a, problem_.a.place);
-  print(out, "b", args.b, problem_.b.place);
-  print(out, "d", args.d, problem_.d.place);
-  print(out, "c", args.c, problem_.addend == Addend::in_place ? problem_.d.place : problem_.c.place);
-  print(out, "bias", args.bias, problem_.bias_storage.place);
+  print_matrix(out, "a", args.a, problem_.a.place);
+  print_matrix(out, "b", args.b, problem_.b.place);
+  print_matrix(out, "d", args.d, problem_.d.place);
+  print_matrix(out, "c", args.c, problem_.addend == Addend::in_place ? problem_.d.place : problem_.c.place);
+  print_matrix(out, "bias", args.bias, problem_.bias_storage.place);
   out << "  alpha " << problem_.alpha << " (" << type_name(problem_.alpha_type) << "), beta " << problem_.beta << " ("
       << type_name(problem_.beta_type) << "), activation " << args.activation << ", pdl " << args.pdl
       << ", batch_invariant " << args.batch_invariant << ", sm_limit " << args.sm_limit << ", tf32 " << args.tf32
       << "\n  workspace: " << workspace_bytes << " bytes at " << workspace << place_name(problem_.workspace_place);
   plumb_plan_info plan{.size = sizeof plan};
-  if (plumb_matmul_explain(&args, workspace_bytes, &plan) == PLUMB_OK) {
+  if (explain(&plan) == PLUMB_OK) {
     out << "\n  plan: " << plan.kernel << ", using " << plan.workspace_bytes << " bytes; " << plan.reason;
   } else {
     out << "\n  no plan: " << plumb_last_error();
@@ -237,13 +244,9 @@ std::string Trial::description() const {
   return out.str();
 }
 
-namespace {
-
 bool has_failed_enough() {
   return testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count() >= 4;
 }
-
-}  // namespace
 
 void expect_no_faults(const Trial& trial, const std::string& context, const std::function<std::string()>& step) {
   if (has_failed_enough()) return;

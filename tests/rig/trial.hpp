@@ -13,20 +13,27 @@
 
 namespace plumb::rig {
 
-enum class Input { a, b, c, bias, alpha, beta };
+enum class Input { a, b, c, bias, alpha, beta, groups };
 inline constexpr std::array kInputs{Input::a, Input::b, Input::c, Input::bias, Input::alpha, Input::beta};
 const char* name_of(Input input);
+
+void throw_if_failed(plumb_status status);
+void print_matrix(std::ostream& out, const char* name, const plumb_matrix& matrix, Place place = Place::inside);
 
 class Trial {
  public:
   explicit Trial(const Case& problem, backend::Stream stream = backend::main_stream());
+  virtual ~Trial() = default;
 
   /// Fills the inputs, and poisons the output, the workspace and all padding.
   void prepare() const;
-  void launch() const;
+  virtual void launch() const;
+
+  /// Compares the output with FP64, and poisons it. The next faults() reports what this finds.
+  virtual void queue_verification() const;
 
   /// What is wrong with the output and the canaries, or nothing. It leaves the output poisoned.
-  [[nodiscard]] std::string faults() const;
+  [[nodiscard]] virtual std::string faults() const;
   [[nodiscard]] std::vector<std::uint32_t> output_bits() const;
   [[nodiscard]] bool output_is_untouched() const;
 
@@ -34,15 +41,18 @@ class Trial {
   void prepare_with_late(Input input) const;
   /// Prepares, with a LATE kernel that reads the output's or the workspace's old contents.
   void prepare_with_late_reader(bool of_workspace) const;
+  /// After prepare(): poisons one input again, fills it LATE, launches and verifies, all without waiting.
+  void queue_late_round(Input input, int sleep_microseconds) const;
 
   /// The whole problem, and the plan for it.
-  [[nodiscard]] std::string description() const;
+  [[nodiscard]] virtual std::string description() const;
 
   plumb_matmul_args args = plumb_matmul_defaults();
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
 
- private:
+ protected:
+  struct WithoutWorkspace {};
   struct Report {
     Mistakes mistakes;
     Strays round_output, round_workspace, under_reader;
@@ -52,10 +62,19 @@ class Trial {
     Fill fill;
   };
 
+  Trial(const Case& problem, backend::Stream stream, WithoutWorkspace tag);
+
+  [[nodiscard]] virtual Job filler(Input input) const;
+  [[nodiscard]] virtual std::int64_t output_elements() const { return Elements{args.d}.count(); }
+  virtual plumb_status explain(plumb_plan_info* plan) const;
+  [[nodiscard]] Verify verification() const;
+  void prepare_with_late_reader_of(const Window& window) const;
+
   plumb_matrix lay_out(const Storage& storage, plumb_dtype dtype, std::int64_t rows, std::int64_t cols);
   void add_input(Input input, const plumb_matrix& matrix);
   plumb_scalar add_scalar(Input input, float value, plumb_dtype dtype);
-  void add_workspace();
+  static plumb_scalar in_memory(Input input, float value, const plumb_matrix& element);
+  void add_workspace(std::size_t queried_bytes);
   void prepare_all_but(const Source* stale) const;
   [[nodiscard]] const Source& source(Input input) const { return sources_[static_cast<int>(input)]; }
   [[nodiscard]] Report* report() const { return report_.pointer<Report>(); }
@@ -67,8 +86,10 @@ class Trial {
   std::deque<Window> windows_;
   const Window* output_window_ = nullptr;
   const Window* workspace_window_ = nullptr;
-  std::array<Source, kInputs.size()> sources_;
+  std::array<Source, kInputs.size() + 1> sources_;
 };
+
+bool has_failed_enough();
 
 /// Runs `step`, and fails the test if that throws or finds faults. Does nothing once the test has failed a few times.
 void expect_no_faults(const Trial& trial, const std::string& context, const std::function<std::string()>& step);
