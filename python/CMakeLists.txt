@@ -11,8 +11,8 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/plumb)
 
-add_library(plumb_ffi MODULE shim/matmul.cpp)
-target_link_libraries(plumb_ffi PRIVATE plumb tvm_ffi::header tvm_ffi::shared)
+add_library(plumb_ffi MODULE shim/grouped.cpp shim/matmul.cpp)
+target_link_libraries(plumb_ffi PRIVATE plumb tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})
 # libplumb lies beside the shim, and importing tvm_ffi loads libtvm_ffi.
 set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
                                            INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)

@@ -23,6 +23,10 @@ class Framework(ABC):
         """A new array on the device of `like`, and of its type if `dtype` is None."""
 
     @abstractmethod
+    def clear(self, array: Any) -> None:
+        """Fills the array with zeros, on the current stream."""
+
+    @abstractmethod
     def as_dtype(self, dtype: Any) -> Any:
         """The framework's own object for the type, or None if it does not name one."""
 
@@ -39,13 +43,19 @@ class Framework(ABC):
         names: tuple[str, ...],
         arrays: tuple[Any, ...],
         options: tuple[Any, ...],
+        result: Any,
         in_place: bool,
     ) -> Any:
-        """Runs a function and returns its output, which is the caller's own array if `in_place`."""
+        """Runs a function and returns `result`, its output or a list of them: the caller's own if `in_place`."""
 
     def plain_matmul(self, a: Any, b: Any, bias: Any, settings: tuple[Any, ...]) -> Any:
         """A short cut for the commonest eager call. None leaves the call, and its errors, to the general path."""
         return None
+
+    def checked(self, name: str, value: Any) -> Any:
+        if not isinstance(value, self.array_type):
+            raise self.wrong_kind(name, value)
+        return value
 
     def wrong_kind(self, name: str, value: object) -> TypeError:
         return TypeError(f"{name} is a {_type_name(type(value))}; it must be a {_type_name(self.array_type)}, as a is")
@@ -56,8 +66,8 @@ def _type_name(kind: type) -> str:
 
 
 @cache
-def framework_of(kind: type) -> Framework:
-    """The framework of the argument `a`, from its type. No framework is imported that the caller has not."""
+def framework_of(kind: type, name: str = "a") -> Framework:
+    """The framework of an argument, from its type. No framework is imported that the caller has not."""
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
         from plumb._torch import Torch
 
@@ -70,4 +80,4 @@ def framework_of(kind: type) -> Framework:
         from plumb._ndarray import CuPy
 
         return CuPy(cupy)
-    raise TypeError(f"a is a {_type_name(kind)}; it must be a torch, CuPy or NumPy array")
+    raise TypeError(f"{name} is a {_type_name(kind)}; it must be a torch, CuPy or NumPy array")

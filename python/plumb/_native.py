@@ -28,3 +28,10 @@ def load_function(name: str) -> Function:
 @lru_cache(maxsize=4096)
 def matmul_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(load_function("matmul_shape")(a, b))
+
+
+@lru_cache(maxsize=4096)
+def grouped_shape(
+    a: tuple[int, ...], b: tuple[int, ...], offs: tuple[int, ...] | None, counts: tuple[int, ...] | None
+) -> tuple[int, ...]:
+    return tuple(load_function("grouped_shape")(a, b, offs, counts))

@@ -11,7 +11,7 @@ from plumb._framework import Framework
 from plumb._native import Function
 
 _HOST = -1
-_TYPE_NAMES = ("bfloat16", "float16", "float32", "float64", "uint8", "int8")
+_TYPE_NAMES = ("bfloat16", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 
 
 @cache
@@ -37,6 +37,9 @@ class _NdArray(Framework):
     def workspace(self, like: Any, size: int) -> Any:
         return self.empty(like, (size,), "uint8")
 
+    def clear(self, array: Any) -> None:
+        array.fill(0)
+
     def as_dtype(self, dtype: Any) -> Any:
         try:
             return self.module.dtype(dtype)
@@ -56,19 +59,18 @@ class _NdArray(Framework):
         names: tuple[str, ...],
         arrays: tuple[Any, ...],
         options: tuple[Any, ...],
+        result: Any,
         in_place: bool,
     ) -> Any:
         out = arrays[0]
         if missing_bytes := self.query(function, names, arrays, options):
             self.query(function, names, (out, self.workspace(out, missing_bytes), *arrays[2:]), options)
-        return out
+        return result
 
     def _describe(self, name: str, array: Any) -> Any:
         if array is None or type(array) is float:
             return array
-        if not isinstance(array, self.array_type):
-            raise self.wrong_kind(name, array)
-        dtype = _ffi_dtype(array.dtype)
+        dtype = _ffi_dtype(self.checked(name, array).dtype)
         if dtype is None:
             raise TypeError(f"{name} is {array.dtype}; Plumb multiplies bfloat16, float16 and float32")
         address, device = self.locate(array)
@@ -89,7 +91,11 @@ class NumPy(_NdArray):
         described = super()._describe(name, array)
         if isinstance(array, self.module.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
-        if name in ("out", "workspace") and isinstance(array, self.array_type) and not array.flags.writeable:
+        if (
+            name.startswith(("out", "workspace", "status"))
+            and isinstance(array, self.array_type)
+            and not array.flags.writeable
+        ):
             raise ValueError(f"{name} is read-only; it must be writeable")
         return described
 
@@ -99,8 +105,12 @@ class CuPy(_NdArray):
         with like.device:
             return self.module.empty(shape, like.dtype if dtype is None else dtype)
 
+    def clear(self, array: Any) -> None:
+        with array.device:
+            array.fill(0)
+
     def workspace(self, like: Any, size: int) -> Any:
-        # CuPy's pool would hand a captured block out again while the graph still uses it, so a graph does without.
+        # CuPy's pool would hand a captured block out again while the graph still uses it, so a graph gets none.
         stream = self.module.cuda.get_current_stream(like.device.id)
         return super().workspace(like, 0 if stream.ptr and stream.is_capturing() else size)
 

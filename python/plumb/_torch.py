@@ -1,4 +1,4 @@
-"""Torch tensors. TVM-FFI reads them, the current stream and the allocator through DLPack's C exchange API."""
+"""Torch tensors. TVM-FFI reads them and the current stream through DLPack's C exchange API."""
 
 from typing import Any, NoReturn
 
@@ -11,15 +11,17 @@ from plumb._framework import Framework
 from plumb._native import Function, load_function, matmul_shape
 
 _matmul = load_function("matmul")
-_NO_GRADIENT = "plumb.matmul has no gradient; where none is wanted, detach its arguments or use torch.no_grad()"
+_NO_GRADIENT = (
+    "this product has no gradient in Plumb; where none is wanted, detach its arguments or use torch.no_grad()"
+)
 
 
 class _NoGradient(torch.autograd.Function):
-    """Joins a result to the graph of its inputs, so that inference works and training fails aloud."""
+    """Joins results to the graph of their inputs, so that inference works and training fails aloud."""
 
     @staticmethod
-    def forward(_context: Any, result: tuple[Tensor], *_inputs: Any) -> Tensor:
-        return result[0]
+    def forward(_context: Any, results: list[Tensor], *_inputs: Any) -> tuple[Tensor, ...]:
+        return tuple(results)
 
     @staticmethod
     def backward(_context: Any, *_gradients: Any) -> NoReturn:
@@ -51,6 +53,9 @@ class Torch(Framework):
         except (RuntimeError, BufferError):
             return None
 
+    def clear(self, array: Tensor) -> None:
+        array.zero_()
+
     def as_dtype(self, dtype: Any) -> torch.dtype | None:
         return dtype if isinstance(dtype, torch.dtype) else None
 
@@ -66,6 +71,7 @@ class Torch(Framework):
         names: tuple[str, ...],
         arrays: tuple[Any, ...],
         options: tuple[Any, ...],
+        result: Any,
         in_place: bool,
     ) -> Any:
         # Names are looked up only once something is known to be wrong.
@@ -80,16 +86,19 @@ class Torch(Framework):
             _refuse_gradients(names, arrays)
         out: Tensor = arrays[0]
         try:
-            if missing_bytes := function(None, *arrays, *options):  # Before 2.10, torch lends no allocator.
+            if missing_bytes := function(None, *arrays, *options):
                 function(None, out, out.new_empty(missing_bytes, dtype=torch.uint8), *arrays[2:], *options)
         except (RuntimeError, BufferError):
             self._check_each(names, arrays)
             raise
         if in_place:
-            increment_version(out)
+            increment_version(result)
         elif tracked:
-            return _NoGradient.apply((out,), *arrays[2:])  # type: ignore[no-untyped-call]
-        return out
+            inputs = [array for name, array in zip(names, arrays, strict=True) if not name.startswith("out")]
+            if isinstance(result, list):
+                return list(_NoGradient.apply(result, *inputs))  # type: ignore[no-untyped-call]
+            return _NoGradient.apply([result], *inputs)[0]  # type: ignore[no-untyped-call]
+        return result
 
     def _check_each(self, names: tuple[str, ...], arrays: tuple[Any, ...]) -> None:
         # Last to first, since the output takes its faults from the inputs.

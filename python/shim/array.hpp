@@ -41,6 +41,7 @@ struct Array {
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
   [[nodiscard]] bool empty() const { return std::ranges::count(shape, 0) > 0; }
+  [[nodiscard]] bool single() const { return std::ranges::count(shape, 1) == rank(); }
   [[nodiscard]] int element_bytes() const { return type.bits / 8; }
   [[nodiscard]] std::string type_name() const { return ffi::DLDataTypeToString(type); }
 
@@ -110,6 +111,12 @@ inline void require_same_device(const Array& array, const Array& first) {
   if (array.device == first.device) return;
   fail(kValueError, array.name, " is on ", device_name(array.device), " and ", first.name, " is on ",
        device_name(first.device), "; all arrays must be on one device");
+}
+
+inline void require_one_contiguous_dimension(const Array& array) {
+  if (array.rank() == 1 && (array.shape[0] <= 1 || array.strides[0] == 1)) return;
+  fail(kValueError, array.name, " has shape ", to_text(array.shape), " and strides ", to_text(array.strides),
+       "; it must be one contiguous dimension");
 }
 
 inline void require_separate_ranges(const Array& written, const Array& other) {

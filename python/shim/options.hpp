@@ -1,11 +1,9 @@
 // The arguments that are not matrices: scalars, switches and workspace.
 #pragma once
 
-#include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/string.h>
 
 #include <climits>
-#include <cstddef>
 
 #include "array.hpp"
 
@@ -14,7 +12,7 @@ namespace plumb::detail::python {
 inline plumb_scalar read_scalar(const char* name, ffi::AnyView value, const Array& first) {
   if (const auto number = value.as<double>()) return {static_cast<float>(*number)};
   const Array array = read_array(name, value);
-  if (std::ranges::count(array.shape, 1) != array.rank()) {
+  if (!array.single()) {
     fail(kValueError, name, " has shape ", to_text(array.shape), "; it must be a number or hold one element");
   }
   if (array.dtype() == PLUMB_NO_DTYPE) {
@@ -60,20 +58,9 @@ inline std::optional<Array> read_workspace(ffi::AnyView value, const Array& firs
   if (workspace->type != DLDataType{kDLUInt, 8, 1} && workspace->type != DLDataType{kDLInt, 8, 1}) {
     fail(kTypeError, "workspace is ", workspace->type_name(), "; it must be uint8 or int8");
   }
-  if (workspace->rank() != 1 || (workspace->shape[0] > 1 && workspace->strides[0] != 1)) {
-    fail(kValueError, "workspace has shape ", to_text(workspace->shape), " and strides ", to_text(workspace->strides),
-         "; it must be one contiguous dimension");
-  }
+  require_one_contiguous_dimension(*workspace);
   require_same_device(*workspace, first);
   return workspace;
-}
-
-/// From the allocator of the framework whose tensors were passed. It frees in stream order, so the block may be
-/// dropped once the work is queued.
-inline ffi::Tensor allocate_workspace(std::size_t bytes, int device) {
-  const DLDevice place = device == PLUMB_HOST ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device};
-  const auto extent = static_cast<std::int64_t>(bytes);
-  return ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, ffi::ShapeView(&extent, 1), {kDLUInt, 8, 1}, place);
 }
 
 }  // namespace plumb::detail::python

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "array.hpp"
+#include "operands.hpp"
 
 namespace plumb::detail::python {
 
@@ -11,11 +11,7 @@ inline Shape batch_shape(Shape shape) { return shape.first(shape.size() > 2 ? sh
 
 inline std::vector<std::int64_t> result_shape(Shape a, Shape b) {
   if (a.empty() || b.empty()) fail(kValueError, a.empty() ? "a" : "b", " has shape []; it needs at least 1 dimension");
-  const std::int64_t b_depth = b[batch_shape(b).size()];
-  if (a.back() != b_depth) {
-    fail(kValueError, "a has shape ", to_text(a), " and b has shape ", to_text(b), "; their inner dimensions, ",
-         a.back(), " and ", b_depth, ", must be equal");
-  }
+  require_equal_depths(a, b, b[batch_shape(b).size()]);
   std::vector<std::int64_t> shape;
   shape.reserve(std::max(a.size(), b.size()));
   shape.resize(std::max(batch_shape(a).size(), batch_shape(b).size()), 1);
@@ -35,16 +31,10 @@ inline std::vector<std::int64_t> result_shape(Shape a, Shape b) {
   return shape;
 }
 
-struct Operands {
-  Array a, b, out;
-  std::optional<Array> c, bias;
-};
-
 class Product {
  public:
   /// Keeps a reference to `operands`.
   explicit Product(const Operands& operands) : operands_(operands) {
-    check_types_and_devices();
     lay_out_dimensions();
     collapse_batches();
   }
@@ -86,29 +76,14 @@ class Product {
     PerRole strides{};
   };
 
-  void check_types_and_devices() const {
-    const auto& [a, b, out, c, bias] = operands_;
-    if (a.dtype() == PLUMB_NO_DTYPE || a.dtype() == PLUMB_F64) {
-      fail(kTypeError, "a is ", a.type_name(), "; it must be bfloat16, float16 or float32");
-    }
-    if (b.type != a.type) fail(kTypeError, "b is ", b.type_name(), "; it must be a's type, ", a.type_name());
-    for (const Array* array : {&b, &out, c ? &*c : nullptr, bias ? &*bias : nullptr}) {
-      if (array == nullptr) continue;
-      require_same_device(*array, a);
-      if (array->type == a.type || array->dtype() == PLUMB_F32) continue;
-      fail(kTypeError, array == &out ? "the output (out or out_dtype)" : array->name, " is ", array->type_name(),
-           "; it must be float32 or a's type, ", a.type_name());
-    }
-  }
-
   static std::int64_t step(const Array& array, int axis) { return array.shape[axis] == 1 ? 0 : array.strides[axis]; }
 
   void lay_out_dimensions() {
     const auto& [a, b, out, c, bias] = operands_;
     const std::vector<std::int64_t> shape = result_shape(a.shape, b.shape);
-    if (out.shape != shape) {
-      fail(kValueError, "out has shape ", to_text(out.shape), "; it must have the result's shape, ", to_text(shape));
-    }
+    operands_.require_result_shape(shape);
+    if (c) operands_.require_broadcast(*c);
+    if (bias) operands_.require_broadcast(*bias);
     loops_.resize(shape.size());
     for (int axis = 0; axis < out.rank(); ++axis) loops_[axis].extent = shape[axis];
     broadcast(out, kOut, out.rank());
@@ -137,14 +112,7 @@ class Product {
 
   /// Lines the array's first `count` axes up with the last dimensions.
   void broadcast(const Array& array, Role role, int count) {
-    for (int axis = 0; axis < count; ++axis) {
-      const auto index = std::ssize(loops_) - count + axis;
-      if (index < 0 || (array.shape[axis] != 1 && array.shape[axis] != loops_[index].extent)) {
-        fail(kValueError, array.name, " has shape ", to_text(array.shape),
-             "; it must broadcast to the result's shape, ", to_text(operands_.out.shape));
-      }
-      loops_[index].strides[role] = step(array, axis);
-    }
+    for (int axis = 0; axis < count; ++axis) loops_[loops_.size() - count + axis].strides[role] = step(array, axis);
   }
 
   [[nodiscard]] bool bias_is_vector(const Dimension& rows) const {

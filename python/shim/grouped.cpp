@@ -1,0 +1,145 @@
+// The functions that plumb/_grouped.py calls.
+#include <tvm/ffi/container/shape.h>
+#include <tvm/ffi/optional.h>
+
+#include "call.hpp"
+#include "groups.hpp"
+
+namespace plumb::detail::python {
+namespace {
+
+/// The arrays that follow the products.
+enum GroupValue { kOffs, kCounts, kStatus, kGroupValues };
+
+std::int32_t* read_status(ffi::AnyView value, const Array& first) {
+  const auto status = read_optional_array("status", value);
+  if (!status) return nullptr;
+  if (status->type != DLDataType{kDLInt, 32, 1})
+    fail(kTypeError, "status is ", status->type_name(), "; it must be int32");
+  if (!status->single()) fail(kValueError, "status has shape ", to_text(status->shape), "; it must hold one element");
+  require_same_device(*status, first);
+  return static_cast<std::int32_t*>(status->element());
+}
+
+class GroupedCall {
+ public:
+  GroupedCall(ffi::PackedArgs values, bool list)
+      : values_(values),
+        own_(values.Slice(values.size() - kOptions - kGroupValues)),
+        first_(read_array("a", product_values(values)[kA])),
+        workspace_(read_workspace(product_values(values)[kWorkspace], first_)),
+        args_(read_options(values, first_.device)) {
+    list ? read_list() : read_arrays();
+    groups_.status = read_status(own_[kStatus], first_);
+    check(batched() ? plumb_matmul_workspace_size(&args_, &workspace_bytes_)
+                    : plumb_grouped_mm_workspace_size(&args_, &groups_, &workspace_bytes_));
+  }
+
+  [[nodiscard]] std::int64_t run() const {
+    const auto launch = [&](void* workspace, std::size_t bytes, void* stream) {
+      if (!batched() && bytes < workspace_bytes_) {
+        fail(kValueError, "workspace has ", bytes, " bytes; this call needs ", workspace_bytes_,
+             bytes == 0 ? ", which you must pass if CuPy is capturing a graph" : "");
+      }
+      check(batched() ? plumb_matmul(&args_, workspace, bytes, stream)
+                      : plumb_grouped_mm(&args_, &groups_, workspace, bytes, stream));
+    };
+    return with_workspace_and_stream(values_, args_.device, workspace_, workspace_bytes_, launch);
+  }
+
+  [[nodiscard]] ffi::Array<ffi::Any> explain() const {
+    plumb_plan_info info{sizeof(plumb_plan_info)};
+    check(batched() ? plumb_matmul_explain(&args_, workspace_ ? workspace_->shape[0] : workspace_bytes_, &info)
+                    : plumb_grouped_mm_explain(&args_, &groups_, &info));
+    return plan_fields(info, batched() && workspace_ ? info.workspace_bytes : workspace_bytes_, 1);
+  }
+
+ private:
+  [[nodiscard]] bool batched() const { return groups_.grouping == 0; }
+
+  void read_arrays() {
+    const Operands operands = read_operands(product_values(values_));
+    const auto offs = read_optional_array("offs", own_[kOffs]);
+    const auto counts = read_optional_array("counts", own_[kCounts]);
+    const auto shape_of = [](const std::optional<Array>& array) {
+      return array ? std::optional<Shape>(array->shape) : std::nullopt;
+    };
+    const GroupedShape shape = grouped_shape(operands.a.shape, operands.b.shape, shape_of(offs), shape_of(counts));
+    describe(operands, shape, args_);
+    read_scalars(product_values(values_), first_, args_);
+    if (const auto& sizes = offs ? offs : counts; sizes && shape.grouping)
+      groups_ = as_groups(*sizes, *shape.grouping, first_);
+  }
+
+  void read_list() {
+    const int count = (values_.size() - kOptions - kGroupValues) / kProductValues;
+    list_.reserve(count);
+    for (int index = 0; index < count; ++index) {
+      try {
+        list_.push_back(read_group(product_values(values_, index)));
+      } catch (const ffi::Error& error) {
+        fail(error.kind().c_str(), "group ", index, ": ", error.message());
+      }
+    }
+    groups_ = {sizeof(plumb_groups), PLUMB_HOST_LIST, 0, count, list_.data()};
+  }
+
+  plumb_group read_group(ffi::PackedArgs product) {
+    const Operands operands = read_operands(product);
+    if (operands.a.device != first_.device) {
+      fail(kValueError, "a is on ", device_name(operands.a.device), "; all groups must be on ",
+           device_name(first_.device));
+    }
+    const auto share_type = [](const Array& array, plumb_matrix& shared) {
+      if (shared.dtype != PLUMB_NO_DTYPE && shared.dtype != array.dtype()) {
+        fail(kTypeError, array.name, " is ", array.type_name(), "; it must have one type in all groups");
+      }
+      shared.dtype = array.dtype();
+    };
+    share_type(operands.a, args_.a);
+    share_type(operands.b, args_.b);
+    share_type(operands.out, args_.d);
+    if (operands.c) share_type(*operands.c, args_.c);
+    if (operands.bias) share_type(*operands.bias, args_.bias);
+    plumb_matmul_args args = plumb_matmul_defaults();
+    read_scalars(product, operands.a, args);
+    return as_group(operands, args);
+  }
+
+  ffi::PackedArgs values_, own_;
+  Array first_;
+  std::optional<Array> workspace_;
+  plumb_matmul_args args_;
+  plumb_groups groups_{};
+  std::vector<plumb_group> list_;
+  std::size_t workspace_bytes_ = 0;
+};
+
+template <bool List>
+void run(ffi::PackedArgs values, ffi::Any* result) {
+  *result = GroupedCall(values, List).run();
+}
+
+template <bool List>
+void explain(ffi::PackedArgs values, ffi::Any* result) {
+  *result = GroupedCall(values, List).explain();
+}
+
+ffi::Shape result_of(const ffi::Shape& a, const ffi::Shape& b, const ffi::Optional<ffi::Shape>& offs,
+                     const ffi::Optional<ffi::Shape>& counts) {
+  const auto view = [](const ffi::Optional<ffi::Shape>& shape) {
+    return shape ? std::optional(Shape(shape.value().data(), shape.value().size())) : std::nullopt;
+  };
+  return grouped_shape({a.data(), a.size()}, {b.data(), b.size()}, view(offs), view(counts)).result;
+}
+
+TVM_FFI_STATIC_INIT_BLOCK() {
+  ffi::Function::SetGlobal("plumb.grouped", ffi::Function::FromPacked(run<false>));
+  ffi::Function::SetGlobal("plumb.explain_grouped", ffi::Function::FromPacked(explain<false>));
+  ffi::Function::SetGlobal("plumb.list", ffi::Function::FromPacked(run<true>));
+  ffi::Function::SetGlobal("plumb.explain_list", ffi::Function::FromPacked(explain<true>));
+  ffi::Function::SetGlobal("plumb.grouped_shape", ffi::Function::FromTyped(result_of));
+}
+
+}  // namespace
+}  // namespace plumb::detail::python
