@@ -71,6 +71,11 @@ def sample(extent: int) -> list[int]:
     return sorted({0, extent - 1, *(edge for edge in edges if edge >= 0), *anywhere})
 
 
+def worst_error(got: Tensor, want: Tensor, typical: float | Tensor) -> float:
+    """As a share of the element's own size plus a typical element's."""
+    return float(((got - want).abs() / (want.abs() + typical)).max())
+
+
 class Data:
     """A problem's rotating input sets, in normal random numbers."""
 
@@ -102,8 +107,7 @@ class Data:
             return math.inf
         typical = math.sqrt(self.problem.k + self.problem.bias + self.problem.add_c)
         pairs = zip((results[:, self.rows], results[:, :, self.cols]), self.reference, strict=True)
-        worst = max(float(((got - want).abs() / (want.abs() + typical)).max()) for got, want in pairs)
-        return worst / self.problem.tolerance
+        return max(worst_error(got, want, typical) for got, want in pairs) / self.problem.tolerance
 
     @cached_property
     def reference(self) -> tuple[Tensor, Tensor]:

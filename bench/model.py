@@ -29,6 +29,8 @@ class Rival:
     error: Callable[[Sequence[Tensor]], float]
     """From each input set's output, the worst error as a share of its bound."""
     plan: Plan | None = None
+    time_scale: float = 1
+    """Multiplies its times, if it does more or less work than the case."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def means(results: list[Result]) -> list[str]:
 
 
 def table(results: list[Result], kernels: KernelNames) -> list[str]:
-    return [header(results[0]), *(row(result, kernels) for result in results), *means(results)]
+    widest = max(results, key=lambda result: len(result.timings))
+    return [header(widest), *(row(result, kernels) for result in results), *means(results)]
 
 
 def progress(result: Result) -> str:

@@ -95,7 +95,7 @@ def measure(rivals: Sequence[Rival], settings: Settings, eager: bool) -> list[Ti
         for clock, times in zip(clocks, samples, strict=True):
             if not eager:
                 time.sleep(settings.pause_ms / 1e3)
-            times.append(round(clock.replay_us() / clock.calls, 3))
+            times.append(round(clock.replay_us() * clock.rival.time_scale / clock.calls, 3))
 
     timings = []
     for rival, clock, times in zip(rivals, clocks, samples, strict=True):

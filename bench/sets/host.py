@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import plumb
+from bench import grouped
 from bench.dense import PEER_SLACK, Data, Problem
 from bench.model import Case, Rival, Set, Settings
 
@@ -42,16 +43,26 @@ def case(problem: Problem, note: str, calls: Callable[[Tensor, Tensor, Tensor | 
     return Case(f"{problem.name} {note}".strip(), 0, build)
 
 
+def experts(settings: Settings) -> list[Rival]:
+    data = grouped.Data(grouped.Problem("", 8, 128, 128, 128), settings, input_sets=1)
+    (a, b), offs = data.operands[0], data.offs
+    return [
+        replace(grouped.with_plumb(data), call=lambda _: plumb.grouped_mm(a, b, offs)),
+        replace(grouped.with_torch(data), call=lambda _: torch._grouped_mm(a, b, offs)),
+    ]
+
+
 SETS = [
     Set(
         "host",
-        "the host's time in an eager call, beside torch.mm",
+        "the host's time in an eager call, beside torch's",
         [
             case(SMALL, "", plain),
             case(SMALL, "out=", into_out),
             case(replace(SMALL, bias=True), "3-D linear", linear),
             case(Problem(16, 256, 8192), "long K", plain),
             case(Problem(127, 127, 127), "", plain),
+            Case("128x128x128 in 8 groups", 0, experts),
         ],
         eager=True,
     )

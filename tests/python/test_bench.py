@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
+from bench import grouped
 from bench.dense import Data, Problem, case, with_cublas, with_plumb
 from bench.model import Case, Set, Settings
 from bench.plot import plot
@@ -18,6 +19,7 @@ from bench.report import means
 from bench.results import Result, Run, Timing
 from bench.runner import MAX_LOST_WORKERS, run_jobs
 from bench.sets import all_sets
+from bench.sets.moe import DECODE, PREFILL
 from bench.timing import input_set_count, measure
 
 CPU = Settings(replays=1, pause_ms=0, smoke=True, device="cpu")
@@ -52,6 +54,24 @@ def test_wrong_results_are_caught(run):
     data = Data(Problem(300, 200, 256), CPU)
     timings = measure([with_plumb(data), data.rival("wrong", run, slack=1)], CPU, eager=False)
     assert [timing.right for timing in timings] == [True, False]
+
+
+@pytest.mark.parametrize("weight_gradient", [False, True])
+def test_a_misplaced_group_boundary_is_caught(weight_gradient):
+    data = grouped.Data(grouped.Problem("", 8, 512, 64, 128, weight_gradient=weight_gradient), CPU)
+    assert measure([grouped.with_plumb(data)], CPU, eager=False)[0].right
+    data.offs[3] += 1
+    assert not measure([grouped.with_plumb(data)], CPU, eager=False)[0].right
+
+
+def test_routing():
+    for problem in PREFILL + DECODE:
+        assert (len(problem.offsets), problem.offsets[-1]) == (problem.experts, problem.rows)
+    for problem in PREFILL:
+        rounded = replace(problem, weight_gradient=True).offsets
+        assert all(end % 8 == 0 and abs(end - exact) <= 4 for end, exact in zip(rounded, problem.offsets, strict=True))
+    (token,) = (problem for problem in DECODE if problem.one_token)
+    assert token.input_bytes == 2 * (8 * 1536 * 2048 + 8 * 2048)
 
 
 def test_a_result_left_from_the_warm_up_does_not_count():
