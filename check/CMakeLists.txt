@@ -35,10 +35,10 @@ target_link_libraries(plumb-check PRIVATE plumb_check_core CLI11::CLI11 LibArchi
 # No time goes into these files, and optimising their libraries would double the build.
 target_compile_options(plumb-check PRIVATE -O0)
 
-if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+if(NOT SKBUILD)
   install(TARGETS plumb-check)
-  if(PLUMB_BUILD_TESTS)
-    enable_testing()
-    add_subdirectory(../tests/check tests)
-  endif()
+endif()
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR AND PLUMB_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(../tests/check tests)
 endif()

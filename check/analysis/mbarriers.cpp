@@ -36,6 +36,7 @@ void Order::locate_mbarriers() {
     }
     extent.last = std::min<uint64_t>(extent.first + span, kSharedAddressMask);
     extents_[index] = extent;
+    (extent.stride ? staged_ : at_address_[extent.first]).push_back(index);
   }
   std::set<std::pair<uint32_t, uint32_t>> arrays;
   for (const auto& [index, extent] : extents_) {
@@ -53,7 +54,9 @@ void Order::locate_mbarriers() {
 bool Order::mbarrier_holds(uint32_t test) {
   std::vector<uint32_t> peers;
   bool carries_data = false;
-  for (const uint32_t other : mbarriers_) {
+  std::vector<uint32_t> candidates = extents_[test].stride ? mbarriers_ : at_address_[extents_[test].first];
+  if (!extents_[test].stride) candidates.insert(candidates.end(), staged_.begin(), staged_.end());
+  for (const uint32_t other : candidates) {
     if (!extents_[other].overlaps(extents_[test])) continue;
     peers.push_back(other);
     carries_data = carries_data || kernel_.events[other].is(Sync::kMbarrierExpect);

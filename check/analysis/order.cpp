@@ -35,7 +35,7 @@ Order::Order(const Values& values, const LinearForms& forms)
       const ThreadSet escaping = escapes(wait);
       if ((escaping & early_.at(wait) & ~early_.released(wait)).none()) continue;
       early_.release(wait, escaping);
-      early_.run();
+
       changed = true;
     }
   }
@@ -105,13 +105,20 @@ const std::vector<uint32_t>& Order::turns(uint32_t id) {
   return turns;
 }
 
+const ThreadSet& Order::users_of(uint32_t id) {
+  const auto [entry, added] = users_.try_emplace(id);
+  for (size_t i = 0; added && i < named_.size(); ++i) entry->second |= reaching(named_[i]) & with_id(named_[i], id);
+  return entry->second;
+}
+
 ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
   const ThreadSet users = with_id(event, id), here = reaching(event) & users;
   ThreadSet early = early_.at(event) & users, all = here;
   if (early.none()) return {};
   // Threads that never come here meet these at another instruction, on their same turn.
   const NodeId operand = kernel_.events[event].a;
-  if (here != threads_.all() && (values_.bits(operand).is_constant() || threads_.decides(operand))) {
+  if (here != threads_.all() && here != users_of(id) &&
+      (values_.bits(operand).is_constant() || threads_.decides(operand))) {
     const std::vector<uint32_t>& turn = turns(id);
     for (const uint32_t other : named_) {
       if (turn[other] < turn[event] && !early_.in_loop(kernel_.events[other].block)) continue;

@@ -29,6 +29,7 @@ class Order {
   ThreadSet escapes_cluster(uint32_t event);
   ThreadSet with_id(uint32_t event, uint32_t id);
   const std::vector<uint32_t>& turns(uint32_t id);
+  const ThreadSet& users_of(uint32_t id);
   const ThreadSet& reaching(uint32_t event);
 
   // In mbarriers.cpp.
@@ -46,7 +47,10 @@ class Order {
   std::optional<Paths> all_;
   std::vector<uint32_t> named_, cluster_, mbarriers_;
   std::unordered_map<uint32_t, std::vector<uint32_t>> turns_;
+  std::unordered_map<uint32_t, ThreadSet> users_;  // of each named barrier
   std::unordered_map<uint32_t, Extent> extents_;
+  std::unordered_map<uint32_t, std::vector<uint32_t>> at_address_;  // the operands that are one mbarrier
+  std::vector<uint32_t> staged_;                                    // and those that are one of several
 };
 
 }  // namespace plumb::check

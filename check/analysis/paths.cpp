@@ -31,6 +31,7 @@ Paths::Paths(const Values& values, Threads& threads, Mode mode)
       arrived_(kernel_.events.size()),
       released_(kernel_.events.size()),
       parity_unknown_(kernel_.events.size()),
+      through_(kernel_.flow.blocks.size()),
       first_edge_(kernel_.flow.blocks.size(), kNone) {
   find_lifetimes();
   arrive(0, {{}, threads.all()});
@@ -72,9 +73,8 @@ void Paths::find_lifetimes() {
 
 void Paths::release(uint32_t event, const ThreadSet& threads) {
   released_[event] |= threads;
-  const uint32_t block = kernel_.events[event].block;
-  for (Entry& entry : entries_[block]) entry.pending = true;
-  pending_.insert(block);
+  for (Entry& entry : std::exchange(held_[event], {})) walk(kernel_.events[event].block, event, std::move(entry.state));
+  run();
 }
 
 void Paths::run() {
@@ -85,15 +85,16 @@ void Paths::run() {
     for (Entry& entry : entries_[block]) {
       if (std::exchange(entry.pending, false)) states.push_back(entry.state);
     }
-    for (PathState& state : states) walk(block, std::move(state));
+    for (PathState& state : states) walk(block, kernel_.values[block].first_event, std::move(state));
   }
 }
 
-void Paths::walk(uint32_t block, PathState state) {
+void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
   const BlockValues& values = kernel_.values[block];
-  for (uint32_t event = values.first_event; event < values.end_event; ++event) {
+  for (uint32_t event = first_event; event < values.end_event; ++event) {
     if (!pass(event, state)) return;
   }
+  through_[block] = true;
   for (const Edge& edge : kernel_.flow.out(block)) {
     if (!values_.possible(edge) || !kernel_.values[edge.to].live) continue;
     PathState next = state;
@@ -108,6 +109,8 @@ bool Paths::pass(uint32_t index, PathState& state) {
   const ThreadSet executing = event.guard ? logic_.threads_where(state, event.guard, true) : state.threads;
   arrived_[index] |= executing;
   if (event.access || mode_ == kAll || executing.none()) return true;
+  const bool may_hold = event.is(Sync::kMbarrierTest) || holds_back(event.sync());
+  if (may_hold && (executing & ~released_[index]).any()) keep(held_[index], state);
   if (event.is(Sync::kMbarrierTest)) test_mbarrier(index, state);
   if (!event.is(Sync::kGridWait) && !holds_back(event.sync())) return true;
   const ThreadSet through = executing & released_[index];
@@ -176,14 +179,17 @@ void Paths::cross(const Edge& edge, const PathState& state) {
   }
 }
 
-// Keeps a few states apart, and past that merges the new one with the one most like it.
 void Paths::arrive(uint32_t block, PathState state) {
-  std::vector<Entry>& entries = entries_[block];
+  if (keep(entries_[block], std::move(state))) pending_.insert(block);
+}
+
+// Keeps a few states apart, and past that merges the new one with the one most like it. False if it adds nothing.
+bool Paths::keep(std::vector<Entry>& entries, PathState state) {
   Entry* closest = nullptr;
   size_t least_loss = SIZE_MAX;
   for (Entry& entry : entries) {
     const size_t common = common_knowledge(entry.state, state).size();
-    if (common == entry.state.known.size() && (state.threads & ~entry.state.threads).none()) return;
+    if (common == entry.state.known.size() && (state.threads & ~entry.state.threads).none()) return false;
     const size_t loss = entry.state.known.size() + state.known.size() - 2 * common;
     const size_t weighted = loss == 0 ? 0 : loss + (entry.state.threads != state.threads ? 8 : 0);
     if (weighted < least_loss) {
@@ -196,7 +202,7 @@ void Paths::arrive(uint32_t block, PathState state) {
   } else {
     *closest = {{common_knowledge(closest->state, state), closest->state.threads | state.threads}};
   }
-  pending_.insert(block);
+  return true;
 }
 
 }  // namespace plumb::check

@@ -13,9 +13,8 @@ class Paths {
 
   Paths(const Values& values, Threads& threads, Mode mode);
 
-  // With kUnordered every barrier holds its threads back at first. Lets these through; run() then follows them.
+  // With kUnordered every barrier holds its threads back at first. Lets these through, and follows them.
   void release(uint32_t event, const ThreadSet& threads);
-  void run();
 
   const ThreadSet& at(uint32_t event) const { return arrived_[event]; }
   const ThreadSet& released(uint32_t event) const { return released_[event]; }
@@ -23,6 +22,7 @@ class Paths {
   int phases(uint32_t event) const;
   // Of an mbarrier test: on some path it is not known whether it waits for anything.
   bool parity_unknown(uint32_t event) const { return parity_unknown_[event]; }
+  bool gets_through(uint32_t block) const { return through_[block]; }
   bool in_loop(uint32_t block) const { return in_loop_[block]; }
   // The edge by which the block was first reached.
   uint32_t first_edge(uint32_t block) const { return first_edge_[block]; }
@@ -34,7 +34,9 @@ class Paths {
   };
 
   void find_lifetimes();
-  void walk(uint32_t block, PathState state);
+  void run();
+  void walk(uint32_t block, uint32_t first_event, PathState state);
+  static bool keep(std::vector<Entry>& entries, PathState state);
   bool pass(uint32_t index, PathState& state);
   void test_mbarrier(uint32_t index, PathState& state);
   void cross(const Edge& edge, const PathState& state);
@@ -47,9 +49,10 @@ class Paths {
   PathLogic logic_;
   Mode mode_;
   std::vector<std::vector<Entry>> entries_;
+  std::unordered_map<uint32_t, std::vector<Entry>> held_;  // at each barrier
   std::set<uint32_t> pending_;
   std::vector<ThreadSet> arrived_, released_;
-  std::vector<bool> parity_unknown_, in_loop_;
+  std::vector<bool> parity_unknown_, through_, in_loop_;
   std::vector<uint32_t> first_edge_;
   std::vector<uint32_t> last_use_;  // the last block whose conditions depend on each node; 0 for none
   std::vector<uint32_t> earliest_;  // the first block that can still follow each block

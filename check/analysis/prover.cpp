@@ -6,7 +6,7 @@
 namespace plumb::check {
 namespace {
 
-constexpr int kPlainBudget = 20000, kConditionalBudget = 300, kMaxDepth = 12;
+constexpr int kPlainBudget = 2000, kConditionalBudget = 300, kMaxDepth = 12;
 constexpr size_t kMaxNeeds = 64, kSiteConditions = 48, kEdgeConditions = 8;
 
 uint32_t low(uint64_t value, int bits) { return value & low_mask(bits); }
@@ -57,7 +57,7 @@ Proof Prover::prove_aligned(const Event& access, int bits) {
 }
 
 Proof Prover::attempt(const Event& access, int bits) {
-  budget_ = conditional_ ? kConditionalBudget : kPlainBudget;
+  budget_ = conditional_ ? kConditionalBudget : kPlainBudget + 4 * static_cast<int>(graph_.size());
   Linear form = forms_.modulo(access.a, bits);
   if (access.access->padded) {
     // The count of zero bytes was masked and added to an aligned address. A constant count looks like an offset.

@@ -6,6 +6,26 @@
 
 namespace plumb::check {
 
+namespace {
+
+// Undoes the merging of narrow stores into a word, for the bits of `mask`.
+NodeId source_of_field(const Graph& graph, NodeId word, uint64_t mask) {
+  for (int step = 0; step < 16; ++step) {
+    const Node& node = graph[word];
+    const uint64_t a = graph[node.a].bits.maximum(), b = graph[node.b].bits.maximum();
+    if (node.op == Op::kAnd && (mask & ~graph[node.b].bits.one) == 0) {
+      word = node.a;
+    } else if (node.op == Op::kAdd && (a & b) == 0 && ((a & mask) == 0 || (b & mask) == 0)) {
+      word = a & mask ? node.a : node.b;
+    } else {
+      break;
+    }
+  }
+  return word;
+}
+
+}  // namespace
+
 void Stack::begin_round(NodeId unknown) {
   unknown_ = unknown;
   learned_ = false;
@@ -55,7 +75,9 @@ NodeId Stack::load(NodeId address, uint32_t offset, int width) {
     if (parts[i] == Graph::kAbsent || parts[i] == unknown_) return Graph::kAbsent;
   }
   if (width == 64) return graph_.make(Op::kPack, 64, parts[0], parts[1]);
-  return graph_.resize(graph_.make(Op::kShiftRight, 32, parts[0], graph_.constant(32, 8 * (place->second & 3))), width);
+  const int64_t shift = 8 * (place->second & 3);
+  const NodeId field = source_of_field(graph_, parts[0], low_mask(width) << shift);
+  return graph_.resize(graph_.make(Op::kShiftRight, 32, field, graph_.constant(32, shift)), width);
 }
 
 void Stack::store(NodeId address, uint32_t offset, NodeId value, NodeId guard, const Access& access) {

@@ -122,8 +122,7 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
   fs::create_symlink(fs::absolute(path), link);
   bool has_device_code = true;
   for (const std::string_view what : {"elf", "ptx"}) {
-    std::vector<std::string> parts;
-    for (const std::string& arch : archs_) parts.push_back("sm_" + std::to_string(arch_number(arch)));
+    std::vector<std::string> parts = archs_;
     if (parts.empty()) parts.emplace_back("all");
     for (size_t i = 0; i < parts.size() && has_device_code; ++i) {
       const ProcessResult result =

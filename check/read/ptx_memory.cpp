@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "read/ptx_lower.hpp"
+#include "read/words.hpp"
 
 namespace plumb::check {
 namespace {
@@ -144,7 +145,9 @@ void PtxLowering::addressed() {
   const std::string_view name = opcode_.name;
   if (name != "tcgen05" || opcode_.has("ld")) clobber_targets();
   if (!count(memory_operand())) return;
-  if (name == "tensormap") {
+  if (is_one_of(name, "tex tld4 suld sust sured")) {
+    access(name == "sust" || name == "sured" ? Use::kStore : Use::kLoad, Space::kGlobal, 1);
+  } else if (name == "tensormap") {
     access(Use::kTensorMapWrite, opcode_.space, kTensorMapAlignment);
     if (opcode_.has("cp_fenceproxy")) access(Use::kTensorMap, Space::kShared, kTensorMapAlignment, 1);
   } else if (name == "fence" || opcode_.has("tensormap")) {

@@ -29,6 +29,9 @@ bool is_packed(const SassLine& line) {
 }  // namespace
 
 void SassLowering::move() {
+  // Debug builds are full of these, and in a loop each would look like a change.
+  if (input(0).kind == SassOperand::kRegister && input(0).reg == result() && !input(0).negated && !input(0).inverted)
+    return;
   const Operand low = e_->compute(Op::kResize, 32, value(0));
   if (integer_width() == 64) e_->assign(result(1), word(input(0), 1));
   e_->assign(result(), low);

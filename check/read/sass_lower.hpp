@@ -86,6 +86,7 @@ class SassLowering {
   void load_constant();
   void store();
   void atomic();
+  void texture();
   void matrix();
   void copy();
   void bulk_copy();

@@ -102,6 +102,13 @@ void SassLowering::atomic() {
   e_->clobber(predicate_result(0));
 }
 
+// The hardware aligns these, but they can come too early like any other access.
+void SassLowering::texture() {
+  const bool writes = is_one_of(line_.opcode, "SUST SURED SUATOM");
+  e_->access({.use = writes ? Use::kStore : Use::kLoad, .space = Space::kGlobal, .alignment = 1}, {});
+  opaque();
+}
+
 void SassLowering::matrix() {
   const int matrices = line_.has("4") ? 4 : line_.has("2") ? 2 : 1;
   const int words = line_.has("MT1616") ? 2 * matrices : matrices;

@@ -22,7 +22,8 @@ bool is_toolkit_header(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return (contains(path, "/targets/") && contains(path, "-linux/include/")) || name.starts_with("__clang_cuda") ||
          (name.starts_with("sm_") && (contains(name, "_intrinsics.h") || contains(name, "_atomic_functions.h"))) ||
-         name.starts_with("device_atomic_functions.h") || name == "cuda_device_runtime_api.h";
+         name.starts_with("device_atomic_functions.h") || name.ends_with("_indirect_functions.h") ||
+         name == "cuda_device_runtime_api.h";
 }
 
 std::string_view operator_text(Op op) {

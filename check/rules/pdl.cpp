@@ -14,6 +14,13 @@ constexpr size_t kPathSteps = 4;
 
 bool through_map(Use use) { return use == Use::kTensorLoad || use == Use::kTensorStore; }
 
+// A call through a pointer or into another module. A recursive call only repeats what has been seen.
+bool hides_code(const Flow& flow, const Block& block) {
+  if (!block.blind_call) return false;
+  const Call& call = flow.contexts[block.context].function->calls[block.code.back().extra];
+  return call.function == kNone && !is_runtime_call(call);
+}
+
 // The rule that the access breaks if it touches global memory too early.
 std::optional<Rule> rule_for(const Access& access) {
   if (access.space != Space::kGlobal && access.space != Space::kGeneric) return std::nullopt;
@@ -91,6 +98,14 @@ class PdlRules {
       if (origin.private_memory && !through_map(event.access->use)) continue;
       findings_.push_back(early.any() ? early_access(*rule, event, origin, early) : noncoherent_load(event, origin));
     }
+    for (uint32_t block = 0; block < kernel_.flow.blocks.size(); ++block) {
+      if (!order_.unordered().gets_through(block) || !hides_code(kernel_.flow, kernel_.flow.blocks[block])) continue;
+      Finding finding =
+          words_.finding(Rule::kPdlEarlyRead, Severity::kWarning, kernel_.flow.blocks[block].code.back(), block);
+      finding.message = "a call that cannot be followed comes before griddepcontrol.wait, and may touch global memory";
+      finding.fix = "move the call below the wait, or check the code after it is linked";
+      findings_.push_back(std::move(finding));
+    }
   }
 
  private:
@@ -133,11 +148,13 @@ class PdlRules {
     std::vector<std::string> steps;
     const Event* barrier = nullptr;
     uint32_t block = event.block;
-    for (int walked = 0; block != 0 && walked < 4096; ++walked) {
+    for (int walked = 0; block != 0 && walked < 256; ++walked) {
       for (const Event& other : kernel_.events_of(block)) {
         const bool waits =
             other.is(Sync::kBarrierSync) || other.is(Sync::kMbarrierTest) || other.is(Sync::kClusterWait);
-        if (waits && &other < &event && (!barrier || barrier->block == block)) barrier = &other;
+        if (waits && order_.unordered().at(&other - kernel_.events.data()).any() && &other < &event &&
+            (!barrier || barrier->block == block))
+          barrier = &other;
       }
       const Edge& edge = flow.edges[order_.unordered().first_edge(block)];
       block = edge.from;
@@ -145,7 +162,7 @@ class PdlRules {
       const std::string step = words_.place(flow.blocks[block].code.back());
       if (steps.empty() || steps.back() != step) steps.push_back(step);
     }
-    if (steps.size() > kPathSteps) steps.back() = "...";
+    if (steps.size() > kPathSteps) steps.pop_back();
     std::reverse(steps.begin(), steps.end());
     size_t thread = 0;
     while (!early[thread]) ++thread;
@@ -258,11 +275,7 @@ bool check_pdl(const Values& values, const LinearForms& forms, bool launched_wit
                         .finding(Rule::kPdlMissingWait, Severity::kError, placed == code.end() ? code[0] : *placed, 0);
   if (finding.frames.size() > 1) finding.frames.erase(finding.frames.begin(), finding.frames.end() - 1);
   finding.message = "the kernel is launched with PDL but has no griddepcontrol.wait";
-  const auto hides_code = [&](const Block& block) {
-    return block.blind_call &&
-           !is_runtime_call(kernel.flow.contexts[block.context].function->calls[block.code.back().extra]);
-  };
-  if (std::ranges::any_of(kernel.flow.blocks, hides_code))
+  if (std::ranges::any_of(kernel.flow.blocks, [&](const Block& block) { return hides_code(kernel.flow, block); }))
     finding.notes.emplace_back("a call that could not be followed was not searched for one");
   finding.fix =
       arch_number(kernel.module.arch) < 90

@@ -115,6 +115,19 @@ TEST(CheckPtx, CountsCallsThatItCannotFollow) {
   const Outcome outcome =
       check_ptx(kernel("call again; call elsewhere;", ".extern .func elsewhere(); .func again() { call again; ret; }"));
   EXPECT_EQ(outcome.coverage.unfollowed_calls, 2U);
+  const Outcome early =
+      check_ptx(kernel("call elsewhere; griddepcontrol.wait; call elsewhere;", ".extern .func elsewhere();"));
+  ASSERT_EQ(early.findings.size(), 1U);
+  EXPECT_EQ(early.findings[0].sites, 1U);
+}
+
+TEST(CheckPtx, TakesALibrarysPdlSwitchAsSetAndSaysSo) {
+  const std::string text = kernel(R"(ld.global.u8 %r3, [%rd0]; ld.param.u8 %r2, [p+5]; setp.ne.u32 %p1, %r2, 0;
+                                     @%p1 griddepcontrol.wait; st.global.u8 [%rd0], 0;)");
+  EXPECT_EQ(messages(check_ptx(text)),
+            "the kernel waits only if the value at byte 5 of argument 0 is not 0, and was checked with it set\n"
+            "global memory is read through argument 0 before griddepcontrol.wait\n");
+  EXPECT_EQ(check_ptx(text, {"arg0[5]=1"}).findings.size(), 1U);
 }
 
 TEST(CheckPtx, GivesUpOnCallsThatMultiplyPastTheLimit) {

@@ -209,8 +209,8 @@ TEST(CheckRandomKernels, ProofsContractsAndWitnessesAgreeWithRunningThem) {
     const Outcome fixed = check_ptx(kHeader + program.text, {"arg0=" + std::to_string(base),
                                                              "arg1=" + std::to_string(a), "arg2=" + std::to_string(b)});
     if (fixed.findings.empty() && fixed.coverage.undecided == 0) {
-      ASSERT_NO_FATAL_FAILURE(expect_aligned(
-          program, {{"", Field{0}, 0, base}, {"", Field{1}, 0, a}, {"", Field{2}, 0, b}}));
+      ASSERT_NO_FATAL_FAILURE(
+          expect_aligned(program, {{"", Field{0}, 0, base}, {"", Field{1}, 0, a}, {"", Field{2}, 0, b}}));
     } else if (!fixed.findings.empty() && fixed.findings[0].witness) {
       const FaultWitness& witness = *fixed.findings[0].witness;
       ASSERT_FALSE(program.aligned(base, a, b, witness.thread[0], witness.block[0])) << program.text;

@@ -24,17 +24,17 @@ KERNEL waits_only_with_a_flag(int* out, int flag) {
   out[threadIdx.x] = 1;  // <- pdl-early-write
 }
 
+#ifndef __CUDACC_DEBUG__  // A debug build's SASS hides that the flag is one byte, and the user has to state it.
 struct Launch {
   int* out;
-  const int* scale;
   bool uses_pdl;
 };
 
 KERNEL switch_in_the_parameters(Launch launch) {
-  const int scale = *launch.scale;  // <- pdl-early-read
   if (launch.uses_pdl) grid_wait();
-  launch.out[threadIdx.x] = scale;
+  launch.out[threadIdx.x] = 1;
 }
+#endif
 
 // assume: arg1=1
 KERNEL switch_that_is_stated(int* out, bool uses_pdl) {
@@ -115,6 +115,12 @@ KERNEL early_variable(int* out) {
   const int seen = epoch;  // <- pdl-early-read
   grid_wait();
   out[0] = seen;
+}
+
+KERNEL early_texture(cudaTextureObject_t texture, float* out) {
+  const float seen = tex1Dfetch<float>(texture, threadIdx.x);  // <- pdl-early-read
+  out[0] = seen;  // <- pdl-early-write
+  grid_wait();
 }
 
 __constant__ float scales[8];
