@@ -1,8 +1,9 @@
 // CUTLASS's own dense or grouped GEMM, as its builders make it, for sm_90a or sm_100a.
+#include <cutlass/gemm/device/gemm_universal_adapter.h>
+
 #include <cute/tensor.hpp>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
-#include <cutlass/gemm/device/gemm_universal_adapter.h>
 #include <cutlass/gemm/group_array_problem_shape.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
@@ -45,8 +46,8 @@ using Epilogue =
     epilogue::collective::CollectiveBuilder<Arch, Cores, Tile, Cluster, epilogue::collective::EpilogueTileAuto, float,
                                             float, Half, Columns, 8, Half, Columns, 8, EndSchedule>::CollectiveOp;
 using Stages = gemm::collective::StageCountAutoCarveout<static_cast<int>(sizeof(Epilogue::SharedStorage))>;
-using Mainloop = gemm::collective::CollectiveBuilder<Arch, Cores, Half, Rows, 8, Half, Columns, 8, float, Tile,
-                                                     Cluster, Stages, MainSchedule>::CollectiveOp;
+using Mainloop = gemm::collective::CollectiveBuilder<Arch, Cores, Half, Rows, 8, Half, Columns, 8, float, Tile, Cluster,
+                                                     Stages, MainSchedule>::CollectiveOp;
 using Kernel = gemm::kernel::GemmUniversal<Problem, Mainloop, Epilogue>;
 
 const void* kernel() { return reinterpret_cast<const void*>(&cutlass::device_kernel<Kernel>); }
