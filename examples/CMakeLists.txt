@@ -30,6 +30,8 @@ plumb_add_checked_program(example.hopper_gemm hopper_gemm.cu ARCHITECTURES 90a)
 plumb_add_checked_program(example.custom_epilogue custom_epilogue.cu ARCHITECTURES 90a)
 plumb_add_checked_program(example.rewrite_map rewrite_map.cu ARCHITECTURES 90a)
 plumb_add_checked_program(example.rewrite_map.debug rewrite_map.cu ARCHITECTURES 90a OPTIONS -G)
+plumb_add_checked_program(example.grouped grouped.cu ARCHITECTURES 80 90a)
+target_link_libraries(plumb-example-grouped PRIVATE plumb)
 plumb_gate_kernels(plumb-example-hopper-gemm)
 plumb_gate_kernels(plumb-example-custom-epilogue)
 

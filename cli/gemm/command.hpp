@@ -41,6 +41,13 @@ inline void add_gemm_command(CLI::App& app) {
   command.add_option("--n", request->n, "Columns of B and D")->required()->check(count_validator());
   command.add_option("--k", request->k, "Columns of A, rows of B")->required()->check(count_validator());
   command.add_option("--batch", request->batch, "How many products")->check(count_validator())->capture_default_str();
+  add_choice(command, "--grouping", request->grouping, kGroupingNames,
+             "Offsets that split m (the default), n or k; row counts; or a list of pointers");
+  command.add_option("--groups", request->groups, "How many groups, of even sizes")
+      ->check(CLI::Range(0, 1 << 20).description(""));
+  command.add_option("--sizes", request->sizes, "Each group's size, as in 3,0,130")
+      ->delimiter(',')
+      ->check(count_validator());
   add_choice(command, "--dtype", request->dtype, kTypeNames, "The type of A, B and the bias");
   add_choice(command, "--out-dtype", request->out_dtype, kTypeNames, "The type of C and D: fp32, or by default A's");
   add_storage_options(command, "a", request->a);
@@ -48,7 +55,7 @@ inline void add_gemm_command(CLI::App& app) {
   add_storage_options(command, "d", request->d);
   command.add_option("--alpha", request->alpha, "Scales the product")->capture_default_str();
   command.add_option("--beta", request->beta, "Scales C, which is laid out as D is")->capture_default_str();
-  command.add_flag("--bias", request->bias, "Add a row of N values");
+  command.add_flag("--bias", request->bias, "Add a row of N values, one for each group");
   add_choice(command, "--activation", request->activation, kActivationNames, "Applied last");
   command.add_flag("--tf32", request->tf32, "Allow FP32 inputs to be rounded to TF32");
   command.add_flag("--batch-invariant", request->batch_invariant, "Make a row's bits independent of the other rows");

@@ -21,7 +21,7 @@ int find_device(const std::string& name) {
                               (count == 0 ? "none was found" : "the last is " + std::to_string(count - 1)));
 }
 
-Measurement measure_on_cpu(const Matmul& product) {
+Measurement measure_on_cpu(const Call& product) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> seconds;
   const Clock::time_point enough = Clock::now() + std::chrono::seconds(1);
@@ -37,7 +37,7 @@ Measurement measure([[maybe_unused]] int device, [[maybe_unused]] const GemmRequ
 #ifdef PLUMB_HAS_CUDA
   if (device != PLUMB_HOST) return measure_on_gpu(device, request, operands);
 #endif
-  return measure_on_cpu(operands.product());
+  return measure_on_cpu({operands.product(), operands.division()});
 }
 
 }  // namespace
@@ -46,8 +46,8 @@ bool run_gemm(const GemmRequest& request, std::ostream& out) {
   const int device = find_device(request.device);
   Operands operands(request);
   const Measurement measurement = measure(device, request, operands);
-  const Verdict verdict = verify(operands.product());
-  out << (request.json ? json_report : text_report)(operands.product(), measurement, verdict);
+  const Verdict verdict = verify(operands.division().parts(operands.product()));
+  out << (request.json ? json_report : text_report)(operands, measurement, verdict);
   return verdict.wrong == 0;
 }
 

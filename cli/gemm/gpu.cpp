@@ -36,6 +36,10 @@ Owned<void> allocate(std::size_t bytes) {
 
 std::byte* at(const Owned<void>& memory, std::size_t offset) { return static_cast<std::byte*>(memory.get()) + offset; }
 
+void upload(void* to, std::span<const std::byte> bytes, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream));
+}
+
 std::size_t aligned_size(const Operands::Buffer& buffer) { return (buffer.bytes.size() + 1023) / 1024 * 1024; }
 
 double time_replays(cudaGraphExec_t graph, cudaStream_t stream) {
@@ -67,17 +71,25 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
 
   std::size_t copy_bytes = 1024;
   for (const Operands::Buffer& buffer : operands.buffers()) copy_bytes += aligned_size(buffer);
-  const std::size_t copies = std::min(kRotatedBytes / copy_bytes + 1, kMostCopies);
+  const std::size_t list_bytes = operands.division().sizes.size() * sizeof(plumb_group);
+  const std::size_t copies = std::min(kRotatedBytes / (copy_bytes + list_bytes) + 1, kMostCopies);
   const Owned<void> memory = allocate(copies * copy_bytes);
-  std::vector<Matmul> products(copies, operands.product());
+  std::vector<Call> products;
+  std::vector<Owned<void>> descriptions;
   for (std::size_t copy = 0; copy < copies; ++copy) {
+    Matmul whole = operands.product();
+    whole.device = device;
     std::byte* next = at(memory, copy * copy_bytes);
     for (const Operands::Buffer& buffer : operands.buffers()) {
-      check(cudaMemcpyAsync(next, buffer.bytes.data(), buffer.bytes.size(), cudaMemcpyHostToDevice, stream.get()));
-      (products[copy].*buffer.matrix).data = next + buffer.offset;
+      upload(next, buffer.bytes, stream.get());
+      (whole.*buffer.matrix).data = next + buffer.offset;
       next += aligned_size(buffer);
     }
-    products[copy].device = device;
+    Call& call = products.emplace_back(whole, operands.division());
+    if (call.description().empty()) continue;
+    void* description = descriptions.emplace_back(allocate(call.description().size())).get();
+    upload(description, call.description(), stream.get());
+    call.use_copy_of_description(description);
   }
 
   const std::size_t workspace_bytes = request.workspace_bytes.value_or(products[0].workspace_size());

@@ -29,7 +29,7 @@ MatrixRef describe(char name, const StorageRequest& storage, plumb_dtype dtype, 
   return MatrixRef::strided(nullptr, dtype, rows, cols, storage.col_major ? 1 : pitch, storage.col_major ? pitch : 1);
 }
 
-Matmul describe(const GemmRequest& request) {
+Matmul describe(const GemmRequest& request, const Division& division) {
   if (!std::isfinite(request.alpha) || !std::isfinite(request.beta)) {
     throw std::invalid_argument(
         fmt::format("--alpha is {} and --beta is {}; both must be finite", request.alpha, request.beta));
@@ -41,24 +41,26 @@ Matmul describe(const GemmRequest& request) {
 
   const double memory = 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   double bytes = 0;
-  const auto add_batches = [&](plumb_matrix& matrix, const StorageRequest& storage, int copies) {
+  const auto add_batches = [&](plumb_matrix& matrix, const StorageRequest& storage, std::int64_t batch, int copies) {
     const std::int64_t pitch = storage.col_major ? matrix.col_stride : matrix.row_stride;
     const double elements = 1.0 * pitch * line_count(storage, matrix);
-    bytes += copies * (elements * std::max<std::int64_t>(request.batch, 1) + storage.offset) * element_bytes(matrix);
-    matrix.batch = request.batch;
+    bytes += copies * (elements * std::max<std::int64_t>(batch, 1) + storage.offset) * element_bytes(matrix);
+    matrix.batch = batch;
     matrix.batch_stride = static_cast<std::int64_t>(std::min(elements, memory));
   };
-  add_batches(product.a, request.a, 1);
-  add_batches(product.b, request.b, 1);
-  add_batches(product.d, request.d, request.beta != 0 ? 2 : 1);
-  if (request.bias) bytes += 1.0 * request.n * element_bytes(product.a);
+  add_batches(product.a, request.a, division.a_batch, 1);
+  add_batches(product.b, request.b, division.b_batch, 1);
+  add_batches(product.d, request.d, division.d_batch, request.beta != 0 ? 2 : 1);
+  const std::int64_t biases = division.is_dense() ? 1 : std::ssize(division.sizes);
+  if (request.bias) bytes += 1.0 * biases * request.n * element_bytes(product.a);
   if (bytes > memory) {
     throw std::invalid_argument(fmt::format(
         "the operands take {:.4g} GB; they must fit in this machine's {:.4g} GB of memory", bytes / 1e9, memory / 1e9));
   }
 
   if (request.beta != 0) product.c = product.d;
-  if (request.bias) product.bias = MatrixRef::row_major(nullptr, request.dtype, 1, request.n).batched(1, request.n);
+  if (request.bias)
+    product.bias = MatrixRef::row_major(nullptr, request.dtype, 1, request.n).batched(biases, request.n);
   product.alpha.value = request.alpha;
   product.beta.value = request.beta;
   product.activation = request.activation;
@@ -66,7 +68,7 @@ Matmul describe(const GemmRequest& request) {
   product.batch_invariant = request.batch_invariant;
   product.sm_limit = request.sm_limit;
   product.tf32 = request.tf32;
-  static_cast<void>(product.workspace_size());  // Lets the library refuse.
+  static_cast<void>(Call(product, division).workspace_size());  // Lets the library refuse.
   return product;
 }
 
@@ -82,7 +84,7 @@ void randomise(std::vector<std::byte>& bytes, DType type, std::mt19937_64& rando
 
 }  // namespace
 
-Operands::Operands(const GemmRequest& request) : product_(describe(request)) {
+Operands::Operands(const GemmRequest& request) : division_(request), product_(describe(request, division_)) {
   allocate(&Matmul::d, request.d.offset);
   std::mt19937_64 random(request.seed);
   const auto add_input = [&](plumb_matrix plumb_matmul_args::* matrix, std::int64_t offset) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "gemm/groups.hpp"
 #include "gemm/request.hpp"
 #include "plumb/plumb.hpp"
 
@@ -24,12 +25,14 @@ class Operands {
   Operands& operator=(const Operands&) = delete;
 
   [[nodiscard]] const Matmul& product() const { return product_; }
+  [[nodiscard]] const Division& division() const { return division_; }
   [[nodiscard]] const std::vector<Buffer>& buffers() const { return buffers_; }
   [[nodiscard]] Buffer& output() { return buffers_.front(); }
 
  private:
   Buffer& allocate(plumb_matrix plumb_matmul_args::* matrix, std::int64_t offset);
 
+  Division division_;
   Matmul product_;
   std::vector<Buffer> buffers_;
 };

@@ -9,8 +9,11 @@
 namespace plumb::cli {
 namespace {
 
-double teraflops(const plumb_matmul_args& product, double seconds) {
-  const double operations = 2.0 * product.d.batch * product.d.rows * product.d.cols * product.a.cols;
+double teraflops(const Operands& operands, double seconds) {
+  double operations = 0;
+  for (const Matmul& part : operands.division().parts(operands.product())) {
+    operations += 2.0 * part.d.batch * part.d.rows * part.d.cols * part.a.cols;
+  }
   return operations == 0 ? 0 : operations / seconds / 1e12;
 }
 
@@ -20,31 +23,42 @@ std::string duration(double seconds) {
 
 }  // namespace
 
-std::string text_report(const plumb_matmul_args& product, const Measurement& measurement, const Verdict& verdict) {
+std::string text_report(const Operands& operands, const Measurement& measurement, const Verdict& verdict) {
+  const Matmul& product = operands.product();
+  const Division& division = operands.division();
   const plumb_matrix& d = product.d;
   const plumb_plan_info& plan = measurement.plan;
-  const std::string batch = d.batch == 1 ? "" : fmt::format("{} times ", d.batch);
+  const std::string batch = d.batch == 1 || !division.is_dense() ? "" : fmt::format("{} times ", d.batch);
+  const std::string groups = division.is_dense() ? ""
+                                                 : fmt::format(", in {} groups ({})", division.sizes.size(),
+                                                               kGroupingNames[division.grouping]);
   const std::string scope = verdict.checked == verdict.elements
                                 ? fmt::format("all {}", verdict.elements)
                                 : fmt::format("a sample of {} of the {}", verdict.checked, verdict.elements);
-  return fmt::format("problem    {}{} x {} x {}, {} to {}\n", batch, d.rows, d.cols, product.a.cols,
-                     kTypeNames[product.a.dtype], kTypeNames[d.dtype]) +
+  return fmt::format("problem    {}{} x {} x {}, {} to {}{}\n", batch, d.rows, d.cols, product.a.cols,
+                     kTypeNames[product.a.dtype], kTypeNames[d.dtype], groups) +
          fmt::format("back end   {} ({})\n", plan.backend, measurement.device) +
          fmt::format("kernel     {}\nwhy        {}\nworkspace  {} bytes\n", plan.kernel, plan.reason,
                      plan.workspace_bytes) +
          fmt::format("error      {:.2g} of the largest value, against FP64 on {} elements: {}\n", verdict.error, scope,
                      verdict.wrong == 0 ? "within rounding" : fmt::format("{} are WRONG", verdict.wrong)) +
          fmt::format("time       {}\nspeed      {:.4g} TFLOP/s\n", duration(measurement.seconds),
-                     teraflops(product, measurement.seconds));
+                     teraflops(operands, measurement.seconds));
 }
 
-std::string json_report(const plumb_matmul_args& product, const Measurement& measurement, const Verdict& verdict) {
+std::string json_report(const Operands& operands, const Measurement& measurement, const Verdict& verdict) {
+  const Matmul& product = operands.product();
+  const Division& division = operands.division();
   nlohmann::ordered_json report;
   report["version"] = 1;
   report["m"] = product.d.rows;
   report["n"] = product.d.cols;
   report["k"] = product.a.cols;
-  report["batch"] = product.d.batch;
+  report["batch"] = division.is_dense() ? product.d.batch : 1;
+  if (!division.is_dense()) {
+    report["grouping"] = kGroupingNames[division.grouping];
+    report["groups"] = division.sizes.size();
+  }
   report["dtype"] = kTypeNames[product.a.dtype];
   report["out_dtype"] = kTypeNames[product.d.dtype];
   report["backend"] = measurement.plan.backend;
@@ -58,7 +72,7 @@ std::string json_report(const plumb_matmul_args& product, const Measurement& mea
   report["checked_elements"] = verdict.checked;
   report["wrong_elements"] = verdict.wrong;
   report["time_us"] = measurement.seconds * 1e6;
-  report["tflops"] = teraflops(product, measurement.seconds);
+  report["tflops"] = teraflops(operands, measurement.seconds);
   return report.dump(2) + '\n';
 }
 

@@ -5,14 +5,19 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "plumb/plumb.h"
 
 namespace plumb::cli {
 
-/// Indexed by plumb_dtype and plumb_activation.
+/// Indexed by plumb_dtype, plumb_activation and plumb_grouping.
 inline constexpr std::array kTypeNames{"", "bf16", "fp16", "fp32"};
 inline constexpr std::array kActivationNames{"none", "relu", "gelu", "gelu_tanh", "silu"};
+inline constexpr std::array kGroupingNames{"", "m", "n", "k", "masked", "list", "host-list"};
+
+/// In place of a plumb_grouping.
+inline constexpr int kDense = 0;
 
 struct StorageRequest {
   bool col_major = false;
@@ -22,6 +27,9 @@ struct StorageRequest {
 
 struct GemmRequest {
   std::int64_t m = 0, n = 0, k = 0, batch = 1;
+  int grouping = kDense;
+  std::optional<std::int64_t> groups;
+  std::vector<std::int64_t> sizes;
   plumb_dtype dtype = PLUMB_BF16;
   plumb_dtype out_dtype = PLUMB_NO_DTYPE;
   StorageRequest a;

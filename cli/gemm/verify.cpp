@@ -75,28 +75,37 @@ std::int64_t sample(std::mt19937_64& random, std::int64_t extent) {
   return choice == 0 ? near_edge : extent - 1 - near_edge;
 }
 
+std::int64_t element_count(const Matmul& product) { return product.d.batch * product.d.rows * product.d.cols; }
+double work_of(const Matmul& product) { return element_count(product) * (static_cast<double>(product.a.cols) + 16); }
+
 }  // namespace
 
-Verdict verify(const plumb_matmul_args& product) {
-  const plumb_matrix& d = product.d;
-  Verdict verdict{.elements = d.batch * d.rows * d.cols};
-  const double work_each = static_cast<double>(product.a.cols) + 16;
-  const auto samples = static_cast<std::int64_t>(std::max(kSampleWork / work_each, 64.0));
-  const bool sampled = verdict.elements * work_each > kFullCheckWork && samples < verdict.elements;
-  verdict.checked = sampled ? samples : verdict.elements;
+Verdict verify(std::span<const Matmul> products) {
+  double work = 0;
+  for (const Matmul& product : products) work += work_of(product);
+  const double share = work > kFullCheckWork ? kSampleWork / work : 1;
 
+  Verdict verdict;
   std::mt19937_64 random;
   double largest_difference = 0;
   double largest_value = 0;
-  for (std::int64_t i = 0; i < verdict.checked; ++i) {
-    const Position p = sampled ? Position{sample(random, d.batch), sample(random, d.rows), sample(random, d.cols)}
-                               : Position{i / d.cols / d.rows, i / d.cols % d.rows, i % d.cols};
-    const auto [value, tolerance] = expect(product, p);
-    const double got = element(d, p);
-    const bool right = got >= rounded(d.dtype, value - tolerance) && got <= rounded(d.dtype, value + tolerance);
-    verdict.wrong += right ? 0 : 1;
-    largest_difference = std::max(largest_difference, std::isnan(got) ? HUGE_VAL : std::abs(got - value));
-    largest_value = std::max(largest_value, std::abs(value));
+  for (const Matmul& product : products) {
+    const plumb_matrix& d = product.d;
+    const std::int64_t elements = element_count(product);
+    const std::int64_t checked = std::min(elements, static_cast<std::int64_t>(std::max(share * elements, 64.0)));
+    verdict.elements += elements;
+    verdict.checked += checked;
+    for (std::int64_t i = 0; i < checked; ++i) {
+      const Position p = checked < elements
+                             ? Position{sample(random, d.batch), sample(random, d.rows), sample(random, d.cols)}
+                             : Position{i / d.cols / d.rows, i / d.cols % d.rows, i % d.cols};
+      const auto [value, tolerance] = expect(product, p);
+      const double got = element(d, p);
+      const bool right = got >= rounded(d.dtype, value - tolerance) && got <= rounded(d.dtype, value + tolerance);
+      verdict.wrong += right ? 0 : 1;
+      largest_difference = std::max(largest_difference, std::isnan(got) ? HUGE_VAL : std::abs(got - value));
+      largest_value = std::max(largest_value, std::abs(value));
+    }
   }
   verdict.error = largest_difference == 0 ? 0 : largest_difference / largest_value;
   return verdict;

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
-#include "plumb/plumb.h"
+#include "plumb/plumb.hpp"
 
 namespace plumb::cli {
 
@@ -13,7 +14,8 @@ struct Verdict {
   double error = 0;          // The largest difference from FP64, as a share of the largest value.
 };
 
-/// Compares D with FP64. The operands are in host memory, and C is not D.
-Verdict verify(const plumb_matmul_args& product);
+/// Compares each D with FP64. The operands are in host memory, and C is not D.
+Verdict verify(std::span<const Matmul> products);
+inline Verdict verify(const Matmul& product) { return verify({&product, 1}); }
 
 }  // namespace plumb::cli

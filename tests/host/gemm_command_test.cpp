@@ -50,6 +50,27 @@ TEST(GemmCommand, TakesEveryFlag) {
   EXPECT_NEAR(report["tflops"].get<double>() * report["time_us"].get<double>(), 2e-6 * 3 * 70 * 35 * 99, 1e-9);
 }
 
+TEST(GemmCommand, RunsEachGrouping) {
+  for (const auto& [flags, elements, products] : {
+           std::tuple{"--sizes 3,0,20", 40 * 24, 23 * 24 * 32},
+           {"--groups 7", 40 * 24, 40 * 24 * 32},
+           {"--groups 0", 40 * 24, 0},
+           {"--grouping n --sizes 3,0,20", 40 * 24, 40 * 23 * 32},
+           {"--grouping k --sizes 3,0,20 --groups 3", 3 * 40 * 24, 40 * 24 * 23},
+           {"--grouping masked --sizes 3,0,40", 43 * 24, 43 * 24 * 32},
+           {"--grouping list --sizes 3,0,40 --a-offset 1", 43 * 24, 43 * 24 * 32},
+           {"--grouping host-list --groups 2", 80 * 24, 80 * 24 * 32},
+       }) {
+    for (const std::string epilogue : {"", " --bias --beta 2 --activation silu --d-layout col"}) {
+      const auto [status, output] = gemm("--m 40 --n 24 --k 32 --json " + (flags + epilogue));
+      ASSERT_EQ(status, 0) << flags << epilogue << '\n' << output;
+      const auto report = nlohmann::json::parse(output);
+      EXPECT_EQ(report["checked_elements"], elements) << flags;
+      EXPECT_NEAR(report["tflops"].get<double>() * report["time_us"].get<double>(), 2e-6 * products, 1e-9) << flags;
+    }
+  }
+}
+
 TEST(GemmCommand, SaysWhenItSamples) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "a sample of", gemm("--m 600 --n 600 --k 600 --device cpu").output);
 }
@@ -70,6 +91,12 @@ TEST(GemmCommand, NamesBadInput) {
            {"--m 4 --n 4 --k 4 --out-dtype fp16", "d has type FP16"},
            {"--m 4 --n 4 --k 4 --device 99", "--device is '99'"},
            {"--m 4 --n 4 --k 4 --alpha nan", "must be finite"},
+           {"--m 4 --n 4 --k 4 --grouping k", "--grouping needs --groups or --sizes"},
+           {"--m 4 --n 4 --k 4 --sizes 2,3", "--sizes reaches 5; their sum must be at most --m, 4"},
+           {"--m 4 --n 4 --k 4 --sizes 2,5 --grouping masked", "--sizes reaches 5; each must be at most --m, 4"},
+           {"--m 4 --n 4 --k 4 --sizes 2,-1", "--sizes"},
+           {"--m 4 --n 4 --k 4 --sizes 2,1 --groups 3", "--groups is 3, but --sizes lists 2"},
+           {"--m 4 --n 4 --k 4 --groups 2 --batch 2", "groups have no batch"},
            {"--m 99999999999 --n 99999999999 --k 1", "must fit in this machine's"},
        }) {
     const auto [status, output] = gemm(flags);
