@@ -1,5 +1,6 @@
 #include "cpu/grouped.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "cpu/elements.hpp"

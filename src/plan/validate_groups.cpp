@@ -29,6 +29,9 @@ void check_limits(const plumb_matmul_args& args) {
     if (std::max(matrix->rows, matrix->cols) <= kGroupLimit) continue;
     refuse(name, " has shape ", Shape{*matrix}, "; in a grouped product M, N and K may be at most 2^30");
   }
+  if (args.a.rows > 0 && args.b.cols > 0 && args.a.rows * args.b.cols >= kGroupLimit << 10) {
+    refuse("d has shape ", Shape{args.d}, "; in a grouped product M times N must be below 2^40");
+  }
 }
 
 void check_batches(const plumb_matmul_args& args, const plumb_groups& groups) {
@@ -200,7 +203,10 @@ void check_entries(const plumb_matmul_args& args, std::span<const plumb_group> e
 
 GroupedProblem validate_query(const plumb_matmul_args* args, const plumb_groups* groups) {
   const plumb_matmul_args given = read_args(args);
-  return to_grouped(given, read_groups(groups));
+  GroupedProblem problem = to_grouped(given, read_groups(groups));
+  // An explanation may read a host list. One that is not there yet is as unknown as one on the device.
+  if (problem.grouping == Grouping::host_list && problem.data == 0) problem.grouping = Grouping::list;
+  return problem;
 }
 
 GroupedProblem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,

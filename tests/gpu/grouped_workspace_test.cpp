@@ -78,6 +78,9 @@ TEST_F(GroupedWorkspace, QueryIgnoresAddressesAndEntries) {
       std::size_t bytes = 0;
       EXPECT_EQ(plumb_grouped_mm_workspace_size(&args, &groups, &bytes), PLUMB_OK) << plumb_last_error();
       EXPECT_EQ(bytes, trial.workspace_bytes) << "at address " << address << '\n' << trial.description();
+      plumb_plan_info plan{.size = sizeof plan};
+      EXPECT_EQ(plumb_grouped_mm_explain(&args, &groups, &plan), PLUMB_OK) << plumb_last_error();
+      EXPECT_EQ(plan.workspace_bytes, bytes);
     }
   }
 }

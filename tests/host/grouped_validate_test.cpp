@@ -125,6 +125,8 @@ TEST_F(GroupedValidate, Shapes) {
   expect_refused("b must have as many rows as a has columns");
   call.a.rows = call.d.rows = (1 << 30) + 1;
   expect_refused("a has shape [1, 1073741825, 3]; in a grouped product M, N and K may be at most 2^30");
+  call.a.rows = call.d.rows = call.b.cols = call.d.cols = 1 << 20;
+  expect_refused("M times N must be below 2^40");
 }
 
 TEST_F(GroupedValidate, Addresses) {

@@ -78,6 +78,22 @@ TEST(Rig, FindsAWrongStatus) {
   EXPECT_EQ(faults_when_given(PLUMB_MASKED, {2, 3}), "the status is 0, not 1 (-1 is unwritten)\n");
 }
 
+// The GPU tests rely on this for graphs and for LATE.
+TEST(Rig, FollowsGroupsThatChangeSize) {
+  for (GroupedCase problem : two_cases_per_grouping()) {
+    problem.sizes = {24, 24, 24};
+    problem.base = with_every_input(problem.base);
+    GroupedTrial trial(problem);
+    for (const Sizes& sizes : {Sizes{0, 0, 0}, Sizes{3, 0, 24}, Sizes{24, 9, 1}}) {
+      trial.resize(sizes);
+      trial.prepare();
+      trial.queue_late_round(problem.grouping == PLUMB_HOST_LIST ? Input::a : Input::groups, 0);
+      trial.launch();
+      EXPECT_EQ(trial.faults(), "") << trial.description();
+    }
+  }
+}
+
 TEST(RigDeathTest, ReadingPastAnEdgeFaults) {
   const Window first(6, Place::first);
   const Window last(6, Place::last);

@@ -152,6 +152,7 @@ TEST_F(GroupedBadSizes, EntriesAreSkipped) {
       [](Entry x) { x.m = (1 << 30) + 1; },
       [](Entry x) { x.n += kWraps; },
       [](Entry x) { x.k = kMax64; },
+      [](Entry x) { x.m = x.n = 1 << 30; },
       [](Entry x) { x.a = nullptr; },
       [](Entry x) { x.b = nullptr; },
       [](Entry x) { x.d = nullptr; },
