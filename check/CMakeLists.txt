@@ -21,8 +21,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS ir/*.cpp read/*.cpp analysis/*.cpp rule
 add_library(plumb_check_core STATIC ${core_sources})
 target_include_directories(plumb_check_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(plumb_check_core PUBLIC cxx_std_20)
-target_include_directories(plumb_check_core SYSTEM PUBLIC
-                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(plumb_check_core SYSTEM PUBLIC ${fmt_headers})
 target_compile_options(plumb_check_core PRIVATE $<$<CONFIG:Release>:-O2>)
 
 file(GLOB command_sources CONFIGURE_DEPENDS input/*.cpp report/*.cpp cli/*.cpp)
