@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -138,8 +138,8 @@ def with_plumb(data: Data) -> Rival:
 def with_plumb_list(data: Data) -> Rival:
     outputs = data.outputs()
     calls = [
-        partial(plumb.grouped_mm, *map(list, zip(*data.factors(*operands), strict=True)), out=data.parts(out))
-        for operands, out in zip(data.operands, outputs, strict=True)
+        partial(plumb.grouped_mm, [a for a, _ in groups], [b for _, b in groups], out=data.parts(out))
+        for groups, out in zip(starmap(data.factors, data.operands), outputs, strict=True)
     ]
 
     def call(number: int) -> Tensor:

@@ -48,8 +48,11 @@ class Framework(ABC):
     ) -> Any:
         """Runs a function and returns `result`, its output or a list of them: the caller's own if `in_place`."""
 
-    def plain_matmul(self, a: Any, b: Any, bias: Any, settings: tuple[Any, ...]) -> Any:
-        """A short cut for the commonest eager call. None leaves the call, and its errors, to the general path."""
+    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Any:
+        """A short cut for the commonest eager calls. None leaves the call, and its errors, to the general path.
+
+        The product is dense if `offs` is None. `rest` holds the shim's arguments from alpha on.
+        """
         return None
 
     def checked(self, name: str, value: Any) -> Any:

@@ -69,12 +69,17 @@ def grouped_mm(
             if status is not None:
                 framework_of(type(status), "status").clear(status)
             return [] if out is None else out  # type: ignore[return-value]
-        framework = framework_of(type(a[0]), "a[0]")
+        framework = _list_framework(a[0])
         arrays = _list_arrays(framework, groups, out_dtype, workspace, status)
         result = list(arrays[: -len(_GROUP_NAMES) : len(NAMES)]) if out is None else out
         result = framework.launch(load_function("list"), _list_names(len(a)), arrays, options, result, out is not None)
     else:
         framework = framework_of(type(a))
+        plain = counts is out is c is out_dtype is status is workspace is None and type(alpha) is type(beta) is float
+        if plain and offs is not None:
+            result = framework.plain_product(a, b, offs, bias, (alpha, beta, offs, None, None, *options))
+            if result is not None:
+                return result  # type: ignore[no-any-return]
         arrays = _arrays(framework, a, b, offs, counts, bias, c, alpha, beta, out, out_dtype, workspace, status)
         if counts is not None and out is None:
             framework.clear(arrays[0])
@@ -110,7 +115,7 @@ def explain_grouped(
         groups = _split(a, b, offs, counts, bias, c, alpha, beta, out)
         if not groups:
             return Plan("cpu", "none", "there are no groups", 0, 0)
-        framework = framework_of(type(a[0]), "a[0]")
+        framework = _list_framework(a[0])
         arrays = _list_arrays(framework, groups, out_dtype, workspace, status)
         return query_plan(framework, "explain_list", _list_names(len(a)), arrays, options)
     framework = framework_of(type(a))
@@ -140,6 +145,11 @@ def _arrays(
     )
     product = product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, workspace, grouped_shape, sizes)
     return (*product, offs, counts, status)
+
+
+def _list_framework(first: Any) -> Framework:
+    kind: type = type(first)
+    return framework_of(kind, "a[0]")
 
 
 def _split(

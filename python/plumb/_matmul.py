@@ -56,7 +56,9 @@ def matmul(
     framework = framework_of(type(a))
     result: ArrayT
     if out is c is out_dtype is workspace is None and type(alpha) is type(beta) is float:
-        result = framework.plain_matmul(a, b, bias, (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32))
+        result = framework.plain_product(
+            a, b, None, bias, (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
+        )
         if result is not None:
             return result
     arrays = product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, workspace)

@@ -8,9 +8,10 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from plumb._framework import Framework
-from plumb._native import Function, load_function, matmul_shape
+from plumb._native import Function, grouped_shape, load_function, matmul_shape
 
 _matmul = load_function("matmul")
+_grouped = load_function("grouped")
 _NO_GRADIENT = (
     "this product has no gradient in Plumb; where none is wanted, detach its arguments or use torch.no_grad()"
 )
@@ -40,16 +41,22 @@ class Torch(Framework):
         # Not from the shim's allocator: record_stream silently ignores a tensor that came through DLPack.
         return like.new_empty(size=shape, dtype=dtype)
 
-    def plain_matmul(self, a: Tensor, b: Any, bias: Any, settings: tuple[Any, ...]) -> Tensor | None:
+    def plain_product(self, a: Tensor, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Tensor | None:
         if not isinstance(b, Tensor) or a.is_neg() or b.is_neg() or forward_ad._current_level >= 0:
             return None
         if bias is not None and (not isinstance(bias, Tensor) or bias.is_neg()):
             return None
         if is_grad_enabled() and (a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)):
             return None
+        if offs is not None and (not isinstance(offs, Tensor) or offs.is_neg()):
+            return None
         try:
-            out = a.new_empty(size=matmul_shape(a.shape, b.shape))  # By keyword, it parses 1 us sooner.
-            return None if _matmul(None, out, None, a, b, bias, None, *settings) else out
+            if offs is None:
+                function, shape = _matmul, matmul_shape(a.shape, b.shape)
+            else:
+                function, shape = _grouped, grouped_shape(a.shape, b.shape, offs.shape, None)
+            out = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
+            return None if function(None, out, None, a, b, bias, None, *rest) else out
         except (RuntimeError, BufferError):
             return None
 
