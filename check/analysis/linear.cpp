@@ -6,7 +6,8 @@ bool Linear::add(NodeId atom, uint32_t factor) {
   Term *const end = storage.data() + count, *at = storage.data();
   while (at != end && at->atom < atom) ++at;
   if (at != end && at->atom == atom) {
-    if ((at->factor += factor) == 0) count = std::copy(at + 1, end, at) - storage.data();
+    at->factor += factor;
+    if (at->factor == 0) count = std::copy(at + 1, end, at) - storage.data();
   } else if (factor != 0) {
     if (count == kCapacity) return false;
     ++count;
@@ -123,9 +124,8 @@ void LinearForms::expand(Linear& sum, NodeId id, uint32_t factor, int bits, int&
       follow(node.a, uint64_t{1} << b.one);
     } else if (op == Op::kSelect && a.is_constant()) {
       follow(a.one ? node.b : node.c);
-    } else if ((op == Op::kResize || op == Op::kSignExtend || op == Op::kPack) && graph_[node.a].width >= wanted) {
-      follow(node.a);
-    } else if ((op == Op::kRemUnsigned || op == Op::kRemSigned) && b.one != 0 && all(b.zero)) {
+    } else if (((op == Op::kResize || op == Op::kSignExtend || op == Op::kPack) && graph_[node.a].width >= wanted) ||
+               ((op == Op::kRemUnsigned || op == Op::kRemSigned) && b.one != 0 && all(b.zero))) {
       follow(node.a);
     } else if (right_shift && b.is_constant() && node.width >= 16 &&
                b.one <= static_cast<uint64_t>(std::min(a.trailing_known(), std::countr_zero(weight)))) {

@@ -50,7 +50,7 @@ class Prover {
   };
 
   Proof attempt(const Event& access, int bits);
-  Proof solve(const Goal& goal);
+  Proof solve(const Goal& first);
   bool split_sum(const Goal& goal, Linear form, std::vector<Goal>& goals);
   bool split_atom(const Goal& goal, std::vector<Goal>& goals, Proof& proof);
   bool split_phi(const Goal& goal, std::vector<Goal>& goals);

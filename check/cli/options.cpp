@@ -43,7 +43,8 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   app.add_option("--time-limit", options.time_limit, "Stop after this long, with exit code 3")->type_name("SECONDS");
   try {
     app.parse(argc, argv);
-    if (app.count("--time-limit") && !(options.time_limit > 0 && options.time_limit < 1e9)) {
+    const bool sensible = options.time_limit > 0 && options.time_limit < 1e9;
+    if (app.count("--time-limit") && !sensible) {
       throw CLI::ValidationError("--time-limit", "give a positive number of seconds");
     }
     if (options.paths.empty() && options.explain.empty()) throw CLI::RequiredError("PATH");

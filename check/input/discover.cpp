@@ -45,8 +45,12 @@ void require_whole(const fs::path& path) {
   if (fs::file_size(path) < needed) throw BadInput("the file is truncated");
 }
 
+std::string member_of(const std::string& container, const std::string& member) {
+  return container + "(" + member + ")";
+}
+
 template <class Iterator>
-std::vector<fs::path> sorted_files(Iterator entries) {
+std::vector<fs::path> sorted_files(const Iterator& entries) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : entries) {
     if (std::error_code ignored; entry.is_regular_file(ignored)) files.push_back(entry.path());
@@ -139,7 +143,7 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
   for (const fs::path& file : files) {
     std::string member = file.filename();
     if (member.starts_with(link.stem().string() + ".")) member.erase(0, member.find('.') + 1);
-    visit(file, name + "(" + member + ")", kMaxArchiveDepth, false);
+    visit(file, member_of(name, member), kMaxArchiveDepth, false);
   }
 }
 
@@ -176,7 +180,7 @@ void Discovery::unpack(const fs::path& path, const std::string& name, int depth)
         if (!file.write(block.data(), size).flush()) throw BadInput("cannot write to " + member.string());
       }
       const char* member_name = archive_entry_pathname(entry);
-      if (file.is_open()) visit(member, name + "(" + (member_name ? member_name : "?") + ")", depth, false);
+      if (file.is_open()) visit(member, member_of(name, member_name ? member_name : "?"), depth, false);
     }
   }
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "ir/limits.hpp"
 
@@ -32,7 +31,7 @@ std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) {
 template <class T>
 T read_at(std::string_view bytes, uint64_t offset) {
   T value;
-  std::memcpy(&value, slice(bytes, offset, sizeof(T)).data(), sizeof(T));
+  slice(bytes, offset, sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
 }
 
@@ -93,6 +92,7 @@ Cubin read_cubin(std::string_view bytes) {
   const auto first = read_at<Elf64_Shdr>(bytes, header.e_shoff);  // It holds the counts too large for the header.
   const uint64_t section_count = header.e_shnum ? header.e_shnum : first.sh_size;
   std::vector<Elf64_Shdr> sections;
+  sections.reserve(std::min<uint64_t>(section_count, bytes.size() / sizeof(Elf64_Shdr)));
   for (uint64_t i = 0; i < section_count; ++i) {
     sections.push_back(read_at<Elf64_Shdr>(bytes, header.e_shoff + i * sizeof(Elf64_Shdr)));
   }

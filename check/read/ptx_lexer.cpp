@@ -140,7 +140,7 @@ void PtxLexer::take_operands(PtxOperands& operands) {
   while (!take_if(';')) {
     PtxOperand operand{.first = static_cast<uint32_t>(operands.atoms.size())};
     int depth = 0;
-    while (!token_.is(';') && !(depth <= 0 && take_if(','))) {
+    while (!token_.is(';') && (depth > 0 || !take_if(','))) {
       if (token_.is('[') || token_.is('{') || token_.is('(')) {
         if (!operand.bracket) operand.bracket = token_.text[0];
         ++depth;

@@ -40,6 +40,7 @@ class AlignmentRule {
       examine(event);
     }
     std::vector<Suspect> suspects;
+    suspects.reserve(cases_.size());
     for (const Case& open : cases_) suspects.push_back({open.event, open.bits});
     replay(values_, suspects);
     for (size_t i = 0; i < cases_.size(); ++i) judge(cases_[i], suspects[i]);

@@ -255,7 +255,8 @@ void check_waiting_kernel(const Values& values, const LinearForms& forms, const 
   }
   const size_t first = findings.size();
   PdlRules(values, forms, wait, findings).run();
-  for (size_t i = first; flag && i < findings.size(); ++i) findings[i].notes.push_back(condition + "; " + advice);
+  for (size_t i = first; flag && i < findings.size(); ++i)
+    findings[i].notes.push_back(fmt::format("{}; {}", condition, advice));
 }
 
 }  // namespace

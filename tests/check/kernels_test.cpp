@@ -51,8 +51,9 @@ class Compiled : public InFolder {
 class CheckHazard : public Compiled, public testing::WithParamInterface<std::string> {};
 
 TEST_P(CheckHazard, GetsItsVerdictAndLine) {
+  const std::string stem = kFolder + "/hazards/" + GetParam();
   for (const std::string twin : {".bad.cu", ".good.cu"}) {
-    const std::string path = kFolder + "/hazards/" + GetParam() + twin, source = read(path);
+    const std::string path = stem + twin, source = read(path);
     Errors expected;
     const std::vector<std::string> lines = lines_of(source);
     for (size_t i = 0; i < lines.size(); ++i) {

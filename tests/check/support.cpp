@@ -11,8 +11,9 @@
 namespace plumb::check::test {
 
 bool have(const std::string& tool) {
-  return std::system(("command -v '" + tool + "' >/dev/null").c_str()) == 0;
-}  // NOLINT
+  const std::string line = "command -v '" + tool + "' >/dev/null";
+  return std::system(line.c_str()) == 0;  // NOLINT(bugprone-command-processor)
+}
 
 std::string read(const std::filesystem::path& path) {
   std::ostringstream text;
@@ -51,7 +52,7 @@ void InFolder::write(const std::string& name, const std::string& contents) const
 
 Result InFolder::shell(const std::string& command) const {
   const std::string line = "cd '" + folder_.string() + "' && { " + command + "; } >.out 2>.err";
-  const int status = std::system(line.c_str());  // NOLINT
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read(folder_ / ".out"), read(folder_ / ".err")};
 }
 

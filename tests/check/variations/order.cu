@@ -153,6 +153,7 @@ KERNEL one_case_of_a_switch(int* out, int mode) {
     case 3: grid_wait(); atomicAdd(out, 2); break;
     case 4: grid_wait(); out[2] *= 9; break;
     case 5: grid_wait(); out[3] /= 11; break;
+    default: break;
   }
 }
 

@@ -17,7 +17,7 @@ struct Maps {
   Loose second;
 };
 
-KERNEL second_map_in_a_struct(int n, const __grid_constant__ Maps maps) {
+KERNEL second_map_in_a_struct(int, const __grid_constant__ Maps maps) {
   __shared__ alignas(128) char tile[128];
   STORE(&maps.first, tile);
   STORE(&maps.second, tile);  // <- tensor-map-alignment
