@@ -87,6 +87,7 @@ class Bench {
     for (Plan& plan : plans) {
       Tiling& tiling = plan.tiling;
       tiling.band = settings.get("band", tiling.band);
+      tiling.across = settings.get("across", tiling.across) != 0;
       plan.clusters = settings.get("clusters", plan.clusters);
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));

@@ -26,7 +26,6 @@ struct PortableParams {
   DenseSchedule schedule;
   Destination destination;
   int last_step_k;  ///< The values of K in the last step.
-  bool tf32;  ///< For FP32 inputs: they may be rounded to TF32.
   DType type;
   bool release_early;
 };
@@ -36,7 +35,8 @@ struct Instance {
   static constexpr KernelSpec kSpec{F, TileM, TileN, Stages};
   static constexpr Major kShiftedMajor = F == Family::shifted_k ? Major::k : Major::mn;
   using FeedA = std::conditional_t<kSpec.shifted(), ShiftedFeed<TileM, kShiftedMajor>, Feed>;
-  using Params = std::conditional_t<kSpec.hopper(), HopperParams<Feeds<FeedA>, DenseSchedule, Destination>, PortableParams>;
+  using Params =
+      std::conditional_t<kSpec.hopper(), HopperParams<Feeds<FeedA>, DenseSchedule, Destination>, PortableParams>;
 
   static Entry<Params> entry();
 };

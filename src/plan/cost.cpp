@@ -1,38 +1,171 @@
+// The cost model. A step of K takes as long as the scarcest of the tensor cores, the path from L2 and the power limit;
+// a launch, as long as its waves or its traffic with memory. The constants are fitted to an H100's times for some
+// thousands of candidates (bench/README.md, plumb-plans). Other GPUs use them too: only the order of estimates matters.
 #include "plan/cost.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace plumb::detail {
+namespace {
 
-int resident_blocks(const Profile& profile, const KernelSpec& spec) {
-  return !spec.hopper() && profile.options.sm_limit == 0 && 2 * spec.shared_bytes() < profile.gpu.shared_bytes && spec.tile_m == 64 ? 2 : 1;
+// Times are in microseconds, and rates per microsecond.
+constexpr double kLaunch = 1.35;
+constexpr double kLaunchPerBlock = 0.00619;
+constexpr double kLaunchCluster = 0.0642;
+constexpr double kStepsToFillRing = 1.79;
+
+constexpr double kCycles = 1750;
+constexpr double kShortestStep = 0.0516;
+constexpr double kBytesIntoBlock = 1.84e5;
+constexpr double kBytesFromL2 = 1.22e7;
+constexpr double kBytesFromMemory = 3.78e6;
+constexpr double kUnhiddenShare = 0.215;  // Of the shorter of arithmetic and memory traffic.
+constexpr double kPowerPerCycle = 1.64e-4;
+constexpr double kPowerPerByte = 1.14e-5;
+
+// The share of a tile's bytes that L2 must send, after multicast and after merging the requests of neighbours.
+struct Sharing {
+  double a, b;
+};
+constexpr Sharing kAlone{0.842, 0.666};
+constexpr Sharing kPairedDown{0.92, 0.52};
+constexpr Sharing kPairedAcross{0.356, 1.19};
+constexpr double kStraddlingLines = 1.85;  // Each request touches two lines of L2.
+constexpr double kShiftedLines = 3.38;
+constexpr double kShiftedStep = 0.138;
+
+constexpr double kPortableSlowdown[] = {1.65, 1.69, 8.09};  // Against wgmma: 16-bit, TF32, FP32.
+constexpr double kPortableStep = 0.471;
+constexpr double kPortableTwoBlocks = 2.54;
+constexpr double kGatherPerLine = 0.00505;
+
+constexpr double kBackgroundTile = 0.622;
+constexpr double kBackgroundPerCol = 0.00201;
+constexpr double kBackgroundOdd = 2.03;
+constexpr double kFinishTile = 0.892;
+constexpr double kFinishPerCol = 0.0109;
+constexpr double kFinishOdd = 1.71;
+constexpr double kScatterPerElement = 4.91e-4;
+
+constexpr double kReduce = 2.04;
+constexpr double kReducePerSplit = 0.0158;
+constexpr double kPartialBytes = 2.82e6;
+constexpr double kRepack = 2.15;
+constexpr double kRepackBytes = 2.85e6;
+constexpr double kStridedRepackBytes = 1.29e5;
+
+/// A maximum that rounds its corner, as limits that are nearly equal add up. 2^Sharpness is the power of the norm.
+template <int Sharpness, class... Terms>
+double soft_max(Terms... terms) {
+  if constexpr (Sharpness == 0) {
+    return (terms + ...);
+  } else {
+    return std::sqrt(soft_max<Sharpness - 1>(terms * terms...));
+  }
 }
 
-double estimate_microseconds(const Profile& profile, const Plan& plan) {
+/// The part of a tile that the output fills.
+struct Filled {
+  double rows, cols;
+};
+
+double math_step(const Profile& profile, const Plan& plan) {
   const KernelSpec& spec = plan.spec();
-  const Tiling& t = plan.tiling;
-  const InputProfile& a = plan.swap ? profile.b : profile.a;
-  const InputProfile& b = plan.swap ? profile.a : profile.b;
-  const double rows = std::min(t.tile_m, t.m), cols = std::min(t.tile_n, t.n);
-  double math = t.tile_m / 64.0 * std::max(2.0 * t.tile_n, 64.0 + t.tile_n) * (1 + 0.0004 * (256 - t.tile_n));
-  if (spec.shifted()) math = math * 1.1 + 100;
-  if (!spec.hopper()) math = math * (profile.element_bytes == 4 && !profile.options.tf32 ? 10 : 1.8) + 200;
-  if (!spec.hopper() && a.fit != Fit::aligned && !plan.repack_a) math += 1500;
-  if (!spec.hopper() && b.fit != Fit::aligned && !plan.repack_b) math += 1500;
-  const double blocks = plan.clusters * t.cluster.size();
-  const double l2 = 128 * (rows / t.cluster.n + cols / t.cluster.m);
-  const double step = std::max({math, 130.0, 128 * (rows + cols) / 60, l2 * blocks / 6000}) + l2 * 0.001;
-  const bool background = !plan.swap && profile.d.element_bytes == 2 && profile.d.contiguous_rows && !profile.d.reads_c && !profile.d.costly_activation;
-  double epilogue = background ? 100 + cols : 300 + cols * 16;
-  if (plan.swap && !plan.writes_transposed()) epilogue += rows * cols;
-  const int whole = ceil_div(t.units() - t.split_units, plan.clusters);
-  const int split = ceil_div(t.split_units * t.splits, plan.clusters);
-  const double cycles = whole * (t.steps * step + epilogue) + split * (ceil_div(t.steps, t.splits) * step + 300 + cols * 16);
-  const double dram = (1.0 * profile.element_bytes * profile.k * (t.m * (a.broadcast ? 1.0 : t.batch) + t.n * (b.broadcast ? 1.0 : t.batch)) + 1.0 * t.batch * t.m * t.n * profile.d.element_bytes) / 2.9e6;
-  double us = 2 + std::max(cycles / 1650, dram) + 0.1 * std::min(cycles / 1650, dram) + rows * cols * 4e-5;
-  if (t.splits > 1) us += 2 + 4.0 * partial_shape(plan).slots * rows * cols / 3e6;
-  if (plan.repack_a || plan.repack_b) us += 2 + 2.0 * ((plan.repack_a ? a.repacked_bytes : 0) + (plan.repack_b ? b.repacked_bytes : 0)) / 2.7e6;
-  return us;
+  if (spec.hopper()) {
+    // Narrow wgmmas are bound by reading A.
+    const double cycles = spec.tile_m / 64.0 * std::max(2 * spec.tile_n, 64 + spec.tile_n);
+    return cycles / kCycles + (spec.shifted() ? kShiftedStep : 0);
+  }
+  const double slowdown = kPortableSlowdown[static_cast<int>(spec.family) - static_cast<int>(Family::portable_half)];
+  const int gathered = (plan.input_a(profile).fit != Fit::aligned && !plan.repack_a ? spec.tile_m : 0) +
+                       (plan.input_b(profile).fit != Fit::aligned && !plan.repack_b ? spec.tile_n : 0);
+  return spec.tile_m * spec.tile_n / 32.0 / kCycles * slowdown *
+             (plan.clusters > profile.sms() ? kPortableTwoBlocks : 1) +
+         kPortableStep + kGatherPerLine * gathered;
+}
+
+double step_time(const Profile& profile, const Plan& plan, Filled tile) {
+  const Tiling& tiling = plan.tiling;
+  const Sharing sharing = tiling.cluster.n > 1 ? kPairedAcross : (tiling.cluster.m > 1 ? kPairedDown : kAlone);
+  const auto straddling = [](const InputProfile& input, bool repacked) {
+    return repacked || input.whole_lines ? 1 : kStraddlingLines;
+  };
+  const double lines_a = tile.rows * (tiling.n > tiling.tile_n ? sharing.a : 1) *
+                         (plan.spec().shifted() ? kShiftedLines : straddling(plan.input_a(profile), plan.repack_a));
+  const double lines_b =
+      tile.cols * (tiling.m > tiling.tile_m ? sharing.b : 1) * straddling(plan.input_b(profile), plan.repack_b);
+  const double l2_bytes = 128 * (lines_a + lines_b);
+
+  const double blocks = plan.clusters * tiling.cluster.size();
+  const double busy = std::min(1.0, blocks / profile.gpu.sms);
+  const double power = busy * (kPowerPerCycle * tiling.tile_m * tiling.tile_n / 32 + kPowerPerByte * l2_bytes);
+  const double alone =
+      soft_max<2>(math_step(profile, plan), kShortestStep, 128 * (tile.rows + tile.cols) / kBytesIntoBlock);
+  return soft_max<3>(alone, l2_bytes * blocks / kBytesFromL2, power);
+}
+
+/// Writing a tile through scratch, as partial sums always are.
+double eager_finish(const Plan& plan, Filled tile) {
+  return kFinishTile + kFinishPerCol * tile.cols * plan.tiling.tile_m / 128;
+}
+
+double finish_time(const Profile& profile, const Plan& plan, Filled tile) {
+  const OutputProfile& d = profile.d;
+  const bool background = plan.spec().hopper() && !plan.swap && d.element_bytes == 2 && d.contiguous_rows &&
+                          !d.reads_c && !d.costly_activation;
+  if (background) return kBackgroundTile + kBackgroundPerCol * tile.cols * (d.aligned ? 1 : kBackgroundOdd);
+  const bool scattered = plan.swap && !plan.writes_transposed();
+  return eager_finish(plan, tile) * (d.aligned ? 1 : kFinishOdd) +
+         (scattered ? kScatterPerElement * tile.rows * tile.cols : 0);
+}
+
+double repack_time(const Profile& profile, const Plan& plan) {
+  if (!plan.repack_a && !plan.repack_b) return 0;
+  const auto copy = [](const InputProfile& input) {
+    return input.repacked_bytes * (2 / kRepackBytes + (input.unit_step ? 0 : 1 / kStridedRepackBytes));
+  };
+  return kRepack + (plan.repack_a ? copy(plan.input_a(profile)) : 0) +
+         (plan.repack_b ? copy(plan.input_b(profile)) : 0);
+}
+
+double reduce_time(const Plan& plan, Filled tile) {
+  if (plan.tiling.splits == 1) return 0;
+  return kReduce + kReducePerSplit * plan.tiling.splits +
+         4 * tile.rows * tile.cols * partial_shape(plan).slots / kPartialBytes;
+}
+
+}  // namespace
+
+int resident_blocks(const Profile& profile, const KernelSpec& spec) {
+  const bool two_fit = !spec.hopper() && spec.tile_m == 64 && 2 * spec.shared_bytes() < profile.gpu.shared_bytes;
+  return two_fit && profile.options.sm_limit == 0 ? 2 : 1;
+}
+
+double input_bytes(const Profile& profile, const Plan& plan) {
+  const auto lines = [&](const InputProfile& input, double extent) {
+    return input.broadcast ? extent : extent * profile.batch;
+  };
+  return (lines(plan.input_a(profile), plan.tiling.m) + lines(plan.input_b(profile), plan.tiling.n)) * profile.k *
+         profile.element_bytes;
+}
+
+Estimate estimate_time(const Profile& profile, const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
+  const double step = step_time(profile, plan, tile);
+  const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
+  const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
+  const double waves = whole_waves * (tiling.steps * step + finish_time(profile, plan, tile)) +
+                       split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(plan, tile));
+  const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
+  const double memory = (input_bytes(profile, plan) + output_bytes) / kBytesFromMemory;
+
+  const double launch = kLaunch + kLaunchPerBlock * plan.clusters * tiling.cluster.size() +
+                        (tiling.cluster.size() > 1 ? kLaunchCluster : 0) + kStepsToFillRing * step;
+  const double multiply = launch + soft_max<3>(waves, memory) + kUnhiddenShare * std::min(waves, memory);
+  constexpr double kMostlyMemory = 0.55;
+  return {repack_time(profile, plan) + multiply + reduce_time(plan, tile), memory > kMostlyMemory * multiply};
 }
 
 }  // namespace plumb::detail

@@ -4,10 +4,16 @@
 
 namespace plumb::detail {
 
+struct Estimate {
+  double microseconds;  ///< Of everything that the plan launches.
+  bool memory_bound;
+};
+
+Estimate estimate_time(const Profile& profile, const Plan& plan);
+
 /// How many of the kernel's blocks are launched for each multiprocessor.
 int resident_blocks(const Profile& profile, const KernelSpec& spec);
 
-/// The time of everything that the plan launches.
-double estimate_microseconds(const Profile& profile, const Plan& plan);
+double input_bytes(const Profile& profile, const Plan& plan);
 
 }  // namespace plumb::detail

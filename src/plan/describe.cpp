@@ -9,7 +9,8 @@ namespace plumb::detail {
 namespace {
 
 const char* family_name(Family family) {
-  constexpr const char* kNames[] = {"hopper", "hopper-shifted-k", "hopper-shifted-mn", "portable", "portable-fp32"};
+  constexpr const char* kNames[] = {"hopper",   "hopper-shifted-k", "hopper-shifted-mn",
+                                    "portable", "portable-tf32",    "portable-fp32"};
   return kNames[static_cast<int>(family)];
 }
 
@@ -26,7 +27,8 @@ std::string kernel_name(const Plan& plan) {
   const KernelSpec& spec = plan.spec();
   const Tiling& tiling = plan.tiling;
   std::ostringstream name;
-  name << family_name(spec.family) << ' ' << spec.tile_m << 'x' << spec.tile_n << 'x' << spec.tile_k() << " stages " << spec.stages;
+  name << family_name(spec.family) << ' ' << spec.tile_m << 'x' << spec.tile_n << 'x' << spec.tile_k() << " stages "
+       << spec.stages;
   if (tiling.cluster.size() > 1) name << " cluster " << tiling.cluster.m << 'x' << tiling.cluster.n;
   if (plan.swap) name << " swapped";
   if (tiling.splits > 1) name << " split-k " << tiling.splits;
@@ -39,10 +41,11 @@ std::string reason_for(const Profile& profile, const Plan& plan) {
   const int size = tiling.cluster.size();
   std::ostringstream reason;
   reason << "the lowest estimate (" << std::lround(plan.microseconds) << " us): " << std::int64_t{tiling.units()} * size
-         << " tiles in " << ceil_div(tiling.items(), plan.clusters) << " waves of " << plan.clusters * size << " blocks";
+         << " tiles in " << ceil_div(tiling.items(), plan.clusters) << " waves of " << plan.clusters * size
+         << " blocks";
   if (tiling.splits > 1) reason << ", with K split in the last " << tiling.split_units * size << " tiles";
-  reason << treatment("left", plan.swap ? profile.b : profile.a, plan.repack_a, plan.spec().shifted())
-         << treatment("right", plan.swap ? profile.a : profile.b, plan.repack_b, false);
+  reason << treatment("left", plan.input_a(profile), plan.repack_a, plan.spec().shifted())
+         << treatment("right", plan.input_b(profile), plan.repack_b, false);
   if (choose_plan(profile).microseconds < plan.microseconds) reason << "; more workspace would allow a faster plan";
   return reason.str();
 }

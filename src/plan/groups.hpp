@@ -1,10 +1,11 @@
 // What each group of a grouped product is. The CPU back end and the GPU's set-up kernel both follow these functions.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "plan/problem.hpp"
+#include "plumb/core/ptr.hpp"
 
 namespace plumb::detail {
 
@@ -95,10 +96,17 @@ struct GroupedProblem {
   }
 };
 
+/// The entries of a list that lies in host memory.
+inline std::span<const plumb_group> host_entries(const GroupedProblem& problem) {
+  return {raw_pointer(unsafe_assume<const plumb_group, Space::global>(problem.data)),
+          static_cast<std::size_t>(problem.whole.batch)};
+}
+
 /// Whether a list's group can be run, as far as its description tells. One that cannot is skipped.
 constexpr bool runnable(const Problem& group) {
   if ((group.m | group.n | group.k) < 0 || group.m > kGroupLimit || group.n > kGroupLimit || group.k > kGroupLimit)
     return false;
+  if (group.m * group.n >= kGroupLimit << 10) return false;  // No memory holds it, and tiles are counted in 32 bits.
   const auto sound = [](const auto& x) {
     return x.type == DType::none ||
            (x.type <= DType::f64 && x.address != 0 && (x.address & (size_of(x.type) - 1)) == 0);

@@ -11,14 +11,16 @@ struct Lines {
   std::uintptr_t address = 0;
   std::int64_t batch = 1;  ///< 1 where one matrix serves the whole batch.
   std::int64_t count = 0, length = 0;
-  std::int64_t batch_stride = 0, pitch = 0;  
-  std::int64_t step = 1;                     ///< Between the elements of a line.
+  std::int64_t batch_stride = 0, pitch = 0;
+  std::int64_t step = 1;  ///< Between the elements of a line.
   int element_bytes = 2;
   Major major = Major::k;
 
   /// The same elements, with the lines running the other way.
   [[nodiscard]] constexpr Lines crosswise() const {
-    return {address, batch, length, count, batch_stride, step, pitch, element_bytes, major == Major::k ? Major::mn : Major::k};
+    return {address, batch,         length,
+            count,   batch_stride,  step,
+            pitch,   element_bytes, major == Major::k ? Major::mn : Major::k};
   }
 };
 
@@ -28,10 +30,40 @@ enum class Fit : std::uint8_t {
   scattered,  // Only single loads can read it.
 };
 
-/// `operand` is [batch, extent, k]: A as it is, or B transposed.
-Lines lines_of(const Operand& operand, std::int64_t batch, std::int64_t extent, std::int64_t k);
+constexpr std::int64_t magnitude(std::int64_t stride) { return stride < 0 ? -stride : stride; }
 
-Fit fit_of(const Lines& lines);
+/// `operand` is [batch, extent, k]: A as it is, or B transposed.
+constexpr Lines lines_of(const Operand& operand, std::int64_t batch, std::int64_t extent, std::int64_t k) {
+  const Lines along_k{.address = operand.address,
+                      .batch = operand.batch_stride == 0 ? 1 : batch,
+                      .count = extent,
+                      .length = k,
+                      .batch_stride = operand.batch_stride,
+                      .pitch = operand.row_stride,
+                      .step = operand.col_stride,
+                      .element_bytes = size_of(operand.type),
+                      .major = Major::k};
+  if (along_k.step == 1) return along_k;
+  if (along_k.pitch == 1) return along_k.crosswise();
+  // A line of one element is contiguous whatever its stride.
+  if (k == 1 || extent == 1) {
+    Lines lines = k == 1 ? along_k : along_k.crosswise();
+    lines.step = 1;
+    return lines;
+  }
+  return magnitude(along_k.step) <= magnitude(along_k.pitch) ? along_k : along_k.crosswise();
+}
+
+constexpr Fit fit_of(const Lines& lines) {
+  constexpr std::int64_t kStrideLimit = std::int64_t{1} << 35;  // TMA's 2^40 bytes, for 8 lines of 4-byte elements.
+  const std::int64_t chunk = 16 / lines.element_bytes;
+  const bool forward_lines = lines.count == 1 || (lines.pitch >= lines.length && lines.pitch < kStrideLimit);
+  const bool whole_chunk_batches =
+      lines.batch_stride >= 0 && lines.batch_stride < kStrideLimit && lines.batch_stride % chunk == 0;
+  if (lines.step != 1 || !forward_lines || !whole_chunk_batches) return Fit::scattered;
+  if (lines.address % 16 == 0 && lines.pitch % chunk == 0) return Fit::aligned;
+  return lines.count >= 8 ? Fit::shiftable : Fit::scattered;
+}
 
 /// `lines`, turned to the direction that its aligned copy takes.
 Lines repack_source(const Lines& lines);

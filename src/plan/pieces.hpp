@@ -2,18 +2,22 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
+#include "plan/lines.hpp"
 #include "plan/problem.hpp"
 #include "plumb/core/multiple.hpp"
 
 namespace plumb::detail {
 
-/// The problem or its transpose, whichever has the output's closest elements along N.
-inline Problem with_row_major_output(const Problem& problem) {
+constexpr bool has_column_major_output(const Problem& problem) {
   const Operand& d = problem.output.d;
-  const bool column_major = problem.m > 1 && (problem.n == 1 || std::abs(d.row_stride) < std::abs(d.col_stride));
-  return column_major ? problem.transposed() : problem;
+  return problem.m > 1 && (problem.n == 1 || magnitude(d.row_stride) < magnitude(d.col_stride));
+}
+
+/// The problem or its transpose, whichever has the output's closest elements along N.
+constexpr Problem with_row_major_output(const Problem& problem) {
+  if (has_column_major_output(problem)) return problem.transposed();
+  return problem;
 }
 
 /// Kernels count rows, columns and tiles in 32 bits, so this visits a problem that is not empty in pieces of at most

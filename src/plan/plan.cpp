@@ -15,6 +15,11 @@ bool hopper_applies(const Profile& profile) {
   return profile.gpu.hopper && profile.element_bytes == 2 && profile.k > 0 && profile.k <= kLargestTmaK;
 }
 
+Family portable_family(const Profile& profile) {
+  if (profile.element_bytes == 2) return Family::portable_half;
+  return profile.options.tf32 ? Family::portable_tf32 : Family::portable_fp32;
+}
+
 bool can_repack(const Profile& profile, const InputProfile& input) {
   return input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= kLargestRepack;
 }
@@ -23,21 +28,42 @@ bool can_repack(const Profile& profile, const InputProfile& input) {
 bool can_read(const Profile& profile, const Plan& plan) {
   const KernelSpec& spec = plan.spec();
   if (spec.shared_bytes() > profile.gpu.shared_bytes) return false;
-  if (!spec.hopper()) return (spec.family == Family::portable_half) == (profile.element_bytes == 2);
+  if (!spec.hopper()) return spec.family == portable_family(profile);
   if (!hopper_applies(profile)) return false;
 
-  const InputProfile& a = plan.swap ? profile.b : profile.a;
-  const InputProfile& b = plan.swap ? profile.a : profile.b;
+  const InputProfile& a = plan.input_a(profile);
+  const InputProfile& b = plan.input_b(profile);
   if (b.fit != Fit::aligned && !plan.repack_b) return false;
   if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && spec.tile_n % 64 != 0) return false;
   if (!spec.shifted()) return a.fit == Fit::aligned || plan.repack_a;
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (spec.family == Family::shifted_k);
 }
 
-/// The height that makes a wave square, which gives it the least to fetch.
-int band_height(const Tiling& tiling, int clusters) {
+/// Neighbouring clusters tend to share a path to L2, which merges their requests. So they should have in common the
+/// operand that a cluster does not already share, or else the larger tile. Bands make a wave square, which gives it
+/// the least to fetch.
+void choose_order(Tiling& tiling, int clusters) {
+  tiling.across = tiling.cluster.size() > 1 ? tiling.cluster.m > 1 : tiling.tile_m > tiling.tile_n;
   const double aspect = static_cast<double>(tiling.tile_n * tiling.cluster.n) / (tiling.tile_m * tiling.cluster.m);
-  return std::max(1, static_cast<int>(std::lround(std::sqrt(clusters * aspect))));
+  tiling.band =
+      std::max(1, static_cast<int>(std::lround(std::sqrt(tiling.across ? clusters / aspect : clusters * aspect))));
+}
+
+void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
+  constexpr double kStreamBytes = 16e6;
+  const bool streams = estimate.memory_bound && input_bytes(profile, plan) > kStreamBytes;
+  const bool one_wave = tiling.items() <= plan.clusters;
+  plan.evict_a = streams && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
+  plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
+
+  // About what memory delivers while the kernel before ends. A repack leaves its copy in L2 anyway.
+  constexpr double kWarmBytes = 2.2e6;
+  constexpr int kMostWarmSteps = 8;
+  const double step_bytes = 128.0 * tiling.batch * (tiling.m + tiling.n) * tiling.splits;
+  const bool repacks = plan.repack_a || plan.repack_b;
+  plan.warm_steps = streams || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(kWarmBytes / step_bytes));
 }
 
 template <class Visit>
@@ -46,11 +72,14 @@ void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
   const int slots = profile.sms() * resident_blocks(profile, plan.spec()) / tiling.cluster.size();
   const auto offer = [&] {
     // Blocks that would save no wave would only take power, and L2, from the others.
-    plan.clusters = tiling.splits > 1 ? std::min(slots, tiling.items()) : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
-    plan.microseconds = estimate_microseconds(profile, plan);
+    plan.clusters =
+        tiling.splits > 1 ? std::min(slots, tiling.items()) : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
+    const Estimate estimate = estimate_time(profile, plan);
+    plan.microseconds = estimate.microseconds;
+    choose_cache_use(profile, estimate, plan);
     visit(plan);
   };
-  tiling.band = band_height(tiling, slots);
+  choose_order(tiling, slots);
   offer();
 
   const int last_wave = tiling.units() % slots;
@@ -88,8 +117,8 @@ void for_each_candidate(const Profile& profile, const Visit& visit) {
   for (const bool swap : {false, true}) {
     for (int repacks = 0; repacks < 4; ++repacks) {
       Plan plan{.swap = swap, .repack_a = (repacks & 1) != 0, .repack_b = (repacks & 2) != 0};
-      if (plan.repack_a && !can_repack(profile, swap ? profile.b : profile.a)) continue;
-      if (plan.repack_b && !can_repack(profile, swap ? profile.a : profile.b)) continue;
+      if (plan.repack_a && !can_repack(profile, plan.input_a(profile))) continue;
+      if (plan.repack_b && !can_repack(profile, plan.input_b(profile))) continue;
       for (plan.kernel = 0; plan.kernel < std::ssize(kCatalog); ++plan.kernel) {
         if (can_read(profile, plan)) for_each_tiling(profile, plan, visit);
       }
@@ -109,8 +138,8 @@ PartialShape partial_shape(const Plan& plan) {
 
 WorkspacePlan::WorkspacePlan(const Profile& profile, const Plan& plan) {
   const PartialShape shape = partial_shape(plan);
-  a = arena.add<std::byte, 128>(plan.repack_a ? (plan.swap ? profile.b : profile.a).repacked_bytes : 0);
-  b = arena.add<std::byte, 128>(plan.repack_b ? (plan.swap ? profile.a : profile.b).repacked_bytes : 0);
+  a = arena.add<std::byte, 128>(plan.repack_a ? plan.input_a(profile).repacked_bytes : 0);
+  b = arena.add<std::byte, 128>(plan.repack_b ? plan.input_b(profile).repacked_bytes : 0);
   partials = arena.add<float, 128>(std::int64_t{shape.slots} * shape.rows * shape.pitch);
 }
 

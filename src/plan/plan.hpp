@@ -20,10 +20,13 @@ struct Plan {
   Tiling tiling;
   int clusters = 1;  ///< How many are launched.
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
-  int warm_steps = 0;  ///< See HopperParams.
+  int warm_steps = 0;       ///< See Feeds.
   double microseconds = 0;  ///< As the cost model sees it.
 
   [[nodiscard]] const KernelSpec& spec() const { return kCatalog[kernel]; }
+
+  [[nodiscard]] const InputProfile& input_a(const Profile& profile) const { return swap ? profile.b : profile.a; }
+  [[nodiscard]] const InputProfile& input_b(const Profile& profile) const { return swap ? profile.a : profile.b; }
 
   /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to
   /// the transposed output one element at a time.

@@ -10,7 +10,8 @@ InputProfile profile_of(const Lines& lines) {
           .major = lines.major,
           .repacked_major = copy.major,
           .broadcast = lines.batch == 1,
-          .unit_step = repack_source(lines).step == 1};
+          .unit_step = repack_source(lines).step == 1,
+          .whole_lines = (lines.address | lines.pitch * lines.element_bytes) % 128 == 0};
 }
 
 OutputProfile profile_of(const Output& output) {

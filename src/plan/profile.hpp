@@ -21,8 +21,9 @@ struct InputProfile {
   Fit fit = Fit::aligned;
   Major major = Major::k;
   Major repacked_major = Major::k;
-  bool broadcast = false;  ///< One matrix serves the whole batch.
-  bool unit_step = true;
+  bool broadcast = false;   ///< One matrix serves the whole batch.
+  bool unit_step = true;    ///< A repack can read it in whole chunks.
+  bool whole_lines = true;  ///< Its lines start where the lines of L2 do.
 
   bool operator==(const InputProfile&) const = default;
 };
@@ -48,11 +49,13 @@ struct Profile {
 
   bool operator==(const Profile&) const = default;
 
-  [[nodiscard]] int sms() const { return options.sm_limit > 0 && options.sm_limit < gpu.sms ? options.sm_limit : gpu.sms; }
+  [[nodiscard]] int sms() const {
+    return options.sm_limit > 0 && options.sm_limit < gpu.sms ? options.sm_limit : gpu.sms;
+  }
 };
 
-inline Lines lines_of_a(const Problem& problem) { return lines_of(problem.a, problem.batch, problem.m, problem.k); }
-inline Lines lines_of_b(const Problem& problem) {
+constexpr Lines lines_of_a(const Problem& problem) { return lines_of(problem.a, problem.batch, problem.m, problem.k); }
+constexpr Lines lines_of_b(const Problem& problem) {
   return lines_of(problem.b.transposed(), problem.batch, problem.n, problem.k);
 }
 

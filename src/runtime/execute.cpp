@@ -3,64 +3,15 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
-#include <mutex>
-#include <optional>
 #include <utility>
-#include <vector>
 
 #include "kernels/instance.hpp"
-#include "plumb/tile/launch.hpp"
-#include "runtime/device.hpp"
+#include "kernels/lines_view.hpp"
+#include "runtime/launcher.hpp"
 
 namespace plumb::detail {
 namespace {
-
-struct Queue {
-  int device;
-  cudaStream_t stream;
-  Options options;
-
-  [[nodiscard]] bool release_early() const { return options.sm_limit == 0; }
-
-  /// For kernels that stride over their work.
-  [[nodiscard]] int at_most_allowed(int blocks) const { return options.sm_limit > 0 ? std::min(blocks, options.sm_limit) : blocks; }
-};
-
-/// A kernel that is loaded on each device when first used there.
-template <class Params>
-class Launcher {
- public:
-  explicit Launcher(Entry<Params> entry) : entry_(entry), devices_(device_count()) {}
-
-  [[nodiscard]] int threads() const { return entry_.threads; }
-
-  void operator()(const Queue& queue, int blocks, int cluster, const Params& params) {
-    OnDevice& loaded = devices_[queue.device];
-    if (!loaded.ready.load(std::memory_order_acquire)) {
-      const std::scoped_lock lock(loading_);
-      if (!loaded.kernel) loaded.kernel.emplace(entry_.function, entry_.shared_bytes);
-      loaded.ready.store(true, std::memory_order_release);
-    }
-    (*loaded.kernel)({.blocks = static_cast<unsigned>(blocks),
-                      .threads = static_cast<unsigned>(entry_.threads),
-                      .cluster = static_cast<unsigned>(cluster),
-                      .stream = queue.stream,
-                      .pdl = queue.options.pdl},
-                     params);
-  }
-
- private:
-  struct OnDevice {
-    std::atomic<bool> ready = false;
-    std::optional<Kernel<Params>> kernel;
-  };
-
-  Entry<Params> entry_;
-  std::mutex loading_;
-  std::vector<OnDevice> devices_;
-};
 
 /// The multiplication, in the kernel's terms.
 struct Product {
@@ -68,21 +19,6 @@ struct Product {
   DType type;
   Destination destination;
 };
-
-/// TMA wants a stride of whole chunks even where there is one line or one matrix.
-auto batch_stride_of(const Lines& lines) { return as_multiple<8>(lines.batch > 1 ? lines.batch_stride : 8).value(); }
-
-auto aligned_view(const Lines& lines) {
-  const std::int64_t pitch = lines.count > 1 ? lines.pitch : round_up<8>(lines.length).value();
-  return View{unsafe_assume<Half, Space::global>(lines.address).aligned<16>().value(),
-              Tuple{lines.batch, lines.count, lines.length},
-              Tuple{batch_stride_of(lines), as_multiple<8>(pitch).value(), Constant<1>{}}};
-}
-
-auto shiftable_view(const Lines& lines) {
-  return View{unsafe_assume<Half, Space::global>(lines.address), Tuple{lines.batch, lines.count, lines.length},
-              Tuple{batch_stride_of(lines), lines.pitch, Constant<1>{}}};
-}
 
 template <class Kernel>
 typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const Product& product) {
@@ -98,15 +34,16 @@ typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const P
       }
     };
     const Feed feed_b = make_feed(aligned_view(product.b), {product.b.major, kSpec.tile_n, cluster.m, plan.evict_b});
-    return {{feed_a(), feed_b, cluster, product.type}, schedule, product.destination, queue.release_early(), plan.warm_steps};
+    return {{feed_a(), feed_b, cluster, product.type, plan.warm_steps},
+            schedule,
+            product.destination,
+            queue.release_early()};
   } else {
-    const std::int64_t k = product.a.major == Major::k ? product.a.length : product.a.count;
     return {.a = portable_input(product.a),
             .b = portable_input(product.b),
             .schedule = schedule,
             .destination = product.destination,
-            .last_step_k = static_cast<int>((k - 1) % kSpec.tile_k() + 1),
-            .tf32 = queue.options.tf32,
+            .last_step_k = last_step_k(product.a),
             .type = product.type,
             .release_early = queue.release_early()};
   }
@@ -140,7 +77,8 @@ void repack(const Queue& queue, int element_bytes, const RepackJob& a, const Rep
   static Launcher launch_float(repack_entry(4));
   auto& launch = element_bytes == 2 ? launch_half : launch_float;
   constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
-  const int blocks = std::min(kMostBlocks, ceil_div(std::max(a.chunks, b.chunks), launch.threads() * kRepackChunksPerThread));
+  const int blocks =
+      std::min(kMostBlocks, ceil_div(std::max(a.chunks, b.chunks), launch.threads() * kRepackChunksPerThread));
   launch(queue, queue.at_most_allowed(blocks), 1, {{a, b}, queue.release_early()});
 }
 
@@ -158,7 +96,8 @@ void reduce(const Queue& queue, const Plan& plan, const Destination& destination
   // Four splits are one round of loads for a lane.
   const int lanes = std::min(8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(splits, 4))));
   launch(queue, queue.at_most_allowed(ceil_div(quads * lanes, launch.threads())), 1,
-         {DenseSchedule(plan.tiling), destination, Divisor(shape.pitch / 4), Divisor(quads_per_tile), quads, lanes, queue.release_early()});
+         {DenseSchedule(plan.tiling), destination, Divisor(shape.pitch / 4), Divisor(quads_per_tile), quads, lanes,
+          queue.release_early()});
 }
 
 }  // namespace
@@ -169,7 +108,9 @@ void execute(const Problem& problem, const Profile& profile, const Plan& plan, v
   const auto memory = slots.arena.bind(global_ptr(static_cast<std::byte*>(workspace)));
 
   const Output output = plan.swap && !plan.writes_transposed() ? problem.output.transposed() : problem.output;
-  Product product{lines_of_a(problem), lines_of_b(problem), problem.a.type,
+  Product product{lines_of_a(problem),
+                  lines_of_b(problem),
+                  problem.a.type,
                   {{output, partial_output(plan, memory[slots.partials])}, plan.writes_transposed()}};
   if (plan.swap) std::swap(product.a, product.b);
 

@@ -18,19 +18,24 @@ void require_memory(const char* name, std::uintptr_t address, int device) {
   unsigned type = 0;
   unsigned managed = 0;
   int owner = 0;
-  CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
   void* values[] = {&type, &managed, &owner};
   get_attributes(3, which, values, address);  // Memory that CUDA does not know leaves the type 0.
   const int home = type == CU_MEMORYTYPE_DEVICE ? owner : PLUMB_HOST;
   if (home == device || managed != 0) return;
 
-  const auto memory_of = [](int place) { return place == PLUMB_HOST ? "host memory" : "the memory of device " + std::to_string(place); };
+  const auto memory_of = [](int place) {
+    return place == PLUMB_HOST ? "host memory" : "the memory of device " + std::to_string(place);
+  };
   std::ostringstream message;
-  message << name << " is 0x" << std::hex << address << ", which is in " << memory_of(home) << ", but this call needs " << memory_of(device);
+  message << name << " is 0x" << std::hex << address << ", which is in " << memory_of(home) << ", but this call needs "
+          << memory_of(device);
   throw Error(PLUMB_INVALID_ARGUMENT, message.str());
 }
 
-void require_operands_at_home(const Problem& problem) {
+void require_at_home(const Problem& problem) {
+  if (problem.empty()) return;
   const auto require = [&](const char* name, const auto& operand) {
     if (operand.type != DType::none) require_memory(name, operand.address, problem.device);
   };
@@ -45,22 +50,60 @@ void require_operands_at_home(const Problem& problem) {
   require("beta.data", problem.output.beta);
 }
 
+void require_at_home(const GroupedProblem& problem) {
+  const int device = problem.whole.device;
+  if (problem.status != 0) require_memory("groups.status", problem.status, device);
+  if (problem.whole.batch == 0) {
+    if (problem.has_tail()) require_at_home(problem.group(0, 0, problem.clamp(kGroupLimit)));
+    return;
+  }
+  if (problem.grouping != Grouping::host_list) require_memory("groups.data", problem.data, device);
+  if (!problem.is_list()) require_at_home(problem.whole);
+  if (problem.grouping != Grouping::host_list) return;
+
+  for (int index = 0; const plumb_group& entry : host_entries(problem)) {
+    try {
+      require_at_home(problem.group(entry));
+    } catch (const Error& error) {
+      throw Error(error.status(), "group " + std::to_string(index) + ": " + error.what());
+    }
+    ++index;
+  }
+}
+
+/// Without a driver in the process there is no device memory, and a call for the CPU must not start one.
+bool driver_is_running() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return false;
+  using Function = decltype(cuDeviceGetCount);
+  int devices = 0;
+  const bool started = __builtin_bit_cast(Function*, dlsym(driver, "cuDeviceGetCount"))(&devices) == CUDA_SUCCESS;
+  dlclose(driver);
+  return started;
+}
+
+void require_workspace(const void* workspace, int device) {
+  require_memory("workspace", __builtin_bit_cast(std::uintptr_t, workspace), device);
+}
+
 }  // namespace
 
 void require_device_memory(const Problem& problem, const void* workspace, std::size_t workspace_bytes) {
-  require_operands_at_home(problem);
-  if (workspace_bytes > 0) require_memory("workspace", __builtin_bit_cast(std::uintptr_t, workspace), problem.device);
+  require_at_home(problem);
+  if (workspace_bytes > 0) require_workspace(workspace, problem.device);
+}
+
+void require_device_memory(const GroupedProblem& problem, const void* workspace) {
+  require_at_home(problem);
+  require_workspace(workspace, problem.whole.device);
 }
 
 void gpu::require_host_memory(const Problem& problem) {
-  // Without a driver in the process there is no device memory, and a call for the CPU must not start one.
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (driver == nullptr) return;
-  auto* get_count = __builtin_bit_cast(decltype(&cuDeviceGetCount), dlsym(driver, "cuDeviceGetCount"));
-  int devices = 0;
-  const bool started = get_count(&devices) == CUDA_SUCCESS;
-  dlclose(driver);
-  if (started && !problem.empty()) require_operands_at_home(problem);
+  if (driver_is_running()) require_at_home(problem);
+}
+
+void gpu::require_host_memory(const GroupedProblem& problem) {
+  if (driver_is_running()) require_at_home(problem);
 }
 
 }  // namespace plumb::detail

@@ -32,7 +32,8 @@ Tiling random_tiling(std::mt19937& random) {
                 .tile_m = 64 * between(1, 2),
                 .tile_n = 16 * between(3, 16),
                 .cluster = {between(1, 2), between(1, 2)},
-                .band = between(1, 9)};
+                .band = between(1, 9),
+ .across = between(0, 1) == 1};
   tiling.splits = between(1, tiling.steps);
   if (tiling.splits > 1) tiling.split_units = between(1, tiling.units());
   return tiling;

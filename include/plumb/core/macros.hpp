@@ -1,6 +1,7 @@
 #pragma once
 
 // Device code is always inlined: a call between two wgmmas makes ptxas serialise them.
+#define PLUMB_INLINE_LAMBDA __attribute__((always_inline))
 #ifdef __CUDACC__
 #define PLUMB_HOST_DEVICE __host__ __device__ __forceinline__
 #define PLUMB_DEVICE __device__ __forceinline__

@@ -25,7 +25,8 @@ struct Tiling {
   int steps = 0;               ///< K, in the kernel's K tiles.
   int tile_m = 0, tile_n = 0;  ///< Multiples of 8.
   ClusterShape cluster;
-  int band = 8;         ///< Units are visited in bands this many high, so that a wave's operands stay in L2.
+  int band = 8;         ///< Units are visited in bands this many wide, so that a wave's operands stay in L2.
+  bool across = false;  ///< Consecutive units lie side by side, not one below the other, and share A rather than B.
   int split_units = 0;  ///< The last units, which would leave a wave part empty, have their K split ...
   int splits = 1;       ///< ... this many ways, at most `steps`.
 

@@ -8,19 +8,20 @@
 namespace plumb {
 
 /// Numbers the work of a Tiling. No item depends on another, so any number of blocks may be resident.
-class DenseSchedule {
+template <class Divisor>
+class TileSchedule {
  public:
-  DenseSchedule() = default;
-  constexpr explicit DenseSchedule(const Tiling& tiling)
+  TileSchedule() = default;
+  PLUMB_HOST_DEVICE constexpr explicit TileSchedule(const Tiling& tiling)
       : tiling_(tiling),
         items_(tiling.items()),
         whole_units_(tiling.units() - tiling.split_units),
-        unit_cols_(tiling.unit_cols()),
-        band_(std::min(tiling.band, tiling.unit_rows())),
-        full_bands_(tiling.unit_rows() / band_.value()),
-        last_band_(std::max(1, tiling.unit_rows() % band_.value())),
-        units_per_band_(band_.value() * unit_cols_),
-        units_per_matrix_(tiling.unit_rows() * unit_cols_),
+        band_length_(tiling.across ? tiling.unit_rows() : tiling.unit_cols()),
+        band_(std::min(tiling.band, breadth(tiling))),
+        full_bands_(breadth(tiling) / band_.value()),
+        last_band_(std::max(1, breadth(tiling) % band_.value())),
+        units_per_band_(band_.value() * band_length_),
+        units_per_matrix_(breadth(tiling) * band_length_),
         split_units_(std::max(1, tiling.split_units)),
         split_steps_(tiling.steps / tiling.splits),
         longer_splits_(tiling.steps % tiling.splits) {}
@@ -45,10 +46,12 @@ class DenseSchedule {
 
     const auto [batch, in_matrix] = units_per_matrix_.divide(unit);
     const auto [band, in_band] = units_per_band_.divide(in_matrix);
-    const auto [across, down] = band < full_bands_ ? band_.divide(in_band) : last_band_.divide(in_band);
-    // Every other band runs backwards, and starts with the columns that L2 still holds.
-    const int unit_col = band % 2 == 0 ? across : unit_cols_ - 1 - across;
-    const int unit_row = band * band_.value() + down;
+    const auto [along, in_width] = band < full_bands_ ? band_.divide(in_band) : last_band_.divide(in_band);
+    // Every other band runs backwards, and starts with what L2 still holds.
+    const int slow = band % 2 == 0 ? along : band_length_ - 1 - along;
+    const int fast = band * band_.value() + in_width;
+    const int unit_row = tiling_.across ? slow : fast;
+    const int unit_col = tiling_.across ? fast : slow;
 
     const auto row =
         (unit_row * tiling_.cluster.m + tiling_.cluster.row_of(rank)) * (tiling_.tile_m >> 3) * Constant<8>{};
@@ -67,15 +70,21 @@ class DenseSchedule {
   }
 
  private:
+  PLUMB_HOST_DEVICE static constexpr int breadth(const Tiling& tiling) {
+    return tiling.across ? tiling.unit_cols() : tiling.unit_rows();
+  }
+
   Tiling tiling_;
   int items_ = 0;
   int whole_units_ = 0;
-  int unit_cols_ = 0;
-  detail::Divisor band_;
+  int band_length_ = 0;
+  Divisor band_;
   int full_bands_ = 0;
-  detail::Divisor last_band_, units_per_band_, units_per_matrix_, split_units_;
+  Divisor last_band_, units_per_band_, units_per_matrix_, split_units_;
   int split_steps_ = 0;
   int longer_splits_ = 0;
 };
+
+using DenseSchedule = TileSchedule<detail::Divisor>;
 
 }  // namespace plumb

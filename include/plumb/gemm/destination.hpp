@@ -13,10 +13,14 @@ struct Destination {
   /// The kernel's rows are the outputs' columns.
   bool transposed = false;
 
-  /// A tile in the outputs' terms.
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr OutputTile orient(const OutputTile& tile) const {
-    return transposed ? OutputTile{tile.batch, tile.col, tile.row, tile.cols, tile.rows, tile.partial} : tile;
+  [[nodiscard]] PLUMB_HOST_DEVICE const Output& output_for(const OutputTile& tile, const GridToken& waited) const {
+    return outputs[tile.partial >= 0 ? 1 : 0].open(waited);
   }
 };
+
+/// A tile in the output's terms.
+PLUMB_HOST_DEVICE constexpr OutputTile orient(const OutputTile& tile, bool transposed) {
+  return transposed ? OutputTile{tile.batch, tile.col, tile.row, tile.cols, tile.rows, tile.partial} : tile;
+}
 
 }  // namespace plumb::detail

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "plumb/gemm/dense_schedule.hpp"
 #include "plumb/gemm/feed.hpp"
 #include "plumb/tile/tma.cuh"
 
@@ -20,7 +21,9 @@ struct StageLayout {
 
   Ptr<std::byte, Space::shared, 1024> stages;
 
-  [[nodiscard]] PLUMB_DEVICE StagePtr a(int stage) const { return (stages + stage * Constant<kBytes>{}).template as<Half>(); }
+  [[nodiscard]] PLUMB_DEVICE StagePtr a(int stage) const {
+    return (stages + stage * Constant<kBytes>{}).template as<Half>();
+  }
   [[nodiscard]] PLUMB_DEVICE StagePtr b(int stage) const { return a(stage) + Constant<ElementsA>{}; }
 };
 
@@ -40,6 +43,12 @@ PLUMB_DEVICE Share share_of(ClusterShape cluster, bool operand_a) {
 
 PLUMB_DEVICE std::uint64_t l2_policy(Eviction eviction) {
   return eviction == Eviction::first ? ptx::l2_evict_first() : ptx::l2_default_policy();
+}
+
+PLUMB_DEVICE Origin origin_of(const WorkItem& work, bool is_a) {
+  const Origin a = work.a;
+  const Origin b = work.b;
+  return {is_a ? a.batch : b.batch, (is_a ? 1 : 0) * a.first + (is_a ? 0 : 1) * b.first};
 }
 
 /// Where an operand's tile lies in its view, as the steps go by.
@@ -66,10 +75,14 @@ struct Cursor {
 /// The boxes that one writer loads into each stage.
 class StripBoxes {
  public:
-  PLUMB_DEVICE StripBoxes(const Feed& feed, Share share) : feed_(feed), first_line_(share.part * feed.box_rows) {}
+  PLUMB_DEVICE StripBoxes(const Pending<FeedMap>& map, FeedGeometry geometry, Share share)
+      : map_(map), geometry_(geometry), first_line_(share.part * geometry.box_rows) {}
 
-  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const { return {feed_.major, origin, feed_.batch_mask, step}; }
-  [[nodiscard]] PLUMB_DEVICE int bytes() const { return feed_.bytes; }
+  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const {
+    return {geometry_.major, origin, geometry_.batch_mask, step};
+  }
+  [[nodiscard]] PLUMB_DEVICE int bytes() const { return geometry_.bytes; }
+  [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return geometry_.eviction; }
 
   /// Calls `visit(map, offset in the tile, coordinates)`.
   template <class Visit>
@@ -78,12 +91,13 @@ class StripBoxes {
 #pragma unroll 1
     do {
       const auto across = strip * Constant<64>{};
-      visit(feed_.map, (across + first_line_) * Constant<64>{}, Tuple{at.batch, at.line + first_line_, at.along + across});
-    } while (++strip < feed_.strips);
+      visit(map_, (across + first_line_) * Constant<64>{}, Tuple{at.batch, at.line + first_line_, at.along + across});
+    } while (++strip < geometry_.strips);
   }
 
  private:
-  const Feed& feed_;
+  const Pending<FeedMap>& map_;
+  FeedGeometry geometry_;
   Multiple<8> first_line_;
 };
 
@@ -96,8 +110,11 @@ class ClassBoxes {
   PLUMB_DEVICE ClassBoxes(const Shifted& feed, Share share, int writer)
       : feed_(feed), first_class_(4 * writer + 2 * share.part), shared_(share.parts > 1) {}
 
-  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const { return {Contiguous, origin, feed_.batch_mask, step}; }
+  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const {
+    return {Contiguous, origin, feed_.batch_mask, step};
+  }
   [[nodiscard]] PLUMB_DEVICE static int bytes() { return Shifted::kBytes / 2; }
+  [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return feed_.eviction; }
 
   template <class Visit>
   PLUMB_DEVICE void for_each(const Cursor& at, Visit visit) const {
@@ -115,20 +132,44 @@ class ClassBoxes {
   bool shared_;
 };
 
+/// One writer's loads for every step of a tile.
+template <class Boxes, class Stages, class StageRing>
+PLUMB_DEVICE void load_steps(const Boxes& boxes, bool is_a, Share share, const GridToken& waited, const WorkItem& work,
+                             Stages stages, StageRing& ring) {
+  const LoadOptions options{share.multicast, l2_policy(boxes.eviction())};
+  Cursor at = boxes.start(origin_of(work, is_a), work.first_step);
+  const auto tile = (is_a ? 0 : 1) * Constant<Stages::kElementsA>{};
+#pragma unroll 1
+  for (int step = 0; step < work.steps; ++step, at.advance()) {
+    const auto filling = ring.acquire(boxes.bytes());
+    boxes.for_each(at, [&](const auto& map, auto offset, auto origin) {
+      tma_load_box(stages.a(filling.stage) + tile + offset, map.open(waited), origin, filling.barrier, options);
+    });
+  }
+}
+
 /// The producer's half of a math step.
 template <class FeedA, class Stages>
 struct FeedLoader {
   static_assert(offsetof(Feeds<FeedA>, a) % 64 == 0 && offsetof(Feeds<FeedA>, b) % 64 == 0);
   static constexpr int kWriters = std::is_same_v<FeedA, Feed> ? 2 : 3;
 
-  /// May precede the grid wait. Fetches the writer's maps, and asks L2 for the first steps of its first tile.
-  PLUMB_DEVICE static void warm(const Feeds<FeedA>& feeds, int writer, const WorkItem& work, int steps) {
-    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, LoadOptions /*options*/) {
-      Cursor at = boxes.start(is_a ? work.a : work.b, work.first_step);
-      boxes.for_each(at, [](const auto& map, auto /*offset*/, auto /*origin*/) { prefetch_map(map); });
+  /// May precede the grid wait. Fetches the writer's maps, and asks L2 for the start of its first tile. The blocks that
+  /// will read the same boxes take turns, since repeated requests would only delay the real loads.
+  PLUMB_DEVICE static void warm(const Feeds<FeedA>& feeds, int writer, const DenseSchedule& schedule) {
+    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share /*share*/) {
+      boxes.for_each(boxes.start({}, 0), [](const auto& map, auto /*offset*/, auto /*origin*/) { prefetch_map(map); });
+      if (feeds.warm_steps == 0) return;
+      const WorkItem work = schedule.at(ptx::cluster_index(), ptx::cluster_rank());
+      const Tiling& tiling = schedule.tiling();
+      const int unit = is_a ? tiling.tile_n * tiling.cluster.n : tiling.tile_m * tiling.cluster.m;
+      const int end = (is_a ? tiling.n : tiling.m) + unit - 1;
+      const int turns = end / unit;
 #pragma unroll 1
-      for (int step = 0; step < min(steps, work.steps); ++step, at.advance()) {
-        boxes.for_each(at, [](const auto& map, auto /*offset*/, auto origin) { warm_l2(map, origin); });
+      for (int step = origin_of(work, !is_a).first.value() / unit; step < min(feeds.warm_steps, work.steps);
+           step += turns) {
+        boxes.for_each(boxes.start(origin_of(work, is_a), work.first_step + step),
+                       [](const auto& map, auto /*offset*/, auto origin) { warm_l2(map, origin); });
       }
     });
   }
@@ -136,16 +177,8 @@ struct FeedLoader {
   template <class StageRing>
   PLUMB_DEVICE static void load(const Feeds<FeedA>& feeds, const GridToken& waited, int writer, const WorkItem& work,
                                 Stages stages, StageRing& ring) {
-    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, LoadOptions options) {
-      Cursor at = boxes.start(is_a ? work.a : work.b, work.first_step);
-      const auto tile = (is_a ? 0 : 1) * Constant<Stages::kElementsA>{};
-#pragma unroll 1
-      for (int step = 0; step < work.steps; ++step, at.advance()) {
-        const auto filling = ring.acquire(boxes.bytes());
-        boxes.for_each(at, [&](const auto& map, auto offset, auto origin) {
-          tma_load_box(stages.a(filling.stage) + tile + offset, map.open(waited), origin, filling.barrier, options);
-        });
-      }
+    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share share) {
+      load_steps(boxes, is_a, share, waited, work, stages, ring);
     });
   }
 
@@ -155,13 +188,13 @@ struct FeedLoader {
   PLUMB_DEVICE static void with_boxes(const Feeds<FeedA>& feeds, int writer, Body body) {
     const bool is_a = writer < kWriters - 1;
     const Share share = share_of(feeds.cluster, is_a);
-    const LoadOptions options{share.multicast, l2_policy(is_a ? feeds.a.eviction : feeds.b.eviction)};
     if constexpr (std::is_same_v<FeedA, Feed>) {
-      body(StripBoxes(is_a ? feeds.a : feeds.b, share), is_a, options);
+      const Feed& feed = is_a ? feeds.a : feeds.b;
+      body(StripBoxes(feed.map, feed.geometry, share), is_a, share);
     } else if (is_a) {
-      body(ClassBoxes(feeds.a, share, writer), is_a, options);
+      body(ClassBoxes(feeds.a, share, writer), is_a, share);
     } else {
-      body(StripBoxes(feeds.b, share), is_a, options);
+      body(StripBoxes(feeds.b.map, feeds.b.geometry, share), is_a, share);
     }
   }
 };

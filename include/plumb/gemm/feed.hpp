@@ -24,11 +24,8 @@ struct FeedShape {
   Eviction eviction = Eviction::normal;
 };
 
-/// An operand that TMA writes in the layout that wgmma reads.
-struct Feed {
-  using Box = SharedTile<Half, 256, 64>;  // The largest; `box_rows` is the real height.
-
-  Pending<TensorMap<Box, 3>> map;
+/// The boxes that make up an operand's tile.
+struct FeedGeometry {
   Multiple<8> box_rows;
   int strips;
   int bytes;       ///< What a stage receives, from all sharers.
@@ -37,24 +34,38 @@ struct Feed {
   Eviction eviction;
 };
 
+/// `extent` is the operand's M or N.
+PLUMB_HOST_DEVICE constexpr FeedGeometry feed_geometry(FeedShape shape, std::int64_t batch, std::int64_t extent) {
+  // A box that lies mostly outside its view loads slowly, so a thin operand gets a thin box. What stays stale in the
+  // stage only reaches sums that are never stored.
+  const bool k_major = shape.major == Major::k;
+  const int used = extent < shape.tile ? static_cast<int>(extent) : shape.tile;
+  const auto box_rows = round_up<8>(ceil_div(k_major ? used : HopperConfig::kTileK, shape.sharers));
+  const int strips = k_major ? 1 : ceil_div(used, 64);
+  return {.box_rows = box_rows,
+          .strips = strips,
+          .bytes = box_rows.value() * shape.sharers * strips * 128,
+          .batch_mask = batch > 1 ? -1 : 0,
+          .major = shape.major,
+          .eviction = shape.eviction};
+}
+
+using FeedBox = SharedTile<Half, 256, 64>;  // The largest; `box_rows` is the real height.
+using FeedMap = TensorMap<FeedBox, 3>;
+
+/// An operand that TMA writes in the layout that wgmma reads.
+struct Feed {
+  Pending<FeedMap> map;
+  FeedGeometry geometry;
+};
+
 static_assert(offsetof(Feed, map) % 64 == 0);
 
 template <class OperandView>
 Feed make_feed(const OperandView& view, FeedShape shape) {
-  // A box that lies mostly outside its view loads slowly, so a thin operand gets a thin box. What stays stale in the
-  // stage only reaches sums that are never stored.
-  const bool k_major = shape.major == Major::k;
-  const std::int64_t extent = k_major ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
-  const auto used = static_cast<int>(std::min<std::int64_t>(shape.tile, extent));
-  const auto box_rows = round_up<8>(ceil_div(k_major ? used : HopperConfig::kTileK, shape.sharers));
-  const int strips = k_major ? 1 : ceil_div(used, 64);
-  return {.map = make_load_map<Feed::Box>(view, box_rows.value()),
-          .box_rows = box_rows,
-          .strips = strips,
-          .bytes = box_rows.value() * shape.sharers * strips * 128,
-          .batch_mask = value_of(get<0>(view.extents)) > 1 ? -1 : 0,
-          .major = shape.major,
-          .eviction = shape.eviction};
+  const std::int64_t extent = shape.major == Major::k ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
+  const FeedGeometry geometry = feed_geometry(shape, value_of(get<0>(view.extents)), extent);
+  return {make_load_map<FeedBox>(view, geometry.box_rows.value()), geometry};
 }
 
 /// An operand with any pointer and line pitch. Lines 8 apart have the same phase within 16 bytes, so each of the 8
@@ -105,6 +116,8 @@ struct Feeds {
   Feed b;
   ClusterShape cluster;
   DType type;
+  /// How many of the first steps L2 is asked for while the blocks wait for the kernel before them.
+  int warm_steps = 0;
 };
 
 }  // namespace plumb::detail

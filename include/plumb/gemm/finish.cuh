@@ -96,6 +96,12 @@ PLUMB_DEVICE Factors read_factors(const Output& output) {
   return {read_scalar(output.alpha), output.c.present() ? read_scalar(output.beta) : 0.0F};
 }
 
+/// Whether the sums are cheap enough to finish where they lie, into contiguous rows of 16-bit results.
+PLUMB_DEVICE bool in_registers(const Output& output, Factors factors) {
+  return output.d.type != DType::f32 && output.d.col_stride == 1 && factors.beta == 0 &&
+         output.activation <= Activation::relu;
+}
+
 /// Adding this changes no value, not even the sign of a zero.
 inline constexpr float kNoBias = -0.0F;
 

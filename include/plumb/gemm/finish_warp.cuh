@@ -28,17 +28,15 @@ PLUMB_DEVICE void stage_piece(const Fragment<float, Count>& sums, int piece, Pie
   }
 }
 
-/// Finishes the `rows` of `tile`, from `first_col` on, whose sums this warp holds. A transposed destination needs
+/// Finishes the `rows` of `tile`, from `first_col` on, whose sums this warp holds. A transposed output needs
 /// consecutive rows. `scratch` holds kPieceBytes.
 template <int Count>
-PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destination& destination,
-                              const GridToken& waited, Factors factors, OutputTile tile, WarpRows rows, int first_col, PiecePtr scratch) {
+PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& output, bool transposed,
+                              Factors factors, OutputTile tile, WarpRows rows, int first_col, PiecePtr scratch) {
   if (rows.first >= tile.rows) return;
   tile.cols = min(tile.cols, first_col + 2 * Count);
   const int lane = ptx::lane_index();
-  const bool transposed = destination.transposed;
-  const Output& output = destination.outputs[tile.partial >= 0 ? 1 : 0].open(waited);
-  OutputTile to = destination.orient(tile);
+  OutputTile to = orient(tile, transposed);
   if (tile.partial >= 0) {
     to = {.batch = tile.partial,
           .row = 0,
@@ -66,12 +64,14 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
     for (int i = 0; i < 4; ++i) block[i] = load<4>(scratch + ((quad_r + i) * Constant<kPiecePitch>{} + quad_c));
     Patch<4, 4> patch;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) patch.at[i / 4][i % 4] = choose(transposed, block[i % 4].get(i / 4), block[i / 4].get(i % 4));
+    for (int i = 0; i < 16; ++i)
+      patch.at[i / 4][i % 4] = choose(transposed, block[i % 4].get(i / 4), block[i / 4].get(i % 4));
     return patch;
   };
 
   // Sums that are stored as they are, partial ones above all, skip finish() and its address arithmetic.
-  if (quads && factors.alpha == 1 && factors.beta == 0 && !output.bias.present() && output.activation == Activation::none) {
+  if (quads && factors.alpha == 1 && factors.beta == 0 && !output.bias.present() &&
+      output.activation == Activation::none) {
     const Operand d = output.d;
     const Place first = place(quad_r, first_col + quad_c.value());
     std::uintptr_t address = d.address_of(first.batch, first.row, first.col);
@@ -79,7 +79,8 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Destinat
     for (int col = first_col; col < tile.cols; col += kPieceCols) {
       stage_piece(sums, (col - first_col) / kPieceCols, scratch);
       __syncwarp();
-      store_patch(d.type, address, d.row_stride * first.row_step, place(quad_r, col + quad_c.value()).rows, read_quads());
+      store_patch(d.type, address, d.row_stride * first.row_step, place(quad_r, col + quad_c.value()).rows,
+                  read_quads());
       address += kPieceCols * (transposed ? d.row_stride : 1) * size_of(d.type);
       __syncwarp();
     }

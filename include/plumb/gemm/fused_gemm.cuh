@@ -6,7 +6,7 @@
 #include <string>
 #include <type_traits>
 
-#include "plumb/gemm/dense_schedule.hpp"
+#include "plumb/gemm/dense_walk.cuh"
 #include "plumb/gemm/hopper_kernel.cuh"
 #include "plumb/gemm/plain_math.cuh"
 #include "plumb/layout/fragment_maps.hpp"
@@ -31,10 +31,11 @@ class PiecewiseEpilogue {
 
   [[nodiscard]] PLUMB_DEVICE static bool busy() { return false; }
   PLUMB_DEVICE void advance() {}
-  PLUMB_DEVICE void prepare(const OutputTile& /*tile*/) {}
+  PLUMB_DEVICE void prepare(const WorkItem& /*work*/) {}
   PLUMB_DEVICE void finish() {}
 
-  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const OutputTile& tile) const {
+  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const WorkItem& work) const {
+    const OutputTile& tile = work.output;
     if (first_row_ >= tile.rows) return;
 #pragma unroll
     for (int piece = 0; piece < Cols / EpilogueSums::kCols; ++piece) {
@@ -95,9 +96,10 @@ void fused_gemm(const A& a, const B& b, const Epilogue& epilogue, cudaStream_t s
                       .steps = ceil_div(static_cast<int>(k), HopperConfig::kTileK),
                       .tile_m = kConfig.tile_m,
                       .tile_n = kConfig.tile_n,
-                      .cluster = {.m = 2, .n = 1}};
-  const Kernel kernel(hopper_gemm<Math, DenseSchedule, detail::PiecewiseEpilogue<Epilogue, kConfig.tile_n>>,
-                      kHopperSharedBytes<Math>);
+                      .cluster = {.m = 2, .n = 1},
+                      .across = true};
+  const Kernel kernel(hopper_gemm<Math, DenseWalk, detail::PiecewiseEpilogue<Epilogue, kConfig.tile_n>>,
+                      kHopperSharedBytes<Math, DenseWalk>);
   Launch launch{.blocks = 2, .threads = kConfig.threads(), .cluster = 2, .stream = stream, .pdl = true};
   launch.blocks = launch.cluster * std::min(tiling.items(), kernel.resident_clusters(launch));
   kernel(launch, {.math = {.a = detail::feed_of_matrix(a, kConfig.tile_m, tiling.cluster.n),

@@ -1,10 +1,9 @@
 // The Hopper GEMM: persistent and warp-specialised. A few threads feed a ring of stages by TMA, and one or two
 // warpgroups multiply them.
 //
-//   Schedule  items(), and at(index, rank) -> WorkItem
-//   Math      kConfig, Params, Stages, Sums; a Loader that fills a stage; consume() and finish() that empty them
-//   Epilogue  Params; take() is given each tile's sums, and busy(), advance(), prepare() and finish() let it
-//             work meanwhile
+//   Walk      for_each() gives each role the block's work items; a spare warp may serve() them
+//   Math      a Loader that fills the stages; begin(), consume() and finish() that empty them
+//   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile
 #pragma once
 
 #include <cstddef>
@@ -16,19 +15,20 @@
 
 namespace plumb {
 
-template <class Math>
+template <class Math, class Walk>
 inline constexpr std::size_t kHopperSharedBytes =
-    detail::HopperSharedPlan(Math::kConfig, Math::Stages::kBytes).arena.bytes();
+    detail::HopperSharedPlan(Math::kConfig, Math::Stages::kBytes, Walk::kSharedBytes).arena.bytes();
 
-template <class Math, class Schedule, class Epilogue>
+template <class Math, class Walk, class Epilogue>
 __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
-    const __grid_constant__ HopperParams<typename Math::Params, Schedule, typename Epilogue::Params> params) {
+    const __grid_constant__ HopperParams<typename Math::Params, typename Walk::Schedule, typename Epilogue::Params>
+        params) {
   using Loader = typename Math::Loader;
-  constexpr HopperConfig kConfig = Math::kConfig;
-  constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes);
-  static_assert(kHopperSharedBytes<Math> <= 232448,
-                "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   using Params = std::remove_const_t<decltype(params)>;
+  constexpr HopperConfig kConfig = Math::kConfig;
+  constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes, Walk::kSharedBytes);
+  static_assert(kHopperSharedBytes<Math, Walk> <= 232448,
+                "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
   // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
   constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.tile_n > 128;
@@ -36,43 +36,42 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const auto shared = kShared.arena.bind(dynamic_shared());
   const typename Math::Stages stages{shared[kShared.stages]};
   const int warp = ptx::warp_index();
-  const int rank = ptx::cluster_rank();
   const int writer = warp - kConfig.consumer_warps();
+  const Walk walk(params.schedule, shared[kShared.walk], 32 * kConfig.consumer_warps() + Loader::kWriters);
   Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
-  if (writer >= 0 && writer < Loader::kWriters && ptx::elect_one()) {
-    Loader::warm(params.math, writer, params.schedule.at(ptx::cluster_index(), rank), params.warm_steps);
-  }
+  if (writer >= 0 && writer < Loader::kWriters && ptx::elect_one()) Loader::warm(params.math, writer, params.schedule);
 
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
-    if (writer < Loader::kWriters && ptx::elect_one()) {
-      for (int index = ptx::cluster_index(); index < params.schedule.items(); index += ptx::cluster_count()) {
-        Loader::load(params.math, waited, writer, params.schedule.at(index, rank), stages, ring);
-      }
+    if (writer == Loader::kWriters) {
+      walk.serve(waited);
+    } else if (writer < Loader::kWriters && ptx::elect_one()) {
+      walk.for_each([&](const auto& work)
+                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, waited, writer, work, stages, ring); });
       ring.drain();
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<232>();
     Math math(params.math, stages, warp);
     Epilogue epilogue(params.epilogue, waited, math.rows(), shared[kShared.scratch] + warp * Constant<kScratchBytes>{});
-    for (int index = ptx::cluster_index(); index < params.schedule.items(); index += ptx::cluster_count()) {
-      const WorkItem work = params.schedule.at(index, rank);
+    walk.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
+      math.begin(sums);
       int step = 0;
 #pragma unroll 1
       do {
         const int end = epilogue.busy() ? step + 1 : work.steps;
-        math.consume(ring, sums, step, end);
+        math.consume(ring, sums, work, step, end);
         epilogue.advance();
         step = end;
       } while (step < work.steps);
-      epilogue.prepare(work.output);
-      math.finish(ring, sums);
-      epilogue.take(sums, work.output);
-    }
+      epilogue.prepare(work);
+      math.finish(ring, sums, work);
+      epilogue.take(sums, work);
+    });
     epilogue.finish();
   }
 }

@@ -26,44 +26,44 @@ PLUMB_DEVICE void with_form(DType type, Major major_b, Body body) {
   return body.template operator()<DType::f16, Major::k>();
 }
 
-}  // namespace detail
-
+/// A consumer warp's loop over K, with both operands in shared memory.
 template <HopperConfig Config>
-class PlainMath {
+class StageMultiplier {
  public:
   static constexpr HopperConfig kConfig = Config;
-  using Params = detail::Feeds<detail::Feed>;
-  using Stages = detail::StageLayout<Config.tile_m * HopperConfig::kTileK, Config.tile_n * HopperConfig::kTileK>;
-  using Loader = detail::FeedLoader<detail::Feed, Stages>;
+  using Stages = StageLayout<Config.tile_m * HopperConfig::kTileK, Config.tile_n * HopperConfig::kTileK>;
   using Sums = Accumulator<Config.tile_n>;
 
-  PLUMB_DEVICE PlainMath(const Params& params, Stages stages, int warp)
-      : params_(params), stages_(stages), warp_(warp) {}
+  PLUMB_DEVICE StageMultiplier(Stages stages, int warp) : stages_(stages), warp_(warp) {}
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
-  /// Multiplies steps `first` to `end - 1` of a tile. The last stays in flight, and keeps its stage.
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, int first, int end) {
-    detail::with_form<Config.tile_n>(params_.type, params_.b.major, [&]<DType Type, Major B>() {
-      if (params_.a.major == Major::k) return multiply<Type, Major::k, B>(ring, sums, first, end);
-      return multiply<Type, Major::mn, B>(ring, sums, first, end);
-    });
+  /// The first wgmma overwrites the sums.
+  PLUMB_DEVICE static void begin(Sums& /*sums*/) {}
+
+  PLUMB_DEVICE void finish(Ring<Config.stages>& ring, Sums& sums, const WorkItem& work) const {
+    wgmma_finish(sums);
+    if (work.steps > 0) ring.release(in_flight_);
   }
 
-  PLUMB_DEVICE void finish(Ring<Config.stages>& ring, Sums& sums) const {
-    wgmma_finish(sums);
-    ring.release(in_flight_);
+ protected:
+  /// Multiplies steps `step` to `end - 1` of a tile, as wide as `sums`. The last stays in flight, and keeps its stage.
+  template <DType Type, Major B, int Count>
+  PLUMB_DEVICE void multiply(Major major_a, Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step,
+                             int end) {
+    if (major_a == Major::k) return multiply<Type, Major::k, B>(ring, sums, step, end);
+    return multiply<Type, Major::mn, B>(ring, sums, step, end);
   }
 
  private:
-  template <DType Type, Major A, Major B>
-  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Sums& sums, int step, int end) {
+  template <DType Type, Major A, Major B, int Count>
+  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end) {
     const auto row = (warp_ >> 2) * Constant<64>{};
 #pragma unroll 1
     do {
       const int stage = ring.wait();
-      const detail::OperandTile<A, Config.tile_m> a(stages_.a(stage));
-      const detail::OperandTile<B, Config.tile_n> b(stages_.b(stage));
+      const OperandTile<A, Config.tile_m> a(stages_.a(stage));
+      const OperandTile<B, Config.tile_n> b(stages_.b(stage));
       wgmma_begin();
 #pragma unroll
       for (int k = 0; k < HopperConfig::kTileK / 16; ++k) {
@@ -76,10 +76,34 @@ class PlainMath {
     } while (++step < end);
   }
 
-  const Params& params_;
   Stages stages_;
   int warp_;
   int in_flight_ = 0;
+};
+
+}  // namespace detail
+
+template <HopperConfig Config>
+class PlainMath : public detail::StageMultiplier<Config> {
+  using Base = detail::StageMultiplier<Config>;
+
+ public:
+  using Params = detail::Feeds<detail::Feed>;
+  using Loader = detail::FeedLoader<detail::Feed, typename Base::Stages>;
+
+  PLUMB_DEVICE PlainMath(const Params& params, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params) {}
+
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const WorkItem& /*work*/, int step,
+                            int end) {
+    detail::with_form<Config.tile_n>(
+        params_.type, params_.b.geometry.major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
+          this->template multiply<Type, B>(params_.a.geometry.major, ring, sums, step, end);
+        });
+  }
+
+ private:
+  const Params& params_;
 };
 
 }  // namespace plumb

@@ -29,9 +29,11 @@ class ShiftedMath {
     return {.first = 2 * warp_, .step = 8, .gap = 1};
   }
 
+  PLUMB_DEVICE static void begin(Sums& /*sums*/) {}
+
   /// wgmma reads its registers until it ends, so no group stays in flight; the other warpgroup fills the gap.
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, int step, int end) const {
-    with_form<Config.tile_n>(params_.type, params_.b.major, [&]<DType Type, Major B>() {
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const WorkItem& /*work*/, int step, int end) const {
+    with_form<Config.tile_n>(params_.type, params_.b.geometry.major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
 #pragma unroll 1
       do {
         const int stage = ring.wait();
@@ -52,7 +54,9 @@ class ShiftedMath {
     });
   }
 
-  PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums) const { wgmma_finish(sums); }
+  PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& /*work*/) const {
+    wgmma_finish(sums);
+  }
 
  private:
   // Word w of a[k] holds row g + 8 * (w % 2) at K = 16 * k + 8 * (w / 2) + 2 * q and the next, for lane 4 * g + q.

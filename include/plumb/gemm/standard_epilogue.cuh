@@ -22,8 +22,7 @@ class StandardEpilogue {
         rows_(rows),
         scratch_(scratch.as<float>()),
         writer_(rows, scratch),
-        background_(!destination.transposed && output_.d.type != DType::f32 && output_.d.col_stride == 1 &&
-                    factors_.beta == 0 && output_.activation <= Activation::relu) {}
+        background_(!destination.transposed && in_registers(output_, factors_)) {}
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
 
@@ -37,7 +36,8 @@ class StandardEpilogue {
   }
 
   /// Runs while the tile's last wgmmas do, and so hides the latency of the bias and of C.
-  PLUMB_DEVICE void prepare(const OutputTile& tile) {
+  PLUMB_DEVICE void prepare(const WorkItem& work) {
+    const OutputTile& tile = work.output;
     finish();
     __syncwarp();
     if (tile.partial >= 0 || rows_.first >= tile.rows) return;
@@ -45,9 +45,11 @@ class StandardEpilogue {
     if (factors_.beta != 0 && !destination_.transposed) prefetch_c(tile);
   }
 
-  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const OutputTile& tile) {
+  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const WorkItem& work) {
+    const OutputTile& tile = work.output;
     if (!background_ || tile.partial >= 0) {
-      finish_warp(sums, destination_, waited_, factors_, tile, rows_, 0, scratch_);
+      finish_warp(sums, destination_.output_for(tile, waited_), destination_.transposed, factors_, tile, rows_, 0,
+                  scratch_);
       writer_.forget();
       return;
     }

@@ -59,6 +59,16 @@ PLUMB_DEFINE_ACCESS(global, std::uint64_t, "l")
 PLUMB_DEFINE_ACCESS(shared, std::uint32_t, "r")
 #undef PLUMB_DEFINE_ACCESS
 
+template <class T>
+PLUMB_DEVICE T& global_object(std::uint64_t address) {
+  return *static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+template <class T>
+PLUMB_DEVICE T& shared_object(std::uint32_t address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 PLUMB_DEVICE void prefetch_l2(std::uint64_t address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Replaces the bits of a word that `mask` selects, while other threads may be replacing the others.

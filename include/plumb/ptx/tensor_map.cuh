@@ -18,6 +18,12 @@ PLUMB_DEVICE void tensormap_replace_extent(std::uint32_t map, std::uint32_t exte
                : "memory");
 }
 
+template <int Dim>
+PLUMB_DEVICE void tensormap_replace_box(std::uint32_t map, int extent) {
+  asm volatile("tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [%0], %1, %2;" ::"r"(map), "n"(Dim), "r"(extent)
+               : "memory");
+}
+
 /// The innermost dimension has no stride, so the instruction numbers them from the second.
 template <int Dim>
 PLUMB_DEVICE void tensormap_replace_stride(std::uint32_t map, std::uint64_t bytes) {

@@ -123,6 +123,21 @@ PLUMB_DEVICE void load_async(BitPtr<T, Space::shared, ToBits> to, BitPtr<From, S
   ptx::cp_async<kBytes>(to.address(), from.address(), valid * bits_of<T> / 8);
 }
 
+namespace detail {
+
+/// A struct in memory, for records that are read field by field.
+template <class T, Space S, int AlignBits>
+PLUMB_DEVICE T& object_at(BitPtr<T, S, AlignBits> pointer) {
+  checked_access_bytes<8 * (alignof(T) < 16 ? alignof(T) : 16), AlignBits>();
+  if constexpr (S == Space::global) {
+    return ptx::global_object<T>(pointer.address());
+  } else {
+    return ptx::shared_object<T>(pointer.address());
+  }
+}
+
+}  // namespace detail
+
 /// The block's dynamic shared memory. Nothing is assumed about its alignment: bind an Arena to it.
 PLUMB_DEVICE Ptr<std::byte, Space::shared> dynamic_shared() {
   return unsafe_assume<std::byte, Space::shared>(ptx::dynamic_shared_address());

@@ -40,12 +40,12 @@ template <class Map, int AlignBits>
 
 /// A whole warp writes to `slot` a map like `model` that describes `view`, and any of its lanes may then use it. The
 /// warp's own stores are drained first; loads through the slot's old map must have arrived (Ring::wait_for_loads).
-/// An empty view traps. `scratch` is this warp's alone.
+/// An empty view traps. `scratch` is this warp's alone, and `box_rows` is as for make_load_map.
 template <class Tile, int Rank, MapUse Use, int SlotBits, int ScratchBits, class GlobalView>
 [[nodiscard]] PLUMB_DEVICE const TensorMap<Tile, Rank, Use>& rewrite_map(
     BitPtr<TensorMap<Tile, Rank, Use>, Space::global, SlotBits> slot,
     BitPtr<TensorMap<Tile, Rank, Use>, Space::shared, ScratchBits> scratch, const TensorMap<Tile, Rank, Use>& model,
-    const GlobalView& view) {
+    const GlobalView& view, int box_rows = Tile::kRows) {
   static_assert(SlotBits >= 8 * 128 && ScratchBits >= 8 * 128,
                 "plumb: a tensor map is rewritten at addresses proven 128-byte aligned; plan its slot with "
                 "arena.add<Map, 128>(count) and its scratch in a SharedStruct");
@@ -58,6 +58,7 @@ template <class Tile, int Rank, MapUse Use, int SlotBits, int ScratchBits, class
   __syncwarp();
   if (lane == 0) {
     ptx::tensormap_replace_address(scratch.address(), view.data.address());
+    ptx::tensormap_replace_box<1>(scratch.address(), box_rows);
     [&]<int... Dim>(std::integer_sequence<int, Dim...>) {
       (detail::replace_dimension<Dim>(scratch.address(), view), ...);
     }(std::make_integer_sequence<int, Rank>{});

@@ -25,6 +25,25 @@ PLUMB_DEVICE void wait_for_phase(Mbarrier barrier, int parity) {
 #endif
 }
 
+namespace detail {
+
+template <int Stages>
+struct RingCursor {
+  int next = 0;
+  int parity = 0;
+
+  PLUMB_DEVICE int advance() {
+    const int stage = next;
+    if (++next == Stages) {
+      next = 0;
+      parity ^= 1;
+    }
+    return stage;
+  }
+};
+
+}  // namespace detail
+
 /// Owns the barriers and their phases; the stages' storage is the caller's. In a cluster a stage is free once the
 /// readers of every block have released it, so any block may multicast into it.
 template <int Stages>
@@ -96,22 +115,8 @@ class Ring {
     return writer_.advance();
   }
 
-  struct Cursor {
-    int next = 0;
-    int parity = 0;
-
-    PLUMB_DEVICE int advance() {
-      const int stage = next;
-      if (++next == Stages) {
-        next = 0;
-        parity ^= 1;
-      }
-      return stage;
-    }
-  };
-
   Mbarrier barriers_;
-  Cursor writer_, reader_;  // A thread may have both roles. One that it does not use costs nothing.
+  detail::RingCursor<Stages> writer_, reader_;  // A thread may have both roles. One that it does not use costs nothing.
 };
 
 }  // namespace plumb

@@ -42,8 +42,11 @@ __global__ void __launch_bounds__(kThreads) reduce(const __grid_constant__ Reduc
     const auto [row, quad_in_row] = params.quads_per_row.divide(in_tile);
     const int col = 4 * quad_in_row;
     const int size_shift = __ffs(tiling.cluster.size()) - 1;
-    const OutputTile tile = params.destination.orient(
-        params.schedule.at(params.schedule.whole_units() + (split_tile >> size_shift), split_tile & (tiling.cluster.size() - 1)).output);
+    const OutputTile tile = orient(
+        params.schedule
+            .at(params.schedule.whole_units() + (split_tile >> size_shift), split_tile & (tiling.cluster.size() - 1))
+            .output,
+        params.destination.transposed);
     const bool inside = quad < params.quads && row < tile.rows && col < tile.cols;
 
     Patch<1, 4> sum = add_splits(partials, tile, row, col, way, params.lanes_per_quad, inside ? tiling.splits : 0);

@@ -44,10 +44,10 @@ struct PortableInput {
   bool aligned;
   Move odd, even;
   Multiple<16, std::int64_t> odd_bytes, even_bytes, step_bytes;  ///< If aligned.
-  int odd_room, even_room;  ///< What a move uses up of the elements left along M or N; a line counts as a chunk.
+  int odd_rows;                                                  ///< How far the odd move goes along M or N.
 };
 
-inline PortableInput portable_input(const Lines& lines) {
+constexpr PortableInput portable_input(const Lines& lines) {
   const int chunk = 16 / lines.element_bytes;
   const int strip = 8 * chunk;
   const bool along_k = lines.major == Major::k;
@@ -55,8 +55,14 @@ inline PortableInput portable_input(const Lines& lines) {
   const Move even = along_k ? Move{2 * kLinesPerPass, 0} : Move{0, 2 * kLinesPerPass};
   const Move step = along_k ? Move{0, strip} : Move{strip, 0};
   const auto bytes = [&](Move move) { return (move.lines * lines.pitch + move.along) / chunk * Constant<16>{}; };
-  const auto room = [&](Move move) { return along_k ? move.lines * chunk : move.along; };
-  return {lines, fit_of(lines) == Fit::aligned, odd, even, bytes(odd), bytes(even), bytes(step), room(odd), room(even)};
+  return {lines,       fit_of(lines) == Fit::aligned,  odd, even, bytes(odd), bytes(even),
+          bytes(step), along_k ? odd.lines : odd.along};
+}
+
+/// The values of K in the last step.
+constexpr int last_step_k(const Lines& lines) {
+  const std::int64_t k = lines.major == Major::k ? lines.length : lines.count;
+  return static_cast<int>((k - 1) & (128 / lines.element_bytes - 1)) + 1;
 }
 
 }  // namespace plumb::detail

@@ -1,4 +1,5 @@
-// Fills the stages with one operand's tiles: by cp.async where its lines are on the 16-byte grid, else through registers.
+// Fills the stages with one operand's tiles: by cp.async where its lines are on the 16-byte grid, else through
+// registers.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +22,8 @@ class StageLoader {
     const std::int64_t line = my_line() + (along_k() ? first : 0);
     const std::int64_t along = my_along() + (along_k() ? 0 : first);
     const std::int64_t offset = origin.batch * lines.batch_stride + line * lines.pitch + along;
-    from_ = unsafe_assume<std::byte, Space::global, 16>(lines.address + offset * sizeof(T)) + first_step * input.step_bytes;
-    room_ = static_cast<int>(min(along_k() ? (lines.count - line) * kChunk<T> : lines.length - along, std::int64_t{1} << 20));
+    from_ =
+        unsafe_assume<std::byte, Space::global, 16>(lines.address + offset * sizeof(T)) + first_step * input.step_bytes;
   }
 
   /// Whether the tile, apart from the end of K, can be copied with no test.
@@ -35,13 +36,20 @@ class StageLoader {
 
   /// Any other step, which has `k_left` values of K. What lies outside the operand becomes zero.
   PLUMB_DEVICE void load_with_care(StageMemory<T> tile, Origin origin, int step, int k_left) const {
-    if (!input_.aligned) return gather(tile, origin, step);
-    const auto limit = [&](int line) { return along_k() ? min(k_left - my_along(), kChunk<T>) : (line < k_left ? kChunk<T> : 0); };
-    const int limits[] = {limit(my_line()), limit(my_line() + input_.odd.lines)};
+    // compute-sanitizer takes a partly filled cp.async for a whole one, so lines that end inside a chunk are gathered.
+    const std::int64_t along =
+        along_k() ? k_left : min(input_.lines.length - origin.first.value(), std::int64_t{Extent});
+    if (!input_.aligned || along % kChunk<T> != 0) return gather(tile, origin, step);
+    const int k = along_k() ? my_along() : my_line();
+    const bool within_k[] = {k < k_left, k + (along_k() ? 0 : input_.odd.lines) < k_left};
+    const std::int64_t extent = along_k() ? input_.lines.count : input_.lines.length;
+    const int room = static_cast<int>(min(extent - origin.first.value(), std::int64_t{Extent})) -
+                     (along_k() ? my_line() : my_along());
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int room = room_ - pass % 2 * input_.odd_room - pass / 2 * input_.even_room;
-      load_async<kChunk<T>>(place(tile, pass), source(pass), max(min(room, limits[pass % 2]), 0));
+      const bool inside =
+          within_k[pass % 2] && pass % 2 * input_.odd_rows + pass / 2 * 2 * kLinesPerPass < ptx::opaque(room);
+      load_async<kChunk<T>>(place(tile, pass), source(pass), inside ? kChunk<T> : 0);
     }
   }
 
@@ -79,7 +87,6 @@ class StageLoader {
 
   const PortableInput& input_;
   Ptr<std::byte, Space::global, 16> from_;
-  int room_;
 };
 
 }  // namespace plumb::detail

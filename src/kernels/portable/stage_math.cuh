@@ -13,10 +13,9 @@ namespace plumb::detail {
 struct StageForm {
   Major a, b;
   DType type;
-  bool tensor_cores;
 };
 
-template <class T, int M, int N>
+template <class T, bool TensorCores, int M, int N>
 class WarpMath {
  public:
   static constexpr int kRows = M / 2;
@@ -32,17 +31,18 @@ class WarpMath {
 
   PLUMB_DEVICE explicit WarpMath(StageForm form)
       : form_(form),
-        lane_a_(lane_byte<T>(Side::a, form.a, form.tensor_cores, first_row())),
-        lane_b_(lane_byte<T>(Side::b, form.b, form.tensor_cores, first_col())) {}
+        lane_a_(lane_byte<T>(Side::a, form.a, TensorCores, first_row())),
+        lane_b_(lane_byte<T>(Side::b, form.b, TensorCores, first_col())) {}
 
   /// `meanwhile(slot)` is called for each slot below kSlots, at even intervals.
   template <class Meanwhile>
   PLUMB_DEVICE void multiply(StageMemory<T> tile_a, StageMemory<T> tile_b, Meanwhile meanwhile) {
     const auto with_readers = [&](auto a, auto b) {
-      if constexpr (sizeof(T) == 4) {
-        if (!form_.tensor_cores) return multiply_in_fp32(a, b, meanwhile);
+      if constexpr (TensorCores) {
+        with_input([&]<ptx::MmaInput Input>() { multiply_on_tensor_cores<Input>(a, b, meanwhile); });
+      } else {
+        multiply_in_fp32(a, b, meanwhile);
       }
-      with_input([&]<ptx::MmaInput Input>() { multiply_on_tensor_cores<Input>(a, b, meanwhile); });
     };
     const auto with_a = [&](auto a) {
       if (form_.b == Major::k) return with_readers(a, StageReader<T, Side::b, Major::k>(tile_b, lane_b_));
@@ -53,7 +53,8 @@ class WarpMath {
   }
 
   PLUMB_DEVICE void finish() {
-    if (form_.tensor_cores) with_input([&]<ptx::MmaInput Input>() { add_product<Input>(carried_, [](int /*block*/) {}); });
+    if constexpr (TensorCores)
+      with_input([&]<ptx::MmaInput Input>() { add_product<Input>(carried_, [](int /*block*/) {}); });
   }
 
  private:
@@ -97,7 +98,8 @@ class WarpMath {
         const auto* x = blocks.a[band].words;
         float* sums = &bands[band].words[4 * atom];
         float part[] = {sums[0], sums[1], sums[2], sums[3]};
-        ptx::mma<Input>(part, {operand(x[0]), operand(x[1]), operand(x[2]), operand(x[3])}, {operand(y[0]), operand(y[1])});
+        ptx::mma<Input>(part, {operand(x[0]), operand(x[1]), operand(x[2]), operand(x[3])},
+                        {operand(y[0]), operand(y[1])});
         sums[0] = part[0], sums[1] = part[1], sums[2] = part[2], sums[3] = part[3];
       }
       if (atom % 2 == 1) after_block(atom / 2);
@@ -141,7 +143,6 @@ class WarpMath {
         }
       }
     }
-    carried_ = {};  // Unused here, so its registers are free above.
   }
 
   StageForm form_;

@@ -1,0 +1,139 @@
+// A block's way through the group table. Finding a work item takes several trips to L2, so one warp does it ahead of
+// the others, and passes the items on through a queue in shared memory.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/grouped/table.hpp"
+#include "plumb/tile/access.cuh"
+#include "plumb/tile/map_update.cuh"
+#include "plumb/tile/ring.cuh"
+
+namespace plumb::detail {
+
+struct alignas(16) QueuedWork {
+  Output output;
+  WorkItem item;
+  FeedGeometry feeds[2];
+  int group;  ///< -1 after the last item.
+  bool transposed;
+};
+
+/// What steers the main loop is in registers; the rest stays in the queue until the item is done.
+struct GroupedWork : WorkItem {
+  const QueuedWork& queued;
+};
+
+class GroupedWalk {
+  static constexpr int kDepth = 3;
+
+ public:
+  using Schedule = Pending<GroupTable>;
+  static constexpr int kSharedBytes = kDepth * (sizeof(QueuedWork) + 16);
+
+  /// A barrier of the whole block must follow.
+  PLUMB_DEVICE GroupedWalk(const Schedule& table, Ptr<std::byte, Space::shared, 16> shared, int walking_threads)
+      : table_(table), shared_(shared) {
+    if (const auto slot = static_cast<int>(threadIdx.x); slot < kDepth) {
+      ptx::mbarrier_init(filled(slot).address(), 32);
+      ptx::mbarrier_init(emptied(slot).address(), walking_threads);
+    }
+  }
+
+  PLUMB_DEVICE void serve(const GridToken& waited) const {
+    const GroupTable& table = table_.open(waited);
+    const int lane = ptx::lane_index();
+    // Each lane holds one of 32 consecutive entries.
+    int window = 0;
+    const auto read_entry = [&] { return object_at(table.entries + min(window + lane, table.groups - 1)); };
+    GroupEntry entry = read_entry();
+    const std::int64_t items = object_at(table.entries + (table.groups - 1)).hopper_end;
+
+    RingCursor<kDepth> cursor;
+#pragma unroll 1
+    for (std::int64_t index = ptx::cluster_index();; index += ptx::cluster_count()) {
+      const int slot = cursor.next;
+      wait_for_phase(emptied(slot), cursor.parity ^ 1);
+      cursor.advance();
+      if (index >= items) {
+        if (lane == 0) queued(slot).group = -1;
+        return ptx::mbarrier_arrive(filled(slot).address());
+      }
+      while (!__any_sync(~0U, entry.hopper_end > index)) {
+        window += 32;
+        entry = read_entry();
+      }
+      const int holder = __ffs(static_cast<int>(__ballot_sync(~0U, entry.hopper_end > index))) - 1;
+      const int to_end = __shfl_sync(~0U, static_cast<int>(entry.hopper_end - index), holder);
+      publish(table, __shfl_sync(~0U, entry.group, holder), to_end, queued(slot));
+      ptx::mbarrier_arrive(filled(slot).address());
+    }
+  }
+
+  template <class Body>
+  PLUMB_DEVICE void for_each(Body body) const {
+    for (RingCursor<kDepth> cursor;; cursor.advance()) {
+      wait_for_phase(filled(cursor.next), cursor.parity);
+      const QueuedWork& work = queued(cursor.next);
+      if (work.group < 0) return;
+      body(GroupedWork{work.item, work});
+      ptx::mbarrier_arrive(emptied(cursor.next).address());
+    }
+  }
+
+ private:
+  /// `to_end` counts the group's items from this one on.
+  PLUMB_DEVICE static void publish(const GroupTable& table, int group, int to_end, QueuedWork& work) {
+    const int lane = ptx::lane_index();
+    const GroupRecord& record = object_at(table.records + group);
+    Tiling tiling = record.tiling;
+    copy_words(work.output, record.output);
+    copy_words(work.feeds, record.feeds);
+    // Constants, so that little of the schedule's arithmetic is left.
+    tiling = {.m = tiling.m,
+              .n = tiling.n,
+              .steps = tiling.steps,
+              .tile_m = kGroupTileM,
+              .tile_n = tiling.tile_n,
+              .cluster = {ptx::cluster_size(), 1},
+              .across = true};
+    if (tiling.steps > 0) {
+      // The barrier extends these fences to the writers.
+#pragma unroll
+      for (int operand = 0; operand < 2; ++operand)
+        ptx::prefetch_tensormap(&acquire_map(table.maps + (2 * group + operand)));
+    }
+    const TileSchedule<PlainDivisor> schedule(tiling);
+    const WorkItem item = schedule.at(schedule.items() - to_end, ptx::cluster_rank());
+    if (lane == 0) {
+      work.item = item;
+      work.group = group;
+      work.transposed = record.transposed;
+    }
+  }
+
+  /// By the whole warp.
+  template <class T>
+  PLUMB_DEVICE static void copy_words(T& to, const T& from) {
+    static_assert(sizeof(T) % 4 == 0 && alignof(T) >= 4);
+    const auto source = unsafe_assume<std::uint32_t, Space::global>(__cvta_generic_to_global(&from));
+    const auto target =
+        unsafe_assume<std::uint32_t, Space::shared>(static_cast<std::uint32_t>(__cvta_generic_to_shared(&to)));
+#pragma unroll
+    for (int first = 0; first < int{sizeof(T) / 4}; first += 32) {
+      if (const int word = first + ptx::lane_index(); word < int{sizeof(T) / 4})
+        object_at(target + word) = object_at(source + word);
+    }
+  }
+
+  [[nodiscard]] PLUMB_DEVICE Mbarrier filled(int slot) const { return shared_.as<std::uint64_t>() + slot; }
+  [[nodiscard]] PLUMB_DEVICE Mbarrier emptied(int slot) const { return filled(kDepth + slot); }
+  [[nodiscard]] PLUMB_DEVICE QueuedWork& queued(int slot) const {
+    return object_at((shared_ + Constant<16 * kDepth>{}).as<QueuedWork>() + slot);
+  }
+
+  const Schedule& table_;
+  Ptr<std::byte, Space::shared, 16> shared_;
+};
+
+}  // namespace plumb::detail

@@ -1,0 +1,19 @@
+#include "kernels/grouped/setup.cuh"
+
+namespace plumb::detail {
+namespace {
+
+__global__ void upload(const __grid_constant__ UploadParams params) {
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+  if (const auto index = static_cast<int>(threadIdx.x); index < params.count)
+    object_at(params.to.open(waited) + index) = params.groups[index];
+}
+
+}  // namespace
+
+Entry<UploadParams> upload_entry() { return {upload, UploadParams::kMostGroups}; }
+
+Entry<GroupSetupParams> portable_setup_entry() { return {set_up_groups<false>, kSetupThreads, kSetupSharedBytes}; }
+
+}  // namespace plumb::detail

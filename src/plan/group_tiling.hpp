@@ -1,0 +1,75 @@
+// How each group is tiled, and by which kernel. The GPU's set-up kernel runs this for sizes that only it can see.
+#pragma once
+
+#include "plan/groups.hpp"
+#include "plan/pieces.hpp"
+#include "plan/profile.hpp"
+#include "plumb/core/tiling.hpp"
+
+namespace plumb::detail {
+
+/// Both grouped kernels take the weights as their A and the dimension that varies by group as their N, which wgmma
+/// can follow in steps of 16.
+inline constexpr int kGroupTileM = 128;
+inline constexpr int kWidestGroupTile = 256;
+inline constexpr int kPortableGroupTileN = 128;
+
+/// What the host knows of the kernels that will run.
+struct GroupKernels {
+  bool hopper = false;
+  int cluster = 1;  ///< Blocks, one below the other, that share their B.
+};
+
+/// One group, as the kernels see it.
+struct GroupPlan {
+  Lines a, b;
+  Output output;
+  bool transposed;  ///< The kernel's rows are the output's columns.
+  bool hopper;
+  Tiling tiling;
+};
+
+constexpr bool tma_can_read(const Problem& group) {
+  return group.k == 0 || (fit_of(lines_of_a(group)) == Fit::aligned && fit_of(lines_of_b(group)) == Fit::aligned);
+}
+
+/// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
+constexpr int group_tile_width(int extent, Major major) {
+  const int share = ceil_div(extent, ceil_div(extent, kWidestGroupTile));
+  return major == Major::k ? round_up<16>(share).value() : round_up<64>(share).value();
+}
+
+/// For a runnable group that is not empty.
+constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
+  if (grouping == Grouping::split_n) group = group.transposed();
+  if (grouping == Grouping::split_k) group = with_row_major_output(group);
+  const bool transposed = !has_column_major_output(group);
+  GroupPlan plan{.a = lines_of_b(group),
+                 .b = lines_of_a(group),
+                 .output = transposed ? group.output : group.output.transposed(),
+                 .transposed = transposed,
+                 .hopper = kernels.hopper && tma_can_read(group),
+                 .tiling = {}};
+  const auto rows = static_cast<int>(group.m);
+  plan.tiling = {.m = static_cast<int>(group.n),
+                 .n = rows,
+                 .steps = ceil_div(static_cast<int>(group.k), 128 / plan.a.element_bytes),
+                 .tile_m = kGroupTileM,
+                 .tile_n = plan.hopper ? group_tile_width(rows, plan.b.major) : kPortableGroupTileN,
+                 .cluster = {plan.hopper ? kernels.cluster : 1, 1},
+                 .across = true};
+  return plan;
+}
+
+/// Whether every group is one that TMA can read, whatever the offsets or counts are. A device list never tells.
+constexpr bool always_aligned(const GroupedProblem& problem) {
+  if (problem.is_list()) return false;
+  const Problem& whole = problem.whole;
+  std::int64_t moves = 0;  // How far one step along the axis moves A and B.
+  if (problem.grouping == Grouping::split_m) moves = whole.a.row_stride;
+  if (problem.grouping == Grouping::split_n) moves = whole.b.col_stride;
+  if (problem.grouping == Grouping::split_k) moves = whole.a.col_stride | whole.b.row_stride;
+  return tma_can_read(whole) && moves * size_of(whole.a.type) % 16 == 0;
+}
+
+}  // namespace plumb::detail
