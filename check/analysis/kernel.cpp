@@ -7,6 +7,7 @@ namespace plumb::check {
 namespace {
 
 constexpr int kMaxRounds = 10;
+constexpr uint32_t kStackRegister = 1;
 constexpr NodeId kAbsent = Graph::kAbsent;
 
 KnownBits builtin_bits(const Function& function, uint32_t builtin) {
@@ -83,6 +84,11 @@ class Builder {
       merge();
       values.end_phi = graph_.size();
       guard_ = kAbsent;
+      if (block_ == 0 && k_.module.sass && !k_.function.kernel) {
+        for (uint32_t reg = 0; reg < k_.function.register_widths.size(); ++reg) {
+          if (reg != kStackRegister && k_.function.register_widths[reg] != 0) write(reg, opaque(32));
+        }
+      }
       for (const Instruction& instruction : block.code) execute(instruction);
       if (block.blind_call) skip_call(context_->function->calls[block.code.back().extra]);
       if (!block.code.empty() && ends_block(block.code.back().op)) values.condition = guard_;
@@ -181,7 +187,7 @@ class Builder {
         return symbol_node(resolve(operand.index));
       case Operand::kRegister:
         if (const NodeId value = current_.get(context_->first_register + operand.index)) return under_guard(value);
-        if (k_.module.sass && operand.index == 1) return symbol_node(kStack);
+        if (k_.module.sass && operand.index == kStackRegister) return symbol_node(kStack);
         [[fallthrough]];
       default:
         return opaque(width);

@@ -67,7 +67,7 @@ bool Order::mbarrier_holds(uint32_t test) {
 }
 
 bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
-  const auto size = [](const ThreadSet& set) { return std::max<uint64_t>((set << kRowThreads).count(), set.any()); };
+  const auto size = [](const ThreadSet& set) { return std::max<uint64_t>(count_in_first_row(set), set.any()); };
   std::optional<uint64_t> stated;
   uint64_t largest_group = 0;
   for (const uint32_t peer : peers) {

@@ -130,7 +130,7 @@ ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
   }
   // With no launch bound, a set that runs to the last possible thread has no known size.
   const NodeId count = kernel_.events[event].b;
-  const size_t early_count = (early << kRowThreads).count();
+  const size_t early_count = count_in_first_row(early);
   const bool enough =
       count && values_.bits(count).is_constant() && !early[kRowThreads - 1] && early_count >= values_.bits(count).one;
   return enough || (all & ~early).none() ? users : ThreadSet{};

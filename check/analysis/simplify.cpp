@@ -97,6 +97,10 @@ NodeId Graph::simplify_equal(NodeId a, uint64_t b) {
   };
   if (x.op == Op::kResize && nodes_[x.a].bits.maximum() <= low_mask(x.width)) return equal(x.a, b);
   if (x.op == Op::kSignExtend && b == 0) return equal(x.a, 0);
+  if (x.op == Op::kOr && b == 0) {
+    const NodeId first = equal(x.a, 0);
+    return make(Op::kAnd, 1, first, equal(x.b, 0));
+  }
   if (x.op == Op::kAdd && is_constant(x.b)) return equal(x.a, b - nodes_[x.b].value);
   if (x.op == Op::kSelect && (is_constant(x.b) || is_constant(x.c))) {
     const NodeId yes = equal(x.b, b);

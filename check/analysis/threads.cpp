@@ -6,22 +6,49 @@ namespace {
 constexpr int kMaxDepth = 32;
 constexpr size_t kMaxTables = 1024;
 
+struct Sample {
+  std::array<uint32_t, 3> index;
+  uint32_t row;  // blockDim.x
+};
+
+// One row of 256 threads; then rows of one warp, at z = 1 and at y = 1 to 7.
+Sample sample(size_t thread) {
+  const auto number = static_cast<uint32_t>(thread - 2 * kRowThreads);
+  if (number < 256) return {{number, 0, 0}, 256};
+  const uint32_t y = (number - 256) / 32;
+  return {{number % 32, y, y == 0}, 32};
+}
+
 }  // namespace
 
 Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.graph) {
   const Function& function = values.kernel.function;
   const size_t row = function.block_size[0] ? function.block_size[0] : function.max_threads;
-  bool more_rows = false;
+  std::array<uint64_t, 3> largest{row - 1, 0, 0};
+  bool reads_row = false;
   for (NodeId id = 1; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
-    more_rows = more_rows ||
-                (node.op == Op::kSymbol && (node.index == kThreadY || node.index == kThreadZ) && values.needed(id));
+    if (node.op != Op::kSymbol || !values.needed(id)) continue;
+    if (node.index == kThreadY || node.index == kThreadZ) largest[node.index] = node.bits.maximum();
+    reads_row = reads_row || node.index == kBlockSizeX;
   }
-  count_ = more_rows ? 2 * kRowThreads : std::min((row + kWarpSize - 1) / kWarpSize * kWarpSize, kRowThreads);
-  for (size_t thread = 0; thread < count_; ++thread) all_[thread] = thread % kRowThreads < row;
+  const bool more_rows = largest[1] + largest[2] > 0;
+  count_ = more_rows || reads_row ? all_.size() : std::min((row + kWarpSize - 1) / kWarpSize * kWarpSize, kRowThreads);
+  for (size_t thread = 0; thread < count_; ++thread) {
+    if (thread < 2 * kRowThreads) {
+      all_[thread] = thread % kRowThreads < row && (thread < kRowThreads || more_rows);
+    } else {
+      all_[thread] = std::ranges::equal(sample(thread).index, largest, std::less_equal{});
+    }
+  }
 }
 
 KnownBits Threads::builtin(const Node& node, size_t thread) const {
+  if (thread >= 2 * kRowThreads && node.index <= kThreadZ) return KnownBits::constant(sample(thread).index[node.index]);
+  if (thread >= 2 * kRowThreads && node.index == kBlockSizeX) {
+    return KnownBits::constant(std::min(sample(thread).row, values_.kernel.function.max_threads));
+  }
+  if (node.index >= kBlockSizeX) return node.bits;
   if (node.index == kThreadX) return KnownBits::constant(thread % kRowThreads);
   if (node.index == kLane) return KnownBits::constant(thread % kWarpSize);
   if (node.index == kElected) return KnownBits::constant(thread % kWarpSize == 0);
@@ -33,13 +60,14 @@ const std::vector<KnownBits>& Threads::table(NodeId id, int depth) {
   const Node& node = graph_[id];
   std::vector<KnownBits> result{values_.bits(id)};
   const bool computable = is_arithmetic(node.op) || node.op == Op::kSymbol || node.op == Op::kShuffle;
-  if (computable && decides(id) && depth < kMaxDepth && tables_.size() < kMaxTables) {
+  if (computable && !node.per_launch && !result[0].is_constant() && depth < kMaxDepth && tables_.size() < kMaxTables) {
     const auto &a = table(node.a, depth + 1), &b = table(node.b, depth + 1), &c = table(node.c, depth + 1);
     const auto at = [](const std::vector<KnownBits>& values, size_t thread) {
       return values[values.size() > 1 ? thread : 0];
     };
     result.resize(count_, result[0]);
     for (size_t t = 0; t < count_; ++t) {
+      if (!all_[t]) continue;
       if (node.op == Op::kSymbol) {
         result[t] = builtin(node, t);
       } else if (node.op != Op::kShuffle) {

@@ -7,9 +7,12 @@
 
 namespace plumb::check {
 
-// Member x is the thread (x, 0, 0). Member kRowThreads + x stands for all others with that x.
-inline constexpr size_t kRowThreads = 1024, kWarpSize = 32;
-using ThreadSet = std::bitset<2 * kRowThreads>;
+// Member x is the thread (x, 0, 0), and member kRowThreads + x stands for all others with that x. The rest are
+// samples of those with a y, a z or a block size, so that a thread which is picked by these can be told apart.
+inline constexpr size_t kRowThreads = 1024, kSampleThreads = 512, kWarpSize = 32;
+using ThreadSet = std::bitset<2 * kRowThreads + kSampleThreads>;
+
+inline size_t count_in_first_row(const ThreadSet& set) { return (set << (set.size() - kRowThreads)).count(); }
 
 class Threads {
  public:

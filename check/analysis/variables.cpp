@@ -39,7 +39,8 @@ std::vector<std::vector<uint32_t>> place_phis(const Flow& flow, Definitions defi
 }
 
 RegisterUse::RegisterUse(const Flow& flow) : merged(flow.register_count), widths(flow.register_count) {
-  std::vector<uint32_t> written_in(flow.register_count, kNone);
+  // Outside a kernel, the caller may have written any register.
+  std::vector<uint32_t> written_in(flow.register_count, flow.contexts[0].function->kernel ? kNone : 0);
   std::vector<bool> crosses(flow.register_count), rewritten(flow.register_count);
   for (uint32_t block = 0; block < flow.blocks.size(); ++block) {
     const Context& context = flow.contexts[flow.blocks[block].context];

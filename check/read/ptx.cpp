@@ -190,7 +190,9 @@ class PtxReader {
   void parameters(Function& function) {
     if (!lexer_.take_if('(')) return;
     while (!lexer_.take_if(')')) {
-      Symbol* symbol = declarator(attributes());
+      const Attributes declared = attributes();
+      if (declared.is_register) register_parameters_.push_back(lexer_.peek().text);
+      Symbol* symbol = declarator(declared);
       if (symbol) {
         symbol->position = function.parameters.size();
         symbol->formal = !function.kernel;
@@ -214,6 +216,7 @@ class PtxReader {
   void function(bool kernel) {
     const size_t outer = names_.mark();
     Function function{.kernel = kernel};
+    register_parameters_.clear();
     parameters(function);
     function.name = lexer_.take().text;
     parameters(function);
@@ -235,6 +238,9 @@ class PtxReader {
     place_ = kNone;
     latest_place_.clear();
     tables_.clear();
+    for (const std::string_view name : register_parameters_) {
+      if (const Operand reg = names_.find(name, emitter); reg.kind == Operand::kRegister) emitter.clobber(reg.index);
+    }
     do {
       const Token token = lexer_.peek();
       if (lexer_.take_if('{')) {
@@ -369,6 +375,7 @@ class PtxReader {
   std::unordered_map<std::string_view, uint32_t> tables_;
   std::unordered_map<uint64_t, uint32_t> file_indices_, latest_place_;
   std::vector<Reference> references_;
+  std::vector<std::string_view> register_parameters_;  // Values are not followed through these.
   uint32_t place_ = kNone;
   uint64_t statements_ = 0;
 };

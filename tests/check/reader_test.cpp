@@ -155,6 +155,15 @@ TEST(CheckSass, ReadsAListingHoweverItIsCut) {
   }
 }
 
+TEST(CheckUncalledFunctions, KnowNothingOfTheirArguments) {
+  const Cubin cubin = sample_cubin();
+  SassReader reader(cubin);
+  reader.feed(".section .text.f\n.L:\n/*0*/ STS [R4], RZ ;\n/*10*/ IADD3 R4, R4, 0x4, RZ ;\n/*20*/ BRA `(.L) ;\n");
+  EXPECT_EQ(check_module(reader.finish(), "", {}).coverage.undecided, 1U);
+  const std::string function = ".func f(.reg .b32 a) { L: st.shared.u32 [a], 0; add.u32 a, a, 4; bra L; }";
+  EXPECT_EQ(check_ptx(kernel("", function)).coverage.undecided, 1U);
+}
+
 // An input passes if it is checked or refused. Anything else crashes or throws.
 TEST(CheckFuzzCorpus, IsReadOrRefused) {
   int inputs = 0;

@@ -55,6 +55,27 @@ KERNEL corner_thread_waits(int* out) {
   out[threadIdx.y] = 1;
 }
 
+KERNEL last_thread_waits(int* out) {
+  if (threadIdx.x == blockDim.x - 1) grid_wait();
+  __syncthreads();
+  out[threadIdx.x] = 1;
+}
+
+KERNEL second_row_waits(int* out) {
+  if (threadIdx.y == 1) grid_wait();
+  if (threadIdx.y == 20) out[0] = 1;  // <- pdl-early-write
+  __syncthreads();
+  out[threadIdx.x] = 2;
+}
+
+KERNEL one_thread_on_the_first_trip(int* out, int n) {
+  for (int i = 0; i < n; ++i) {
+    if (i == 0 && threadIdx.x == 0) grid_wait();
+    __syncthreads();
+    out[i] = 1;
+  }
+}
+
 KERNEL barrier_before_the_wait(int* out) {
   __syncthreads();
   if (threadIdx.x == 0) grid_wait();
