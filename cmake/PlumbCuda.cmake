@@ -12,7 +12,7 @@ if(NOT DEFINED PLUMB_CUDA)
     set(PLUMB_CUDA OFF)
   endif()
 endif()
-set(PLUMB_ARCHITECTURES "80;86;89;90a;100;120" CACHE STRING "The portable kernels' architectures, oldest first")
+set(PLUMB_ARCHITECTURES "80;86;90a;100;120" CACHE STRING "The portable kernels' architectures, oldest first")
 
 if(NOT PLUMB_CUDA)
   message(STATUS "Plumb: no CUDA toolkit in use, so only the CPU back end and the commands are built")

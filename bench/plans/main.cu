@@ -29,9 +29,12 @@ class Settings {
  public:
   explicit Settings(const std::string& line) {
     std::istringstream words(line);
-    for (std::string word; words >> word;) values_[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
+    for (std::string word; words >> word;)
+      values_[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
   }
-  [[nodiscard]] int get(const char* key, int otherwise = 0) const { return values_.contains(key) ? values_.at(key) : otherwise; }
+  [[nodiscard]] int get(const char* key, int otherwise = 0) const {
+    return values_.contains(key) ? values_.at(key) : otherwise;
+  }
   [[nodiscard]] bool allows(const char* key, int value) const { return get(key, value) == value; }
 
  private:
@@ -78,7 +81,9 @@ class Bench {
     const Problem first = problem_for(settings, 0);
     const Profile profile = profile_of(first, gpu_facts(0));
     std::vector<Plan> plans = candidate_plans(profile);
-    std::erase_if(plans, [&](const Plan& plan) { return !selected(settings, plan) || workspace_bytes(profile, plan) > kPoolBytes; });
+    std::erase_if(plans, [&](const Plan& plan) {
+      return !selected(settings, plan) || workspace_bytes(profile, plan) > kPoolBytes;
+    });
     std::ranges::sort(plans, {}, &Plan::microseconds);
     plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
 
@@ -92,13 +97,15 @@ class Bench {
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
       plan.warm_steps = settings.get("warm_steps", plan.warm_steps);
-      const double us = time(settings, [&](const Problem& problem) { execute(problem, profile, plan, workspace_, stream_); });
+      const double us =
+          time(settings, [&](const Problem& problem) { execute(problem, profile, plan, workspace_, stream_); });
       cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
       execute(first, profile, plan, workspace_, stream_);
       const KernelSpec& spec = plan.spec();
-      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(), static_cast<int>(spec.family),
-                  spec.tile_m, spec.tile_n, spec.stages, tiling.cluster.m, tiling.cluster.n, int{plan.swap}, int{plan.repack_a},
-                  int{plan.repack_b}, tiling.split_units, tiling.splits, plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
+                  static_cast<int>(spec.family), spec.tile_m, spec.tile_n, spec.stages, tiling.cluster.m,
+                  tiling.cluster.n, int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units,
+                  tiling.splits, plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
     }
     std::fflush(stdout);
   }
@@ -117,7 +124,8 @@ class Bench {
     Problem problem{.m = settings.get("m"), .n = settings.get("n"), .k = settings.get("k"), .device = 0};
     const DType type = settings.get("fp32") != 0 ? DType::f32 : DType::bf16;
     const DType out_type = settings.get("fp32_out") != 0 ? DType::f32 : type;
-    const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows, DType element) {
+    const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows,
+                           DType element) {
       const std::int64_t bytes = round_up<1024>(rows * cols * size_of(element) + 16).value();
       const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
       return Operand{address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), element};
@@ -140,8 +148,8 @@ class Bench {
     const float zero = 0;
     const cublasStatus_t status = cublasGemmEx(
         cublas_, b_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, a_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, p.n, p.m, p.k, &one,
-        reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, reinterpret_cast<void*>(p.a.address), type(p.a),
-        a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(d), type(p.output.d), p.n,
+        reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, reinterpret_cast<void*>(p.a.address),
+        type(p.a), a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(d), type(p.output.d), p.n,
         p.options.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) throw Error(PLUMB_CUDA_ERROR, cublasGetStatusString(status));
   }
@@ -167,7 +175,8 @@ class Bench {
       check_cuda(cudaStreamSynchronize(stream_), "a replay");
       cudaEventElapsedTime(&elapsed, start_, stop_);
       // A pause keeps the card's power limit from slowing whatever comes next.
-      std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(std::min(20.0F, settings.get("rest", 1) * elapsed)));
+      std::this_thread::sleep_for(
+          std::chrono::duration<float, std::milli>(std::min(20.0F, settings.get("rest", 1) * elapsed)));
     }
     cudaGraphExecDestroy(replay);
     cudaGraphDestroy(graph);
@@ -178,8 +187,9 @@ class Bench {
   unsigned wrong_elements(const Problem& problem) {
     cudaMemsetAsync(counter_, 0, sizeof(unsigned), stream_);
     const auto compare = [&]<class T>(T /*tag*/) {
-      count_differences<<<1024, 256, 0, stream_>>>(reinterpret_cast<const T*>(outputs_), reinterpret_cast<const T*>(expected_),
-                                                   problem.m * problem.n, 0.1F * sqrtf(static_cast<float>(problem.k)), counter_);
+      count_differences<<<1024, 256, 0, stream_>>>(reinterpret_cast<const T*>(outputs_),
+                                                   reinterpret_cast<const T*>(expected_), problem.m * problem.n,
+                                                   0.1F * sqrtf(static_cast<float>(problem.k)), counter_);
     };
     problem.output.d.type == DType::f32 ? compare(float{}) : compare(__nv_bfloat16{});
     unsigned count = 0;
@@ -203,7 +213,9 @@ class Bench {
 int main() {
   try {
     plumb::detail::Bench bench;
-    std::puts("problem,family,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,estimate_us,us,cublas_us,wrong");
+    std::puts(
+        "problem,family,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,"
+        "estimate_us,us,cublas_us,wrong");
     for (std::string line; std::getline(std::cin, line);) bench.run(line);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "plumb-plans: %s\n", error.what());

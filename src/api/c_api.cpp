@@ -127,6 +127,7 @@ plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* args, cons
 plumb_status plumb_grouped_mm(const plumb_matmul_args* args, const plumb_groups* groups, void* workspace,
                               size_t workspace_bytes, void* stream) {
   return detail::guarded([&] {
+    detail::gpu::require_readable_list(detail::validate_query(args, groups));
     detail::run(detail::validate_call(args, groups, workspace, workspace_bytes), workspace, workspace_bytes, stream);
   });
 }
@@ -136,6 +137,7 @@ plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb
   return detail::guarded([&] {
     detail::check_info(info);
     const detail::GroupedProblem problem = detail::validate_query(args, groups);
+    detail::gpu::require_readable_list(problem);
     detail::fill_info(*info, problem.whole.device, detail::explain(problem));
   });
 }

@@ -28,5 +28,6 @@ void run(const GroupedProblem& problem, void* /*workspace*/, std::size_t /*works
 // Without CUDA there is nobody to ask where a pointer points.
 void require_host_memory(const Problem& /*problem*/) {}
 void require_host_memory(const GroupedProblem& /*problem*/) {}
+void require_readable_list(const GroupedProblem& /*problem*/) {}
 
 }  // namespace plumb::detail::gpu

@@ -69,6 +69,9 @@ void check_shapes(const plumb_matmul_args& args, std::int64_t batch, const char*
   if (b.rows != a.cols) {
     refuse("b has shape ", Shape{b}, " and a has shape ", Shape{a}, "; b must have as many rows as a has columns");
   }
+  if (a.cols > std::int64_t{1} << 35) {  // Kernels count their steps of K in 32 bits.
+    refuse("a has shape ", Shape{a}, "; it may have at most 2^35 columns");
+  }
   if (d.rows != a.rows || d.cols != b.cols) {
     refuse("d has shape ", Shape{d}, "; it must have a's ", a.rows, " rows and b's ", b.cols, " columns");
   }

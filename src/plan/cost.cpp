@@ -10,50 +10,51 @@ namespace plumb::detail {
 namespace {
 
 // Times are in microseconds, and rates per microsecond.
-constexpr double kLaunch = 1.35;
-constexpr double kLaunchPerBlock = 0.00619;
-constexpr double kLaunchCluster = 0.0642;
-constexpr double kStepsToFillRing = 1.79;
+constexpr double kLaunch = 0.957;
+constexpr double kLaunchPerBlock = 0.0132;  // Until the next kernel has no room to start early.
+constexpr double kLaunchCluster = 0.143;
+constexpr double kStepsToFillRing = 1.61;
 
-constexpr double kCycles = 1750;
-constexpr double kShortestStep = 0.0516;
-constexpr double kBytesIntoBlock = 1.84e5;
-constexpr double kBytesFromL2 = 1.22e7;
-constexpr double kBytesFromMemory = 3.78e6;
-constexpr double kUnhiddenShare = 0.215;  // Of the shorter of arithmetic and memory traffic.
-constexpr double kPowerPerCycle = 1.64e-4;
-constexpr double kPowerPerByte = 1.14e-5;
+constexpr double kCycles = 1770;
+constexpr double kShortestStep = 0.118;
+constexpr double kBytesIntoBlock = 1.97e5;
+constexpr double kBytesFromL2 = 2.4e7;
+constexpr double kBytesFromMemory = 3.13e6;
+constexpr double kBothHalves = 1.07;      // An operand that several clusters read must reach both halves of L2.
+constexpr double kUnhiddenShare = 0.097;  // Of the shorter of arithmetic and memory traffic.
+constexpr double kPowerPerCycle = 1.9e-4;
+constexpr double kPowerPerByte = 1.5e-5;
 
 // The share of a tile's bytes that L2 must send, after multicast and after merging the requests of neighbours.
 struct Sharing {
   double a, b;
 };
-constexpr Sharing kAlone{0.842, 0.666};
-constexpr Sharing kPairedDown{0.92, 0.52};
-constexpr Sharing kPairedAcross{0.356, 1.19};
-constexpr double kStraddlingLines = 1.85;  // Each request touches two lines of L2.
-constexpr double kShiftedLines = 3.38;
-constexpr double kShiftedStep = 0.138;
+constexpr Sharing kAlone{0.757, 0.522};
+constexpr Sharing kPairedDown{0.701, 0.44};
+constexpr Sharing kPairedAcross{0.557, 0.631};
+constexpr double kStraddlingLines = 1.32;  // Each request touches two lines of L2.
+constexpr double kShiftedLines = 3.04;
+constexpr double kShiftedStep = 0.206;
 
-constexpr double kPortableSlowdown[] = {1.65, 1.69, 8.09};  // Against wgmma: 16-bit, TF32, FP32.
-constexpr double kPortableStep = 0.471;
-constexpr double kPortableTwoBlocks = 2.54;
-constexpr double kGatherPerLine = 0.00505;
+constexpr double kPortableSlowdown[] = {1.8, 1.7, 9};  // Against wgmma: 16-bit, TF32, FP32.
+constexpr double kPortableStep = 0.55;
+constexpr double kPortableTwoBlocks = 2.3;
+constexpr double kGatherPerLine = 0.00583;
 
-constexpr double kBackgroundTile = 0.622;
-constexpr double kBackgroundPerCol = 0.00201;
-constexpr double kBackgroundOdd = 2.03;
-constexpr double kFinishTile = 0.892;
-constexpr double kFinishPerCol = 0.0109;
-constexpr double kFinishOdd = 1.71;
-constexpr double kScatterPerElement = 4.91e-4;
+constexpr double kBackgroundTile = 0.488;
+constexpr double kBackgroundPerCol = 0.00146;
+constexpr double kBackgroundOdd = 1.5;
+constexpr double kFinishTile = 0.738;
+constexpr double kFinishPerCol = 0.0137;
+constexpr double kFinishOdd = 1.15;
+constexpr double kScatterPerElement = 8.19e-4;
 
-constexpr double kReduce = 2.04;
-constexpr double kReducePerSplit = 0.0158;
-constexpr double kPartialBytes = 2.82e6;
-constexpr double kRepack = 2.15;
-constexpr double kRepackBytes = 2.85e6;
-constexpr double kStridedRepackBytes = 1.29e5;
+constexpr double kReduce = 1.95;
+constexpr double kReducePerSplit = 0.0124;
+constexpr double kPartialBytes = 2.2e6;
+constexpr double kRepack = 2.2;
+constexpr double kRepackBytes = 3.03e6;
+constexpr double kStridedRepackBytes = 4e5;
 
 /// A maximum that rounds its corner, as limits that are nearly equal add up. 2^Sharpness is the power of the norm.
 template <int Sharpness, class... Terms>
@@ -63,6 +64,10 @@ double soft_max(Terms... terms) {
   } else {
     return std::sqrt(soft_max<Sharpness - 1>(terms * terms...));
   }
+}
+
+double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
+  return extent * (input.broadcast ? 1 : profile.batch) * profile.k * profile.element_bytes;
 }
 
 /// The part of a tile that the output fills.
@@ -142,12 +147,8 @@ int resident_blocks(const Profile& profile, const KernelSpec& spec) {
   return two_fit && profile.options.sm_limit == 0 ? 2 : 1;
 }
 
-double input_bytes(const Profile& profile, const Plan& plan) {
-  const auto lines = [&](const InputProfile& input, double extent) {
-    return input.broadcast ? extent : extent * profile.batch;
-  };
-  return (lines(plan.input_a(profile), plan.tiling.m) + lines(plan.input_b(profile), plan.tiling.n)) * profile.k *
-         profile.element_bytes;
+double input_bytes(const Profile& profile) {
+  return operand_bytes(profile, profile.a, profile.m) + operand_bytes(profile, profile.b, profile.n);
 }
 
 Estimate estimate_time(const Profile& profile, const Plan& plan) {
@@ -159,13 +160,19 @@ Estimate estimate_time(const Profile& profile, const Plan& plan) {
   const double waves = whole_waves * (tiling.steps * step + finish_time(profile, plan, tile)) +
                        split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
-  const double memory = (input_bytes(profile, plan) + output_bytes) / kBytesFromMemory;
+  const double memory =
+      (operand_bytes(profile, plan.input_a(profile), tiling.m) * (tiling.unit_cols() > 1 ? kBothHalves : 1) +
+       operand_bytes(profile, plan.input_b(profile), tiling.n) * (tiling.unit_rows() > 1 ? kBothHalves : 1) +
+       output_bytes) /
+      kBytesFromMemory;
 
-  const double launch = kLaunch + kLaunchPerBlock * plan.clusters * tiling.cluster.size() +
+  const double launch = kLaunch +
+                        kLaunchPerBlock * std::min(plan.clusters * tiling.cluster.size(), profile.gpu.sms / 2) +
                         (tiling.cluster.size() > 1 ? kLaunchCluster : 0) + kStepsToFillRing * step;
   const double multiply = launch + soft_max<3>(waves, memory) + kUnhiddenShare * std::min(waves, memory);
   constexpr double kMostlyMemory = 0.55;
-  return {repack_time(profile, plan) + multiply + reduce_time(plan, tile), memory > kMostlyMemory * multiply};
+  return {repack_time(profile, plan) + multiply + reduce_time(plan, tile),
+          (input_bytes(profile) + output_bytes) / kBytesFromMemory > kMostlyMemory * multiply};
 }
 
 }  // namespace plumb::detail

@@ -14,6 +14,6 @@ Estimate estimate_time(const Profile& profile, const Plan& plan);
 /// How many of the kernel's blocks are launched for each multiprocessor.
 int resident_blocks(const Profile& profile, const KernelSpec& spec);
 
-double input_bytes(const Profile& profile, const Plan& plan);
+double input_bytes(const Profile& profile);
 
 }  // namespace plumb::detail

@@ -73,8 +73,9 @@ struct GroupedProblem {
                      cols == 1 ? 0 : col_stride, type};
     };
     const auto scalar = [](const plumb_scalar& x) {
-      return Scalar{__builtin_bit_cast(std::uintptr_t, x.data), x.value,
-                    x.data != nullptr ? static_cast<DType>(x.dtype) : DType::none};
+      constexpr auto kUnknown = static_cast<DType>(UINT8_MAX);  // runnable() refuses it.
+      const DType type = x.dtype >= PLUMB_BF16 && x.dtype <= PLUMB_F64 ? static_cast<DType>(x.dtype) : kUnknown;
+      return Scalar{__builtin_bit_cast(std::uintptr_t, x.data), x.value, x.data != nullptr ? type : DType::none};
     };
     const Output& types = whole.output;
     const bool reads_c = entry.c != nullptr && (entry.beta.data != nullptr || entry.beta.value != 0);

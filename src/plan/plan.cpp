@@ -39,11 +39,31 @@ bool can_read(const Profile& profile, const Plan& plan) {
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (spec.family == Family::shifted_k);
 }
 
+/// Small tiles are bound by L2, so it matters which operand they share.
+bool small_tiles(const Tiling& tiling) { return tiling.tile_m * tiling.tile_n <= 128 * 128; }
+
+/// One operand is so much the larger that it is streamed past the other.
+bool lopsided(const Tiling& tiling) { return std::max(tiling.m, tiling.n) / 2 >= std::min(tiling.m, tiling.n); }
+
+/// With small tiles a pair should multicast a streamed operand, so that it is fetched once. Failing one, it should
+/// multicast the smaller tile, and leave the larger for L2 to merge among more blocks.
+bool pairs_well(const Tiling& tiling) {
+  const bool shares_a = tiling.cluster.n > 1;
+  if (shares_a ? tiling.n <= tiling.tile_n : tiling.m <= tiling.tile_m) return false;
+  if (!small_tiles(tiling)) return true;
+  if (lopsided(tiling)) return shares_a == (tiling.m > tiling.n);
+  return shares_a ? tiling.tile_m <= tiling.tile_n : tiling.tile_n <= tiling.tile_m;
+}
+
 /// Neighbouring clusters tend to share a path to L2, which merges their requests. So they should have in common the
-/// operand that a cluster does not already share, or else the larger tile. Bands make a wave square, which gives it
-/// the least to fetch.
+/// operand that a cluster does not already share, or else a streamed operand, or else the larger tile. Bands make a
+/// wave square, which gives it the least to fetch.
 void choose_order(Tiling& tiling, int clusters) {
-  tiling.across = tiling.cluster.size() > 1 ? tiling.cluster.m > 1 : tiling.tile_m > tiling.tile_n;
+  if (tiling.cluster.size() > 1) {
+    tiling.across = tiling.cluster.m > 1;
+  } else {
+    tiling.across = small_tiles(tiling) && lopsided(tiling) ? tiling.m > tiling.n : tiling.tile_m > tiling.tile_n;
+  }
   const double aspect = static_cast<double>(tiling.tile_n * tiling.cluster.n) / (tiling.tile_m * tiling.cluster.m);
   tiling.band =
       std::max(1, static_cast<int>(std::lround(std::sqrt(tiling.across ? clusters / aspect : clusters * aspect))));
@@ -53,7 +73,7 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& pl
   const Tiling& tiling = plan.tiling;
   // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
   constexpr double kStreamBytes = 16e6;
-  const bool streams = estimate.memory_bound && input_bytes(profile, plan) > kStreamBytes;
+  const bool streams = estimate.memory_bound && input_bytes(profile) > kStreamBytes;
   const bool one_wave = tiling.items() <= plan.clusters;
   plan.evict_a = streams && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
   plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
@@ -84,6 +104,8 @@ void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
 
   const int last_wave = tiling.units() % slots;
   if (last_wave == 0 || profile.options.batch_invariant) return;
+  // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
+  if (tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
   constexpr int kFewestSteps = 2;
   tiling.split_units = last_wave;
   for (const int half_waves : {1, 2, 4}) {
@@ -106,9 +128,10 @@ void for_each_tiling(const Profile& profile, Plan plan, const Visit& visit) {
             .tile_n = spec.tile_n};
   for_each_split(profile, plan, visit);
   if (!spec.hopper() || profile.sms() < 2) return;
+  // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;
-    if (pair.m == 2 ? tiling.m > spec.tile_m : tiling.n > spec.tile_n) for_each_split(profile, plan, visit);
+    if (pairs_well(tiling)) for_each_split(profile, plan, visit);
   }
 }
 

@@ -53,14 +53,17 @@ const Gpu& gpu_facts(int device) {
   if (device >= std::ssize(records)) {
     const std::string subject = "device is " + std::to_string(device) + ", but ";
     if (records.empty()) {
-      throw Error(PLUMB_UNSUPPORTED, subject + "no CUDA device with a driver for CUDA 13 was found; use PLUMB_HOST for host memory");
+      throw Error(PLUMB_UNSUPPORTED,
+                  subject + "no CUDA device with a driver for CUDA 13 was found; use PLUMB_HOST for host memory");
     }
-    throw Error(PLUMB_INVALID_ARGUMENT, subject + "it must be below the number of CUDA devices, " + std::to_string(records.size()));
+    throw Error(PLUMB_INVALID_ARGUMENT,
+                subject + "it must be below the number of CUDA devices, " + std::to_string(records.size()));
   }
   const DeviceRecord& record = records[device];
   if (record.major < 8) {
-    throw Error(PLUMB_UNSUPPORTED, "device " + std::to_string(device) + " has compute capability " + std::to_string(record.major) + "." +
-                                       std::to_string(record.minor) + ", but Plumb needs 8.0 or later");
+    throw Error(PLUMB_UNSUPPORTED, "device " + std::to_string(device) + " has compute capability " +
+                                       std::to_string(record.major) + "." + std::to_string(record.minor) +
+                                       ", but Plumb needs 8.0 or later");
   }
   return record.gpu;
 }

@@ -22,8 +22,9 @@ const Plan& remembered_plan(const Profile& profile, std::size_t workspace_limit)
   constexpr int kSlotBits = 7;
   thread_local std::vector<std::optional<Memo>> memos(1 << kSlotBits);
   std::uint64_t hash = workspace_limit;
-  for (const std::int64_t part : {profile.k, std::int64_t{profile.m}, std::int64_t{profile.n}, std::int64_t{profile.batch},
-                                  std::int64_t{profile.a.major == Major::k}, std::int64_t{profile.b.major == Major::k}}) {
+  for (const std::int64_t part :
+       {profile.k, std::int64_t{profile.m}, std::int64_t{profile.n}, std::int64_t{profile.batch},
+        std::int64_t{profile.a.major == Major::k}, std::int64_t{profile.b.major == Major::k}}) {
     hash = (std::rotl(hash, 31) ^ part) * 0x9E3779B97F4A7C15;
   }
   std::optional<Memo>& memo = memos[hash >> (64 - kSlotBits)];
@@ -41,7 +42,8 @@ void for_each_plan(const Problem& problem, std::size_t workspace_limit, const Vi
   for_each_piece(problem, [&](const Problem& piece) {
     const Profile profile = profile_of(piece, gpu);
     const Plan& best = remembered_plan(profile, SIZE_MAX);
-    visit(piece, profile, workspace_bytes(profile, best) <= workspace_limit ? best : remembered_plan(profile, workspace_limit));
+    visit(piece, profile,
+          workspace_bytes(profile, best) <= workspace_limit ? best : remembered_plan(profile, workspace_limit));
   });
 }
 
@@ -60,7 +62,8 @@ std::size_t workspace_size(const Problem& problem) {
 Explanation explain(const Problem& problem, std::size_t workspace_limit) {
   Explanation explanation{.kernel = "none", .reason = "the output is empty"};
   for_each_plan(problem, workspace_limit, [&](const Problem&, const Profile& profile, const Plan& plan) {
-    explanation = {kernel_name(plan), reason_for(profile, plan), std::max(explanation.workspace_bytes, workspace_bytes(profile, plan))};
+    explanation = {kernel_name(plan), reason_for(profile, plan),
+                   std::max(explanation.workspace_bytes, workspace_bytes(profile, plan))};
   });
   return explanation;
 }

@@ -28,4 +28,7 @@ Explanation explain(const GroupedProblem& problem);
 void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_limit, void* stream);
 void require_host_memory(const GroupedProblem& problem);
 
+/// Refuses a host list that lies in device memory, before anything reads it.
+void require_readable_list(const GroupedProblem& problem);
+
 }  // namespace plumb::detail::gpu

@@ -45,7 +45,9 @@ void upload(const Queue& queue, std::span<const plumb_group> list, Ptr<plumb_gro
 
 void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan, const GroupTable& table) {
   static Launcher launch_portable(portable_setup_entry());
-  static Launcher launch_hopper(hopper_setup_entry());
+  static Launcher launch_any(hopper_setup_entry(false));
+  static Launcher launch_rows(hopper_setup_entry(true));
+  auto& launch_hopper = problem.grouping == Grouping::split_m ? launch_rows : launch_any;
   // One block orders the groups. The others describe them, unless it is alone.
   const int blocks = std::min(plan.sms, 1 + ceil_div(table.groups, kSetupRolesPerBlock));
   GroupSetupParams params{.problem = problem,
@@ -53,8 +55,11 @@ void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan
                           .kernels = plan.kernels,
                           .groups_per_role = ceil_div(table.groups, std::max(1, blocks - 1) * kSetupRolesPerBlock),
                           .release_early = queue.release_early()};
-  if (plan.kernels.hopper)
-    params.model = make_load_map<FeedBox>(aligned_view({.address = table.maps.address(), .count = 1, .length = 64}));
+  if (plan.kernels.hopper) {
+    const std::uintptr_t anywhere = table.maps.align_down<256>().address();
+    params.models[0] = make_load_map<FeedBox>(aligned_view({.address = anywhere, .count = 1, .length = 64}));
+    params.models[1] = make_load_map<FeedBox>(aligned_view({.address = anywhere, .count = 1, .length = 128}));
+  }
   (plan.kernels.hopper ? launch_hopper : launch_portable)(queue, blocks, 1, params);
 }
 

@@ -106,4 +106,9 @@ void gpu::require_host_memory(const GroupedProblem& problem) {
   if (driver_is_running()) require_at_home(problem);
 }
 
+void gpu::require_readable_list(const GroupedProblem& problem) {
+  if (problem.grouping == Grouping::host_list && driver_is_running())
+    require_memory("groups.data", problem.data, PLUMB_HOST);
+}
+
 }  // namespace plumb::detail

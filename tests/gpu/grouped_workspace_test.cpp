@@ -120,6 +120,7 @@ TEST_F(GroupedBadInput, MemoryOfTheWrongKind) {
   }
   expect_refused(problem(PLUMB_SPLIT_M), "b.data", [&](auto& trial) { trial.args.b.data = host.data(); });
   expect_refused(problem(PLUMB_HOST_LIST), "host memory", [&](auto& trial) { trial.entries[1].b = host.data(); });
+  expect_refused(problem(PLUMB_LIST), "groups.data", [](auto& trial) { trial.groups.grouping = PLUMB_HOST_LIST; });
   expect_refused(problem(PLUMB_SPLIT_K), "device", [](auto& trial) { trial.args.device = plumb_device_count(); });
 }
 

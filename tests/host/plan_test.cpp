@@ -15,7 +15,8 @@ namespace {
 constexpr Gpu kH100{.sms = 132, .shared_bytes = 232448, .hopper = true};
 
 // H100 with and without its own kernels, A100, RTX 3090, RTX 4090, B200 and RTX 5090.
-constexpr Gpu kGpus[] = {kH100, {132, 232448}, {108, 166912}, {82, 101376}, {128, 101376}, {148, 232448}, {170, 101376}};
+constexpr Gpu kGpus[] = {kH100,         {132, 232448}, {108, 166912}, {82, 101376},
+                         {128, 101376}, {148, 232448}, {170, 101376}};
 
 Operand packed(std::int64_t rows, std::int64_t cols, bool by_rows, DType type, std::uintptr_t address = 1024) {
   return {address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), type};
@@ -60,8 +61,10 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
         ASSERT_LE(plan.spec().shared_bytes(), gpu.shared_bytes) << kernel_name(plan);
         ASSERT_TRUE(gpu.hopper || !plan.spec().hopper());
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
-        ASSERT_TRUE(problem.options.sm_limit == 0 || plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
-        ASSERT_TRUE(plan.tiling.splits == 1 || (!problem.options.batch_invariant && plan.tiling.splits <= plan.tiling.steps));
+        ASSERT_TRUE(problem.options.sm_limit == 0 ||
+                    plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
+        ASSERT_TRUE(plan.tiling.splits == 1 ||
+                    (!problem.options.batch_invariant && plan.tiling.splits <= plan.tiling.steps));
         ASSERT_EQ(plan.tiling.splits > 1, plan.tiling.split_units > 0);
       }
     }
@@ -97,7 +100,9 @@ TEST(Plan, AMemoryBoundOddWeightIsNotCopied) {
 }
 
 TEST(Plan, OneColumnTooManyDoesNotCostAWave) {
-  const auto estimate = [](std::int64_t n) { return choose_plan(profile_of(linear(4224, n, 4096), kH100)).microseconds; };
+  const auto estimate = [](std::int64_t n) {
+    return choose_plan(profile_of(linear(4224, n, 4096), kH100)).microseconds;
+  };
   EXPECT_LT(estimate(4104), 1.1 * estimate(4096));  // 4096 is exactly four waves of the largest tile.
 }
 
@@ -128,7 +133,8 @@ TEST(Pieces, PartitionTheOutputWithinTheLimit) {
         const std::int64_t corner = piece.output.d.address / 2 % 700'000;
         ASSERT_EQ(piece.a.address, problem.a.address_of(0, corner / 700, 0));
         ASSERT_EQ(piece.b.address, problem.b.address_of(0, 0, corner % 700));
-        for (std::int64_t i = 0; i < piece.m * piece.n; ++i) ++visits.at(piece.output.d.address_of(0, i / piece.n, i % piece.n) / 2);
+        for (std::int64_t i = 0; i < piece.m * piece.n; ++i)
+          ++visits.at(piece.output.d.address_of(0, i / piece.n, i % piece.n) / 2);
       },
       kLimit);
   EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));

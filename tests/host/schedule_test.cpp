@@ -33,7 +33,8 @@ Tiling random_tiling(std::mt19937& random) {
                 .tile_n = 16 * between(3, 16),
                 .cluster = {between(1, 2), between(1, 2)},
                 .band = between(1, 9),
- .across = between(0, 1) == 1};
+                .across = between(0, 1) == 1};
+  if (between(0, 4) == 0) tiling.cluster = between(0, 1) == 0 ? ClusterShape{4, 1} : ClusterShape{1, 4};
   tiling.splits = between(1, tiling.steps);
   if (tiling.splits > 1) tiling.split_units = between(1, tiling.units());
   return tiling;
@@ -78,7 +79,8 @@ TEST(DenseSchedule, BlocksThatShareLoadsWantTheSameOnes) {
       const WorkItem first = schedule.at(index, 0);
       for (int rank = 1; rank < tiling.cluster.size(); ++rank) {
         const WorkItem work = schedule.at(index, rank);
-        ASSERT_EQ(std::tie(work.first_step, work.steps, work.a.batch), std::tie(first.first_step, first.steps, first.a.batch));
+        ASSERT_EQ(std::tie(work.first_step, work.steps, work.a.batch),
+                  std::tie(first.first_step, first.steps, first.a.batch));
         ASSERT_EQ(work.a.first.value(), first.a.first.value() + tiling.cluster.row_of(rank) * tiling.tile_m);
         ASSERT_EQ(work.b.first.value(), first.b.first.value() + tiling.cluster.col_of(rank) * tiling.tile_n);
       }

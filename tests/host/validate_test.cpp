@@ -46,6 +46,8 @@ TEST_F(Validate, Shapes) {
   expect_refused("b has shape [1, 4, 4] and a has shape [1, 2, 3]; b must have as many rows as a has columns");
   args.d.cols = 3;
   expect_refused("d has shape [1, 2, 3]; it must have a's 2 rows and b's 4 columns");
+  args.a.cols = args.b.rows = (std::int64_t{1} << 35) + 1;
+  expect_refused("a has shape [1, 2, 34359738369]; it may have at most 2^35 columns");
   args.a.rows = -2;
   expect_refused("a has shape [1, -2, 3]; no extent may be negative");
   args.b.batch = 2;

@@ -96,5 +96,15 @@ TEST_F(Bits, BatchInvariantWhateverMThePositionOrTheLimit) {
   }
 }
 
+// With two odd inputs and no workspace only the portable kernel is left, so on Hopper this sets mma.sync against wgmma.
+TEST_F(Bits, BatchInvariantWhateverTheKernel) {
+  Case problem{.m = 300, .n = 520, .k = 2049, .wide_d = true, .values = Fill::reals, .batch_invariant = true};
+  const std::vector<std::uint32_t> with_workspace = bits_of_a_run(Trial(problem));
+  problem.workspace = Workspace::none;
+  const Trial trial(problem);
+  expect_no_faults(trial, "without workspace",
+                   [&] { return differences(trial, with_workspace, bits_of_a_run(trial)); });
+}
+
 }  // namespace
 }  // namespace plumb::rig

@@ -163,6 +163,8 @@ TEST_F(GroupedBadSizes, EntriesAreSkipped) {
       [](Entry x) { x.bias = kOneByteOn(x.bias); },
       [](Entry x) { x.alpha.data = kOneByteOn(x.alpha.data); },
       [](Entry x) { x.beta.dtype = 9; },
+      [](Entry x) { x.beta.dtype = 256 + PLUMB_F32; },
+      [](Entry x) { x.alpha.dtype = PLUMB_NO_DTYPE; },
   };
   int turn = 0;
   for (const auto spoiler : spoilers) {

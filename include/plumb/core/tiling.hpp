@@ -9,12 +9,11 @@ namespace plumb {
 
 /// Blocks that work on neighbouring tiles and share their loads. Ranks run down the rows first.
 struct ClusterShape {
-  int m = 1;  ///< 1 or 2
-  int n = 1;  ///< 1 or 2
+  int m = 1, n = 1;  ///< Powers of two, whose product is at most 4.
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row_of(int rank) const { return rank & (m - 1); }
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int col_of(int rank) const { return rank >> (m - 1); }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int col_of(int rank) const { return rank >> (m >> 1); }
 
   bool operator==(const ClusterShape&) const = default;
 };

@@ -37,7 +37,8 @@ PLUMB_DEVICE Share share_of(ClusterShape cluster, bool operand_a) {
   const int row = cluster.row_of(ptx::cluster_rank());
   const int col = cluster.col_of(ptx::cluster_rank());
   const int parts = operand_a ? cluster.n : cluster.m;
-  const int sharers = operand_a ? (1 | 1 << cluster.m) << row : 3 << 2 * col;
+  const int sharers =
+      operand_a ? (cluster.m == 1 ? (1 << parts) - 1 : 0b101 << row) : ((1 << parts) - 1) << parts * col;
   return {operand_a ? col : row, parts, static_cast<std::uint16_t>(parts > 1 ? sharers : 0)};
 }
 

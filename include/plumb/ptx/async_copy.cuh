@@ -20,7 +20,9 @@ PLUMB_DEVICE void cp_async(std::uint32_t to, std::uint64_t from, int valid_bytes
 
 /// 16 bytes, under a predicate: unlike a branch, it lets the copy be scheduled among the instructions around it.
 PLUMB_DEVICE void cp_async_if(bool enabled, std::uint32_t to, std::uint64_t from) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(to), "l"(from), "r"(int{enabled}) : "memory");
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(to),
+               "l"(from), "r"(int{enabled})
+               : "memory");
 }
 
 PLUMB_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -15,7 +15,7 @@ class GroupedEpilogue {
   using Params = NoParams;
 
   PLUMB_DEVICE GroupedEpilogue(const Params& /*params*/, const GridToken& /*waited*/, WarpRows rows, Scratch scratch)
-      : rows_(rows), scratch_(scratch.as<float>()), writer_(scratch) {}
+      : rows_(rows), scratch_(scratch.as<float>()), writer_(rows.first >> 4, scratch) {}
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
 
@@ -73,10 +73,11 @@ class GroupedEpilogue {
 #pragma unroll
     for (int i = 0; i < Sums::kCount / 2; ++i)
       halves[i / 32].words[i % 32] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
+    const int first = rows_.first & ~63;
     const auto pitch = (d.row_stride >> 3) * Constant<8>{};
     const auto corner =
-        unsafe_assume<std::uint16_t, Space::global>(d.address) + (tile.col * pitch + (tile.row + rows_.first));
-    writer_.start(halves[0], halves[1], corner.template align_down<16>(), pitch, tile.cols, tile.rows - rows_.first);
+        unsafe_assume<std::uint16_t, Space::global>(d.address) + (tile.col * pitch + (tile.row + first));
+    writer_.start(halves[0], halves[1], corner.template align_down<16>(), pitch, tile.cols, tile.rows - first);
   }
 
   WarpRows rows_;

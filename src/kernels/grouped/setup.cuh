@@ -10,19 +10,44 @@
 
 namespace plumb::detail {
 
-/// Group `index`'s offset or count, as given. The tail ends with the axis.
+/// The offsets or counts of groups `first`, `first + 32`, ..., as given; 0 from `end` on. The tail's is the axis. All
+/// the loads are issued before the first is used.
+template <int Count>
+PLUMB_DEVICE void read_sizes(const GroupedProblem& problem, int first, int end, std::int64_t (&sizes)[Count]) {
+  const auto read = [&]<class Index>(Index /*tag*/) {
+    Index raw[Count];
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const int index = first + 32 * i;
+      raw[i] = index < end ? static_cast<Index>(problem.axis()) : 0;
+      if (index < end && index < problem.whole.batch)
+        raw[i] = object_at(unsafe_assume<Index, Space::global>(problem.data) + index);
+    }
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sizes[i] = raw[i];
+  };
+  if (problem.index_bytes == 4) return read(std::int32_t{});
+  read(std::int64_t{});
+}
+
+/// 0 in a list.
 PLUMB_DEVICE std::int64_t given_size(const GroupedProblem& problem, int index) {
-  if (index >= problem.whole.batch) return problem.axis();
-  if (problem.index_bytes == 4) return object_at(unsafe_assume<std::int32_t, Space::global>(problem.data) + index);
-  return object_at(unsafe_assume<std::int64_t, Space::global>(problem.data) + index);
+  std::int64_t size[1];
+  read_sizes(problem, index, problem.is_list() ? 0 : index + 1, size);
+  return size[0];
 }
 
 /// A whole warp finds the largest of the clamped offsets `first` to `end - 1`, and of `floor`.
 PLUMB_DEVICE int largest_offset(const GroupedProblem& problem, int first, int end, int floor) {
   if (!problem.has_offsets()) return 0;
-#pragma unroll 4
-  for (int index = first + ptx::lane_index(); index < end; index += 32)
-    floor = max(floor, problem.clamp(given_size(problem, index)));
+  constexpr int kInFlight = 4;
+#pragma unroll 1
+  for (; first < end; first += 32 * kInFlight) {
+    std::int64_t offsets[kInFlight];
+    read_sizes(problem, first + ptx::lane_index(), end, offsets);
+#pragma unroll
+    for (const std::int64_t offset : offsets) floor = max(floor, problem.clamp(offset));
+  }
   return __reduce_max_sync(~0U, floor);
 }
 
@@ -74,7 +99,7 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
 #pragma unroll 1
   for (int first = 0; first < table.groups; first += kSetupThreads) {
     const int index = first + thread;
-    const std::int64_t given = problem.is_list() ? 0 : given_size(problem, index);
+    const std::int64_t given = given_size(problem, index);
     warp_begin =
         largest_offset(problem, max(0, index - lane - kSetupThreads), min(index - lane, table.groups), warp_begin);
     int end = problem.has_offsets() ? max(warp_begin, problem.clamp(given)) : 0;
@@ -99,15 +124,15 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
     const int count = min(kSetupThreads, table.groups - first);
     GroupEntry entry{hopper_before, portable_before, index};
     int place = first - 1;
-#pragma unroll 4
+#pragma unroll 8
     for (int other = 0; other < count; ++other) {
       const Weight weight = object_at(weights + other);
       hopper_before += weight.hopper_units;
       portable_before += weight.portable_units;
-      if (weight.key < mine.key) continue;
-      entry.hopper_end += weight.hopper_units;
-      entry.portable_end += weight.portable_units;
-      ++place;
+      const int not_after = weight.key >= mine.key ? 1 : 0;
+      entry.hopper_end += std::int64_t{not_after} * weight.hopper_units;
+      entry.portable_end += std::int64_t{not_after} * weight.portable_units;
+      place += not_after;
     }
     if (index < table.groups) object_at(table.entries + place) = entry;
     __syncthreads();
@@ -120,7 +145,7 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
 /// A warp writes what concerns one operand of a group; that of operand 0 writes the rest too.
 template <bool Hopper>
 PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int operand, const GroupTable& table,
-                                 const FeedMap& model) {
+                                 const Pending<FeedMap> (&models)[2], const GridToken& waited) {
   GroupRecord& record = object_at(table.records + index);
   const bool first_lane = ptx::lane_index() == 0;
   if (first_lane && operand == 0) {
@@ -146,35 +171,44 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int operand, 
     if (first_lane) record.feeds[operand] = geometry;
     if (tiling.steps == 0) return;
     const auto scratch = setup_memory<FeedMap, 128>() + ptx::warp_index();
+    const FeedMap& model = models[promotes_256(lines.address, lines.pitch * sizeof(Half)) ? 1 : 0].open(waited);
     static_cast<void>(rewrite_map(table.maps + (2 * index + operand), scratch, model, aligned_view(lines),
                                   geometry.box_rows.value()));
   }
 }
 
-template <bool Hopper>
+/// A warp describes one operand of each of its groups.
+template <bool Hopper, int Operand>
+PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTable& table,
+                                  const GroupSetupParams& params, const GridToken& waited) {
+  const int role = max(0, static_cast<int>(blockIdx.x) - 1) * kSetupRolesPerBlock + ptx::warp_index() / 2;
+  const int first = min(role * params.groups_per_role, table.groups);
+  const int last = min(first + params.groups_per_role, table.groups);
+  int begin = largest_offset(problem, 0, first, 0);
+#pragma unroll 1
+  for (int index = first; index < last; ++index) {
+    const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
+    begin = found.end;
+    if (found.group.empty()) continue;
+    describe_group<Hopper>(plan_group(found.group, problem.grouping, params.kernels), index, Operand, table,
+                           params.models, waited);
+  }
+}
+
+/// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
+/// split by offsets, has an instance in which the compiler knows it.
+template <bool Hopper, bool RowsSplit>
 __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_constant__ GroupSetupParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
-  const GroupedProblem& problem = params.problem.open(waited);
+  GroupedProblem problem = params.problem.open(waited);
+  if constexpr (RowsSplit) problem.grouping = Grouping::split_m;
   const GroupTable& table = params.table.open(waited);
 
   if (blockIdx.x == 0) order_groups(problem, table, params.kernels);
   if (blockIdx.x == 0 && gridDim.x > 1) return;
-
-  const int role = max(0, static_cast<int>(blockIdx.x) - 1) * kSetupRolesPerBlock + ptx::warp_index() / 2;
-  const int first = min(role * params.groups_per_role, table.groups);
-  const int last = min(first + params.groups_per_role, table.groups);
-  std::int64_t given = problem.is_list() ? 0 : given_size(problem, first);
-  int begin = largest_offset(problem, 0, first, 0);
-#pragma unroll 1
-  for (int index = first; index < last; ++index) {
-    const FoundGroup found = find_group(problem, index, begin, given);
-    begin = found.end;
-    if (!problem.is_list()) given = given_size(problem, index + 1);
-    if (found.group.empty()) continue;
-    describe_group<Hopper>(plan_group(found.group, problem.grouping, params.kernels), index, ptx::warp_index() % 2,
-                           table, params.model.open(waited));
-  }
+  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, 0>(problem, table, params, waited);
+  describe_groups<Hopper, 1>(problem, table, params, waited);
 }
 
 }  // namespace plumb::detail

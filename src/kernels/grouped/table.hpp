@@ -49,7 +49,7 @@ struct GroupWorkspacePlan {
 };
 
 struct GroupSetupParams {
-  Pending<FeedMap> model;  ///< Any map of this type.
+  Pending<FeedMap> models[2];  ///< Any maps of this type, without and with promotes_256().
   Pending<GroupedProblem> problem;
   Pending<GroupTable> table;
   GroupKernels kernels;
@@ -60,7 +60,7 @@ struct GroupSetupParams {
 inline constexpr int kSetupThreads = 256;
 inline constexpr int kSetupRolesPerBlock = kSetupThreads / 64;
 
-Entry<GroupSetupParams> hopper_setup_entry();
+Entry<GroupSetupParams> hopper_setup_entry(bool rows_split);
 Entry<GroupSetupParams> portable_setup_entry();
 
 /// Part of a host list. Parameters carry it, since a graph cannot capture a copy from pageable memory.

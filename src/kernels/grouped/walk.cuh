@@ -50,8 +50,10 @@ class GroupedWalk {
     const std::int64_t items = object_at(table.entries + (table.groups - 1)).hopper_end;
 
     RingCursor<kDepth> cursor;
+    int previous_group = -1;
 #pragma unroll 1
-    for (std::int64_t index = ptx::cluster_index();; index += ptx::cluster_count()) {
+    for (std::int64_t wave = 0;; ++wave) {
+      const std::int64_t index = dealt_item(wave, ptx::cluster_index(), ptx::cluster_count());
       const int slot = cursor.next;
       wait_for_phase(emptied(slot), cursor.parity ^ 1);
       cursor.advance();
@@ -65,7 +67,9 @@ class GroupedWalk {
       }
       const int holder = __ffs(static_cast<int>(__ballot_sync(~0U, entry.hopper_end > index))) - 1;
       const int to_end = __shfl_sync(~0U, static_cast<int>(entry.hopper_end - index), holder);
-      publish(table, __shfl_sync(~0U, entry.group, holder), to_end, queued(slot));
+      const int group = __shfl_sync(~0U, entry.group, holder);
+      publish(table, group, group != previous_group, to_end, queued(slot));
+      previous_group = group;
       ptx::mbarrier_arrive(filled(slot).address());
     }
   }
@@ -83,10 +87,15 @@ class GroupedWalk {
 
  private:
   /// `to_end` counts the group's items from this one on.
-  PLUMB_DEVICE static void publish(const GroupTable& table, int group, int to_end, QueuedWork& work) {
+  PLUMB_DEVICE static void publish(const GroupTable& table, int group, bool new_group, int to_end, QueuedWork& work) {
     const int lane = ptx::lane_index();
     const GroupRecord& record = object_at(table.records + group);
     Tiling tiling = record.tiling;
+    if (new_group && ptx::elect_one()) {
+      // A map's address held another in the call before. The barrier extends these fences to the writers.
+      static_cast<void>(acquire_map(table.maps + 2 * group));
+      static_cast<void>(acquire_map(table.maps + (2 * group + 1)));
+    }
     copy_words(work.output, record.output);
     copy_words(work.feeds, record.feeds);
     // Constants, so that little of the schedule's arithmetic is left.
@@ -97,12 +106,6 @@ class GroupedWalk {
               .tile_n = tiling.tile_n,
               .cluster = {ptx::cluster_size(), 1},
               .across = true};
-    if (tiling.steps > 0) {
-      // The barrier extends these fences to the writers.
-#pragma unroll
-      for (int operand = 0; operand < 2; ++operand)
-        ptx::prefetch_tensormap(&acquire_map(table.maps + (2 * group + operand)));
-    }
     const TileSchedule<PlainDivisor> schedule(tiling);
     const WorkItem item = schedule.at(schedule.items() - to_end, ptx::cluster_rank());
     if (lane == 0) {

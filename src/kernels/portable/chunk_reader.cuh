@@ -19,8 +19,11 @@ class ChunkReader {
   ChunkReader() = default;
 
   PLUMB_DEVICE ChunkReader(const Lines& lines, int batch, std::int64_t line, std::int64_t first)
-      : from_(unsafe_assume<T, Space::global>(lines.address) + (batch * lines.batch_stride + line * lines.pitch + first * lines.step)),
-        count_(line < lines.count ? static_cast<int>(min(max(lines.length - first, std::int64_t{0}), std::int64_t{2 * kElements})) : 0) {
+      : from_(unsafe_assume<T, Space::global>(lines.address) +
+              (batch * lines.batch_stride + line * lines.pitch + first * lines.step)),
+        count_(line < lines.count
+                   ? static_cast<int>(min(max(lines.length - first, std::int64_t{0}), std::int64_t{2 * kElements}))
+                   : 0) {
     const int phase = from_.template phase<16>();
     whole_ = lines.step == 1 && first >= phase && count_ >= (phase == 0 ? kElements : 2 * kElements - phase);
     const auto low = from_.template align_down<16>();

@@ -14,6 +14,8 @@ __global__ void upload(const __grid_constant__ UploadParams params) {
 
 Entry<UploadParams> upload_entry() { return {upload, UploadParams::kMostGroups}; }
 
-Entry<GroupSetupParams> portable_setup_entry() { return {set_up_groups<false>, kSetupThreads, kSetupSharedBytes}; }
+Entry<GroupSetupParams> portable_setup_entry() {
+  return {set_up_groups<false, false>, kSetupThreads, kSetupSharedBytes};
+}
 
 }  // namespace plumb::detail

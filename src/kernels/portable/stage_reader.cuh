@@ -46,7 +46,8 @@ class StageReader {
       words = load_matrices<kChunk<T>, Contiguous == Major::mn>(at<kChunk<T>>(row, k));
     } else {
 #pragma unroll
-      for (int w = 0; w < 4; ++w) words.words[w] = load<1>(at<1>(row + 8 * row_half(Operand, w), k + 4 * k_half(Operand, w))).get(0);
+      for (int w = 0; w < 4; ++w)
+        words.words[w] = load<1>(at<1>(row + 8 * row_half(Operand, w), k + 4 * k_half(Operand, w))).get(0);
     }
     return words;
   }
