@@ -10,51 +10,51 @@ namespace plumb::detail {
 namespace {
 
 // Times are in microseconds, and rates per microsecond.
-constexpr double kLaunch = 0.957;
-constexpr double kLaunchPerBlock = 0.0132;  // Until the next kernel has no room to start early.
-constexpr double kLaunchCluster = 0.143;
-constexpr double kStepsToFillRing = 1.61;
+constexpr double kLaunch = 0.974;
+constexpr double kLaunchPerBlock = 0.0106;  // Until the next kernel has no room to start early.
+constexpr double kLaunchCluster = 0.32;
+constexpr double kStepsToFillRing = 1.11;
 
-constexpr double kCycles = 1770;
-constexpr double kShortestStep = 0.118;
-constexpr double kBytesIntoBlock = 1.97e5;
-constexpr double kBytesFromL2 = 2.4e7;
-constexpr double kBytesFromMemory = 3.13e6;
-constexpr double kBothHalves = 1.07;      // An operand that several clusters read must reach both halves of L2.
-constexpr double kUnhiddenShare = 0.097;  // Of the shorter of arithmetic and memory traffic.
-constexpr double kPowerPerCycle = 1.9e-4;
-constexpr double kPowerPerByte = 1.5e-5;
+constexpr double kCycles = 1660;
+constexpr double kShortestStep = 0.098;
+constexpr double kBytesIntoBlock = 2.01e5;
+constexpr double kBytesFromL2 = 1.4e7;
+constexpr double kBytesFromMemory = 3e6;
+constexpr double kBothHalves = 1.1;        // An operand that several clusters read must reach both halves of L2.
+constexpr double kUnhiddenShare = 0.0543;  // Of the shorter of arithmetic and memory traffic.
+constexpr double kPowerPerCycle = 2.23e-4;
+constexpr double kPowerPerByte = 1.26e-5;
 
 // The share of a tile's bytes that L2 must send, after multicast and after merging the requests of neighbours.
 struct Sharing {
   double a, b;
 };
-constexpr Sharing kAlone{0.757, 0.522};
-constexpr Sharing kPairedDown{0.701, 0.44};
-constexpr Sharing kPairedAcross{0.557, 0.631};
-constexpr double kStraddlingLines = 1.32;  // Each request touches two lines of L2.
-constexpr double kShiftedLines = 3.04;
-constexpr double kShiftedStep = 0.206;
+constexpr Sharing kAlone{0.735, 0.597};
+constexpr Sharing kPairedDown{0.594, 0.545};
+constexpr Sharing kPairedAcross{0.538, 0.635};
+constexpr double kStraddlingLines = 1.58;  // Each request touches two lines of L2.
+constexpr double kShiftedLines = 3.59;
+constexpr double kShiftedStep = 0.12;
 
-constexpr double kPortableSlowdown[] = {1.8, 1.7, 9};  // Against wgmma: 16-bit, TF32, FP32.
-constexpr double kPortableStep = 0.55;
-constexpr double kPortableTwoBlocks = 2.3;
-constexpr double kGatherPerLine = 0.00583;
+constexpr double kPortableSlowdown[] = {1.95, 1.76, 8.7};  // Against wgmma: 16-bit, TF32, FP32.
+constexpr double kPortableStep = 0.53;
+constexpr double kPortableTwoBlocks = 2.66;
+constexpr double kGatherPerLine = 0.00494;
 
-constexpr double kBackgroundTile = 0.488;
-constexpr double kBackgroundPerCol = 0.00146;
+constexpr double kBackgroundTile = 0.649;
+constexpr double kBackgroundPerCol = 0.002;
 constexpr double kBackgroundOdd = 1.5;
-constexpr double kFinishTile = 0.738;
-constexpr double kFinishPerCol = 0.0137;
-constexpr double kFinishOdd = 1.15;
-constexpr double kScatterPerElement = 8.19e-4;
+constexpr double kFinishTile = 0.88;
+constexpr double kFinishPerCol = 0.0107;
+constexpr double kFinishOdd = 1.48;
+constexpr double kScatterPerElement = 0.00145;
 
-constexpr double kReduce = 1.95;
-constexpr double kReducePerSplit = 0.0124;
-constexpr double kPartialBytes = 2.2e6;
-constexpr double kRepack = 2.2;
-constexpr double kRepackBytes = 3.03e6;
-constexpr double kStridedRepackBytes = 4e5;
+constexpr double kReduce = 1.58;
+constexpr double kReducePerSplit = 0.00461;
+constexpr double kPartialBytes = 1.7e6;
+constexpr double kRepack = 2.46;
+constexpr double kRepackBytes = 3.1e6;
+constexpr double kStridedRepackBytes = 76000;
 
 /// A maximum that rounds its corner, as limits that are nearly equal add up. 2^Sharpness is the power of the norm.
 template <int Sharpness, class... Terms>
@@ -92,7 +92,10 @@ double math_step(const Profile& profile, const Plan& plan) {
 
 double step_time(const Profile& profile, const Plan& plan, Filled tile) {
   const Tiling& tiling = plan.tiling;
-  const Sharing sharing = tiling.cluster.n > 1 ? kPairedAcross : (tiling.cluster.m > 1 ? kPairedDown : kAlone);
+  const Sharing sharing =
+      tiling.cluster.n > 1
+          ? kPairedAcross
+          : (tiling.cluster.m > 1 ? kPairedDown : (tiling.across ? Sharing{kAlone.b, kAlone.a} : kAlone));
   const auto straddling = [](const InputProfile& input, bool repacked) {
     return repacked || input.whole_lines ? 1 : kStraddlingLines;
   };

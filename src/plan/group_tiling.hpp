@@ -61,11 +61,6 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
   return plan;
 }
 
-/// Items are dealt back and forth, so that no cluster always gets the dearest of a wave.
-constexpr std::int64_t dealt_item(std::int64_t wave, int cluster, int clusters) {
-  return wave * clusters + (wave % 2 == 0 ? cluster : clusters - 1 - cluster);
-}
-
 /// Whether every group is one that TMA can read, whatever the offsets or counts are. A device list never tells.
 constexpr bool always_aligned(const GroupedProblem& problem) {
   if (problem.is_list()) return false;

@@ -78,12 +78,13 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& pl
   plan.evict_a = streams && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
   plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
 
-  // About what memory delivers while the kernel before ends. A repack leaves its copy in L2 anyway.
-  constexpr double kWarmBytes = 2.2e6;
-  constexpr int kMostWarmSteps = 8;
+  // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
+  // anyway.
+  const double warm_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;
+  constexpr int kMostWarmSteps = 16;
   const double step_bytes = 128.0 * tiling.batch * (tiling.m + tiling.n) * tiling.splits;
   const bool repacks = plan.repack_a || plan.repack_b;
-  plan.warm_steps = streams || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(kWarmBytes / step_bytes));
+  plan.warm_steps = streams || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(warm_bytes / step_bytes));
 }
 
 template <class Visit>
@@ -103,7 +104,8 @@ void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
   offer();
 
   const int last_wave = tiling.units() % slots;
-  if (last_wave == 0 || profile.options.batch_invariant) return;
+  constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
+  if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant) return;
   // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
   if (tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
   constexpr int kFewestSteps = 2;

@@ -29,7 +29,9 @@ GroupedPlan plan_for(const GroupedProblem& problem) {
       return group.empty() || tma_can_read(group);
     });
   }
-  return {{hopper, std::min(sms, 2)}, !hopper || !aligned, sms};
+  // A pair of blocks shares a group's rows. If they are few, that saves less than keeping in step costs.
+  const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
+  return {{hopper, few_rows ? 1 : std::min(sms, 2)}, !hopper || !aligned, sms};
 }
 
 void upload(const Queue& queue, std::span<const plumb_group> list, Ptr<plumb_group, Space::global> to) {

@@ -120,8 +120,16 @@ TEST_F(GroupedBadInput, MemoryOfTheWrongKind) {
   }
   expect_refused(problem(PLUMB_SPLIT_M), "b.data", [&](auto& trial) { trial.args.b.data = host.data(); });
   expect_refused(problem(PLUMB_HOST_LIST), "host memory", [&](auto& trial) { trial.entries[1].b = host.data(); });
-  expect_refused(problem(PLUMB_LIST), "groups.data", [](auto& trial) { trial.groups.grouping = PLUMB_HOST_LIST; });
   expect_refused(problem(PLUMB_SPLIT_K), "device", [](auto& trial) { trial.args.device = plumb_device_count(); });
+}
+
+TEST_F(GroupedBadInput, HostListInDeviceMemory) {
+  GroupedTrial trial(grouped(PLUMB_HOST_LIST, {8, 24}, 40, 72));
+  trial.groups.data = trial.workspace;
+  plumb_plan_info plan{.size = sizeof plan};
+  EXPECT_EQ(plumb_grouped_mm_explain(&trial.args, &trial.groups, &plan), PLUMB_INVALID_ARGUMENT);
+  EXPECT_EQ(plumb_grouped_mm(&trial.args, &trial.groups, nullptr, 0, nullptr), PLUMB_INVALID_ARGUMENT);
+  EXPECT_TRUE(std::string(plumb_last_error()).starts_with("groups.data is 0x")) << plumb_last_error();
 }
 
 }  // namespace

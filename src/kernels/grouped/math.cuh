@@ -45,9 +45,9 @@ class GroupedMath : public StageMultiplier<kGroupedConfig> {
       };
       // Narrow tiles are bound by memory, so their widths can be coarse.
       if constexpr (B == Major::k) {
-        with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.output.cols, multiply_width);
+        with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, multiply_width);
       } else {
-        with_width<256, 192, 128>(work.output.cols, multiply_width);
+        with_width<256, 192, 128>(work.queued.width, multiply_width);
       }
     });
   }

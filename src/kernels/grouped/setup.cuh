@@ -71,26 +71,61 @@ PLUMB_DEVICE FoundGroup find_group(const GroupedProblem& problem, int index, int
   return {problem.group(index, begin, end), problem.has_offsets() ? end : 0, given != end ? PLUMB_SIZES_CLAMPED : 0};
 }
 
-struct alignas(16) Weight {
-  std::uint64_t key;  ///< Distinct within a run, and larger for dearer tiles.
-  int hopper_units, portable_units;
+struct Ordering {
+  alignas(16) std::uint32_t keys[kSetupThreads];  ///< Distinct within a run, and larger for dearer tiles.
+  GroupEntry sorted[kSetupThreads];
+  GroupEntry warp_totals[kSetupThreads / 32];
 };
 
-inline constexpr std::size_t kSetupSharedBytes = kSetupThreads * sizeof(Weight) + sizeof(FeedMap);
+inline constexpr std::size_t kSetupSharedBytes = sizeof(Ordering) + sizeof(FeedMap);
 
-/// A block first keeps weights there, and then a tensor map for each warp.
+/// A block first keeps its Ordering there, and then a tensor map for each warp.
 template <class T, int Align>
 PLUMB_DEVICE Ptr<T, Space::shared, Align> setup_memory() {
   return dynamic_shared().align_up<sizeof(FeedMap)>().as<T>();
 }
 
+/// How many of the first `count` keys are larger than `key`. Those past `count` are zero.
+PLUMB_DEVICE int rank_of(std::uint32_t key, Ptr<std::uint32_t, Space::shared, 16> keys, int count) {
+  int rank = 0;
+#pragma unroll 2
+  for (int first = 0; 16 * first < count; ++first) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      for (const std::uint32_t other : load<4>(keys + (4 * first + i) * Constant<4>{}).words)
+        rank += other > key ? 1 : 0;
+    }
+  }
+  return rank;
+}
+
+/// Turns each thread's counts of items into running sums over the block, from `total` on, and adds them to `total`.
+PLUMB_DEVICE void accumulate(GroupEntry& mine, GroupEntry& total, Ordering& ordering) {
+  const int warp = ptx::warp_index();
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const std::int64_t hopper = __shfl_up_sync(~0U, mine.hopper_end, distance);
+    const std::int64_t portable = __shfl_up_sync(~0U, mine.portable_end, distance);
+    mine.hopper_end += ptx::lane_index() >= distance ? hopper : 0;
+    mine.portable_end += ptx::lane_index() >= distance ? portable : 0;
+  }
+  if (ptx::lane_index() == 31) ordering.warp_totals[warp] = mine;
+  __syncthreads();
+#pragma unroll
+  for (int other = 0; other < kSetupThreads / 32; ++other) {
+    mine.hopper_end += other == warp ? total.hopper_end : 0;
+    mine.portable_end += other == warp ? total.portable_end : 0;
+    total.hopper_end += ordering.warp_totals[other].hopper_end;
+    total.portable_end += ordering.warp_totals[other].portable_end;
+  }
+}
+
 /// One block writes the entries. Groups are ordered within runs of one for each thread, which is order enough.
 PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& table, GroupKernels kernels) {
-  const auto weights = setup_memory<Weight, 16>();
+  Ordering& ordering = object_at(setup_memory<Ordering, 16>());
   const auto thread = static_cast<int>(threadIdx.x);
   const int lane = ptx::lane_index();
-  std::int64_t hopper_before = 0;
-  std::int64_t portable_before = 0;
+  GroupEntry total{};
   int warp_begin = 0;
   int status = 0;
   const auto status_word = unsafe_assume<std::int32_t, Space::global>(problem.status);
@@ -107,36 +142,31 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
     for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0U, end, distance));
     const int end_before = __shfl_up_sync(~0U, end, 1);
 
-    Weight mine{.key = static_cast<std::uint64_t>(kSetupThreads - 1 - thread), .hopper_units = 0, .portable_units = 0};
+    GroupEntry entry{.hopper_end = 0, .portable_end = 0, .group = index};
+    std::uint32_t key = 0;
     if (index < table.groups) {
       const FoundGroup found = find_group(problem, index, lane == 0 ? warp_begin : end_before, given);
       status |= found.status;
+      int cost = 1;
       if (!found.group.empty()) {
         const GroupPlan plan = plan_group(found.group, problem.grouping, kernels);
-        mine.key += std::uint64_t{kSetupThreads} * plan.tiling.tile_n * (plan.tiling.steps + 1);
-        mine.hopper_units = plan.hopper ? plan.tiling.units() : 0;
-        mine.portable_units = plan.hopper ? 0 : plan.tiling.units();
+        cost = plan.tiling.tile_n * min(plan.tiling.steps + 1, 1 << 15);
+        entry.hopper_end = plan.hopper ? plan.tiling.units() : 0;
+        entry.portable_end = plan.hopper ? 0 : plan.tiling.units();
       }
+      key = static_cast<std::uint32_t>(cost) * kSetupThreads + (kSetupThreads - 1 - thread);
     }
-    object_at(weights + thread) = mine;
+    ordering.keys[thread] = key;
     __syncthreads();
-
-    const int count = min(kSetupThreads, table.groups - first);
-    GroupEntry entry{hopper_before, portable_before, index};
-    int place = first - 1;
-#pragma unroll 8
-    for (int other = 0; other < count; ++other) {
-      const Weight weight = object_at(weights + other);
-      hopper_before += weight.hopper_units;
-      portable_before += weight.portable_units;
-      const int not_after = weight.key >= mine.key ? 1 : 0;
-      entry.hopper_end += std::int64_t{not_after} * weight.hopper_units;
-      entry.portable_end += std::int64_t{not_after} * weight.portable_units;
-      place += not_after;
-    }
-    if (index < table.groups) object_at(table.entries + place) = entry;
+    ordering.sorted[index < table.groups
+                        ? rank_of(key, setup_memory<std::uint32_t, 16>(), min(kSetupThreads, table.groups - first))
+                        : thread] = entry;
     __syncthreads();
+    entry = ordering.sorted[thread];
+    accumulate(entry, total, ordering);
+    if (index < table.groups) object_at(table.entries + index) = entry;
   }
+  __syncthreads();  // The shared memory is free again.
 
   // A call has one grouping and so one kind of trouble: all that write the status agree.
   if (status != 0 && problem.status != 0) object_at(status_word) = status;
@@ -162,11 +192,12 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int operand, 
 
   if constexpr (Hopper) {
     const Tiling& tiling = plan.tiling;
-    const bool read_once = operand == 0 && tiling.n <= tiling.tile_n;
+    // The hint speeds up weights that few rows read, but slows the loads of many rows beside them.
+    const bool streamed = operand == 0 && tiling.n <= 64;
     const FeedShape shape{.major = lines.major,
                           .tile = operand == 0 ? tiling.tile_m : tiling.tile_n,
                           .sharers = operand == 0 ? 1 : tiling.cluster.m,
-                          .eviction = read_once ? Eviction::first : Eviction::normal};
+                          .eviction = streamed ? Eviction::first : Eviction::normal};
     const FeedGeometry geometry = feed_geometry(shape, 1, operand == 0 ? tiling.m : tiling.n);
     if (first_lane) record.feeds[operand] = geometry;
     if (tiling.steps == 0) return;

@@ -16,6 +16,7 @@ struct alignas(16) QueuedWork {
   WorkItem item;
   FeedGeometry feeds[2];
   int group;  ///< -1 after the last item.
+  int width;  ///< The group's, even for its last tile: blocks that keep in step find each other's weights in L2.
   bool transposed;
 };
 
@@ -52,8 +53,7 @@ class GroupedWalk {
     RingCursor<kDepth> cursor;
     int previous_group = -1;
 #pragma unroll 1
-    for (std::int64_t wave = 0;; ++wave) {
-      const std::int64_t index = dealt_item(wave, ptx::cluster_index(), ptx::cluster_count());
+    for (std::int64_t index = ptx::cluster_index();; index += ptx::cluster_count()) {
       const int slot = cursor.next;
       wait_for_phase(emptied(slot), cursor.parity ^ 1);
       cursor.advance();
@@ -111,6 +111,7 @@ class GroupedWalk {
     if (lane == 0) {
       work.item = item;
       work.group = group;
+      work.width = tiling.tile_n;
       work.transposed = record.transposed;
     }
   }
