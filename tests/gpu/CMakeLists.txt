@@ -40,7 +40,8 @@ plumb_cuda_architectures(plumb-gpu-mutant-tests 90a)
 add_gpu_test(gpu.late_catches_a_missing_wait plumb-gpu-mutant-tests PLUMB_FORCE_PORTABLE=0)
 
 # Likewise the grouped Hopper kernels with -G, which spill and serialise their wgmmas, and must be right all the same.
-add_executable(plumb-gpu-debug-tests grouped_sanitize_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/hopper/grouped.cu)
+add_executable(plumb-gpu-debug-tests grouped_sanitize_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/hopper/grouped.cu
+                                     ${PROJECT_SOURCE_DIR}/src/kernels/hopper/group_setup.cu)
 target_compile_options(plumb-gpu-debug-tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-G>)
 target_link_libraries(plumb-gpu-debug-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
 plumb_cuda_architectures(plumb-gpu-debug-tests 90a)

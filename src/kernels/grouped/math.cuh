@@ -55,10 +55,12 @@ class GroupedMath : public StageMultiplier<kGroupedConfig> {
  private:
   /// Calls `body.operator()<Width>()` with the narrowest width that holds `cols`.
   template <int Width, int... Narrower, class Body>
-  PLUMB_DEVICE static void with_width(int cols, Body body) {
+  PLUMB_DEVICE static void with_width([[maybe_unused]] int cols, Body body) {
+#ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
     if constexpr (sizeof...(Narrower) > 0) {
       if (((cols <= Narrower) || ...)) return with_width<Narrower...>(cols, body);
     }
+#endif
     body.template operator()<Width>();
   }
 
