@@ -58,6 +58,7 @@ class GroupedMath : public StageMultiplier<kGroupedConfig> {
   PLUMB_DEVICE static void with_width([[maybe_unused]] int cols, Body body) {
 #ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
     if constexpr (sizeof...(Narrower) > 0) {
+      // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
       if (((cols <= Narrower) || ...)) return with_width<Narrower...>(cols, body);
     }
 #endif
