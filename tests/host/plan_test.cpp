@@ -45,6 +45,7 @@ Problem random_problem(std::mt19937& random) {
   if (random() % 8 == 0) problem.b.row_stride *= -3;
   problem.output.d = packed(problem.m, problem.n, random() % 2 == 0, type);
   problem.options.batch_invariant = random() % 4 == 0;
+  problem.options.tf32 = random() % 2 == 0;
   if (random() % 4 == 0) problem.options.sm_limit = 1 + static_cast<int>(random() % 140);
   return with_row_major_output(problem);
 }
