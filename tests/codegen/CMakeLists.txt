@@ -17,4 +17,4 @@ add_test(NAME codegen.compile_cost
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/compile-cost.sh ${CMAKE_CUDA_COMPILER} -std=c++20 -O3
                  --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/include -gencode=arch=compute_90a,code=sm_90a
                  -c ${CMAKE_CURRENT_SOURCE_DIR}/one_gemm.cu -o one_gemm.o)
-set_tests_properties(codegen.compile_cost PROPERTIES RUN_SERIAL ON) # A busy neighbour inflates CPU time too.
+set_tests_properties(codegen.compile_cost PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77) # A busy neighbour inflates CPU time too.
