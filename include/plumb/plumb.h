@@ -29,7 +29,11 @@ typedef enum plumb_dtype {
   PLUMB_BF16 = 1,
   PLUMB_F16 = 2,
   PLUMB_F32 = 3,
-  PLUMB_F64 = 4 /* For alpha and beta only. */
+  PLUMB_F64 = 4,  /* For alpha and beta only. */
+  PLUMB_E4M3 = 5, /* This and the rest are for quantised operands and their scales. */
+  PLUMB_E5M2 = 6,
+  PLUMB_E2M1 = 7, /* Two to a byte along K, the first in the low half. Extents count values, and strides bytes. */
+  PLUMB_E8M0 = 8
 } plumb_dtype;
 
 typedef enum plumb_activation {
@@ -59,6 +63,33 @@ typedef struct plumb_scalar {
   const void* data;
 } plumb_scalar;
 
+/* What one scale covers, in an operand seen as [rows, K]: A as it is, or B transposed. Edge blocks of the FP8 formats
+ * may be partial; in the FP4 formats K is a multiple of the block. */
+typedef enum plumb_format {
+  PLUMB_UNQUANTIZED = 0,
+  PLUMB_FP8_TENSOR = 1,  /* A whole matrix. FP8 formats have E4M3 or E5M2 codes, and FP32 or BF16 scales. */
+  PLUMB_FP8_ROW = 2,     /* A row. */
+  PLUMB_FP8_1X128 = 3,   /* 128 of K in one row. */
+  PLUMB_FP8_128X128 = 4, /* 128 of K in 128 rows. */
+  PLUMB_NVFP4 = 5,       /* 16 of K in one row; E2M1 codes and E4M3 scales. */
+  PLUMB_MXFP4 = 6        /* 32 of K in one row; E2M1 codes and E8M0 scales. */
+} plumb_format;
+
+typedef enum plumb_scale_layout {
+  PLUMB_SCALES_STRIDED = 0,
+  PLUMB_SCALES_128X4 = 1 /* FP4 only: padded tiles of 128 rows by 4. Of the strides only `batch_stride` is used. */
+} plumb_scale_layout;
+
+/* An operand's value is code * scale * global_scale. */
+typedef struct plumb_scaling {
+  int32_t format; /* A plumb_format. */
+  int32_t layout; /* A plumb_scale_layout. */
+  /* [the codes' batch or 1, blocks of rows, blocks of K], for A and B alike. Under PLUMB_SPLIT_K blocks restart with
+   * each group: there are K / 128 + G columns, and those of group g begin at its first k / 128 + g. */
+  plumb_matrix scales;
+  plumb_matrix global_scale; /* Optional, FP4 only. FP32 [the codes' batch or 1, 1, 1]. */
+} plumb_scaling;
+
 /* Start from plumb_matmul_defaults(). Later releases add fields at the end, and `size` tells which the caller has. */
 typedef struct plumb_matmul_args {
   size_t size;
@@ -74,6 +105,9 @@ typedef struct plumb_matmul_args {
   int32_t batch_invariant; /* A row's bits depend on that row and B alone. */
   int32_t sm_limit;        /* Occupy at most this many multiprocessors; 0 for all. */
   int32_t tf32;            /* FP32 inputs may be rounded to TF32. */
+  /* With either of these, A and B are FP8 and FP8, FP4 and FP4, or either beside BF16 or FP16; and D, C and the bias
+   * may each be BF16, FP16 or FP32. A 16-bit operand beside an FP8 one is quantised to E4M3 inside the call. */
+  plumb_scaling a_scaling, b_scaling;
 } plumb_matmul_args;
 
 /* No operands, alpha 1, beta 0, device 0, PDL on, every other option off. */
@@ -91,7 +125,8 @@ static inline plumb_matmul_args plumb_matmul_defaults(void) {
 PLUMB_API plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args, size_t* bytes);
 
 /* Queues the product on `stream`, a cudaStream_t; for PLUMB_HOST it computes it before returning. The workspace may
- * lie at any address and hold anything. With less than was queried, or none, a plan that needs less is used. */
+ * lie at any address and hold anything. With less than was queried, or none, a plan that needs less is used;
+ * but a quantised product that must convert an operand first is refused without the room for it. */
 PLUMB_API plumb_status plumb_matmul(const plumb_matmul_args* args, void* workspace, size_t workspace_bytes,
                                     void* stream);
 
@@ -131,17 +166,25 @@ typedef struct plumb_group {
   plumb_scalar alpha, beta;
 } plumb_group;
 
+/* The scales of one product of an FP8 list. Their formats and types are those in plumb_matmul_args. */
+typedef struct plumb_group_scales {
+  const void *a, *b;
+  int64_t a_row_stride, a_col_stride;
+  int64_t b_row_stride, b_col_stride;
+} plumb_group_scales;
+
 /* The bits of a status word. */
 #define PLUMB_SIZES_CLAMPED 1 /* An offset or a count was negative or too large, or an offset decreased. */
 #define PLUMB_GROUP_SKIPPED 2 /* A group of a list had a size outside 0..2^30, or a null or misaligned pointer. */
 
 typedef struct plumb_groups {
-  size_t size;         /* sizeof(plumb_groups). Later releases add fields whose default is zero. */
-  int32_t grouping;    /* A plumb_grouping. */
-  int32_t index_bytes; /* Of an offset or a count: 4 or 8. */
-  int64_t count;       /* G. */
-  const void* data;    /* G contiguous offsets, counts or plumb_groups, in the operands' memory. */
-  int32_t* status;     /* Optional, in the operands' memory. It is overwritten, with 0 if all was well. */
+  size_t size;                      /* sizeof(plumb_groups). Later releases add fields whose default is zero. */
+  int32_t grouping;                 /* A plumb_grouping. */
+  int32_t index_bytes;              /* Of an offset or a count: 4 or 8. */
+  int64_t count;                    /* G. */
+  const void* data;                 /* G contiguous offsets, counts or plumb_groups, in the operands' memory. */
+  int32_t* status;                  /* Optional, in the operands' memory. It is overwritten, with 0 if all was well. */
+  const plumb_group_scales* scales; /* For an FP8 list: G of these, in the same kind of memory as `data`. */
 } plumb_groups;
 
 /* G products in one call, whose sizes only the device needs to know: `groups->data` is read in stream order. The bias
@@ -155,6 +198,37 @@ PLUMB_API plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* 
 
 PLUMB_API plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb_groups* groups,
                                                 plumb_plan_info* info);
+
+/* How MXFP4 picks the exponent of a block's scale from its largest magnitude. */
+typedef enum plumb_rounding {
+  PLUMB_ROUND_CEIL = 0,  /* ceil(log2(largest / 6)), which never clips. */
+  PLUMB_ROUND_FLOOR = 1, /* floor(log2(largest)) - 2. */
+  PLUMB_ROUND_EVEN = 2   /* As FLOOR, plus 1 if the significand is at least 1.75. */
+} plumb_rounding;
+
+/* Zero it, then set `size`. Later releases add fields whose default is zero. */
+typedef struct plumb_quantize_args {
+  size_t size;
+  plumb_matrix values;   /* [batch, rows, K]: BF16, FP16 or FP32. A transposed view gives the transposing form. */
+  plumb_matrix codes;    /* The same shape. */
+  plumb_scaling scaling; /* With the codes' batch; but one global scale may serve the whole batch. */
+  /* Optional, for the FP8 block formats: a PLUMB_SPLIT_K, with whose groups the blocks restart. Values past the last
+   * offset are not read, and become zero. */
+  const plumb_groups* groups;
+  int32_t device;
+  int32_t no_pdl;
+  int32_t rounding;     /* A plumb_rounding. */
+  int32_t given_global; /* The global scale is read. Otherwise, if there is one, it is written: largest / 2688. */
+} plumb_quantize_args;
+
+/* Writes codes and scales from values. It needs the whole queried workspace, which may lie anywhere. */
+PLUMB_API plumb_status plumb_quantize(const plumb_quantize_args* args, void* workspace, size_t workspace_bytes,
+                                      void* stream);
+
+PLUMB_API plumb_status plumb_quantize_workspace_size(const plumb_quantize_args* args, size_t* bytes);
+
+/* Writes values from codes and scales. */
+PLUMB_API plumb_status plumb_dequantize(const plumb_quantize_args* args, void* stream);
 
 /* The number of CUDA devices: 0 without a driver, or in a build without CUDA. */
 PLUMB_API int32_t plumb_device_count(void);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "plan/gate.hpp"
 #include "plan/problem.hpp"
 #include "plumb/core/ptr.hpp"
 
@@ -30,6 +31,11 @@ struct GroupedProblem {
   int index_bytes = 4;
   std::uintptr_t data = 0;
   std::uintptr_t status = 0;  ///< 0 if there is none.
+  std::uintptr_t scales = 0;  ///< An FP8 list's plumb_group_scales.
+  bool spread_k = false;      ///< In a K split, A and B have been copied so that a group starts at its first block.
+  /// If not 0, each group's alpha is the FP32 value at this address plus 4 * group.
+  std::uintptr_t group_alphas = 0;
+  Gate gate;
 
   [[nodiscard]] constexpr bool is_list() const { return grouping >= Grouping::list; }
   [[nodiscard]] constexpr bool has_offsets() const { return grouping <= Grouping::split_k; }
@@ -53,7 +59,13 @@ struct GroupedProblem {
     const bool tail = index == whole.batch;
     const bool rows = grouping == Grouping::split_m || grouping == Grouping::masked;
     const bool cols = grouping == Grouping::split_n;
-    Problem part = whole.from(tail ? 0 : index, rows ? begin : 0, cols ? begin : 0, rows || cols ? 0 : begin);
+    const std::int64_t block = rows || cols ? 0 : first_block(index, begin);
+    const std::int64_t depth = spread_k ? block * kFp8Block : begin;
+    Problem part = whole.from(tail ? 0 : index, rows ? begin : 0, cols ? begin : 0, rows || cols ? 0 : depth);
+    part.a_scaling.scales.address = part.a_scaling.scales.address_of(0, 0, block);
+    part.b_scaling.scales.address = part.b_scaling.scales.address_of(0, 0, block);
+    if (group_alphas != 0)
+      part.output.alpha = {.address = group_alphas + 4 * std::uintptr_t(index), .type = DType::f32};
     part.batch = 1;
     part.m = rows ? end - begin : whole.m;
     part.n = cols ? end - begin : whole.n;
@@ -66,7 +78,7 @@ struct GroupedProblem {
   }
 
   /// A list's group. Like any Problem, it has stride 0 along an extent of 1.
-  [[nodiscard]] PLUMB_HOST_DEVICE Problem group(const plumb_group& entry) const {
+  [[nodiscard]] PLUMB_HOST_DEVICE Problem group(const plumb_group& entry, const plumb_group_scales& own = {}) const {
     const auto operand = [](const void* data, std::int64_t rows, std::int64_t row_stride, std::int64_t cols,
                             std::int64_t col_stride, DType type) {
       return Operand{__builtin_bit_cast(std::uintptr_t, data), 0, rows == 1 ? 0 : row_stride,
@@ -76,6 +88,12 @@ struct GroupedProblem {
       constexpr auto kUnknown = static_cast<DType>(UINT8_MAX);  // runnable() refuses it.
       const DType type = x.dtype >= PLUMB_BF16 && x.dtype <= PLUMB_F64 ? static_cast<DType>(x.dtype) : kUnknown;
       return Scalar{__builtin_bit_cast(std::uintptr_t, x.data), x.value, x.data != nullptr ? type : DType::none};
+    };
+    const auto scaling = [&](Scaling x, const void* data, std::int64_t rows, std::int64_t row_stride,
+                             std::int64_t col_stride) {
+      x.scales = operand(data, scale_rows(x.format, rows), row_stride, scale_cols(x.format, entry.k), col_stride,
+                         x.scales.type);
+      return x;
     };
     const Output& types = whole.output;
     const bool reads_c = entry.c != nullptr && (entry.beta.data != nullptr || entry.beta.value != 0);
@@ -93,7 +111,9 @@ struct GroupedProblem {
                        .beta = scalar(entry.beta),
                        .activation = types.activation},
             .options = whole.options,
-            .device = whole.device};
+            .device = whole.device,
+            .a_scaling = scaling(whole.a_scaling, own.a, entry.m, own.a_row_stride, own.a_col_stride),
+            .b_scaling = scaling(whole.b_scaling, own.b, entry.n, own.b_row_stride, own.b_col_stride)};
   }
 };
 
@@ -103,6 +123,13 @@ inline std::span<const plumb_group> host_entries(const GroupedProblem& problem) 
           static_cast<std::size_t>(problem.whole.batch)};
 }
 
+/// Group `index` of a list that lies in host memory.
+inline Problem host_group(const GroupedProblem& problem, std::size_t index) {
+  if (problem.scales == 0) return problem.group(host_entries(problem)[index]);
+  return problem.group(host_entries(problem)[index],
+                       raw_pointer(unsafe_assume<const plumb_group_scales, Space::global>(problem.scales))[index]);
+}
+
 /// Whether a list's group can be run, as far as its description tells. One that cannot is skipped.
 constexpr bool runnable(const Problem& group) {
   if ((group.m | group.n | group.k) < 0 || group.m > kGroupLimit || group.n > kGroupLimit || group.k > kGroupLimit)
@@ -110,11 +137,13 @@ constexpr bool runnable(const Problem& group) {
   if (group.m * group.n >= kGroupLimit << 10) return false;  // No memory holds it, and tiles are counted in 32 bits.
   const auto sound = [](const auto& x) {
     return x.type == DType::none ||
-           (x.type <= DType::f64 && x.address != 0 && (x.address & (size_of(x.type) - 1)) == 0);
+           (x.type <= DType::e5m2 && x.address != 0 && (x.address & (size_of(x.type) - 1)) == 0);
   };
   const Output& output = group.output;
-  return group.empty() || ((group.k == 0 || (sound(group.a) && sound(group.b))) && sound(output.d) && sound(output.c) &&
-                           sound(output.bias) && sound(output.alpha) && sound(output.beta));
+  const bool inputs =
+      sound(group.a) && sound(group.b) && sound(group.a_scaling.scales) && sound(group.b_scaling.scales);
+  return group.empty() || ((group.k == 0 || inputs) && sound(output.d) && sound(output.c) && sound(output.bias) &&
+                           sound(output.alpha) && sound(output.beta));
 }
 
 }  // namespace plumb::detail

@@ -12,6 +12,7 @@ struct Gpu {
   int sms = 0;
   int shared_bytes = 0;  ///< The most that one block may have.
   bool hopper = false;   ///< The Hopper kernels may be used.
+  bool fp4_mma = false;  ///< The SM120 kernel for two 4-bit operands may be used.
 
   bool operator==(const Gpu&) const = default;
 };

@@ -80,6 +80,8 @@ void multiply(const Queue& queue, DType type, const GroupedPlan& plan, const Gro
 
 }  // namespace
 
+bool fuses_gate(const GroupedProblem& /*problem*/) { return false; }
+
 std::size_t workspace_size(const GroupedProblem& problem) {
   gpu_facts(problem.whole.device);
   return GroupWorkspacePlan(problem.whole.batch).arena.bytes();

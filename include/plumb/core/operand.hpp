@@ -14,6 +14,10 @@ enum class DType : std::uint8_t {
   f16 = PLUMB_F16,
   f32 = PLUMB_F32,
   f64 = PLUMB_F64,
+  e4m3 = PLUMB_E4M3,
+  e5m2 = PLUMB_E5M2,
+  e2m1 = PLUMB_E2M1,
+  e8m0 = PLUMB_E8M0,
 };
 
 enum class Activation : std::uint8_t {
@@ -29,8 +33,9 @@ enum class Major : std::uint8_t { k, mn };
 
 namespace detail {
 
+/// An element of E2M1 is a byte: two values.
 PLUMB_HOST_DEVICE constexpr int size_of(DType type) {
-  if (type == DType::f64) return 8;
+  if (type >= DType::f64) return type == DType::f64 ? 8 : 1;
   return type == DType::f32 ? 4 : 2;
 }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "plan/problem.hpp"
+
+namespace plumb::detail {
+
+enum class Rounding : std::uint8_t { ceil = PLUMB_ROUND_CEIL, floor = PLUMB_ROUND_FLOOR, even = PLUMB_ROUND_EVEN };
+
+/// The offsets of a K split. They are clamped as a GroupedProblem's are.
+struct Offsets {
+  std::uintptr_t address = 0;
+  std::int64_t count = -1;  ///< -1 if K is not split.
+  int index_bytes = 4;
+};
+
+/// A quantisation or its reverse that has passed validation. A dimension of extent 1 has stride 0.
+struct Conversion {
+  std::int64_t batch = 1, rows = 0, k = 0;
+  Operand values, codes;
+  Scaling scaling;
+  Offsets offsets;
+  Rounding rounding = Rounding::ceil;
+  bool given_global = false;
+  Options options;
+  int device = PLUMB_HOST;
+
+  [[nodiscard]] constexpr bool empty() const { return batch == 0 || rows == 0 || k == 0; }
+};
+
+}  // namespace plumb::detail
