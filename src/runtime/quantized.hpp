@@ -21,4 +21,7 @@ std::size_t workspace_size(const GroupedProblem& problem);
 Explanation explain(const GroupedProblem& problem);
 void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_limit, void* stream);
 
+/// gpu::fuses_gate() of the product that is run once the operands are staged.
+bool fuses_gate(const GroupedProblem& problem);
+
 }  // namespace plumb::detail::gpu::quantized
