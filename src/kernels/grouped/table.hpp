@@ -17,6 +17,7 @@ struct alignas(16) GroupRecord {
   FeedGeometry feeds[2];    ///< For the Hopper kernel: A's and B's.
   PortableInput inputs[2];  ///< For the portable kernel.
   Scaling scalings[2];      ///< Only if the product is quantised.
+  DType types[2];           ///< Likewise.
   bool transposed;
 };
 
