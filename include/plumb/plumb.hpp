@@ -39,6 +39,39 @@ struct MatrixRef : plumb_matrix {
   }
 };
 
+/// Describes the scales of a quantised operand, which the caller owns.
+struct Scales : plumb_scaling {
+  /// `blocks` is [blocks of rows, blocks of K], for A and B alike.
+  static Scales of(plumb_format format, const plumb_matrix& blocks, plumb_scale_layout layout = PLUMB_SCALES_STRIDED) {
+    return {{format, layout, blocks, {}}};
+  }
+
+  /// For FP4: one global scale, or a contiguous one for each of `count` matrices.
+  [[nodiscard]] Scales with_global(const float* global, std::int64_t count = 1) const {
+    return {{format, layout, scales, MatrixRef::row_major(global, PLUMB_F32, 1, 1).batched(count, 1)}};
+  }
+};
+
+/// Converts between values and codes, both [batch, rows, K]. Set the inherited fields for anything more.
+struct Quantization : plumb_quantize_args {
+  Quantization(const plumb_matrix& plain, const plumb_matrix& coded, const plumb_scaling& scales, int on_device)
+      : plumb_quantize_args{sizeof(plumb_quantize_args), plain, coded, scales, nullptr, on_device, 0, 0, 0} {}
+
+  [[nodiscard]] std::size_t workspace_size() const {
+    std::size_t bytes = 0;
+    detail::throw_if_failed(plumb_quantize_workspace_size(this, &bytes));
+    return bytes;
+  }
+
+  /// Writes codes and scales. It needs all of workspace_size(). `stream` is a cudaStream_t.
+  void quantize(void* workspace = nullptr, std::size_t workspace_bytes = 0, void* stream = nullptr) const {
+    detail::throw_if_failed(plumb_quantize(this, workspace, workspace_bytes, stream));
+  }
+
+  /// Writes values.
+  void dequantize(void* stream = nullptr) const { detail::throw_if_failed(plumb_dequantize(this, stream)); }
+};
+
 /// d = a b on `device`, which is a CUDA device's number or PLUMB_HOST. Set the inherited fields for anything more.
 struct Matmul : plumb_matmul_args {
   Matmul(const plumb_matrix& left, const plumb_matrix& right, const plumb_matrix& output, int on_device)
@@ -74,17 +107,17 @@ struct Groups : plumb_groups {
   template <typename Index>
   static Groups offsets(plumb_grouping split, const Index* ends, std::int64_t count) {
     static_assert(std::is_integral_v<Index> && sizeof(Index) >= 4, "offsets and counts are 32- or 64-bit integers");
-    return {{sizeof(plumb_groups), split, sizeof(Index), count, ends, nullptr}};
+    return {{sizeof(plumb_groups), split, sizeof(Index), count, ends, nullptr, nullptr}};
   }
   template <typename Index>
   static Groups masked(const Index* rows, std::int64_t count) {
     return offsets(PLUMB_MASKED, rows, count);
   }
-  static Groups list(const plumb_group* entries, std::int64_t count) {
-    return {{sizeof(plumb_groups), PLUMB_LIST, 0, count, entries, nullptr}};
+  static Groups list(const plumb_group* entries, std::int64_t count, const plumb_group_scales* fp8 = nullptr) {
+    return {{sizeof(plumb_groups), PLUMB_LIST, 0, count, entries, nullptr, fp8}};
   }
-  static Groups host_list(const plumb_group* entries, std::int64_t count) {
-    return {{sizeof(plumb_groups), PLUMB_HOST_LIST, 0, count, entries, nullptr}};
+  static Groups host_list(const plumb_group* entries, std::int64_t count, const plumb_group_scales* fp8 = nullptr) {
+    return {{sizeof(plumb_groups), PLUMB_HOST_LIST, 0, count, entries, nullptr, fp8}};
   }
 };
 

@@ -1,39 +1,21 @@
 // The C interface: validates, picks the back end, and turns exceptions into statuses.
-#include <array>
-#include <cstdio>
-#include <span>
-
+#include "api/guarded.hpp"
 #include "cpu/grouped.hpp"
 #include "cpu/matmul.hpp"
+#include "cpu/quantize.hpp"
 #include "plan/validate.hpp"
 #include "plumb/core/error.hpp"
 #include "plumb/plumb.h"
 #include "runtime/gpu.hpp"
+#include "runtime/memory_kind.hpp"
+#include "runtime/quantized.hpp"
 
 namespace plumb::detail {
 namespace {
 
-// A fixed buffer, so that reporting a failure cannot itself fail.
-thread_local std::array<char, 1024> last_error{};
-
-void copy_text(std::span<char> to, const char* text) { std::snprintf(to.data(), to.size(), "%s", text); }
-
-template <typename Call>
-plumb_status guarded(Call call) noexcept {
-  try {
-    call();
-    return PLUMB_OK;
-  } catch (const Error& error) {
-    copy_text(last_error, error.what());
-    return error.status();
-  } catch (const std::exception& error) {
-    copy_text(last_error, error.what());
-    return PLUMB_INTERNAL_ERROR;
-  }
-}
-
 std::size_t workspace_size(const Problem& problem) {
-  return problem.empty() || problem.device == PLUMB_HOST ? 0 : gpu::workspace_size(problem);
+  if (problem.empty() || problem.device == PLUMB_HOST) return 0;
+  return problem.quantized() ? gpu::quantized::workspace_size(problem) : gpu::workspace_size(problem);
 }
 
 void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, void* stream) {
@@ -41,6 +23,8 @@ void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, v
   if (problem.device == PLUMB_HOST) {
     gpu::require_host_memory(problem);
     cpu::matmul(problem, cpu::threads_for(problem));
+  } else if (problem.quantized()) {
+    gpu::quantized::run(problem, workspace, workspace_bytes, stream);
   } else {
     gpu::run(problem, workspace, workspace_bytes, stream);
   }
@@ -48,12 +32,16 @@ void run(const Problem& problem, void* workspace, std::size_t workspace_bytes, v
 
 gpu::Explanation explain(const Problem& problem, std::size_t workspace_bytes) {
   if (problem.empty()) return {"none", "the output has no elements"};
-  if (problem.device != PLUMB_HOST) return gpu::explain(problem, workspace_bytes);
+  if (problem.device != PLUMB_HOST) {
+    return problem.quantized() ? gpu::quantized::explain(problem, workspace_bytes)
+                               : gpu::explain(problem, workspace_bytes);
+  }
   return {cpu::kernel_name(), "the operands are in host memory; threads: " + std::to_string(cpu::threads_for(problem))};
 }
 
 std::size_t workspace_size(const GroupedProblem& problem) {
-  return problem.whole.device == PLUMB_HOST ? 0 : gpu::workspace_size(problem);
+  if (problem.whole.device == PLUMB_HOST) return 0;
+  return problem.whole.quantized() ? gpu::quantized::workspace_size(problem) : gpu::workspace_size(problem);
 }
 
 // Even without an output there may be a status word to write.
@@ -61,18 +49,42 @@ void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_b
   if (problem.whole.device == PLUMB_HOST) {
     gpu::require_host_memory(problem);
     cpu::grouped_mm(problem);
+  } else if (problem.whole.quantized()) {
+    gpu::quantized::run(problem, workspace, workspace_bytes, stream);
   } else {
     gpu::run(problem, workspace, workspace_bytes, stream);
   }
 }
 
 gpu::Explanation explain(const GroupedProblem& problem) {
-  if (problem.whole.device != PLUMB_HOST) return gpu::explain(problem);
+  if (problem.whole.device != PLUMB_HOST) {
+    return problem.whole.quantized() ? gpu::quantized::explain(problem) : gpu::explain(problem);
+  }
   return {cpu::kernel_name(), "the operands are in host memory; threads share the tiles of all groups"};
 }
 
-void check_result(const std::size_t* bytes) {
-  if (bytes == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
+std::size_t workspace_size(const Conversion& conversion) {
+  return conversion.empty() || conversion.device == PLUMB_HOST ? 0 : gpu::quantized::workspace_size(conversion);
+}
+
+void quantize(const Conversion& conversion, void* workspace, std::size_t workspace_bytes, void* stream) {
+  if (conversion.empty()) return;
+  if (conversion.device == PLUMB_HOST) {
+    gpu::require_host_memory(conversion);
+    cpu::quantize(conversion);
+  } else {
+    gpu::quantized::quantize(conversion, workspace, workspace_bytes, stream);
+  }
+}
+
+void dequantize(const Conversion& conversion, void* stream) {
+  if (conversion.empty()) return;
+  if (conversion.device == PLUMB_HOST) {
+    gpu::require_host_memory(conversion);
+    cpu::dequantize(conversion);
+  } else {
+    gpu::quantized::dequantize(conversion, stream);
+  }
 }
 
 void check_info(const plumb_plan_info* info) {
@@ -127,8 +139,8 @@ plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* args, cons
 plumb_status plumb_grouped_mm(const plumb_matmul_args* args, const plumb_groups* groups, void* workspace,
                               size_t workspace_bytes, void* stream) {
   return detail::guarded([&] {
-    detail::gpu::require_readable_list(detail::validate_query(args, groups));
-    detail::run(detail::validate_call(args, groups, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+    detail::run(detail::validate_call(args, groups, workspace, workspace_bytes, detail::gpu::require_readable_list),
+                workspace, workspace_bytes, stream);
   });
 }
 
@@ -140,6 +152,23 @@ plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb
     detail::gpu::require_readable_list(problem);
     detail::fill_info(*info, problem.whole.device, detail::explain(problem));
   });
+}
+
+plumb_status plumb_quantize(const plumb_quantize_args* args, void* workspace, size_t workspace_bytes, void* stream) {
+  return detail::guarded([&] {
+    detail::quantize(detail::validate_quantize(args, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+  });
+}
+
+plumb_status plumb_quantize_workspace_size(const plumb_quantize_args* args, size_t* bytes) {
+  return detail::guarded([&] {
+    detail::check_result(bytes);
+    *bytes = detail::workspace_size(detail::validate_query(args));
+  });
+}
+
+plumb_status plumb_dequantize(const plumb_quantize_args* args, void* stream) {
+  return detail::guarded([&] { detail::dequantize(detail::validate_dequantize(args), stream); });
 }
 
 int32_t plumb_device_count(void) {

@@ -49,6 +49,12 @@ void write(std::uintptr_t address, T value) {
   std::memcpy(reinterpret_cast<void*>(address), &value, sizeof value);
 }
 
+/// An element of an array of offsets or counts.
+inline std::int64_t read_index(std::uintptr_t array, int index_bytes, std::int64_t index) {
+  const std::uintptr_t address = array + index * index_bytes;
+  return index_bytes == 4 ? read<std::int32_t>(address) : read<std::int64_t>(address);
+}
+
 inline float load(DType type, std::uintptr_t address) {
   if (type == DType::bf16) return from_bf16(read<std::uint16_t>(address));
   if (type == DType::f16) return from_f16(read<std::uint16_t>(address));

@@ -5,6 +5,7 @@
 
 #include "cpu/elements.hpp"
 #include "cpu/matmul.hpp"
+#include "cpu/quantize.hpp"
 
 namespace plumb::detail::cpu {
 namespace {
@@ -22,7 +23,7 @@ struct Parts {
 Parts read_list(const GroupedProblem& problem) {
   Parts parts;
   for (int index = 0; index < problem.whole.batch; ++index) {
-    const Problem group = problem.group(read<plumb_group>(problem.data + index * sizeof(plumb_group)));
+    const Problem group = host_group(problem, index);
     if (runnable(group)) {
       parts.add(group);
     } else {
@@ -37,8 +38,7 @@ Parts read_sizes(const GroupedProblem& problem) {
   const auto count = static_cast<int>(problem.whole.batch);
   int begin = 0;
   for (int index = 0; index < count; ++index) {
-    const std::uintptr_t address = problem.data + std::int64_t{index} * problem.index_bytes;
-    const std::int64_t given = problem.index_bytes == 4 ? read<std::int32_t>(address) : read<std::int64_t>(address);
+    const std::int64_t given = read_index(problem.data, problem.index_bytes, index);
     const int end = std::max(problem.clamp(given), begin);
     if (end != given) parts.status |= PLUMB_SIZES_CLAMPED;
     parts.add(problem.group(index, begin, end));
@@ -50,7 +50,9 @@ Parts read_sizes(const GroupedProblem& problem) {
 
 }  // namespace
 
-void grouped_mm(const GroupedProblem& problem) {
+void grouped_mm(GroupedProblem problem) {
+  const Offsets k_split{problem.data, problem.whole.batch, problem.index_bytes};
+  const auto copy = quantize_plain_operand(problem.whole, problem.grouping == Grouping::split_k ? k_split : Offsets{});
   const Parts parts = problem.is_list() ? read_list(problem) : read_sizes(problem);
   matmul(parts.groups, threads_for(parts.groups));
   if (problem.status != 0) write(problem.status, parts.status);

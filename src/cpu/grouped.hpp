@@ -5,6 +5,6 @@
 namespace plumb::detail::cpu {
 
 /// Computes every group, and writes the status word.
-void grouped_mm(const GroupedProblem& problem);
+void grouped_mm(GroupedProblem problem);
 
 }  // namespace plumb::detail::cpu

@@ -3,13 +3,16 @@
 #include "cpu/matmul.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <numbers>
 #include <thread>
 #include <vector>
 
+#include "cpu/codes.hpp"
 #include "cpu/elements.hpp"
+#include "cpu/quantize.hpp"
 
 #ifdef __x86_64__
 #define PLUMB_WITH_FMA_CLONE [[gnu::target_clones("fma", "default")]]
@@ -52,8 +55,35 @@ void pack_as(const Operand& from, const Block& block, float* panels) {
   }
 }
 
+/// Likewise for codes. FP4 codes are multiplied by their block's scale, which is exact; FP8 codes are not.
 template <std::int64_t Width>
-void pack(const Operand& from, const Block& block, float* panels) {
+void pack_codes(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
+  const auto& values = code_values(from.type);
+  const std::int64_t pairs = block_k(scaling.format) / 2;
+  for (std::int64_t row = 0; row < round_up(block.rows, Width); ++row) {
+    float* const to = panels + row / Width * Width * block.cols + row % Width;
+    const std::uintptr_t first = from.address_of(block.batch, block.row + row, 0);
+    const auto byte = [&](std::int64_t index) { return read<std::uint8_t>(first + index * from.col_stride); };
+    if (row >= block.rows) {
+      for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = 0;
+    } else if (is_fp8(scaling.format)) {
+      for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = values[byte(block.col + col)];
+    } else {
+      for (std::int64_t col = 0, index = block.col / 2 / pairs; col < block.cols; ++index) {
+        const float scale = load_scale(scaling.scales.type, scaling.address_of(block.batch, block.row + row, index));
+        for (std::int64_t pair = 0; pair < pairs; ++pair, col += 2) {
+          const std::uint8_t codes = byte(index * pairs + pair);
+          to[col * Width] = values[codes] * scale;
+          to[(col + 1) * Width] = values[codes >> 4] * scale;
+        }
+      }
+    }
+  }
+}
+
+template <std::int64_t Width>
+void pack(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
+  if (scaling.present()) pack_codes<Width>(from, scaling, block, panels);
   if (from.type == DType::bf16) pack_as<Width, DType::bf16>(from, block, panels);
   if (from.type == DType::f16) pack_as<Width, DType::f16>(from, block, panels);
   if (from.type == DType::f32) pack_as<Width, DType::f32>(from, block, panels);
@@ -83,6 +113,25 @@ PLUMB_WITH_FMA_CLONE void multiply_panels(const float* a, const float* b, std::i
   for (std::int64_t row = 0; row < kPanelRows; ++row, sums += pitch) {
     add_to(sums, left[row]);
     add_to(sums + kLanes, right[row]);
+  }
+}
+
+/// Likewise for one block of FP8 codes, whose product is scaled as it is added.
+PLUMB_WITH_FMA_CLONE void multiply_fp8_panels(const float* a, const float* b, std::int64_t depth, const float* a_scales,
+                                              const float* b_scales, float* sums, std::int64_t pitch) {
+  std::array<float, kPanelRows * kPanelCols> dots{};
+  multiply_panels(a, b, depth, dots.data(), kPanelCols);
+  for (std::int64_t row = 0; row < kPanelRows; ++row, sums += pitch) {
+    for (std::int64_t col = 0; col < kPanelCols; ++col) {
+      sums[col] = std::fma(dots[row * kPanelCols + col], a_scales[row] * b_scales[col], sums[col]);
+    }
+  }
+}
+
+/// The scales of the block of K that starts at `block.col`.
+void read_scales(const Scaling& scaling, const Block& block, float* scales) {
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    scales[row] = load(scaling.scales.type, scaling.address_of(block.batch, block.row + row, block.col / kFp8Block));
   }
 }
 
@@ -137,26 +186,39 @@ class Worker {
                      std::min(kTileCols, problem.n - col)};
     pitch_ = round_up(tile.cols, kPanelCols);
     std::fill_n(sums_.begin(), round_up(tile.rows, kPanelRows) * pitch_, 0.0F);
-    for (std::int64_t k = 0; k < problem.k; k += kSlabDepth) {
-      add_slab(problem, tile, k, std::min(kSlabDepth, problem.k - k));
-    }
+    const std::int64_t depth = is_fp8(problem.a_scaling.format) ? kFp8Block : kSlabDepth;
+    for (std::int64_t k = 0; k < problem.k; k += depth) add_slab(problem, tile, k, std::min(depth, problem.k - k));
     finish(problem, tile);
   }
 
  private:
   void add_slab(const Problem& problem, const Block& tile, std::int64_t k, std::int64_t depth) {
-    pack<kPanelRows>(problem.a, {tile.batch, tile.row, k, tile.rows, depth}, a_panels_.data());
-    pack<kPanelCols>(problem.b.transposed(), {tile.batch, tile.col, k, tile.cols, depth}, b_panels_.data());
+    const Block of_a{tile.batch, tile.row, k, tile.rows, depth}, of_b{tile.batch, tile.col, k, tile.cols, depth};
+    pack<kPanelRows>(problem.a, problem.a_scaling, of_a, a_panels_.data());
+    pack<kPanelCols>(problem.b.transposed(), problem.b_scaling, of_b, b_panels_.data());
+    const bool fp8 = is_fp8(problem.a_scaling.format);
+    if (fp8) {
+      read_scales(problem.a_scaling, of_a, a_scales_.data());
+      read_scales(problem.b_scaling, of_b, b_scales_.data());
+    }
     for (std::int64_t col = 0; col < tile.cols; col += kPanelCols) {
       for (std::int64_t row = 0; row < tile.rows; row += kPanelRows) {
-        multiply_panels(&a_panels_[row * depth], &b_panels_[col * depth], depth, &sums_[row * pitch_ + col], pitch_);
+        const float *a = &a_panels_[row * depth], *b = &b_panels_[col * depth];
+        float* const sums = &sums_[row * pitch_ + col];
+        if (fp8) {
+          multiply_fp8_panels(a, b, depth, &a_scales_[row], &b_scales_[col], sums, pitch_);
+        } else {
+          multiply_panels(a, b, depth, sums, pitch_);
+        }
       }
     }
   }
 
   void finish(const Problem& problem, const Block& tile) const {
     const Output output = problem.output;  // A copy, which the stores below cannot alias.
-    const float alpha = value_of(output.alpha);
+    float alpha = value_of(output.alpha);
+    if (problem.k > 0)
+      alpha *= global_scale(problem.a_scaling, tile.batch) * global_scale(problem.b_scaling, tile.batch);
     const float beta = output.c.present() ? value_of(output.beta) : 0;
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       for (std::int64_t col = 0; col < tile.cols; ++col) {
@@ -173,6 +235,8 @@ class Worker {
 
   std::int64_t pitch_ = 0;
   std::vector<float> a_panels_, b_panels_, sums_;
+  std::array<float, kTileRows> a_scales_{};
+  std::array<float, kTileCols> b_scales_{};
 };
 
 }  // namespace
@@ -208,6 +272,11 @@ void matmul(std::span<const Problem> problems, int threads) {
   std::vector<std::jthread> others;
   for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
   work(0);
+}
+
+void matmul(Problem problem, int threads) {
+  const auto copy = quantize_plain_operand(problem);
+  matmul({&problem, 1}, threads);
 }
 
 }  // namespace plumb::detail::cpu

@@ -14,8 +14,9 @@ inline int threads_for(const Problem& problem) { return threads_for({&problem, 1
 
 std::string kernel_name();
 
-/// One team of threads shares the tiles of all the problems.
+/// One team of threads shares the tiles of all the problems. In each, both operands are FP8 or neither is.
 void matmul(std::span<const Problem> problems, int threads);
-inline void matmul(const Problem& problem, int threads) { matmul({&problem, 1}, threads); }
+
+void matmul(Problem problem, int threads);
 
 }  // namespace plumb::detail::cpu

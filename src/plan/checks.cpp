@@ -1,46 +1,37 @@
 #include "plan/checks.hpp"
 
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
-
+#include "plan/groups.hpp"
+#include "plan/read_struct.hpp"
 #include "plan/refuse.hpp"
 
 namespace plumb::detail {
 namespace {
 
-// ---- Structs, types and shapes
-
-template <typename Struct>
-Struct read_struct(const char* name, const char* type, const Struct* given, Struct known, std::size_t first_size,
-                   const char* hint) {
-  constexpr std::size_t kLargestSize = 4096;
-  if (given == nullptr) refuse(name, " is null; it must point to a ", type);
-  if (given->size < first_size || given->size > kLargestSize) {
-    refuse(name, ".size is ", given->size, "; it must be sizeof(", type, ")", hint);
-  }
-  std::memcpy(&known, given, std::min(given->size, sizeof known));
-  if (given->size > sizeof known) {
-    std::array<char, kLargestSize> bytes{};
-    std::memcpy(bytes.data(), given, given->size);
-    for (std::size_t at = sizeof known; at < given->size; ++at) {
-      if (bytes[at] == 0) continue;
-      refuse<PLUMB_UNSUPPORTED>(name, " sets a field at byte ", at, ", but this release of Plumb knows only the first ",
-                                sizeof known, " bytes; use a newer libplumb.so");
+void check_quantized_types(const plumb_matmul_args& args) {
+  const Format a = checked_format(kNamesOfA, args.a, args.a_scaling);
+  const Format b = checked_format(kNamesOfB, args.b, args.b_scaling);
+  if (a == Format::none || b == Format::none) {
+    const std::int32_t plain = a == Format::none ? args.a.dtype : args.b.dtype;
+    if (plain != PLUMB_BF16 && plain != PLUMB_F16) {
+      refuse(a == Format::none ? "a" : "b", " has type ", TypeName{plain},
+             "; beside a quantised operand it must be BF16 or FP16, or be quantised too");
     }
+  } else if (is_fp8(a) != is_fp8(b)) {
+    refuse("a is ", name_of(a), " and b is ", name_of(b), "; FP8 cannot be multiplied by FP4, so dequantise one");
+  } else if (args.a.dtype == PLUMB_E5M2 && args.b.dtype == PLUMB_E5M2) {
+    refuse("a and b both have type E5M2; one of them must be E4M3");
   }
-  return known;
-}
-
-bool has_elements(const plumb_matrix& matrix) {
-  return present(matrix) && matrix.batch > 0 && matrix.rows > 0 && matrix.cols > 0;
+  require_float_type("d", args.d);
+  if (present(args.c) || args.c.data != nullptr) require_float_type("c", args.c);
+  if (present(args.bias) || args.bias.data != nullptr) require_float_type("bias", args.bias);
 }
 
 void check_types(const plumb_matmul_args& args) {
+  if (is_quantized(args)) return check_quantized_types(args);
+  checked_format(kNamesOfA, args.a, args.a_scaling);
+  checked_format(kNamesOfB, args.b, args.b_scaling);
+  require_float_type("a", args.a);
   const std::int32_t input = args.a.dtype;
-  if (input != PLUMB_BF16 && input != PLUMB_F16 && input != PLUMB_F32) {
-    refuse("a has type ", TypeName{input}, "; it must be BF16, FP16 or FP32");
-  }
   if (args.b.dtype != input) {
     refuse("b has type ", TypeName{args.b.dtype}, "; it must have a's type, ", TypeName{input});
   }
@@ -97,72 +88,14 @@ void check_options(const plumb_matmul_args& args) {
   }
 }
 
-// ---- Addresses
-
-std::uintptr_t aligned_address(const char* name, const void* data, std::int32_t dtype) {
-  const auto address = reinterpret_cast<std::uintptr_t>(data);
-  const int bytes = size_of(static_cast<DType>(dtype));
-  if ((address & (bytes - 1)) != 0) {
-    refuse(name, " is at ", data, "; the address of ", TypeName{dtype}, " elements must be a multiple of ", bytes);
-  }
-  return address;
+plumb_matrix transposed(const plumb_matrix& x) {
+  return {x.data, x.dtype, x.batch, x.cols, x.rows, x.batch_stride, x.col_stride, x.row_stride};
 }
 
-Operand to_operand(const char* name, const plumb_matrix& matrix) {
-  const auto type = static_cast<DType>(matrix.dtype);
-  if (!has_elements(matrix)) return {.type = type};
-  const std::int64_t limit = kMaxSpanBytes / size_of(type);
-  std::int64_t span = 1;
-  const auto checked = [&](std::int64_t extent, std::int64_t stride) -> std::int64_t {
-    std::int64_t reach = 0;
-    if (__builtin_mul_overflow(extent - 1, stride, &reach) || reach > limit - span || reach < span - limit) {
-      refuse(name, " has shape ", Shape{matrix}, " and strides ", Strides{matrix}, "; it may span at most 2^58 bytes");
-    }
-    span += std::abs(reach);
-    return extent == 1 ? 0 : stride;
-  };
-  return {aligned_address(name, matrix.data, matrix.dtype), checked(matrix.batch, matrix.batch_stride),
-          checked(matrix.rows, matrix.row_stride), checked(matrix.cols, matrix.col_stride), type};
-}
+plumb_matrix b_as_bytes(const plumb_matrix& b) { return transposed(as_bytes(transposed(b))); }
 
-Scalar to_scalar(const char* name, const plumb_scalar& scalar) {
-  if (scalar.data == nullptr) return {.value = scalar.value};
-  if (scalar.dtype < PLUMB_BF16 || scalar.dtype > PLUMB_F64) {
-    refuse(name, " has type ", TypeName{scalar.dtype}, "; it must be BF16, FP16, FP32 or FP64");
-  }
-  return {.address = aligned_address(name, scalar.data, scalar.dtype), .type = static_cast<DType>(scalar.dtype)};
-}
-
-Footprint footprint(const plumb_matrix& matrix, const Operand& operand) {
-  if (!has_elements(matrix) || !operand.present()) return {};
-  Footprint bytes{operand.address,
-                  size_of(operand.type),
-                  {operand.batch_stride, operand.row_stride, operand.col_stride},
-                  {matrix.batch - 1, matrix.rows - 1, matrix.cols - 1}};
-  for (int i = 0; i < 3; ++i) {
-    if (bytes.step[i] < 0) bytes.lowest += bytes.step[i] * bytes.element_bytes * bytes.last[i];
-    bytes.step[i] = std::abs(bytes.step[i]) * bytes.element_bytes;
-  }
-  return bytes;
-}
-
-Region region(const char* name, const plumb_matrix& matrix, const Operand& operand) {
-  const Footprint bytes = footprint(matrix, operand);
-  if (bytes.element_bytes != 0) {
-    if (matrix.data == nullptr) refuse(name, " is null; with shape ", Shape{matrix}, " it must point to its elements");
-    if (bytes.lowest > operand.address || bytes.lowest + bytes.span() < bytes.lowest) {
-      refuse(name, " at ", matrix.data, " has shape ", Shape{matrix}, " and strides ", Strides{matrix},
-             "; its elements must lie within the address space");
-    }
-  }
-  return {name, matrix.data, bytes};
-}
-
-Region region(const char* name, const plumb_scalar& given, const Scalar& scalar) {
-  return {name, given.data, {scalar.address, given.data != nullptr ? size_of(scalar.type) : 0}};
-}
-
-const char* verb(Overlap found) { return found == Overlap::yes ? " overlaps " : " cannot be shown not to overlap "; }
+/// Some formats have scales even for codes without elements. Those are never read, and may be null.
+bool reads_inputs(const Problem& problem) { return !problem.empty() && problem.k > 0; }
 
 bool same_view(const Operand& first, const Operand& second) {
   return first.address == second.address && first.type == second.type && first.batch_stride == second.batch_stride &&
@@ -179,10 +112,27 @@ plumb_matmul_args read_args(const plumb_matmul_args* given) {
 
 plumb_groups read_groups(const plumb_groups* given) {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_groups, status) + sizeof(std::int32_t*);
-  return read_struct("groups", "plumb_groups", given, {}, kFirstReleaseSize, "");
+  return read_struct("groups", "plumb_groups", given, {}, kFirstReleaseSize);
 }
 
-Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char* batch_name) {
+void require_float_type(const char* name, const plumb_matrix& matrix) {
+  if (matrix.dtype == PLUMB_BF16 || matrix.dtype == PLUMB_F16 || matrix.dtype == PLUMB_F32) return;
+  refuse(name, " has type ", TypeName{matrix.dtype}, "; it must be BF16, FP16 or FP32");
+}
+
+void check_groups(const plumb_groups& groups) {
+  if (groups.grouping < PLUMB_SPLIT_M || groups.grouping > PLUMB_HOST_LIST) {
+    refuse("groups.grouping is ", groups.grouping, "; it must be a plumb_grouping, from 1 to ", int{PLUMB_HOST_LIST});
+  }
+  if (groups.count < 0 || groups.count > kGroupLimit) {
+    refuse("groups.count is ", groups.count, "; it must be from 0 to 2^30");
+  }
+  if (groups.grouping < PLUMB_LIST && groups.index_bytes != 4 && groups.index_bytes != 8) {
+    refuse("groups.index_bytes is ", groups.index_bytes, "; an offset or a count must have 4 or 8 bytes");
+  }
+}
+
+Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char* batch_name, std::int64_t k_groups) {
   check_types(args);
   check_shapes(args, batch, batch_name);
   check_options(args);
@@ -191,8 +141,8 @@ Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char
       .m = args.d.rows,
       .n = args.d.cols,
       .k = args.a.cols,
-      .a = to_operand("a", args.a),
-      .b = to_operand("b", args.b),
+      .a = to_operand("a", as_bytes(args.a)),
+      .b = to_operand("b", b_as_bytes(args.b)),
       .output = {.d = to_operand("d", args.d),
                  .c = is_set(args.beta) ? to_operand("c", args.c) : Operand{},
                  .bias = to_operand("bias", args.bias),
@@ -204,18 +154,23 @@ Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char
                   .batch_invariant = args.batch_invariant != 0,
                   .tf32 = args.tf32 != 0 && args.a.dtype == PLUMB_F32},
       .device = args.device,
+      .a_scaling = to_scaling(kNamesOfA, args.a, args.a_scaling, k_groups),
+      .b_scaling = to_scaling(kNamesOfB, transposed(args.b), args.b_scaling, k_groups),
   };
-  if (const Overlap found = self_overlap(footprint(args.d, problem.output.d)); found != Overlap::no) {
-    refuse("d with shape ", Shape{args.d}, " and strides ", Strides{args.d}, verb(found),
-           "itself; every element of the output needs its own address");
-  }
+  require_distinct_elements("d", args.d, problem.output.d);
   return problem;
 }
 
 Regions::Regions(const plumb_matmul_args& args, const Problem& problem)
-    : inputs{region("a", args.a, problem.a), region("b", args.b, problem.b),
-             region("bias", args.bias, problem.output.bias), region("alpha", args.alpha, problem.output.alpha),
-             region("beta", args.beta, problem.output.beta)},
+    : inputs{region("a", as_bytes(args.a), problem.a),
+             region("b", b_as_bytes(args.b), problem.b),
+             region("bias", args.bias, problem.output.bias),
+             region("alpha", args.alpha, problem.output.alpha),
+             region("beta", args.beta, problem.output.beta),
+             reads_inputs(problem) ? scales_region(kNamesOfA, args.a_scaling, problem.a_scaling) : Region{},
+             reads_inputs(problem) ? scales_region(kNamesOfB, args.b_scaling, problem.b_scaling) : Region{},
+             region(kNamesOfA.global, args.a_scaling.global_scale, problem.a_scaling.global),
+             region(kNamesOfB.global, args.b_scaling.global_scale, problem.b_scaling.global)},
       c(region("c", args.c, problem.output.c)),
       d(region("d", args.d, problem.output.d)) {
   for (const Region& input : inputs) {
@@ -223,21 +178,6 @@ Regions::Regions(const plumb_matmul_args& args, const Problem& problem)
   }
   if (!same_view(problem.output.c, problem.output.d)) {
     require_apart(d, c, "c must be d itself, with the same type and strides, or share no memory with it");
-  }
-}
-
-Region workspace_region(const void* workspace, std::size_t bytes) {
-  const auto address = reinterpret_cast<std::uintptr_t>(workspace);
-  if (workspace == nullptr && bytes != 0) refuse("workspace is null; workspace_bytes must then be 0, not ", bytes);
-  if (bytes > kMaxSpanBytes || address + bytes < address) {
-    refuse("workspace_bytes is ", bytes, "; the workspace at ", workspace, " must lie within the address space");
-  }
-  return {"workspace", workspace, {address, static_cast<std::int64_t>(bytes)}};
-}
-
-void require_apart(const Region& written, const Region& other, const char* rule) {
-  if (const Overlap found = overlap(written.bytes, other.bytes); found != Overlap::no) {
-    refuse(written.name, " at ", written.data, verb(found), other.name, " at ", other.data, "; ", rule);
   }
 }
 

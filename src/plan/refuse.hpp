@@ -20,7 +20,7 @@ struct Strides {
 };
 
 inline std::ostream& operator<<(std::ostream& out, TypeName type) {
-  constexpr std::array kNames{"PLUMB_NO_DTYPE", "BF16", "FP16", "FP32", "FP64"};
+  constexpr std::array kNames{"PLUMB_NO_DTYPE", "BF16", "FP16", "FP32", "FP64", "E4M3", "E5M2", "E2M1", "E8M0"};
   if (type.dtype >= 0 && type.dtype < std::ssize(kNames)) return out << kNames[type.dtype];
   return out << type.dtype << " (not a plumb_dtype)";
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "plan/conversion.hpp"
 #include "plan/groups.hpp"
 #include "plan/problem.hpp"
 #include "plumb/plumb.h"
@@ -19,8 +20,13 @@ Problem validate_call(const plumb_matmul_args* args, const void* workspace, std:
 /// Reads nothing at `groups->data`.
 GroupedProblem validate_query(const plumb_matmul_args* args, const plumb_groups* groups);
 
-/// Checks each group of a host list like a dense call.
+/// Checks each group of a host list like a dense call, once `require_readable` has let the list pass.
 GroupedProblem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
-                             std::size_t workspace_bytes);
+                             std::size_t workspace_bytes, void (*require_readable)(const GroupedProblem&));
+
+/// For plumb_quantize_workspace_size.
+Conversion validate_query(const plumb_quantize_args* args);
+Conversion validate_quantize(const plumb_quantize_args* args, const void* workspace, std::size_t workspace_bytes);
+Conversion validate_dequantize(const plumb_quantize_args* args);
 
 }  // namespace plumb::detail

@@ -12,18 +12,6 @@ namespace {
 
 // ---- Shapes
 
-void check_groups(const plumb_groups& groups) {
-  if (groups.grouping < PLUMB_SPLIT_M || groups.grouping > PLUMB_HOST_LIST) {
-    refuse("groups.grouping is ", groups.grouping, "; it must be a plumb_grouping, from 1 to ", int{PLUMB_HOST_LIST});
-  }
-  if (groups.count < 0 || groups.count > kGroupLimit) {
-    refuse("groups.count is ", groups.count, "; it must be from 0 to 2^30");
-  }
-  if (groups.grouping < PLUMB_LIST && groups.index_bytes != 4 && groups.index_bytes != 8) {
-    refuse("groups.index_bytes is ", groups.index_bytes, "; an offset or a count must have 4 or 8 bytes");
-  }
-}
-
 void check_limits(const plumb_matmul_args& args) {
   for (const auto& [name, matrix] : {std::pair{"a", &args.a}, {"b", &args.b}}) {
     if (std::max(matrix->rows, matrix->cols) <= kGroupLimit) continue;
@@ -56,8 +44,34 @@ void check_batches(const plumb_matmul_args& args, const plumb_groups& groups) {
   if (args.c.batch != 1) check("c", args.c, rule.d);
 }
 
+void check_formats(const plumb_matmul_args& args, const GroupedProblem& problem) {
+  const Format a = checked_format(kNamesOfA, args.a, args.a_scaling);
+  const Format b = checked_format(kNamesOfB, args.b, args.b_scaling);
+  if ((is_fp4(a) || is_fp4(b)) && (problem.is_list() || problem.grouping == Grouping::split_k)) {
+    refuse(is_fp4(a) ? "a is " : "b is ", name_of(is_fp4(a) ? a : b), "; FP4 operands cannot be used ",
+           problem.is_list() ? "in a list" : "with PLUMB_SPLIT_K",
+           ", only with PLUMB_SPLIT_M, PLUMB_SPLIT_N and PLUMB_MASKED");
+  }
+  if (problem.is_list() && is_fp8(a) != is_fp8(b)) {
+    refuse("a is ", name_of(a), " and b is ", name_of(b), "; in a list both must be FP8, or neither");
+  }
+}
+
+void describe_scales(plumb_scaling& scaling, const void* data, std::int64_t rows, std::int64_t k,
+                     std::int64_t row_stride, std::int64_t col_stride) {
+  const auto format = static_cast<Format>(scaling.format);
+  const auto bounded = [](std::int64_t extent) { return std::min(extent, kGroupLimit); };  // More is refused later.
+  scaling.scales = {
+      data, scaling.scales.dtype, 1,         scale_rows(format, bounded(rows)), scale_cols(format, bounded(k)),
+      0,    row_stride,           col_stride};
+}
+
 /// One group of a list as a dense call, which takes its types and options from the list's.
-plumb_matmul_args as_dense(plumb_matmul_args args, const plumb_group& entry) {
+plumb_matmul_args as_dense(plumb_matmul_args args, const plumb_group& entry, const plumb_group_scales& own = {}) {
+  if (is_quantized(args)) {
+    describe_scales(args.a_scaling, own.a, entry.m, entry.k, own.a_row_stride, own.a_col_stride);
+    describe_scales(args.b_scaling, own.b, entry.n, entry.k, own.b_row_stride, own.b_col_stride);
+  }
   args.a = {entry.a, args.a.dtype, 1, entry.m, entry.k, 0, entry.a_row_stride, entry.a_col_stride};
   args.b = {entry.b, args.b.dtype, 1, entry.k, entry.n, 0, entry.b_row_stride, entry.b_col_stride};
   args.d = {entry.d, args.d.dtype, 1, entry.m, entry.n, 0, entry.d_row_stride, entry.d_col_stride};
@@ -82,12 +96,15 @@ GroupedProblem to_grouped(const plumb_matmul_args& args, const plumb_groups& gro
   GroupedProblem problem{.grouping = static_cast<Grouping>(groups.grouping),
                          .data = reinterpret_cast<std::uintptr_t>(groups.data),
                          .status = reinterpret_cast<std::uintptr_t>(groups.status)};
+  check_formats(args, problem);
   if (problem.is_list()) {
     problem.whole = list_types(args, groups.count);
+    if (problem.whole.quantized()) problem.scales = reinterpret_cast<std::uintptr_t>(groups.scales);
   } else {
     check_batches(args, groups);
     check_limits(args);
-    problem.whole = to_problem(args, groups.count, "the number of groups");
+    problem.whole = to_problem(args, groups.count, "the number of groups",
+                               problem.grouping == Grouping::split_k ? groups.count : kUnsplit);
     problem.index_bytes = groups.index_bytes;
   }
   return problem;
@@ -95,38 +112,37 @@ GroupedProblem to_grouped(const plumb_matmul_args& args, const plumb_groups& gro
 
 // ---- Memory
 
-Region array_region(const char* name, const void* data, std::int64_t bytes, std::size_t alignment) {
-  const auto address = reinterpret_cast<std::uintptr_t>(data);
-  if (bytes == 0) return {name, data, {}};
-  if (data == nullptr) refuse(name, " is null; it must point to ", bytes, " bytes");
-  if (address % alignment != 0) refuse(name, " is at ", data, "; its address must be a multiple of ", alignment);
-  if (address + bytes < address) refuse(name, " at ", data, " must lie within the address space");
-  return {name, data, {address, bytes}};
-}
-
 /// The memory that a call uses besides its operands.
 class Extras {
  public:
-  Extras(const plumb_groups& groups, bool is_list, const void* workspace, std::size_t workspace_bytes)
+  Extras(const plumb_groups& groups, const GroupedProblem& problem, const void* workspace, std::size_t workspace_bytes)
       : data_(array_region("groups.data", groups.data,
-                           groups.count * (is_list ? int{sizeof(plumb_group)} : groups.index_bytes),
-                           is_list ? alignof(plumb_group) : groups.index_bytes)),
+                           groups.count * (problem.is_list() ? int{sizeof(plumb_group)} : groups.index_bytes),
+                           problem.is_list() ? alignof(plumb_group) : groups.index_bytes)),
+        scales_(array_region(
+            "groups.scales", groups.scales,
+            problem.is_list() && problem.whole.quantized() ? groups.count * int{sizeof(plumb_group_scales)} : 0,
+            alignof(plumb_group_scales))),
         status_(array_region("groups.status", groups.status, groups.status != nullptr ? 4 : 0, 4)),
         workspace_(workspace_region(workspace, workspace_bytes)) {
-    require_apart(status_, data_, kStatusRule);
     require_apart(status_, workspace_, kStatusRule);
-    require_apart(workspace_, data_, "the workspace must share no memory with the groups");
+    for (const Region* array : {&data_, &scales_}) {
+      require_apart(status_, *array, kStatusRule);
+      require_apart(workspace_, *array, "the workspace must share no memory with the groups");
+    }
   }
 
   void require_apart_from(const Regions& operands) const {
-    require_apart(operands.d, data_, "the output must share no memory with the groups");
+    for (const Region* array : {&data_, &scales_}) {
+      require_apart(operands.d, *array, "the output must share no memory with the groups");
+    }
     require_apart(status_, operands, kStatusRule);
     require_apart(workspace_, operands, kWorkspaceRule);
   }
 
  private:
   static constexpr const char* kStatusRule = "the status word must share no memory with another argument";
-  Region data_, status_, workspace_;
+  Region data_, scales_, status_, workspace_;
 };
 
 // ---- Host lists
@@ -180,12 +196,14 @@ class Outputs {
   std::vector<Entry> sorted_;
 };
 
-void check_entries(const plumb_matmul_args& args, std::span<const plumb_group> entries, const Extras& extras) {
+void check_entries(const plumb_matmul_args& args, const plumb_groups& list, const Extras& extras) {
+  const std::span entries(static_cast<const plumb_group*>(list.data), static_cast<std::size_t>(list.count));
   std::vector<Regions> groups;
   groups.reserve(entries.size());
   for (const plumb_group& entry : entries) {
     in_group(groups.size(), [&] {
-      plumb_matmul_args dense = as_dense(args, entry);
+      plumb_matmul_args dense =
+          as_dense(args, entry, is_quantized(args) ? list.scales[groups.size()] : plumb_group_scales{});
       if (entry.bias == nullptr) dense.bias = {};
       check_limits(dense);
       extras.require_apart_from(groups.emplace_back(dense, to_problem(dense, 1)));
@@ -205,20 +223,21 @@ GroupedProblem validate_query(const plumb_matmul_args* args, const plumb_groups*
   const plumb_matmul_args given = read_args(args);
   GroupedProblem problem = to_grouped(given, read_groups(groups));
   // An explanation may read a host list. One that is not there yet is as unknown as one on the device.
-  if (problem.grouping == Grouping::host_list && problem.data == 0) problem.grouping = Grouping::list;
+  const bool missing = problem.data == 0 || (problem.whole.quantized() && problem.scales == 0);
+  if (problem.grouping == Grouping::host_list && missing) problem.grouping = Grouping::list;
   return problem;
 }
 
 GroupedProblem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
-                             std::size_t workspace_bytes) {
+                             std::size_t workspace_bytes, void (*require_readable)(const GroupedProblem&)) {
   const plumb_matmul_args given = read_args(args);
   const plumb_groups division = read_groups(groups);
   const GroupedProblem problem = to_grouped(given, division);
-  const Extras extras(division, problem.is_list(), workspace, workspace_bytes);
+  const Extras extras(division, problem, workspace, workspace_bytes);
   if (!problem.is_list()) extras.require_apart_from(Regions(given, problem.whole));
   if (problem.grouping == Grouping::host_list) {
-    check_entries(given, {static_cast<const plumb_group*>(division.data), static_cast<std::size_t>(division.count)},
-                  extras);
+    require_readable(problem);
+    check_entries(given, division, extras);
   }
   return problem;
 }

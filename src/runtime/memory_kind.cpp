@@ -42,7 +42,11 @@ void require_at_home(const Problem& problem) {
   if (problem.k > 0) {
     require("a.data", problem.a);
     require("b.data", problem.b);
+    require("a_scaling.scales.data", problem.a_scaling.scales);
+    require("b_scaling.scales.data", problem.b_scaling.scales);
   }
+  require("a_scaling.global_scale.data", problem.a_scaling.global);
+  require("b_scaling.global_scale.data", problem.b_scaling.global);
   require("d.data", problem.output.d);
   require("c.data", problem.output.c);
   require("bias.data", problem.output.bias);
@@ -57,18 +61,31 @@ void require_at_home(const GroupedProblem& problem) {
     if (problem.has_tail()) require_at_home(problem.group(0, 0, problem.clamp(kGroupLimit)));
     return;
   }
-  if (problem.grouping != Grouping::host_list) require_memory("groups.data", problem.data, device);
+  if (problem.grouping != Grouping::host_list) {
+    require_memory("groups.data", problem.data, device);
+    if (problem.scales != 0) require_memory("groups.scales", problem.scales, device);
+  }
   if (!problem.is_list()) require_at_home(problem.whole);
   if (problem.grouping != Grouping::host_list) return;
 
-  for (int index = 0; const plumb_group& entry : host_entries(problem)) {
+  for (int index = 0; index < problem.whole.batch; ++index) {
     try {
-      require_at_home(problem.group(entry));
+      require_at_home(host_group(problem, index));
     } catch (const Error& error) {
       throw Error(error.status(), "group " + std::to_string(index) + ": " + error.what());
     }
-    ++index;
   }
+}
+
+void require_at_home(const Conversion& conversion) {
+  if (conversion.empty()) return;
+  const int device = conversion.device;
+  const Scaling& scaling = conversion.scaling;
+  require_memory("values.data", conversion.values.address, device);
+  require_memory("codes.data", conversion.codes.address, device);
+  if (scaling.scales.address != 0) require_memory("scaling.scales.data", scaling.scales.address, device);
+  if (scaling.global.present()) require_memory("scaling.global_scale.data", scaling.global.address, device);
+  if (conversion.offsets.count > 0) require_memory("groups.data", conversion.offsets.address, device);
 }
 
 /// Without a driver in the process there is no device memory, and a call for the CPU must not start one.
@@ -98,6 +115,19 @@ void require_device_memory(const GroupedProblem& problem, const void* workspace)
   require_workspace(workspace, problem.whole.device);
 }
 
+void require_device_memory(const Conversion& conversion, const void* workspace, std::size_t workspace_bytes) {
+  require_at_home(conversion);
+  if (workspace_bytes > 0) require_workspace(workspace, conversion.device);
+}
+
+void gpu::require_memory(const char* name, std::uintptr_t address, int device) {
+  if (device != PLUMB_HOST || driver_is_running()) detail::require_memory(name, address, device);
+}
+
+void gpu::require_host_memory(const Conversion& conversion) {
+  if (driver_is_running()) require_at_home(conversion);
+}
+
 void gpu::require_host_memory(const Problem& problem) {
   if (driver_is_running()) require_at_home(problem);
 }
@@ -107,8 +137,9 @@ void gpu::require_host_memory(const GroupedProblem& problem) {
 }
 
 void gpu::require_readable_list(const GroupedProblem& problem) {
-  if (problem.grouping == Grouping::host_list && driver_is_running())
-    require_memory("groups.data", problem.data, PLUMB_HOST);
+  if (problem.grouping != Grouping::host_list) return;
+  require_memory("groups.data", problem.data, PLUMB_HOST);
+  if (problem.scales != 0) require_memory("groups.scales", problem.scales, PLUMB_HOST);
 }
 
 }  // namespace plumb::detail

@@ -95,6 +95,16 @@ TEST_F(GroupedValidate, TheDescriptionOfTheGroups) {
   EXPECT_EQ(plumb_grouped_mm_explain(&call, &call.groups, nullptr), PLUMB_INVALID_ARGUMENT);
 }
 
+TEST_F(GroupedValidate, AnOlderProgramsStructs) {
+  use_list();
+  call.size = offsetof(plumb_matmul_args, a_scaling);
+  call.groups.size = offsetof(plumb_groups, scales);
+  call.a_scaling.format = -1;
+  call.groups.scales = reinterpret_cast<const plumb_group_scales*>(1);
+  call.run();
+  EXPECT_EQ(memory[63], 9 * 31 + 10 * 35 + 11 * 39);
+}
+
 TEST_F(GroupedValidate, ANewerProgramsStruct) {
   struct Newer : plumb_groups {
     std::int64_t option;

@@ -184,8 +184,11 @@ TEST_F(Validate, QueriesTakeNullAddresses) {
 TEST_F(Validate, StructSizes) {
   args.size = 0;
   expect_refused("args.size is 0; it must be sizeof(plumb_matmul_args)");
-  args.size = sizeof(plumb_matmul_args) - 4;
+  args.size = offsetof(plumb_matmul_args, tf32);
   expect_refused("args.size is");
+  args.size = offsetof(plumb_matmul_args, a_scaling);  // The first release's, which ends before this garbage.
+  args.a_scaling.format = args.b_scaling.format = -1;
+  expect_accepted();
 
   struct {
     plumb_matmul_args known;
@@ -203,6 +206,7 @@ TEST_F(Validate, StructSizes) {
 // Programs built against the first release have these offsets compiled in.
 static_assert(sizeof(plumb_matrix) == 64 && sizeof(plumb_scalar) == 16);
 static_assert(offsetof(plumb_matmul_args, alpha) == 328 && offsetof(plumb_matmul_args, tf32) == 380);
+static_assert(offsetof(plumb_matmul_args, a_scaling) == 384 && offsetof(plumb_groups, scales) == 40);
 static_assert(offsetof(plumb_plan_info, reason) == 144);
 
 TEST_F(Validate, NullArguments) {

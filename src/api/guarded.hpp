@@ -1,0 +1,36 @@
+// Turns exceptions into the statuses and messages of the C interface.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdio>
+#include <span>
+
+#include "plumb/core/error.hpp"
+
+namespace plumb::detail {
+
+// A fixed buffer, so that reporting a failure cannot itself fail.
+inline thread_local std::array<char, 1024> last_error{};
+
+inline void copy_text(std::span<char> to, const char* text) { std::snprintf(to.data(), to.size(), "%s", text); }
+
+template <typename Call>
+plumb_status guarded(Call call) noexcept {
+  try {
+    call();
+    return PLUMB_OK;
+  } catch (const Error& error) {
+    copy_text(last_error, error.what());
+    return error.status();
+  } catch (const std::exception& error) {
+    copy_text(last_error, error.what());
+    return PLUMB_INTERNAL_ERROR;
+  }
+}
+
+inline void check_result(const std::size_t* bytes) {
+  if (bytes == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,214 @@
+#include "cpu/quantize.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "cpu/codes.hpp"
+#include "plan/validate_scaling.hpp"
+
+namespace plumb::detail::cpu {
+namespace {
+
+struct Range {
+  std::int64_t begin = 0, end = 0;
+};
+
+/// The values of K under each column of scales. A column that no group uses covers none.
+struct Columns {
+  std::vector<Range> ranges;
+  std::int64_t used = 0;  ///< The values of K from here on are past the last offset.
+};
+
+Columns columns_of(const Conversion& conversion) {
+  const Format format = conversion.scaling.format;
+  const Offsets& offsets = conversion.offsets;
+  Columns columns{std::vector<Range>(scale_cols(format, conversion.k, offsets.count))};
+  const std::int64_t width = format <= Format::fp8_row ? conversion.k : block_k(format);
+  const auto add_group = [&](std::int64_t column, std::int64_t end) {
+    for (; columns.used < end; ++column) {
+      columns.ranges[column] = {columns.used, std::min(columns.used + width, end)};
+      columns.used = columns.ranges[column].end;
+    }
+  };
+  if (offsets.count == kUnsplit) add_group(0, conversion.k);
+  for (std::int64_t group = 0; group < offsets.count; ++group) {
+    const std::int64_t end = read_index(offsets.address, offsets.index_bytes, group);
+    add_group(first_block(group, columns.used), std::min(end, conversion.k));
+  }
+  return columns;
+}
+
+float finite_amax(const Operand& values, std::int64_t matrix, Range rows, Range cols) {
+  float amax = 0;
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    for (std::int64_t k = cols.begin; k < cols.end; ++k) {
+      const float x = load(values.type, values.address_of(matrix, row, k));
+      if (std::isfinite(x)) amax = std::max(amax, std::abs(x));
+    }
+  }
+  return amax;
+}
+
+// ---- FP8
+
+template <const CodeType& Type>
+void quantize_fp8_block(const Conversion& conversion, std::int64_t matrix, Range rows, Range cols,
+                        std::uintptr_t scale_address) {
+  const Operand values = conversion.values, codes = conversion.codes;  // Copies, which the stores cannot alias.
+  const DType scale_type = conversion.scaling.scales.type;
+  float scale = std::max(finite_amax(values, matrix, rows, cols) / Type.largest, 0x1p-126F);
+  if (scale_type == DType::bf16) scale = from_bf16((std::bit_cast<std::uint32_t>(scale) + 0xFFFF) >> 16);
+  store(scale_type, scale_address, scale);
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    for (std::int64_t k = cols.begin; k < cols.end; ++k) {
+      const float x = load(values.type, values.address_of(matrix, row, k));
+      write(codes.address_of(matrix, row, k), std::isfinite(x) ? encode(Type, x / scale) : Type.nan_code);
+    }
+  }
+}
+
+void quantize_fp8(const Conversion& conversion) {
+  const Scaling& scaling = conversion.scaling;
+  const Columns columns = columns_of(conversion);
+  const auto quantize_block =
+      conversion.codes.type == DType::e4m3 ? quantize_fp8_block<kE4m3> : quantize_fp8_block<kE5m2>;
+  std::int64_t height = scaling.format == Format::fp8_128x128 ? kFp8Block : 1;
+  if (scaling.format == Format::fp8_tensor) height = conversion.rows;
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    for (std::int64_t row = 0; row < conversion.rows; row += height) {
+      const Range rows{row, std::min(row + height, conversion.rows)};
+      for (std::int64_t column = 0; column < std::ssize(columns.ranges); ++column) {
+        quantize_block(conversion, matrix, rows, columns.ranges[column], scaling.address_of(matrix, row, column));
+      }
+    }
+    for (std::int64_t row = 0; row < conversion.rows; ++row) {
+      for (std::int64_t k = columns.used; k < conversion.k; ++k) {
+        write<std::uint8_t>(conversion.codes.address_of(matrix, row, k), 0);
+      }
+    }
+  }
+}
+
+// ---- FP4
+
+void write_global_scales(const Conversion& conversion) {
+  const Operand& global = conversion.scaling.global;
+  float amax = 0;
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    if (global.batch_stride != 0) amax = 0;
+    amax = std::max(amax, finite_amax(conversion.values, matrix, {0, conversion.rows}, {0, conversion.k}));
+    write(global.address_of(matrix, 0, 0), std::max(amax / (kE2m1.largest * kE4m3.largest), 0x1p-100F));
+  }
+}
+
+std::uint8_t mxfp4_scale(float amax, Rounding rounding) {
+  const auto bits = std::bit_cast<std::int32_t>(amax);
+  const std::int32_t fraction = bits & 0x7FFFFF;
+  const bool above =
+      rounding == Rounding::ceil ? fraction > 0x400000 : rounding == Rounding::even && fraction >= 0x600000;
+  return std::max((bits >> 23) - 2 + (above ? 1 : 0), 0);
+}
+
+void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::int64_t row, std::int64_t block,
+                        float global) {
+  const Scaling& scaling = conversion.scaling;
+  const bool nvfp4 = scaling.format == Format::nvfp4;
+  const int width = block_k(scaling.format);
+  std::array<float, 32> x{};
+  float amax = 0;
+  bool finite = true;
+  for (int i = 0; i < width; ++i) {
+    x[i] = load(conversion.values.type, conversion.values.address_of(matrix, row, block * width + i));
+    amax = std::max(amax, std::abs(x[i]));
+    finite = finite && std::isfinite(x[i]);
+  }
+  std::uint8_t code = nvfp4 ? 0x7F : 0xFF;
+  if (finite) code = nvfp4 ? encode(kE4m3, amax / (kE2m1.largest * global)) : mxfp4_scale(amax, conversion.rounding);
+  write(scaling.address_of(matrix, row, block), code);
+
+  const float scale = code_values(scaling.scales.type)[code];
+  const float step = scale * global;
+  for (int i = 0; i < width; i += 2) {
+    const int pair = finite && scale != 0 ? encode(kE2m1, x[i] / step) | encode(kE2m1, x[i + 1] / step) << 4 : 0;
+    write<std::uint8_t>(conversion.codes.address_of(matrix, row, (block * width + i) / 2), pair);
+  }
+}
+
+void quantize_fp4(const Conversion& conversion) {
+  const Scaling& scaling = conversion.scaling;
+  if (scaling.global.present() && !conversion.given_global) write_global_scales(conversion);
+  const std::int64_t blocks = scale_cols(scaling.format, conversion.k);
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    if (scaling.tiled) {
+      std::memset(reinterpret_cast<void*>(scaling.address_of(matrix, 0, 0)), 0,
+                  ceil_div(conversion.rows, 128) * scaling.scales.row_stride);
+    }
+    const float global = global_scale(scaling, matrix);
+    for (std::int64_t row = 0; row < conversion.rows; ++row) {
+      for (std::int64_t block = 0; block < blocks; ++block) quantize_fp4_block(conversion, matrix, row, block, global);
+    }
+  }
+}
+
+}  // namespace
+
+void quantize(const Conversion& conversion) {
+  if (is_fp8(conversion.scaling.format)) {
+    quantize_fp8(conversion);
+  } else {
+    quantize_fp4(conversion);
+  }
+}
+
+void dequantize(const Conversion& conversion) {
+  const Operand values = conversion.values, codes = conversion.codes;
+  const Scaling& scaling = conversion.scaling;
+  const Columns columns = columns_of(conversion);
+  const auto& decoded = code_values(codes.type);
+  const int packed = codes.type == DType::e2m1 ? 1 : 0;
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    const float global = global_scale(scaling, matrix);
+    for (std::int64_t row = 0; row < conversion.rows; ++row) {
+      for (std::int64_t column = 0; column < std::ssize(columns.ranges); ++column) {
+        const float scale = load_scale(scaling.scales.type, scaling.address_of(matrix, row, column));
+        for (std::int64_t k = columns.ranges[column].begin; k < columns.ranges[column].end; ++k) {
+          const int code = read<std::uint8_t>(codes.address_of(matrix, row, k >> packed)) >> 4 * (k & packed);
+          store(values.type, values.address_of(matrix, row, k), decoded[code] * scale * global);
+        }
+      }
+      for (std::int64_t k = columns.used; k < conversion.k; ++k)
+        store(values.type, values.address_of(matrix, row, k), 0);
+    }
+  }
+}
+
+std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets& offsets) {
+  if (problem.empty() || problem.k == 0 || is_fp8(problem.a_scaling.format) == is_fp8(problem.b_scaling.format))
+    return {};
+  const bool plain_b = problem.a_scaling.present();
+  if (plain_b) problem = problem.transposed();
+
+  const bool blocks = problem.b_scaling.format > Format::fp8_row;
+  Conversion conversion{.batch = problem.a.batch_stride != 0 ? problem.batch : 1,
+                        .rows = problem.m,
+                        .k = problem.k,
+                        .values = problem.a,
+                        .scaling = {.format = blocks ? Format::fp8_1x128 : Format::fp8_row},
+                        .offsets = blocks ? offsets : Offsets{}};
+  const std::int64_t cols = scale_cols(conversion.scaling.format, problem.k, conversion.offsets.count);
+  const std::int64_t rows = conversion.batch * problem.m;
+  const std::int64_t matrix_rows = conversion.batch > 1 ? problem.m : 0;
+  std::vector<std::uint8_t> memory(rows * (problem.k + cols * sizeof(float)));
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  conversion.scaling.scales = {address, matrix_rows * cols, cols, blocks ? 1 : 0, DType::f32};
+  conversion.codes = {address + rows * cols * sizeof(float), matrix_rows * problem.k, problem.k, 1, DType::e4m3};
+  quantize(conversion);
+
+  problem.a = conversion.codes;
+  problem.a_scaling = conversion.scaling;
+  if (plain_b) problem = problem.transposed();
+  return memory;
+}
+
+}  // namespace plumb::detail::cpu

@@ -1,0 +1,23 @@
+// Quantises and dequantises on the CPU, to the same bits as the GPU.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cpu/elements.hpp"
+#include "plan/conversion.hpp"
+
+namespace plumb::detail::cpu {
+
+/// 1 if there is none.
+inline float global_scale(const Scaling& scaling, std::int64_t matrix) {
+  return scaling.global.present() ? read<float>(scaling.global.address_of(matrix, 0, 0)) : 1;
+}
+
+void quantize(const Conversion& conversion);
+void dequantize(const Conversion& conversion);
+
+/// If the problem has a 16-bit operand beside an FP8 one, puts an E4M3 copy in its place. The result holds that copy.
+[[nodiscard]] std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets& offsets = {});
+
+}  // namespace plumb::detail::cpu
