@@ -11,8 +11,17 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/plumb)
 
+# A wheel may pack a library that is already built, since the kernels take minutes to compile.
+set(library plumb)
+if(SKBUILD AND PLUMB_LIBRARY)
+  set(library plumb_prebuilt)
+  add_library(plumb_prebuilt SHARED IMPORTED)
+  set_target_properties(plumb_prebuilt PROPERTIES IMPORTED_LOCATION ${PLUMB_LIBRARY}
+                                                  INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
+endif()
+
 add_library(plumb_ffi MODULE shim/grouped.cpp shim/matmul.cpp)
-target_link_libraries(plumb_ffi PRIVATE plumb tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})
+target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})
 # libplumb lies beside the shim, and importing tvm_ffi loads libtvm_ffi.
 set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
                                            INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
@@ -22,11 +31,13 @@ add_custom_target(
   plumb_python ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${package}
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:plumb> ${package}/$<TARGET_SONAME_FILE_NAME:plumb>
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/include ${package}/include
   COMMENT "Assembling the Python package"
   VERBATIM)
 add_dependencies(plumb_python plumb_ffi)
 
 if(SKBUILD)
   install(TARGETS plumb_ffi LIBRARY DESTINATION plumb)
-  install(PROGRAMS $<TARGET_FILE:plumb> DESTINATION plumb RENAME $<TARGET_SONAME_FILE_NAME:plumb>)
+  install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION plumb RENAME $<TARGET_SONAME_FILE_NAME:plumb>)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION plumb)
 endif()
