@@ -1,0 +1,151 @@
+// One thread's 16 values: reading, measuring, encoding and storing them.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/convert/codes.hpp"
+#include "kernels/convert/tile.cuh"
+#include "plumb/ptx/convert.cuh"
+#include "plumb/ptx/pack_fp8.cuh"
+
+namespace plumb::detail::convert {
+
+template <DType Type>
+using StagedValues = StagedTile<std::conditional_t<Type == DType::f32, std::uint32_t, std::uint16_t>>;
+
+struct Run {
+  float at[kRunLength];
+};
+
+template <DType Type>
+PLUMB_DEVICE Run read_run(const StagedValues<Type>& staged, bool crosswise, int line) {
+  constexpr int kElements = StagedValues<Type>::kElements;
+  const auto widen_bits = [](std::uint32_t bits) {
+    if constexpr (Type == DType::f32) return from_bits(bits);
+    return Type == DType::bf16 ? from_bits(bits << 16) : ptx::unpack_f16(bits);
+  };
+  Run run;
+  if (crosswise) {
+#pragma unroll
+    for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits(staged.element(line, i));
+    return run;
+  }
+#pragma unroll
+  for (int part = 0; part < kRunLength / kElements; ++part) {
+    const auto chunk = staged.chunk(line, part);
+#pragma unroll
+    for (int i = 0; i < kElements; ++i) run.at[part * kElements + i] = widen_bits(chunk.get(i));
+  }
+  return run;
+}
+
+/// NaN if any value is.
+PLUMB_DEVICE float largest_of(const Run& run) {
+  float halves[2] = {fabsf(run.at[0]), fabsf(run.at[1])};
+#pragma unroll
+  for (int i = 2; i < kRunLength; ++i) halves[i % 2] = ptx::max_nan(halves[i % 2], fabsf(run.at[i]));
+  return ptx::max_nan(halves[0], halves[1]);
+}
+
+/// The largest finite magnitude in the run's whole line. Whole warps call it.
+PLUMB_DEVICE float largest_in_line(const Run& run) {
+  float largest = largest_of(run);
+  if (!isfinite(largest)) {
+    largest = 0;
+    // Zero times a value that is not finite is NaN, which fmaxf ignores.
+#pragma unroll
+    for (const float value : run.at) largest = fmaxf(largest, fmaf(value, 0, fabsf(value)));
+  }
+#pragma unroll
+  for (int distance = 1; distance < kRunsPerLine; distance *= 2)
+    largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, distance));
+  return largest;
+}
+
+template <DType Type>
+PLUMB_DEVICE std::uint32_t pack_fp8(float first, float second, float third, float fourth) {
+#if __CUDA_ARCH__ >= 890
+  return Type == DType::e4m3 ? ptx::pack_e4m3(first, second, third, fourth)
+                             : ptx::pack_e5m2(first, second, third, fourth);
+#else
+  return encode_fp8<Type>(first) | encode_fp8<Type>(second) << 8 | encode_fp8<Type>(third) << 16 |
+         encode_fp8<Type>(fourth) << 24;
+#endif
+}
+
+PLUMB_DEVICE Fragment<std::uint8_t, 16> fp8_codes(Run run, float scale, DType type) {
+  if (!Divider::takes(scale)) {
+    const float boost = Divider::boost(scale);
+    scale *= boost;
+#pragma unroll
+    for (float& value : run.at) value *= boost;
+  }
+  const Divider divide(scale);
+#pragma unroll
+  for (float& value : run.at) value = divide(value);
+  Fragment<std::uint8_t, 16> codes;
+  const auto pack_all = [&]<DType Type>() {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      codes.set_word(i, pack_fp8<Type>(run.at[4 * i], run.at[4 * i + 1], run.at[4 * i + 2], run.at[4 * i + 3]));
+  };
+  type == DType::e4m3 ? pack_all.template operator()<DType::e4m3>() : pack_all.template operator()<DType::e5m2>();
+  return codes;
+}
+
+/// The codes of finite values, none above `largest` in magnitude, in units of a positive `step`.
+PLUMB_DEVICE Fragment<std::uint8_t, 8> fp4_codes(Run run, float largest, float step) {
+  if (!Divider::takes(step) || largest > 6.75F * step) {
+    const float boost = Divider::boost(step);
+    step *= boost;
+#pragma unroll
+    for (float& value : run.at) value = fmaxf(fminf(value * boost, 6 * step), -6 * step);
+  }
+  const Divider divide(step);
+  Fragment<std::uint8_t, 8> codes;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    float quotients[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) quotients[i] = divide(run.at[8 * half + i]);
+    codes.set_word(half, encode_e2m1(quotients));
+  }
+  return codes;
+}
+
+using BytePtr = Ptr<std::uint8_t, Space::global>;
+
+/// The first `count` bytes, one at a time.
+template <int Count>
+PLUMB_DEVICE void store_bytes(BytePtr to, std::int64_t step, Fragment<std::uint8_t, Count> bytes, int count) {
+#pragma unroll 1
+  for (count = min(count, Count); count > 0; count -= 4) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i, to = to + step) {
+      if (i < count) store(to, bytes.template run<1>(i));
+    }
+#pragma unroll
+    for (int i = 1; i < Count / 4; ++i) bytes.set_word(i - 1, bytes.word(i));
+  }
+}
+
+/// The first `count` bytes, at once if they are all there and the address allows it.
+template <int Count>
+PLUMB_DEVICE void store_run(BytePtr to, std::int64_t step, const Fragment<std::uint8_t, Count>& bytes, int count) {
+  if (step == 1 && count >= Count && to.phase<Count>() == 0) return store(to.align_down<Count>(), bytes);
+  store_bytes(to, step, bytes, count);
+}
+
+/// For a contiguous line off the 16-byte grid: each thread takes its neighbour's first codes, and stores a whole chunk.
+/// `count` is what the line holds from this run on. Whole warps call it.
+PLUMB_DEVICE void store_shifted(BytePtr to, const Fragment<std::uint8_t, 16>& codes, int count) {
+  Fragment<std::uint8_t, 16> next;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) next.set_word(i, __shfl_down_sync(~0U, codes.word(i), 1));
+  const int head = -to.phase<16>() & 15;
+  store_run(to + head, 1, realign(codes, next, head), min(count, kLineLength - run_start()) - head);
+  if (run_start() == 0) store_bytes(to, 1, codes, min(count, head));
+}
+
+}  // namespace plumb::detail::convert

@@ -1,0 +1,213 @@
+// Quantises a tile at a time. The tile passes through shared memory, so one loop serves every layout of the input.
+#include "kernels/convert/entries.hpp"
+#include "kernels/convert/run.cuh"
+#include "plumb/tile/pdl.cuh"
+#include "plumb/tile/shared_struct.cuh"
+
+namespace plumb::detail::convert {
+namespace {
+
+template <DType Type>
+using Shared = SharedStruct<std::byte[StagedValues<Type>::kBytes], std::uint32_t[kTileLines]>;
+
+/// One for each row of the tile, or only the first.
+using TileMaxima = Ptr<std::uint32_t, Space::shared, 16>;
+
+PLUMB_DEVICE int slot_shift(const QuantizeJob& job) {
+  return job.scaling.format == Format::fp8_row ? job.plan.grid.fold : kTileShift;
+}
+
+PLUMB_DEVICE Maxima row_maximum(const QuantizeJob& job, const Region& tile) {
+  return job.maxima + (tile.batch * job.plan.grid.rows + tile.row + thread_index());
+}
+
+PLUMB_DEVICE Maxima matrix_maxima(const QuantizeJob& job, const Region& tile) {
+  return job.maxima + (job.plan.whole_batch ? 0 : tile.batch * job.plan.parts);
+}
+
+/// Sets the tile's maxima to what the launch before has found, or to zero.
+PLUMB_DEVICE void start_maxima(const QuantizeJob& job, const Region& tile, TileMaxima maxima) {
+  const int thread = thread_index();
+  if (job.plan.largest == Largest::in_line || thread >= kTileLines) return;
+  std::uint32_t largest = 0;
+  if (!job.measures && job.plan.largest == Largest::by_row && thread < tile.rows)
+    largest = load(row_maximum(job, tile));
+  if (!job.measures && job.plan.largest == Largest::by_matrix && thread < 32) {
+#pragma unroll 1
+    for (int first = thread; first < job.plan.parts; first += 4 * 32) {
+      std::uint32_t parts[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) parts[i] = load(matrix_maxima(job, tile) + min(first + 32 * i, job.plan.parts - 1));
+#pragma unroll
+      for (const std::uint32_t part : parts) largest = max(largest, part);
+    }
+    largest = __reduce_max_sync(~0U, largest);
+  }
+  store(maxima + thread, largest);
+}
+
+template <DType Type>
+PLUMB_DEVICE void measure(const QuantizeJob& job, const StagedValues<Type>& staged, TileMaxima maxima) {
+#pragma unroll 1
+  for (int line = first_line(); line < job.plan.grid.lines; line += kLinesPerRound) {
+    const float largest = largest_in_line(read_run<Type>(staged, job.plan.source.crosswise(), line));
+    if (run_start() == 0) atomicMax(&object_at(maxima + (line >> slot_shift(job))), to_bits(largest));
+  }
+  __syncthreads();
+}
+
+PLUMB_DEVICE void publish_maxima(const QuantizeJob& job, const Region& tile, int index, TileMaxima maxima) {
+  const bool by_row = job.plan.largest == Largest::by_row;
+  if (thread_index() >= (by_row ? tile.rows : 1)) return;
+  const std::uint32_t largest = load(maxima + thread_index());
+  if (!job.plan.clears) return store(job.maxima + index, largest);
+  atomicMax(&object_at(by_row ? row_maximum(job, tile) : matrix_maxima(job, tile)), largest);
+}
+
+/// Where a thread's codes and scales go. Only FP8 rows fold so far that a thread's K changes from round to round, and
+/// their scales do not depend on K.
+struct Targets {
+  BytePtr codes;
+  std::uintptr_t scales;
+  ScaleRows scale_rows;
+  ScaleReach reach;
+
+  PLUMB_DEVICE Targets(const QuantizeJob& job, const Region& tile, std::int64_t first_byte)
+      : codes(unsafe_assume<std::uint8_t, Space::global>(job.codes.address) +
+              (tile.batch * job.codes.batch_stride + tile.row * job.codes.row_stride +
+               first_byte * job.codes.col_stride)),
+        scales(job.scaling.address_of(
+            tile.batch, tile.row,
+            block_of(job.scaling.format, job.plan.grid, tile, job.plan.grid.k_of(first_line()) + run_start()))),
+        scale_rows(job.scaling),
+        reach(scale_reach(job.scaling, job.plan.grid, tile)) {}
+};
+
+template <DType Type>
+PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const StagedValues<Type>& staged,
+                            TileMaxima maxima) {
+  const Grid& grid = job.plan.grid;
+  const Targets to(job, tile, job.spread ? std::int64_t{tile.column} * kLineLength : tile.k);
+  const bool shifted = job.codes.col_stride == 1 && (to.codes.address() | job.codes.row_stride) % 16 != 0;
+  const int length = job.spread && tile.end == 0 ? 0 : tile.length;
+#pragma unroll 1
+  for (int line = first_line(); line < grid.lines; line += kLinesPerRound) {
+    const int row = grid.row_of(line);
+    const int k = grid.k_of(line) + run_start();
+    const int count = row < tile.rows ? length - k : 0;
+    const bool has_scale = run_start() == 0 && row < to.reach.rows && k < to.reach.length;
+    if (!__any_sync(~0U, count > 0 || has_scale)) continue;
+
+    const Run run = read_run<Type>(staged, job.plan.source.crosswise(), line);
+    const float largest = job.plan.largest == Largest::in_line ? largest_in_line(run)
+                                                               : from_bits(load(maxima + (line >> slot_shift(job))));
+    const float scale = fp8_scale(largest, job.codes.type, job.scaling.scales.type);
+    if (has_scale) {
+      const std::uintptr_t address = to.scales + to.scale_rows(row);
+      if (job.scaling.scales.type == DType::f32) {
+        store(unsafe_assume<float, Space::global>(address), scale);
+      } else {
+        store(unsafe_assume<std::uint16_t, Space::global>(address), to_bits(scale) >> 16);
+      }
+    }
+    const auto codes = fp8_codes(run, scale, job.codes.type);
+    const BytePtr at = to.codes + (row * job.codes.row_stride + k * job.codes.col_stride);
+    shifted ? store_shifted(at, codes, count) : store_run(at, job.codes.col_stride, codes, count);
+  }
+}
+
+template <DType Type>
+PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const StagedValues<Type>& staged,
+                            float global) {
+  const Grid& grid = job.plan.grid;
+  const int k = grid.k_of(first_line()) + run_start();
+  const Targets to(job, tile, (tile.k + k) / 2);
+  const bool mx = job.scaling.format == Format::mxfp4;
+  const int code_rows = k < tile.length ? tile.rows : 0;
+  const int scale_rows = k < to.reach.length && (!mx || k % 32 == 0) ? to.reach.rows : 0;
+#pragma unroll 1
+  for (int line = first_line(); line < grid.lines; line += kLinesPerRound) {
+    const int row = grid.row_of(line);
+    const Run run = read_run<Type>(staged, job.plan.source.crosswise(), line);
+    float largest = largest_of(run);
+    std::uint32_t scale = 0;
+    float step = 0;
+    if (mx) {
+      largest = ptx::max_nan(largest, __shfl_xor_sync(~0U, largest, 1));
+      scale = isfinite(largest) ? mxfp4_scale(largest, job.rounding) : 0xFF;
+      step = decode_e8m0(scale);
+    } else if (largest != 0) {
+      scale = isfinite(largest) ? pack_fp8<DType::e4m3>(largest / (6 * global), 0, 0, 0) : 0x7F;
+      step = decode_e4m3(scale) * global;
+    }
+    if (row < scale_rows) store(unsafe_assume<std::uint8_t, Space::global>(to.scales + to.scale_rows(row)), scale);
+    if (row >= code_rows) continue;
+    Fragment<std::uint8_t, 8> codes = {};
+    if (step > 0) codes = fp4_codes(run, largest, step);
+    store_run(to.codes + row * job.codes.row_stride, job.codes.col_stride, codes, 8);
+  }
+}
+
+template <DType Type>
+__global__ void __launch_bounds__(kThreads, Type == DType::f32 ? 3 : 4)
+    quantize(const __grid_constant__ QuantizeParams params) {
+  const auto [memory, maxima] = Shared<Type>::bind();
+  const StagedValues<Type> staged(memory);
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+  const QuantizeJob& job = params.job.open(waited);
+  const QuantizePlan& plan = job.plan;
+  const bool fp4 = is_fp4(job.scaling.format);
+
+#pragma unroll 1
+  for (auto turn = static_cast<int>(blockIdx.x); turn < plan.grid.tiles; turn += static_cast<int>(gridDim.x)) {
+    // Measuring runs backwards, so that the next launch starts with what L2 still holds.
+    const int index = job.measures ? plan.grid.tiles - 1 - turn : turn;
+    const Region tile = find_tile(plan.grid, index);
+    if (turn != static_cast<int>(blockIdx.x)) __syncthreads();
+    staged.fill(plan.source, plan.grid, tile);
+    start_maxima(job, tile, maxima);
+    const auto global_at =
+        unsafe_assume<float, Space::global>(job.scaling.global.address) + tile.batch * job.scaling.global.batch_stride;
+    float global = job.scaling.global.present() && plan.largest == Largest::in_line ? load(global_at) : 1;
+    staged.wait();
+
+    if (job.measures || plan.largest == Largest::in_tile) measure<Type>(job, staged, maxima);
+    if (job.measures) {
+      publish_maxima(job, tile, index, maxima);
+    } else if (fp4) {
+      if (plan.largest == Largest::by_matrix) {
+        global = nvfp4_global(from_bits(load(maxima)));
+        if (tile.row == 0 && tile.column == 0 && thread_index() == 0) store(global_at, global);
+      }
+      write_fp4<Type>(job, tile, staged, global);
+    } else {
+      write_fp8<Type>(job, tile, staged, maxima);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) clear(const __grid_constant__ ClearParams params) {
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+#pragma unroll 1
+  for (std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; i < params.count;
+       i += std::int64_t{gridDim.x} * kThreads)
+    store(params.maxima.open(waited) + i, 0);
+}
+
+template <DType Type>
+Entry<QuantizeParams> entry_for() {
+  return {quantize<Type>, kThreads, Shared<Type>::kBytes};
+}
+
+}  // namespace
+
+Entry<QuantizeParams> quantize_entry(DType values) {
+  if (values == DType::f32) return entry_for<DType::f32>();
+  return values == DType::bf16 ? entry_for<DType::bf16>() : entry_for<DType::f16>();
+}
+
+Entry<ClearParams> clear_entry() { return {clear, kThreads}; }
+
+}  // namespace plumb::detail::convert

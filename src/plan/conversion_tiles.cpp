@@ -1,0 +1,87 @@
+#include "plan/conversion_tiles.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "plan/refuse.hpp"
+
+namespace plumb::detail::convert {
+namespace {
+
+constexpr int kWideFold = 2;        // 512 of K: a row's FP4 scales fill a sector.
+constexpr int kEnoughTiles = 2048;  // With fewer, tiles are made lower, so that a small operand uses every SM.
+constexpr int kMostParts = 256;     // Reading more maxima than this costs more than a launch that clears one.
+
+int fold_to_hold(std::int64_t k) {
+  return std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(k, 1) - 1) / kLineLength);
+}
+
+Grid folded_grid(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, int fold,
+                 int fewest_lines) {
+  Grid grid{.rows = rows, .k = k, .offsets = offsets, .fold = fold};
+  const std::int64_t across =
+      grid.split() ? k / kLineLength + offsets.count + 1 : std::max<std::int64_t>(1, ceil_div(k, kLineLength << fold));
+  const auto down = [&] { return std::max<std::int64_t>(1, ceil_div(rows, grid.lines >> fold)); };
+  const auto tiles = [&] {
+    return static_cast<double>(batch) * static_cast<double>(down()) * static_cast<double>(across);
+  };
+  while (grid.lines > fewest_lines && tiles() < kEnoughTiles) grid.lines /= 2;
+  if (tiles() > 0x1p30) {
+    refuse<PLUMB_UNSUPPORTED>("an operand of shape [", batch, ", ", rows, ", ", k,
+                              "] has more than 2^30 tiles, which is more than one conversion takes");
+  }
+  if (batch == 0) return grid;
+  grid.across = Divisor(static_cast<int>(across));
+  grid.down = Divisor(static_cast<int>(down()));
+  grid.tiles = static_cast<int>(tiles());
+  return grid;
+}
+
+}  // namespace
+
+Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t k) {
+  const Lines lines = lines_of(operand, batch, rows, k);
+  const std::uint64_t moves = lines.address | (lines.pitch | lines.batch_stride) * lines.element_bytes;
+  return {lines, lines.step == 1 && moves % 16 == 0};
+}
+
+Grid grid_of(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, bool free_shape) {
+  const int fold = free_shape && offsets.count < 0 ? std::min(kWideFold, fold_to_hold(k)) : 0;
+  return folded_grid(batch, rows, k, offsets, fold, free_shape ? kLinesPerRound : kTileLines);
+}
+
+QuantizePlan plan_quantize(const Conversion& conversion) {
+  const Scaling& scaling = conversion.scaling;
+  const Format format = scaling.format;
+  const std::int64_t batch = conversion.batch;
+  QuantizePlan plan{.source = source_of(conversion.values, batch, conversion.rows, conversion.k)};
+  const std::int64_t rows = scaling.tiled ? round_up<kTileLines>(conversion.rows).value() : conversion.rows;
+  plan.grid =
+      grid_of(batch, rows, conversion.k, conversion.offsets, !plan.source.crosswise() && format != Format::fp8_128x128);
+  plan.grid.rows = conversion.rows;
+
+  if (format == Format::fp8_128x128) plan.largest = Largest::in_tile;
+  if (format == Format::fp8_row) {
+    const int fold = fold_to_hold(conversion.k);
+    if (!plan.grid.split() && fold <= (plan.source.crosswise() ? 0 : kTileShift)) {
+      plan.largest = Largest::in_tile;
+      if (fold > 0) plan.grid = folded_grid(batch, rows, conversion.k, {}, fold, std::max(kLinesPerRound, 1 << fold));
+    } else {
+      plan.largest = Largest::by_row;
+      plan.clears = true;
+      plan.maxima = batch * rows;
+    }
+  }
+  const bool finds_global = format == Format::nvfp4 && scaling.global.present() && !conversion.given_global;
+  if (batch > 0 && (format == Format::fp8_tensor || finds_global)) {
+    plan.largest = Largest::by_matrix;
+    plan.whole_batch = finds_global && scaling.global.batch_stride == 0;
+    const std::int64_t results = plan.whole_batch ? 1 : batch;
+    plan.clears = plan.grid.tiles / results > kMostParts;
+    plan.parts = plan.clears ? 1 : static_cast<int>(plan.grid.tiles / results);
+    plan.maxima = results * plan.parts;
+  }
+  return plan;
+}
+
+}  // namespace plumb::detail::convert

@@ -1,0 +1,159 @@
+// How the kernels that quantise, dequantise and repack cut up a [batch, rows, K] operand.
+#pragma once
+
+#include <cstdint>
+
+#include "plan/conversion.hpp"
+#include "plan/lines.hpp"
+#include "plumb/core/divisor.hpp"
+
+namespace plumb::detail::convert {
+
+// A block takes a tile of lines, each 128 of K in one row. A thread takes a run of 16 from every 32nd line.
+inline constexpr int kLineLength = kFp8Block;
+inline constexpr int kRunLength = 16;
+inline constexpr int kRunsPerLine = kLineLength / kRunLength;
+inline constexpr int kTileShift = 7;
+inline constexpr int kTileLines = 1 << kTileShift;
+inline constexpr int kThreads = 256;
+inline constexpr int kLinesPerRound = kThreads / kRunsPerLine;
+
+constexpr int clamp_to(std::int64_t value, int most) {
+  return static_cast<int>(value < 0 ? 0 : (value < most ? value : most));
+}
+
+struct Region {
+  int batch, column;
+  std::int64_t row, k;  ///< Where the tile starts.
+  std::int64_t end;     ///< Nothing is read from this K on.
+  int rows, length;     ///< How much of the tile lies inside the operand, and inside its group.
+};
+
+struct Grid {
+  std::int64_t rows = 0, k = 0;
+  Offsets offsets;
+  Divisor across, down;
+  int tiles = 0;
+  int lines = kTileLines;  ///< In a tile: 32, 64 or 128.
+  int fold = 0;            ///< 2^fold consecutive lines of a tile lie in one row.
+
+  [[nodiscard]] constexpr bool split() const { return offsets.count >= 0; }
+  [[nodiscard]] constexpr int row_of(int line) const { return line >> fold; }
+  [[nodiscard]] constexpr int k_of(int line) const { return (line & ((1 << fold) - 1)) * kLineLength; }
+
+  /// In a K split, in_group() must follow.
+  [[nodiscard]] constexpr Region at(int index) const {
+    const auto [any_band, column] = across.divide(index);
+    const auto [batch, band] = down.divide(any_band);
+    const std::int64_t row = std::int64_t{band} * (lines >> fold);
+    const std::int64_t first = std::int64_t{column} * (kLineLength << fold);
+    return {
+        batch, column, row, first, k, clamp_to(rows - row, lines >> fold), clamp_to(k - first, kLineLength << fold)};
+  }
+
+  /// In a K split each column of scales is a column of tiles. The group that owns it is the least of these bounds, of
+  /// the column itself and of the number of groups. So no running maximum is needed to find it.
+  [[nodiscard]] static constexpr int owner_bound(int column, int group, int offset) {
+    const int latest = column - offset / kLineLength;
+    return latest < group ? group : latest;
+  }
+
+  /// The tile of a group that covers [begin, end). Group `offsets.count` covers the rest of K, and reads none of it.
+  [[nodiscard]] constexpr Region in_group(Region tile, int group, int begin, std::int64_t end) const {
+    tile.k = begin + (tile.column - first_block(group, begin)) * kLineLength;
+    tile.end = group < offsets.count ? end : 0;
+    tile.length = clamp_to(end - tile.k, kLineLength);
+    return tile;
+  }
+};
+
+/// An operand that is read into shared memory.
+struct Source {
+  Lines lines;
+  bool aligned = false;  ///< Every line is contiguous and starts on the 16-byte grid.
+
+  [[nodiscard]] constexpr bool crosswise() const { return lines.major == Major::mn; }
+};
+
+/// Where the 16-byte chunks of a tile lie in shared memory. They keep the source's order, and are swizzled so that the
+/// eight runs of a line fall in different banks.
+template <int ElementBytes>
+struct ChunkMap {
+  static constexpr int kElements = 16 / ElementBytes;
+  static constexpr int kLineShift = 3 + ElementBytes / 2;  ///< The chunks in 128 elements, as a power of two.
+
+  static constexpr int place(int chunk, bool crosswise) {
+    return chunk ^ (chunk >> (crosswise ? kLineShift + 4 : 3) & 7);
+  }
+
+  /// The chunk that holds part `part` of a run, if K is contiguous.
+  static constexpr int of_run(int line, int run, int part) {
+    return place((line << kLineShift) + run * ElementBytes + part, false);
+  }
+
+  /// The first element of a run, if rows are contiguous. The others follow 128 elements apart.
+  static constexpr int crosswise_run(int line, int run) {
+    return ((run << (kLineShift + 4)) + (line / kElements ^ run)) * kElements + line % kElements;
+  }
+};
+
+/// The rows and the K of a tile within which a block's first run stores the block's scale.
+struct ScaleReach {
+  int rows, length;
+};
+
+constexpr ScaleReach scale_reach(const Scaling& scaling, const Grid& grid, const Region& tile) {
+  if (scaling.tiled)
+    return {kTileLines, (tile.length + 4 * block_k(scaling.format) - 1) & -4 * block_k(scaling.format)};
+  if (scaling.format == Format::fp8_tensor) return {tile.row == 0 ? 1 : 0, tile.column == 0 ? 1 : 0};
+  if (scaling.format == Format::fp8_row) return {tile.rows, tile.column == 0 ? 1 : 0};
+  const int rows = scaling.format == Format::fp8_128x128 ? 1 : tile.rows;
+  return {rows, grid.split() ? (tile.column + 1 < grid.across.value() ? 1 : 0) : tile.length};
+}
+
+/// The column of scales for this K of a tile.
+constexpr std::int64_t block_of(Format format, const Grid& grid, const Region& tile, int k) {
+  if (grid.split()) return tile.column;
+  return (tile.k + k) >> (is_fp4(format) ? (format == Format::nvfp4 ? 4 : 5) : 7);
+}
+
+/// The bytes from the scale of a tile's first row to that of another row.
+class ScaleRows {
+ public:
+  constexpr explicit ScaleRows(const Scaling& scaling)
+      : stride_(scaling.format == Format::fp8_128x128 ? 0 : scaling.scales.row_stride * size_of(scaling.scales.type)),
+        tiled_(scaling.tiled) {}
+
+  constexpr std::int64_t operator()(int row) const { return tiled_ ? (row & 31) * 16 + (row >> 5) * 4 : row * stride_; }
+
+ private:
+  std::int64_t stride_;
+  bool tiled_;
+};
+
+/// Where the largest magnitude that decides a scale comes from.
+enum class Largest : std::uint8_t {
+  in_line,    // The threads of one line hold the whole block.
+  in_tile,    // The tile holds it.
+  by_row,     // An earlier launch leaves one for each row in the workspace.
+  by_matrix,  // An earlier launch leaves `parts` for each matrix, or for the whole batch.
+};
+
+struct QuantizePlan {
+  Source source;
+  Grid grid;
+  Largest largest = Largest::in_line;
+  bool whole_batch = false;  ///< One maximum serves every matrix.
+  bool clears = false;       ///< Tiles share maxima, which start at zero. Otherwise each has its own.
+  int parts = 1;
+  std::int64_t maxima = 0;  ///< In the workspace.
+};
+
+Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t k);
+
+/// Tiles of 128 rows by 128, or lower and wider ones if `free_shape`. There is a tile even if rows or K are 0.
+Grid grid_of(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, bool free_shape);
+
+QuantizePlan plan_quantize(const Conversion& conversion);
+
+}  // namespace plumb::detail::convert
