@@ -21,7 +21,7 @@ def main() -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("sets", nargs="*", metavar="SET", help="the sets to run (default: all)")
-    parser.add_argument("--only", metavar="TEXT", default="", help="run only the cases whose name holds TEXT")
+    parser.add_argument("--only", metavar="TEXT", action="append", help="run cases whose name holds TEXT; may repeat")
     parser.add_argument("--json", type=Path, metavar="FILE", help="store every sample, for `python -m bench.plot`")
     parser.add_argument("--replays", type=int, default=Settings.replays, help="default: %(default)s")
     parser.add_argument("--pause-ms", type=float, default=Settings.pause_ms, help="default: %(default)s")
@@ -35,9 +35,10 @@ def main() -> int:
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
         parser.error(f"--json is '{args.json}'; it must name a file in a folder that exists")
     chosen = sorted((sets[name] for name in dict.fromkeys(args.sets or sets)), key=lambda one: bool(one.environment))
-    jobs = [(benchmark, case) for benchmark in chosen for case in benchmark.cases if args.only in case.name]
+    texts = args.only or [""]
+    jobs = [(one, case) for one in chosen for case in one.cases if any(text in case.name for text in texts)]
     if not jobs:
-        parser.error(f"no case's name holds '{args.only}'")
+        parser.error(f"no case's name holds {' or '.join(map(repr, texts))}")
 
     settings = Settings(args.replays, 0 if args.smoke else args.pause_ms, args.smoke, args.limit_s)
     run = Run({"replays": settings.replays, "pause_ms": settings.pause_ms, "smoke": settings.smoke})

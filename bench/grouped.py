@@ -13,11 +13,12 @@ from torch import Tensor
 
 import plumb
 from bench import dense
+from bench.formats import BYTES, Format, Operand, decode, store
 from bench.model import Case, Rival, Settings
+from bench.streaming import copy_of
 from bench.timing import input_set_count
 
 DTYPE = torch.bfloat16
-COPY_BYTES = 2**30  # Read, and as many written. So many that starting and ending the kernel do not count.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Problem:
     one_token: bool = False
     """Each row has an expert of its own."""
     weight_gradient: bool = False
+    formats: tuple[Format | None, Format | None] = (None, None)
+    """Of X and W, if they are quantised."""
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -51,7 +54,10 @@ class Problem:
     def input_bytes(self) -> int:
         """An expert without rows is not read."""
         active = sum(span.start < span.stop for span in self.spans)
-        return DTYPE.itemsize * (self.rows * self.k + self.n * (self.rows if self.weight_gradient else active * self.k))
+        left, right = (BYTES[form] for form in self.formats)
+        return int(
+            left * self.rows * self.k + right * self.n * (self.rows if self.weight_gradient else active * self.k)
+        )
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -74,17 +80,18 @@ class Data:
         self.offs = torch.tensor(problem.offsets, dtype=torch.int32, device=settings.device)
         self.operands = [self._draw() for _ in range(self.sets)]
 
-    def _draw(self) -> tuple[Tensor, Tensor]:
+    def _draw(self) -> tuple[Operand, Operand]:
         problem, normal = self.problem, partial(torch.randn, dtype=DTYPE, device=self.settings.device)
         x = normal(problem.rows, problem.k)
         if problem.weight_gradient:
             return normal(problem.rows, problem.n).T, x
-        return x, normal(problem.experts, problem.n, problem.k).mT
+        return store(x, problem.formats[0]), store(normal(problem.experts, problem.n, problem.k), problem.formats[1]).mT
 
     def outputs(self) -> list[Tensor]:
-        return [a.new_empty(self.problem.result_shape) for a, _ in self.operands]
+        return [self.offs.new_empty(self.problem.result_shape, dtype=DTYPE) for _ in self.operands]
 
-    def factors(self, a: Tensor, b: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def factors(self, left: Operand, right: Operand) -> list[tuple[Tensor, Tensor]]:
+        a, b = decode(left), decode(right)
         if self.problem.weight_gradient:
             return [(a[:, span], b[span]) for span in self.problem.spans]
         return [(a[span], weight) for span, weight in zip(self.problem.spans, b, strict=True)]
@@ -150,25 +157,20 @@ def with_plumb_list(data: Data) -> Rival:
 
 
 def with_torch(data: Data) -> Rival:
+    """Always in BF16."""
+    if any(data.problem.formats):
+        data = Data(replace(data.problem, formats=(None, None)), data.settings)
+    operands = [(decode(a), decode(b)) for a, b in data.operands]
     return Rival(
         "torch",
-        lambda number: torch._grouped_mm(*data.operands[number], data.offs),
+        lambda number: torch._grouped_mm(*operands[number], data.offs),
         data.sets,
         lambda outputs: data.error(outputs) / dense.PEER_SLACK,
     )
 
 
 def with_copy(data: Data) -> Rival:
-    """The time that the problem's bytes would take at the rate of a long streaming copy."""
-    source = torch.randn(64 if data.settings.smoke else COPY_BYTES // 4, device=data.settings.device)
-    target = torch.empty_like(source)
-    return Rival(
-        "copy",
-        lambda _: torch.mul(source, 1, out=target),  # A kernel: in a graph, copy_() would be a memcpy node.
-        1,
-        lambda outputs: 0 if torch.equal(outputs[0], source) else math.inf,
-        time_scale=(data.problem.input_bytes + data.problem.output_bytes) / (2 * source.nbytes),
-    )
+    return copy_of(data.problem.input_bytes + data.problem.output_bytes, data.settings)
 
 
 def case(

@@ -1,7 +1,8 @@
 """What a benchmark set is made of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -23,14 +24,18 @@ class Settings:
 @dataclass(frozen=True)
 class Rival:
     name: str
-    call: Callable[[int], Tensor]
+    call: Callable[[int], Any]
     """Runs the operation on the input set of this number, and returns its output."""
     input_sets: int
-    error: Callable[[Sequence[Tensor]], float]
+    error: Callable[[Sequence[Any]], float]
     """From each input set's output, the worst error as a share of its bound."""
     plan: Plan | None = None
     time_scale: float = 1
     """Multiplies its times, if it does more or less work than the case."""
+    tensors: Callable[[Any], Iterable[Tensor]] = lambda output: (output,)
+    """The tensors that make up an output."""
+    graph: bool = True
+    """If not, it runs eagerly, as a training step does, and its peak memory is measured too."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The tables. Each ratio is Plumb's speed as a multiple of a rival's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import geometric_mean
+from typing import Protocol
 
 from bench.results import Result, Run
 
@@ -34,7 +36,10 @@ def row(result: Result, kernels: KernelNames) -> str:
     ours = result.timings[0]
     speed = f"{result.tflops(ours):.0f}" if result.flops else ""
     ratios = "".join(f"{ratio:10.3f}" for ratio in result.ratios.values())
-    return f"{result.case:<{NAME_WIDTH}}{ours.us:8.1f}{speed:>8}{ratios} {kernels.short(ours.kernel)}"
+    peaks = " against ".join(f"{timing.peak_bytes / 1e6:.0f}" for timing in result.timings)
+    notes = [kernels.short(ours.kernel)] if ours.kernel else []
+    notes += [f"peak {peaks} MB"] if ours.peak_bytes else []
+    return " ".join([f"{result.case:<{NAME_WIDTH}}{ours.us:8.1f}{speed:>8}{ratios}", *notes])
 
 
 def means(results: list[Result]) -> list[str]:
@@ -52,14 +57,54 @@ def means(results: list[Result]) -> list[str]:
     return lines
 
 
-def table(results: list[Result], kernels: KernelNames) -> list[str]:
+def rows(results: list[Result], kernels: KernelNames) -> list[str]:
     widest = max(results, key=lambda result: len(result.timings))
-    return [header(widest), *(row(result, kernels) for result in results), *means(results)]
+    return [header(widest), *(row(result, kernels) for result in results)]
+
+
+def table(results: list[Result], kernels: KernelNames) -> list[str]:
+    return rows(results, kernels) + means(results)
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    """The least that a figure over some of a set's cases should be."""
+
+    label: str
+    least: float
+    cases: Sequence[Named]
+    combine: Callable[[list[float]], float] = geometric_mean
+    figure: Callable[[Result], float] = lambda result: next(iter(result.ratios.values()))
+
+    def verdict(self, results: list[Result]) -> list[str]:
+        names = {case.name for case in self.cases}
+        figures = [self.figure(result) for result in results if result.case in names]
+        if not figures:
+            return []
+        value = self.combine(figures)
+        word = "met" if value >= self.least else "MISSED"
+        if len(figures) < len(names):
+            word = f"only {len(figures)} of {len(names)} cases"
+        return [f"{'  ' + self.label:<{NAME_WIDTH + 16}}{value:10.3f} (target {self.least}: {word})"]
+
+
+def with_targets(*targets: Target, show_means: bool = True) -> Summary:
+    def summary(results: list[Result], kernels: KernelNames) -> list[str]:
+        lines = table(results, kernels) if show_means else rows(results, kernels)
+        return lines + [line for target in targets for line in target.verdict(results)]
+
+    return summary
 
 
 def progress(result: Result) -> str:
-    times = ", ".join(f"{timing.rival} {timing.us:.1f}" for timing in result.timings)
-    return f"{result.set} {result.case}: " + (f"FAILED: {result.failure}" if result.failure else f"{times} us")
+    times = ", ".join(f"{timing.rival} {timing.us:.1f} us" for timing in result.timings)
+    note = f"FAILED: {result.failure}" if result.failure else result.timings[0].kernel
+    return f"{result.set} {result.case}: " + "; ".join(filter(None, (times, note)))
 
 
 def report(run: Run, summaries: Mapping[str, Summary]) -> str:
@@ -70,5 +115,5 @@ def report(run: Run, summaries: Mapping[str, Summary]) -> str:
             lines += summaries[name](good, kernels)
         if len(good) < len(results):
             lines.append(f"{name}: {len(results) - len(good)} of {len(results)} cases FAILED, and are in no mean")
-    failures = [progress(result)[:200] for result in run.results if result.failure]
+    failures = [progress(result)[:300] for result in run.results if result.failure]
     return "\n".join([*lines, *kernels.legend(), *failures[:MAX_FAILURES_SHOWN]])

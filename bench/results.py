@@ -1,6 +1,7 @@
 """What a run found, and its JSON form. Needs no torch, so that reports and plots can be made anywhere."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
@@ -19,6 +20,8 @@ class Timing:
     """The worst error as a share of its bound, or None if an element was not finite."""
     kernel: str = ""
     reason: str = ""
+    peak_bytes: int = 0
+    """The most that an eager call holds, beyond its inputs. 0 if it was not measured."""
 
     @property
     def us(self) -> float:
@@ -43,6 +46,12 @@ class Result:
     def ratios(self) -> dict[str, float]:
         """Plumb's speed as a multiple of each rival's."""
         return {timing.rival: timing.us / self.timings[0].us for timing in self.timings[1:]}
+
+    @property
+    def memory_ratio(self) -> float:
+        """The first rival's peak memory as a multiple of Plumb's."""
+        ours, theirs = self.timings[:2]
+        return theirs.peak_bytes / ours.peak_bytes if ours.peak_bytes else math.nan
 
     def tflops(self, timing: Timing) -> float:
         return self.flops / timing.us / 1e6

@@ -7,6 +7,7 @@ import gc
 import multiprocessing
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from multiprocessing.connection import Connection
@@ -14,7 +15,7 @@ from multiprocessing.connection import Connection
 import torch
 
 import plumb
-from bench.model import Case, Set, Settings
+from bench.model import Case, Rival, Set, Settings
 from bench.results import Result
 from bench.timing import measure
 
@@ -97,13 +98,23 @@ def _work(jobs: Sequence[Job], settings: Settings, environment: Mapping[str, str
 def _run_case(job: Job, settings: Settings) -> Result:
     benchmark, case = job
     result = _result(job)
+    rivals: Sequence[Rival] = ()
     try:
-        result.timings = measure(case.rivals(settings), settings, benchmark.eager)
+        rivals = case.rivals(settings)
+        result.timings = measure(rivals, settings, benchmark.eager)
     except Exception as error:
         result.failure = f"{type(error).__name__}: {error}".splitlines()[0]
+    if result.failure and len(rivals) > 1:
+        with suppress(Exception):  # If it was a peer that refused, Plumb's time is still worth having.
+            result.timings = measure(rivals[:1], settings, benchmark.eager)
+            result.failure = f"a peer raised {result.failure} "
     for timing in result.timings:
         if not timing.right:
-            how = "not finite or not written" if timing.error is None else f"off by {timing.error:.3g} times the bound"
+            how = (
+                "not finite, not written or not exact"
+                if timing.error is None
+                else f"off by {timing.error:.3g} times the bound"
+            )
             result.failure += f"{timing.rival}'s result is {how} {timing.kernel}".strip() + ". "
     return result
 

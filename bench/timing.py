@@ -1,12 +1,12 @@
-"""The two clocks: a GPU's, on replays of a CUDA graph, and the host's, on eager calls."""
+"""The clocks: a GPU's, on replays of a CUDA graph; the host's, on eager calls; and the wall's, on training steps."""
 
 import math
 import time
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from bench.model import Rival, Settings
 from bench.results import Timing
@@ -16,6 +16,7 @@ MAX_INPUT_SETS = 128
 MAX_OUTPUT_BYTES = 2_000_000_000
 MIN_CALLS = 8
 EAGER_CALLS = 200  # Few enough that the launch queue never fills.
+STEP_CALLS = 3  # Of a training step, which takes milliseconds.
 BUSY_CYCLES = 1_000_000
 
 
@@ -29,7 +30,8 @@ class EagerClock:
     def __init__(self, rival: Rival, least_calls: int) -> None:
         self.rival = rival
         self.calls = rival.input_sets * math.ceil(least_calls / rival.input_sets)
-        self.outputs: list[Tensor] = []
+        self.outputs: list[Any] = []
+        self.peak_bytes = 0
 
     def queue_calls(self) -> None:
         call, numbers = self.rival.call, range(self.rival.input_sets)
@@ -37,12 +39,39 @@ class EagerClock:
             self.outputs.clear()
             self.outputs.extend(map(call, numbers))
 
+    def spoil_outputs(self) -> None:
+        for output in self.outputs:
+            for tensor in self.rival.tensors(output):
+                if tensor.itemsize == 1:
+                    tensor.view(torch.uint8).fill_(0xFF)  # NaN in FP8, and in the scales of FP4.
+                else:
+                    tensor.fill_(math.nan)
+
     def replay_us(self) -> float:
         start = time.perf_counter()
         self.queue_calls()
         seconds = time.perf_counter() - start
-        if self.outputs[0].is_cuda:
+        if torch.cuda.is_initialized():
             torch.cuda.synchronize()
+        return seconds * 1e6
+
+
+class StepClock(EagerClock):
+    """Eager calls, from the first launch until the GPU is done."""
+
+    def __init__(self, rival: Rival) -> None:
+        super().__init__(rival, STEP_CALLS)
+
+    def replay_us(self) -> float:
+        self.outputs.clear()
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        start = time.perf_counter()
+        self.queue_calls()
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        self.peak_bytes = torch.cuda.max_memory_allocated() - held
         return seconds * 1e6
 
 
@@ -83,12 +112,13 @@ def measure(rivals: Sequence[Rival], settings: Settings, eager: bool) -> list[Ti
     clocks: list[EagerClock]
     if settings.device == "cpu":
         clocks = [EagerClock(rival, 1) for rival in rivals]
+    elif eager:
+        clocks = [EagerClock(rival, EAGER_CALLS) for rival in rivals]
     else:
-        clocks = [EagerClock(rival, EAGER_CALLS) if eager else GraphClock(rival) for rival in rivals]
+        clocks = [GraphClock(rival) if rival.graph else StepClock(rival) for rival in rivals]
     for clock in clocks:
         clock.replay_us()
-        for output in clock.outputs:
-            output.fill_(math.nan)
+        clock.spoil_outputs()
 
     samples: list[list[float]] = [[] for _ in clocks]
     for _ in range(settings.replays):
@@ -101,6 +131,7 @@ def measure(rivals: Sequence[Rival], settings: Settings, eager: bool) -> list[Ti
     for rival, clock, times in zip(rivals, clocks, samples, strict=True):
         error = rival.error(clock.outputs)
         timing = Timing(rival.name, times, clock.calls, rival.input_sets, error if math.isfinite(error) else None)
+        timing.peak_bytes = clock.peak_bytes
         if rival.plan:
             timing.kernel, timing.reason = rival.plan.kernel, rival.plan.reason
         timings.append(timing)

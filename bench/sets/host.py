@@ -10,6 +10,7 @@ from torch.nn import functional
 import plumb
 from bench import grouped
 from bench.dense import PEER_SLACK, Data, Problem
+from bench.formats import decode
 from bench.model import Case, Rival, Set, Settings
 
 Call = Callable[[int], Tensor]
@@ -45,7 +46,7 @@ def case(problem: Problem, note: str, calls: Callable[[Tensor, Tensor, Tensor | 
 
 def experts(settings: Settings) -> list[Rival]:
     data = grouped.Data(grouped.Problem("", 8, 128, 128, 128), settings, input_sets=1)
-    (a, b), offs = data.operands[0], data.offs
+    (a, b), offs = map(decode, data.operands[0]), data.offs
     return [
         replace(grouped.with_plumb(data), call=lambda _: plumb.grouped_mm(a, b, offs)),
         replace(grouped.with_torch(data), call=lambda _: torch._grouped_mm(a, b, offs)),

@@ -1,6 +1,7 @@
 """The benchmark harness, on the CPU: everything but the graph clock."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,14 +12,15 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from bench import grouped
+import plumb
+from bench import formats, grouped, quantized
 from bench.dense import Data, Problem, case, with_cublas, with_plumb
 from bench.model import Case, Set, Settings
 from bench.plot import plot
-from bench.report import means
+from bench.report import Target, means, progress
 from bench.results import Result, Run, Timing
 from bench.runner import MAX_LOST_WORKERS, run_jobs
-from bench.sets import all_sets
+from bench.sets import all_sets, fp8, layer
 from bench.sets.moe import DECODE, PREFILL
 from bench.timing import input_set_count, measure
 
@@ -129,3 +131,50 @@ def test_a_sets_figure_is_the_geometric_mean_of_median_ratios():
 
     (line,) = means([result([1, 1, 9], [8, 8, 1]), result([2], [1])])
     assert line.split()[-3:] == ["2.000", "(min", "0.500)"]
+
+
+@pytest.mark.parametrize("form", [form for form in formats.BYTES if form])
+def test_the_harness_and_plumb_agree_on_each_format(form):
+    values = torch.randn(2, 130, 288, generator=torch.Generator().manual_seed(0)).bfloat16()
+    encoded = formats.encode(values, form)
+    assert torch.equal(formats.decode(encoded.mT), plumb.quantize(values, form).dequantize(torch.float32).mT)
+    assert (formats.decode(encoded) - values).norm() / values.norm() < (0.03 if "fp8" in form else 0.13)
+
+
+def test_a_wrong_block_scale_is_caught():
+    data = quantized.Data(Problem(8, 256, 512), CPU, fp8.BLOCKS)
+    assert measure([quantized.with_plumb(data)], CPU, eager=False)[0].right
+    data.operands[1][1].scales[1, 3] *= 1.1
+    assert not measure([quantized.with_plumb(data)], CPU, eager=False)[0].right
+
+
+def test_scaled_mm_gets_the_strides_that_it_demands():
+    a, b, scale_a, scale_b = quantized.scaled_mm_arguments(quantized.Data(Problem(64, 256, 512), CPU, fp8.BLOCKS), 0)
+    assert [tensor.stride() for tensor in (a, b, scale_a, scale_b)] == [(512, 1), (1, 512), (1, 64), (1, 4)]
+    assert (scale_a.shape, scale_b.shape) == ((64, 4), (4, 2))
+
+
+def test_a_wrong_gradient_of_the_layer_is_caught():
+    data = layer.Data(layer.Layer(16, 64, 32), 96, True, CPU)
+    outputs = [data.rival("peer", "grouped_mm", 1).call(number) for number in range(data.sets)]
+    assert data.error(outputs) <= 1
+    outputs[-1][-1][3] *= 1.2
+    assert data.error(outputs) > 1
+    outputs[-1][-1][3] = torch.nan
+    assert not data.error(outputs) <= 1
+
+
+def test_plumb_is_timed_though_a_peer_refuses():
+    refused = case(PROBLEM, (with_plumb, lambda data: data.rival("peer", lambda *_, out: 1 / 0)))
+    (result,) = run_jobs([(Set("set", "", [refused]), refused)], CPU, {})
+    assert re.fullmatch(r"set 30x28x26: Plumb \S+ us; FAILED: a peer raised ZeroDivisionError.*", progress(result))
+
+
+def test_a_target_is_met_only_by_all_of_its_cases():
+    cases = [Case(name, 0, list) for name in "ab"]
+    results = [
+        Result("", name, 0, "", [Timing("", [us], 8, 1, 0) for us in (1, 2 * n)]) for n, name in enumerate("xab")
+    ]
+    assert Target("", 2.8, cases).verdict(results)[0].endswith("2.828 (target 2.8: met)")
+    assert Target("", 2.8, cases, min).verdict(results)[0].endswith("2.000 (target 2.8: MISSED)")
+    assert Target("", 1, cases).verdict(results[:2])[0].endswith("only 1 of 2 cases)")

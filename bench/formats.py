@@ -1,0 +1,102 @@
+"""Quantising and decoding in plain PyTorch, so that neither a product's inputs nor its reference rest on Plumb."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from plumb import Quantized
+
+Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4"]
+Operand = Tensor | Quantized
+
+E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+E4M3 = torch.float8_e4m3fn
+# For each element, scales included.
+BYTES: dict[Format | None, float] = {
+    None: 2,
+    "fp8_tensor": 1,
+    "fp8_row": 1,
+    "fp8_1x128": 1 + 4 / 128,
+    "fp8_128x128": 1 + 4 / 128**2,
+    "nvfp4": 1 / 2 + 1 / 16,
+    "mxfp4": 1 / 2 + 1 / 32,
+}
+
+
+def _blocks(values: Tensor, form: str) -> Tensor:
+    """[..., blocks of rows, rows in one, blocks of K, K in one], padded with zeros."""
+    rows, k = values.shape[-2:]
+    height = {"fp8_tensor": rows, "fp8_128x128": 128}.get(form, 1)
+    width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32}.get(form, 128)
+    if rows % height or k % width:
+        values = functional.pad(values, (0, -k % width, 0, -rows % height))
+    return values.unflatten(-1, (-1, width)).unflatten(-3, (-1, height))
+
+
+def _matrix(blocks: Tensor, rows: int, k: int) -> Tensor:
+    return blocks.flatten(-2).flatten(-3, -2)[..., :rows, :k]
+
+
+def _over(values: Tensor, divisor: float) -> Tensor:
+    """On a GPU, `values / divisor` would multiply by the reciprocal."""
+    return values / values.new_tensor(divisor)
+
+
+def _e2m1_bytes(values: Tensor) -> Tensor:
+    # A tie goes to the even code, so the midpoints above odd codes are lowered by one step.
+    midpoints = values.new_tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])
+    midpoints[1::2] = midpoints[1::2].nextafter(values.new_zeros(()))
+    codes = torch.bucketize(values.abs().contiguous(), midpoints, out_int32=True).byte() + 8 * values.signbit().byte()
+    return (codes[..., 0::2] + 16 * codes[..., 1::2]).contiguous()
+
+
+def encode(values: Tensor, form: Format) -> Quantized:
+    """Finite values [..., rows, K], none of whose blocks is all zero. Weights come out as checkpoints store them."""
+    rows, k = values.shape[-2:]
+    blocks = _blocks(values, form)
+    amax = blocks.abs().amax((-3, -1)).float()
+
+    def over_blocks(divisors: Tensor) -> Tensor:
+        return _matrix(blocks / divisors[..., None, :, None], rows, k)
+
+    if form == "nvfp4":
+        whole = _over(amax.amax((-2, -1), keepdim=True), 6 * 448)
+        scales = (amax / (6 * whole)).clamp(max=448).to(E4M3).contiguous()
+        return Quantized(form, _e2m1_bytes(over_blocks(scales.float() * whole)), scales, whole[..., 0, 0])
+    if form == "mxfp4":
+        significand, exponent = torch.frexp(_over(amax, 6))
+        scales = (exponent + 127 - (significand == 0.5).int()).byte().contiguous()
+        return Quantized(form, _e2m1_bytes(over_blocks(_powers_of_two(scales))), scales)
+    scales = _over(amax, 448)
+    codes = over_blocks(scales).to(E4M3).contiguous()
+    # Plumb and cuBLASLt both want an activation's scales with the rows contiguous.
+    return Quantized(form, codes, scales.mT.contiguous().mT if form == "fp8_1x128" else scales.contiguous())
+
+
+def _powers_of_two(scales: Tensor) -> Tensor:
+    return (scales.view(torch.uint8).int() << 23).view(torch.float32)
+
+
+def decode(operand: Operand) -> Tensor:
+    """A quantised operand's values in FP32. A tensor is returned as it is."""
+    if isinstance(operand, Tensor):
+        return operand
+    data, scales = operand.data, operand.scales
+    if operand.format in ("nvfp4", "mxfp4"):
+        table = torch.tensor([*E2M1, *(-value for value in E2M1)], device=data.device)
+        codes = table[torch.stack([data & 15, data >> 4], -1).flatten(-2).int()]
+    else:
+        codes = data.float()
+    blocks = _blocks(codes, operand.format)
+    factors = _powers_of_two(scales) if operand.format == "mxfp4" else scales.float()
+    blocks *= factors.reshape(*blocks.shape[:-3], 1, -1, 1)
+    values = _matrix(blocks, *codes.shape[-2:])
+    if operand.global_scale is not None:
+        values *= operand.global_scale.reshape(*codes.shape[:-2], 1, 1)
+    return values.mT if operand.transposed else values
+
+
+def store(values: Tensor, form: Format | None) -> Operand:
+    return values if form is None else encode(values, form)
