@@ -20,7 +20,8 @@ if(SKBUILD AND PLUMB_LIBRARY)
                                                   INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 endif()
 
-add_library(plumb_ffi MODULE shim/grouped.cpp shim/matmul.cpp)
+file(GLOB shim_sources CONFIGURE_DEPENDS shim/*.cpp)
+add_library(plumb_ffi MODULE ${shim_sources})
 target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})
 # libplumb lies beside the shim, and importing tvm_ffi loads libtvm_ffi.
 set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden

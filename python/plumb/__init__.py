@@ -1,8 +1,26 @@
 """Matrix multiplication for any pointer, stride and shape, on torch, CuPy and NumPy arrays."""
 
+from plumb._checkpoint import Checkpoint, load_quantized
 from plumb._grouped import explain_grouped, grouped_mm
+from plumb._headers import get_include
 from plumb._matmul import explain, matmul
+from plumb._moe import moe
 from plumb._product import Plan
+from plumb._quantize import pack, quantize
+from plumb._quantized import Quantized
 
-__all__ = ["Plan", "explain", "explain_grouped", "grouped_mm", "matmul"]
+__all__ = [
+    "Checkpoint",
+    "Plan",
+    "Quantized",
+    "explain",
+    "explain_grouped",
+    "get_include",
+    "grouped_mm",
+    "load_quantized",
+    "matmul",
+    "moe",
+    "pack",
+    "quantize",
+]
 __version__ = "0.1.0"

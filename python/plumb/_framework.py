@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ from plumb._native import Function
 class Framework(ABC):
     """The shim's functions take a stream, then `arrays`, then `options`.
 
-    `arrays` starts with the output and the workspace, and an entry may also be None or a float. `names` has the
-    argument name of each entry.
+    `arrays` starts with the output and the workspace, and an entry may also be None, a float or a Quantized.
+    `names` has the argument name of each entry.
     """
 
     array_type: type[Any]
@@ -31,6 +32,10 @@ class Framework(ABC):
         """The framework's own object for the type, or None if it does not name one."""
 
     @abstractmethod
+    def named_dtype(self, name: str) -> Any:
+        """The type that PyTorch knows by this name."""
+
+    @abstractmethod
     def query(
         self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
     ) -> Any:
@@ -46,7 +51,10 @@ class Framework(ABC):
         result: Any,
         in_place: bool,
     ) -> Any:
-        """Runs a function and returns `result`, its output or a list of them: the caller's own if `in_place`."""
+        """Runs a function and returns `result`, its output or a list of them: the caller's own if `in_place`.
+
+        It knows nothing of gradients.
+        """
 
     def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Any:
         """A short cut for the commonest eager calls. None leaves the call, and its errors, to the general path.
@@ -55,26 +63,51 @@ class Framework(ABC):
         """
         return None
 
-    def checked(self, name: str, value: Any) -> Any:
+    # A framework that traces or differentiates steps in through these three. `run` does the work on plain memory.
+
+    def products(self, calls: list[Any], run: Callable[["Framework", list[Any]], list[Any]]) -> list[Any]:
+        return run(self, calls)
+
+    def quantize(self, x: Any, recipe: Any, run: Callable[..., Any]) -> Any:
+        return run(self, x, recipe)
+
+    def dequantize(self, operand: Any, dtype: Any, run: Callable[..., Any]) -> Any:
+        return run(self, operand, dtype)
+
+    def checked(self, name: str, value: Any, first: str = "a") -> Any:
         if not isinstance(value, self.array_type):
-            raise self.wrong_kind(name, value)
+            raise self.wrong_kind(name, value, first)
         return value
 
-    def wrong_kind(self, name: str, value: object) -> TypeError:
-        return TypeError(f"{name} is a {_type_name(type(value))}; it must be a {_type_name(self.array_type)}, as a is")
+    def checked_dtype(self, name: str, given: Any) -> Any:
+        dtype = self.as_dtype(given)
+        if dtype is None:
+            raise TypeError(f"{name} is {given!r}; it must be a type such as {self.dtype_example}")
+        return dtype
+
+    def wrong_kind(self, name: str, value: object, first: str = "a") -> TypeError:
+        kind = _type_name(self.array_type)
+        return TypeError(f"{name} is a {_type_name(type(value))}; it must be a {kind}, as {first} is")
 
 
 def _type_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
-@cache
 def framework_of(kind: type, name: str = "a") -> Framework:
     """The framework of an argument, from its type. No framework is imported that the caller has not."""
-    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
-        from plumb._torch import Torch
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():  # It would warn of the cache.
+        return _find_framework(kind, name)
+    return _known_framework(kind, name)
 
-        return Torch()
+
+def _find_framework(kind: type, name: str) -> Framework:
+    torch = sys.modules.get("torch")
+    if torch is not None and issubclass(kind, torch.Tensor):
+        from plumb._torch import TORCH
+
+        return TORCH
     if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray):
         from plumb._ndarray import NumPy
 
@@ -84,3 +117,6 @@ def framework_of(kind: type, name: str = "a") -> Framework:
 
         return CuPy(cupy)
     raise TypeError(f"{name} is a {_type_name(kind)}; it must be a torch, CuPy or NumPy array")
+
+
+_known_framework = cache(_find_framework)

@@ -1,25 +1,37 @@
 """The grouped product. As with the dense one, shapes, types and devices are the shim's business."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
+from plumb._formats import FORMATS, type_name
 from plumb._framework import Framework, framework_of
-from plumb._native import grouped_shape, load_function
-from plumb._product import NAMES, Activation, Array, Plan, product_arrays, query_plan
+from plumb._native import load_function
+from plumb._product import (
+    GROUP_NAMES,
+    NAMES,
+    Activation,
+    Array,
+    Call,
+    Plan,
+    explain_product,
+    product_arrays,
+    query_plan,
+    run_products,
+)
+from plumb._quantize import Recipe, allocate, run_quantize
+from plumb._quantized import Quantized, storage_of
 
-OperandT = TypeVar("OperandT", bound=Array | list[Any])
+Operand = Array | Sequence[Array]
 Optionals = Array | Sequence[Array | None] | None
 Scalars = float | Array | Sequence[float | Array]
 
-_GROUP_NAMES = ("offs", "counts", "status")
-_NAMES = NAMES + _GROUP_NAMES
 _LISTS = (list, tuple)
 
 
 def grouped_mm(
-    a: OperandT,
-    b: OperandT,
+    a: Operand,
+    b: Operand,
     offs: Array | None = None,
     *,
     counts: Array | None = None,
@@ -28,7 +40,7 @@ def grouped_mm(
     alpha: Scalars = 1.0,
     beta: Scalars = 0.0,
     c: Optionals = None,
-    out: OperandT | None = None,
+    out: Operand | None = None,
     out_dtype: Any = None,
     status: Array | None = None,
     workspace: Array | None = None,
@@ -36,7 +48,7 @@ def grouped_mm(
     batch_invariant: bool = False,
     sm_limit: int | None = None,
     tf32: bool = False,
-) -> OperandT:
+) -> Any:
     """Computes G products in one call, whose sizes the host never reads. Other arguments are as in `matmul`.
 
     With `s:e` running from `offs[g - 1]` (or 0) to `offs[g]`, group g is:
@@ -62,36 +74,25 @@ def grouped_mm(
         `out`, or a new contiguous array of `a`'s kind, or a list of them.
     """
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    result: Any
     if isinstance(a, _LISTS):
-        groups = _split(a, b, offs, counts, bias, c, alpha, beta, out)
-        if not groups:
-            if status is not None:
-                framework_of(type(status), "status").clear(status)
-            return [] if out is None else out  # type: ignore[return-value]
-        framework = _list_framework(a[0])
-        arrays = _list_arrays(framework, groups, out_dtype, workspace, status)
-        result = list(arrays[: -len(_GROUP_NAMES) : len(NAMES)]) if out is None else out
-        result = framework.launch(load_function("list"), _list_names(len(a)), arrays, options, result, out is not None)
-    else:
-        framework = framework_of(type(a))
-        plain = counts is out is c is out_dtype is status is workspace is None and type(alpha) is type(beta) is float
-        if plain and offs is not None:
-            result = framework.plain_product(a, b, offs, bias, (alpha, beta, offs, None, None, *options))
-            if result is not None:
-                return result  # type: ignore[no-any-return]
-        arrays = _arrays(framework, a, b, offs, counts, bias, c, alpha, beta, out, out_dtype, workspace, status)
-        if counts is not None and out is None:
-            framework.clear(arrays[0])
-        result = framework.launch(load_function("grouped"), _NAMES, arrays, options, arrays[0], out is not None)
-        if offs is counts is None and status is not None:  # A plain batch is a dense product, which has no status.
-            framework.clear(status)
-    return result  # type: ignore[no-any-return]
+        calls = _split(Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options))
+        if not calls and status is not None:
+            framework_of(type(status), "status").clear(status)
+        results = _list_framework(calls).products(calls, _run_list) if calls else []
+        return results if out is None else out
+    framework = framework_of(type(storage_of(a)))
+    plain = counts is out is c is out_dtype is status is workspace is None and type(alpha) is type(beta) is float
+    if plain and offs is not None:
+        result = framework.plain_product(a, b, offs, bias, (alpha, beta, offs, None, None, *options))
+        if result is not None:
+            return result
+    call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)
+    return framework.products([call], run_products)[0]
 
 
 def explain_grouped(
-    a: OperandT,
-    b: OperandT,
+    a: Operand,
+    b: Operand,
     offs: Array | None = None,
     *,
     counts: Array | None = None,
@@ -100,7 +101,7 @@ def explain_grouped(
     alpha: Scalars = 1.0,
     beta: Scalars = 0.0,
     c: Optionals = None,
-    out: OperandT | None = None,
+    out: Operand | None = None,
     out_dtype: Any = None,
     status: Array | None = None,
     workspace: Array | None = None,
@@ -111,84 +112,78 @@ def explain_grouped(
 ) -> Plan:
     """Says what `grouped_mm` would run for the same arguments, and its workspace. Nothing is launched or written."""
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    if isinstance(a, _LISTS):
-        groups = _split(a, b, offs, counts, bias, c, alpha, beta, out)
-        if not groups:
-            return Plan("cpu", "none", "there are no groups", 0, 0)
-        framework = _list_framework(a[0])
-        arrays = _list_arrays(framework, groups, out_dtype, workspace, status)
-        return query_plan(framework, "explain_list", _list_names(len(a)), arrays, options)
-    framework = framework_of(type(a))
-    arrays = _arrays(framework, a, b, offs, counts, bias, c, alpha, beta, out, out_dtype, workspace, status)
-    return query_plan(framework, "explain_grouped", _NAMES, arrays, options)
+    call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)
+    if not isinstance(a, _LISTS):
+        return explain_product(framework_of(type(storage_of(a))), call)
+    calls = _split(call)
+    if not calls:
+        return Plan("cpu", "none", "there are no groups", 0, 0)
+    framework = _list_framework(calls)
+    arrays = _list_arrays(framework, calls, lambda _, x, recipe: allocate(framework, x, x.shape, recipe))
+    return query_plan(framework, "explain_list", _list_names(len(calls)), arrays, options)
 
 
-def _arrays(
-    framework: Framework,
-    a: Any,
-    b: Any,
-    offs: Any,
-    counts: Any,
-    bias: Any,
-    c: Any,
-    alpha: Any,
-    beta: Any,
-    out: Any,
-    out_dtype: Any,
-    workspace: Any,
-    status: Any,
-) -> tuple[Any, ...]:
-    """The arguments in the order of _NAMES."""
-    sizes = (
-        None if offs is None else framework.checked("offs", offs).shape,
-        None if counts is None else framework.checked("counts", counts).shape,
-    )
-    product = product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, workspace, grouped_shape, sizes)
-    return (*product, offs, counts, status)
-
-
-def _list_framework(first: Any) -> Framework:
-    kind: type = type(first)
-    return framework_of(kind, "a[0]")
-
-
-def _split(
-    a: Sequence[Any], b: Any, offs: Any, counts: Any, bias: Any, c: Any, alpha: Any, beta: Any, out: Any
-) -> list[tuple[Any, ...]]:
-    """Each group's a, b, bias, c, alpha, beta and out."""
-    if offs is not None or counts is not None:
-        raise ValueError(f"{'counts' if offs is None else 'offs'} must be None, since a is a list")
-    columns = [a]
-    for name, value in {"b": b, "bias": bias, "c": c, "alpha": alpha, "beta": beta, "out": out}.items():
+def _split(call: Call) -> list[Call]:
+    """A dense call for each group of a list."""
+    if call.offs is not None or call.counts is not None:
+        raise ValueError(f"{'counts' if call.offs is None else 'offs'} must be None, since a is a list")
+    count = len(call.a)
+    columns = []
+    for name, value in zip(Call._fields[:7], call[:7], strict=True):
         if isinstance(value, _LISTS):
-            if len(value) != len(a):
-                raise ValueError(f"{name} has {len(value)} entries and a has {len(a)}; each group needs one")
+            if len(value) != count:
+                raise ValueError(f"{name} has {len(value)} entries and a has {count}; each group needs one")
             if name == "out" and any(entry is None for entry in value):
                 raise TypeError("out holds None; it must hold an array for each group")
             columns.append(value)
         elif name == "b" or (name == "out" and value is not None):
             raise TypeError(f"{name} must be a list, as a is")
         else:
-            columns.append([value] * len(a))
-    return list(zip(*columns, strict=True))
+            columns.append([value] * count)
+    return [Call(*group, *call[7:-1]) for group in zip(*columns, strict=True)]
 
 
-def _list_arrays(
-    framework: Framework, groups: list[tuple[Any, ...]], out_dtype: Any, workspace: Any, status: Any
-) -> tuple[Any, ...]:
+def _list_framework(calls: list[Call]) -> Framework:
+    return framework_of(type(storage_of(calls[0].a)), "a[0]")
+
+
+def _run_list(framework: Framework, calls: list[Call]) -> list[Any]:
+    arrays = _list_arrays(framework, calls, run_quantize)
+    results = list(arrays[: -len(GROUP_NAMES) : len(NAMES)])
+    names, first = _list_names(len(calls)), calls[0]
+    framework.launch(load_function("list"), names, arrays, first.options, results, first.out is not None)
+    return results
+
+
+def _list_arrays(framework: Framework, calls: list[Call], quantize: Callable[..., Quantized]) -> tuple[Any, ...]:
     """The arguments in the order of _list_names()."""
     arrays: list[Any] = []
-    for index, (a, b, bias, c, alpha, beta, out) in enumerate(groups):
+    for index, call in enumerate(calls):
         try:
-            framework.checked("a", a)
-            arrays += product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, None)
+            framework.checked("a", storage_of(call.a))
+            out, _, a, b, *rest = product_arrays(framework, call)
+            # The library takes a quantised list only if both sides are FP8.
+            if recipe := _recipe_beside(a, b):
+                a = quantize(framework, a, recipe)
+            elif recipe := _recipe_beside(b, a):
+                b = quantize(framework, b.T, recipe).mT
+            arrays += (out, None, a, b, *rest)
         except (TypeError, ValueError) as error:
             raise type(error)(f"group {index}: {error}") from None
-    arrays[1] = workspace
-    return (*arrays, None, None, status)
+    arrays[1] = calls[0].workspace
+    return (*arrays, None, None, calls[0].status)
+
+
+def _recipe_beside(operand: Any, other: Any) -> Recipe | None:
+    """How a 16-bit matrix is quantised to meet an FP8 one."""
+    if not isinstance(other, Quantized) or isinstance(operand, Quantized) or FORMATS[other.format].fp4:
+        return None
+    if type_name(operand.dtype) not in ("bfloat16", "float16") or operand.ndim != 2:
+        return None
+    return Recipe("fp8_row" if FORMATS[other.format].depth is None else "fp8_1x128")
 
 
 @lru_cache(maxsize=64)
 def _list_names(count: int) -> tuple[str, ...]:
     products = (name if name == "workspace" else f"{name}[{index}]" for index in range(count) for name in NAMES)
-    return (*products, *_GROUP_NAMES)
+    return (*products, *GROUP_NAMES)

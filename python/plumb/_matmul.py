@@ -1,45 +1,44 @@
 """The dense product. Shapes, types and devices are the shim's business: an eager call must stay cheap."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from plumb._framework import framework_of
-from plumb._native import load_function
-from plumb._product import NAMES, Activation, Array, Plan, product_arrays, query_plan
-
-ArrayT = TypeVar("ArrayT", bound=Array)
+from plumb._product import Activation, Array, Call, Plan, explain_product, run_products
+from plumb._quantized import storage_of
 
 
 def matmul(
-    a: ArrayT,
-    b: ArrayT,
+    a: Array,
+    b: Array,
     *,
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
     beta: float | Array = 0.0,
     c: Array | None = None,
-    out: ArrayT | None = None,
+    out: Array | None = None,
     out_dtype: Any = None,
     workspace: Array | None = None,
     pdl: bool = True,
     batch_invariant: bool = False,
     sm_limit: int | None = None,
     tf32: bool = False,
-) -> ArrayT:
+) -> Any:
     """Computes `activation(alpha * (a @ b) + beta * c + bias)` on the current stream of the arrays' device.
 
     The arrays are all torch, all CuPy or all NumPy, with any strides and alignment. Sums are kept in FP32.
 
     Args:
-        a: BF16, FP16 or FP32. With `b`, it follows the shape rules of `torch.matmul`.
-        b: Of `a`'s type.
+        a: BF16, FP16 or FP32, or a `Quantized`. With `b`, it follows the shape rules of `torch.matmul`.
+        b: Of `a`'s type. If either is a `Quantized`, with its scales along K, so is the other or it has 16 bits.
         bias: One value for each column, `[..., 1, N]` or `[N]`, or for each row, `[..., M, 1]`. `a`'s type or FP32.
         activation: "relu", "gelu", "gelu_tanh" or "silu".
         alpha: A number, or an array of one element, which a GPU reads in stream order.
         beta: Likewise. If it is 0, `c` is not read.
         c: Broadcasts to the result; `a`'s type or FP32. It may be `out` itself.
         out: Receives the result, and fixes its type.
-        out_dtype: The result's type: `a`'s, which is the default, or FP32.
+        out_dtype: The result's type: `a`'s, which is the default, or FP32. With a `Quantized` it is BF16, FP16 or
+            FP32: by default the other operand's type, or BF16 if both are quantised.
         workspace: Scratch bytes, of any length. By default they come from the framework's allocator.
         pdl: Use programmatic dependent launch where the GPU has it.
         batch_invariant: Make a row's bits depend on that row and `b` alone.
@@ -53,30 +52,28 @@ def matmul(
         TypeError, ValueError: The message names the argument. Nothing was launched or written.
         RuntimeError: The GPU, driver or build cannot run the call.
     """
-    framework = framework_of(type(a))
-    result: ArrayT
+    framework = framework_of(type(storage_of(a)))
     if out is c is out_dtype is workspace is None and type(alpha) is type(beta) is float:
         result = framework.plain_product(
             a, b, None, bias, (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
         )
         if result is not None:
             return result
-    arrays = product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, workspace)
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    result = framework.launch(load_function("matmul"), NAMES, arrays, options, arrays[0], out is not None)
-    return result
+    call = Call(a, b, bias, c, alpha, beta, out, workspace, None, None, None, out_dtype, options, False)
+    return framework.products([call], run_products)[0]
 
 
 def explain(
-    a: ArrayT,
-    b: ArrayT,
+    a: Array,
+    b: Array,
     *,
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
     beta: float | Array = 0.0,
     c: Array | None = None,
-    out: ArrayT | None = None,
+    out: Array | None = None,
     out_dtype: Any = None,
     workspace: Array | None = None,
     pdl: bool = True,
@@ -85,7 +82,6 @@ def explain(
     tf32: bool = False,
 ) -> Plan:
     """Says what `matmul` would run for the same arguments, and why. Nothing is launched or written."""
-    framework = framework_of(type(a))
-    arrays = product_arrays(framework, a, b, bias, c, alpha, beta, out, out_dtype, workspace)
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    return query_plan(framework, "explain", NAMES, arrays, options)
+    call = Call(a, b, bias, c, alpha, beta, out, workspace, out_dtype=out_dtype, options=options)
+    return explain_product(framework_of(type(storage_of(a))), call)

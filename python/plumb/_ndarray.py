@@ -9,9 +9,13 @@ import tvm_ffi
 
 from plumb._framework import Framework
 from plumb._native import Function
+from plumb._quantized import Quantized, storage_of
 
 _HOST = -1
-_TYPE_NAMES = ("bfloat16", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
+_TYPE_NAMES = (
+    *("bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
 
 
 @cache
@@ -46,12 +50,19 @@ class _NdArray(Framework):
         except TypeError:
             return None
 
+    def named_dtype(self, name: str) -> Any:
+        if name.startswith(("bfloat", "float8")):
+            import ml_dtypes
+
+            return self.module.dtype(getattr(ml_dtypes, name))
+        return self.module.dtype(name)
+
     def query(
         self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
     ) -> Any:
         # Last to first, since the output takes its faults from the inputs.
         described = list(map(self._describe, reversed(names), reversed(arrays)))[::-1]
-        return function(self.stream(self.locate(arrays[0])[1]), *described, *options)
+        return function(self.stream(self.locate(storage_of(arrays[0]))[1]), *described, *options)
 
     def launch(
         self,
@@ -64,12 +75,15 @@ class _NdArray(Framework):
     ) -> Any:
         out = arrays[0]
         if missing_bytes := self.query(function, names, arrays, options):
-            self.query(function, names, (out, self.workspace(out, missing_bytes), *arrays[2:]), options)
+            self.query(function, names, (out, self.workspace(storage_of(out), missing_bytes), *arrays[2:]), options)
         return result
 
     def _describe(self, name: str, array: Any) -> Any:
         if array is None or type(array) is float:
             return array
+        if isinstance(array, Quantized):
+            fields = array.__tvm_ffi_value__()
+            return (*(self._describe(name, part) for part in fields[:3]), *fields[3:])
         dtype = _ffi_dtype(self.checked(name, array).dtype)
         if dtype is None:
             raise TypeError(f"{name} is {array.dtype}; Plumb multiplies bfloat16, float16 and float32")
@@ -104,6 +118,10 @@ class CuPy(_NdArray):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         with like.device:
             return self.module.empty(shape, like.dtype if dtype is None else dtype)
+
+    def named_dtype(self, name: str) -> Any:
+        # CuPy has no FP8 types, and bytes may stand for these two.
+        return super().named_dtype("uint8" if name in ("float8_e4m3fn", "float8_e8m0fnu") else name)
 
     def clear(self, array: Any) -> None:
         with array.device:

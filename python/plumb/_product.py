@@ -1,12 +1,12 @@
 """What the dense and the grouped product share: their arguments, and the account of their plans."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from plumb._framework import Framework
-from plumb._native import load_function, matmul_shape
+from plumb._native import grouped_shape, load_function, matmul_shape
+from plumb._quantized import Quantized, storage_of
 
 
 class Array(Protocol):
@@ -19,6 +19,31 @@ class Array(Protocol):
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 NAMES = ("out", "workspace", "a", "b", "bias", "c", "alpha", "beta")
+GROUP_NAMES = ("offs", "counts", "status")
+
+
+class Call(NamedTuple):
+    """The arguments of a product, or of one product of a list, as they were given."""
+
+    a: Any
+    b: Any
+    bias: Any = None
+    c: Any = None
+    alpha: Any = 1.0
+    beta: Any = 0.0
+    out: Any = None
+    workspace: Any = None
+    offs: Any = None
+    counts: Any = None
+    status: Any = None
+    out_dtype: Any = None
+    options: tuple[Any, ...] = (None, True, False, None, False)
+    """activation, pdl, batch_invariant, sm_limit and tf32."""
+    grouped: bool = False
+
+    def arrays(self) -> tuple[Any, ...]:
+        """The arguments that may be arrays."""
+        return self[:11]
 
 
 @dataclass(frozen=True)
@@ -42,46 +67,64 @@ def query_plan(
     return Plan(str(backend), str(kernel), str(reason), workspace_bytes, calls)
 
 
-def product_arrays(
-    framework: Framework,
-    a: Any,
-    b: Any,
-    bias: Any,
-    c: Any,
-    alpha: Any,
-    beta: Any,
-    out: Any,
-    out_dtype: Any,
-    workspace: Any,
-    result_shape: Callable[..., tuple[int, ...]] = matmul_shape,
-    other_shapes: tuple[Any, ...] = (),
-) -> tuple[Any, ...]:
-    """The arguments in the order of NAMES, with an output allocated if none was given."""
-    if not isinstance(b, framework.array_type):
-        raise framework.wrong_kind("b", b)
-    if out_dtype is not None:
-        out_dtype = _as_dtype(framework, out_dtype)
+def explain_product(framework: Framework, call: Call) -> Plan:
+    function, names = ("explain_grouped", NAMES + GROUP_NAMES) if call.grouped else ("explain", NAMES)
+    return query_plan(framework, function, names, product_arrays(framework, call), call.options)
+
+
+def run_products(framework: Framework, calls: list[Call]) -> list[Any]:
+    return [run_product(framework, call) for call in calls]
+
+
+def run_product(framework: Framework, call: Call) -> Any:
+    arrays = product_arrays(framework, call)
+    in_place = call.out is not None
+    if call.counts is not None and not in_place:
+        framework.clear(arrays[0])
+    function, names = ("grouped", NAMES + GROUP_NAMES) if call.grouped else ("matmul", NAMES)
+    framework.launch(load_function(function), names, arrays, call.options, arrays[0], in_place)
+    if call.status is not None and call.offs is call.counts is None:  # A plain batch is a dense product: no status.
+        framework.clear(call.status)
+    return arrays[0]
+
+
+def product_arrays(framework: Framework, call: Call) -> tuple[Any, ...]:
+    """The arguments in the order of NAMES and, if grouped, GROUP_NAMES, with an output allocated if none was given."""
+    a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, _, _, grouped = call
+    framework.checked("b", storage_of(b))
+    sizes = (
+        None if offs is None else framework.checked("offs", offs).shape,
+        None if counts is None else framework.checked("counts", counts).shape,
+    )
+    dtype = result_dtype(framework, call)
     if out is None:
-        out = framework.empty(a, result_shape(a.shape, b.shape, *other_shapes), out_dtype)
-    elif not isinstance(out, framework.array_type):
-        raise framework.wrong_kind("out", out)
-    elif out_dtype is not None and out_dtype != out.dtype:
-        raise TypeError(f"out_dtype is {out_dtype} and out is {out.dtype}; they must agree")
+        shape = grouped_shape(a.shape, b.shape, *sizes) if grouped else matmul_shape(a.shape, b.shape)
+        out = framework.empty(storage_of(a), shape, dtype)
     if type(alpha) is not float:
-        alpha = _as_scalar(framework, "alpha", alpha)
+        alpha = as_scalar(framework, "alpha", alpha)
     if type(beta) is not float:
-        beta = _as_scalar(framework, "beta", beta)
-    return (out, workspace, a, b, bias, c, alpha, beta)
+        beta = as_scalar(framework, "beta", beta)
+    arrays = (out, workspace, a, b, bias, c, alpha, beta)
+    return (*arrays, offs, counts, status) if grouped else arrays
 
 
-def _as_dtype(framework: Framework, given: Any) -> Any:
-    dtype = framework.as_dtype(given)
-    if dtype is None:
-        raise TypeError(f"out_dtype is {given!r}; it must be a type such as {framework.dtype_example}")
-    return dtype
+def result_dtype(framework: Framework, call: Call) -> Any:
+    dtype = None if call.out_dtype is None else framework.checked_dtype("out_dtype", call.out_dtype)
+    if call.out is None:
+        return default_dtype(framework, call.a, call.b) if dtype is None else dtype
+    out = framework.checked("out", call.out)
+    if dtype is not None and dtype != out.dtype:
+        raise TypeError(f"out_dtype is {dtype} and out is {out.dtype}; they must agree")
+    return out.dtype
 
 
-def _as_scalar(framework: Framework, name: str, value: Any) -> Any:
+def default_dtype(framework: Framework, a: Any, b: Any) -> Any:
+    if not isinstance(a, Quantized):
+        return a.dtype
+    return framework.named_dtype("bfloat16") if isinstance(b, Quantized) else b.dtype
+
+
+def as_scalar(framework: Framework, name: str, value: Any) -> Any:
     if isinstance(value, framework.array_type):
         return value
     if isinstance(value, int | Real):

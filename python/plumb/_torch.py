@@ -1,36 +1,74 @@
-"""Torch tensors. TVM-FFI reads them and the current stream through DLPack's C exchange API."""
+"""Torch tensors. TVM-FFI reads them and the current stream through DLPack's C exchange API.
 
-from typing import Any, NoReturn
+A call on plain memory goes straight to the shim, and is joined to autograd's graph afterwards. Only one that PyTorch
+must see, because it is traced or has tensor subclasses, pays for the dispatcher and goes through plumb._operators.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
+from torch._C import _get_tracing_state, _is_any_autocast_enabled, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
+from torch.compiler import is_dynamo_compiling
 
 from plumb._framework import Framework
 from plumb._native import Function, grouped_shape, load_function, matmul_shape
+from plumb._product import Call, default_dtype
+from plumb._quantized import Quantized, parts_of, storage_of
 
 _matmul = load_function("matmul")
 _grouped = load_function("grouped")
-_NO_GRADIENT = (
-    "this product has no gradient in Plumb; where none is wanted, detach its arguments or use torch.no_grad()"
-)
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
-class _NoGradient(torch.autograd.Function):
-    """Joins results to the graph of their inputs, so that inference works and training fails aloud."""
+def _observed() -> bool:
+    """Whether a tracer or a dispatch mode must see what is done."""
+    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _get_tracing_state() is not None
 
-    @staticmethod
-    def forward(_context: Any, results: list[Tensor], *_inputs: Any) -> tuple[Tensor, ...]:
-        return tuple(results)
 
-    @staticmethod
-    def backward(_context: Any, *_gradients: Any) -> NoReturn:
-        raise NotImplementedError(_NO_GRADIENT)
+def _tensors(values: Iterable[Any]) -> list[Tensor]:
+    return [part for value in values if value is not None for part in parts_of(value) if isinstance(part, Tensor)]
 
-    @staticmethod
-    def jvp(_context: Any, *_tangents: Any) -> NoReturn:
-        raise NotImplementedError(_NO_GRADIENT)
+
+def _needs_dispatcher(tensors: list[Tensor]) -> bool:
+    if _observed():
+        return True
+    return any(type(tensor) not in _PLAIN for tensor in tensors) or all(tensor.is_meta for tensor in tensors)
+
+
+def _needs_gradient(tensors: list[Tensor]) -> bool:
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise NotImplementedError("this call has no gradient in forward mode; use backward(), or detach its arguments")
+    return is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def _autocast(call: Call) -> Call:
+    """As in PyTorch, a call with `out` is left alone. A bias and C may stay in FP32."""
+    device = storage_of(call.a).device.type
+    if call.out is not None or device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return call
+    dtype = torch.get_autocast_dtype(device)
+
+    def cast(value: Any, *others: torch.dtype) -> Any:
+        eligible = isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16, *others)
+        return value.to(dtype) if eligible else value
+
+    return call._replace(
+        a=cast(call.a, torch.float32), b=cast(call.b, torch.float32), bias=cast(call.bias), c=cast(call.c)
+    )
+
+
+def _refuse_gradients(call: Call, suffix: str = "") -> None:
+    for name, value in zip(Call._fields, call, strict=True):
+        for tensor in _tensors([value]):
+            dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+            if dual or (tensor.requires_grad and is_grad_enabled()):
+                raise ValueError(
+                    f"{name}{suffix} requires grad, which out= cannot record; detach it or use torch.no_grad()"
+                )
 
 
 class Torch(Framework):
@@ -41,30 +79,77 @@ class Torch(Framework):
         # Not from the shim's allocator: record_stream silently ignores a tensor that came through DLPack.
         return like.new_empty(size=shape, dtype=dtype)
 
-    def plain_product(self, a: Tensor, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Tensor | None:
-        if not isinstance(b, Tensor) or a.is_neg() or b.is_neg() or forward_ad._current_level >= 0:
-            return None
-        if bias is not None and (not isinstance(bias, Tensor) or bias.is_neg()):
-            return None
-        if is_grad_enabled() and (a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)):
-            return None
-        if offs is not None and (not isinstance(offs, Tensor) or offs.is_neg()):
-            return None
-        try:
-            if offs is None:
-                function, shape = _matmul, matmul_shape(a.shape, b.shape)
-            else:
-                function, shape = _grouped, grouped_shape(a.shape, b.shape, offs.shape, None)
-            out = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
-            return None if function(None, out, None, a, b, bias, None, *rest) else out
-        except (RuntimeError, BufferError):
-            return None
-
     def clear(self, array: Tensor) -> None:
         array.zero_()
 
     def as_dtype(self, dtype: Any) -> torch.dtype | None:
         return dtype if isinstance(dtype, torch.dtype) else None
+
+    def named_dtype(self, name: str) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
+
+    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Tensor | None:
+        if _observed() or _is_any_autocast_enabled() or forward_ad._current_level >= 0:
+            return None
+        quantized = type(a) is Quantized or type(b) is Quantized
+        if b is None:
+            return None
+        recording = is_grad_enabled()
+        for tensor in (*parts_of(a), *parts_of(b), bias, offs) if quantized else (a, b, bias, offs):
+            if tensor is not None and (
+                type(tensor) not in _PLAIN or tensor.is_neg() or (recording and tensor.requires_grad)
+            ):
+                return None
+        try:
+            if offs is None:
+                function, shape = _matmul, matmul_shape(a.shape, b.shape)
+            else:
+                function, shape = _grouped, grouped_shape(a.shape, b.shape, offs.shape, None)
+            out: Tensor
+            if quantized:
+                out = storage_of(a).new_empty(size=shape, dtype=default_dtype(self, a, b))
+            else:
+                out = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
+            return None if function(None, out, None, a, b, bias, None, *rest) else out
+        except (RuntimeError, BufferError):
+            return None
+
+    def products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
+        return self.uncast_products([_autocast(call) for call in calls] if _is_any_autocast_enabled() else calls, run)
+
+    def uncast_products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
+        tensors = [tensor for call in calls for tensor in _tensors(call.arrays())]
+        if calls[0].out is not None and (forward_ad._current_level >= 0 or _needs_gradient(tensors)):
+            for index, call in enumerate(calls):
+                _refuse_gradients(call, f"[{index}]" if len(calls) > 1 else "")
+        recorded = _needs_gradient(tensors)
+        if _needs_dispatcher(tensors):
+            from plumb._operators import dispatch_product
+
+            return [dispatch_product(call) for call in calls]
+        results = run(self, calls)
+        if not recorded:
+            return results
+        from plumb._operators import record_product
+
+        return [record_product(call, result) for call, result in zip(calls, results, strict=True)]
+
+    def quantize(self, x: Any, recipe: Any, run: Callable[..., Any]) -> Any:
+        tensors = _tensors((x, recipe.offs, recipe.global_scale))
+        if _needs_gradient(tensors) or _needs_dispatcher(tensors):
+            from plumb._operators import dispatch_quantize
+
+            return dispatch_quantize(x, recipe)
+        return run(self, x, recipe)
+
+    def dequantize(self, operand: Any, dtype: Any, run: Callable[..., Any]) -> Any:
+        tensors = _tensors([operand])
+        if _needs_gradient(tensors) or _needs_dispatcher(tensors):
+            from plumb._operators import dispatch_dequantize
+
+            return dispatch_dequantize(operand, dtype)
+        return run(self, operand, dtype)
 
     def query(
         self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
@@ -82,50 +167,39 @@ class Torch(Framework):
         in_place: bool,
     ) -> Any:
         # Names are looked up only once something is known to be wrong.
-        tracked = False
         for array in arrays:
             if array is not None and type(array) is not float:
-                if not isinstance(array, Tensor) or array.is_neg():
-                    self._check_each(names, arrays)
-                tracked |= array.requires_grad
-        tracked = (tracked and is_grad_enabled()) or forward_ad._current_level >= 0
-        if tracked and in_place:
-            _refuse_gradients(names, arrays)
-        out: Tensor = arrays[0]
+                for part in parts_of(array):
+                    if part is not None and (not isinstance(part, Tensor) or part.is_neg()):
+                        self._check_each(names, arrays)
+        out = arrays[0]
         try:
             if missing_bytes := function(None, *arrays, *options):
-                function(None, out, out.new_empty(missing_bytes, dtype=torch.uint8), *arrays[2:], *options)
+                workspace = storage_of(out).new_empty(missing_bytes, dtype=torch.uint8)
+                function(None, out, workspace, *arrays[2:], *options)
         except (RuntimeError, BufferError):
             self._check_each(names, arrays)
             raise
         if in_place:
             increment_version(result)
-        elif tracked:
-            inputs = [array for name, array in zip(names, arrays, strict=True) if not name.startswith("out")]
-            if isinstance(result, list):
-                return list(_NoGradient.apply(result, *inputs))  # type: ignore[no-untyped-call]
-            return _NoGradient.apply([result], *inputs)[0]  # type: ignore[no-untyped-call]
         return result
 
-    def _check_each(self, names: tuple[str, ...], arrays: tuple[Any, ...]) -> None:
+    def _check_each(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
         # Last to first, since the output takes its faults from the inputs.
-        for name, array in zip(reversed(names), reversed(arrays), strict=True):
-            if array is None or type(array) is float:
-                continue
-            if not isinstance(array, Tensor):
-                raise self.wrong_kind(name, array)
-            if array.layout != torch.strided or array.is_nested or array.is_quantized:
-                raise TypeError(f"{name} is sparse, nested or quantized; it must be a plain strided tensor")
-            if array.device.type not in ("cpu", "cuda"):
-                raise ValueError(f"{name} is on the device '{array.device}'; it must be on the CPU or a CUDA device")
-            if array.is_neg():
-                raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        for name, value in zip(reversed(names), reversed(arrays), strict=True):
+            for array in parts_of(value):
+                if array is None or type(array) is float:
+                    continue
+                if not isinstance(array, Tensor):
+                    raise self.wrong_kind(name, array)
+                if array.layout != torch.strided or array.is_nested or array.is_quantized:
+                    raise TypeError(f"{name} is sparse, nested or quantized; it must be a plain strided tensor")
+                if array.device.type not in ("cpu", "cuda"):
+                    raise ValueError(
+                        f"{name} is on the device '{array.device}'; it must be on the CPU or a CUDA device"
+                    )
+                if array.is_neg():
+                    raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 
 
-def _refuse_gradients(names: tuple[str, ...], arrays: tuple[Any, ...]) -> None:
-    for name, array in zip(names, arrays, strict=True):
-        if not isinstance(array, Tensor):
-            continue
-        tangent = forward_ad.unpack_dual(array).tangent
-        if (array.requires_grad and is_grad_enabled()) or tangent is not None:
-            raise ValueError(f"{name} requires grad, which out= cannot record; detach it or use torch.no_grad()")
+TORCH = Torch()

@@ -31,6 +31,8 @@ inline std::string device_name(int device) {
   return device == PLUMB_HOST ? "the CPU" : "CUDA device " + std::to_string(device);
 }
 
+inline constexpr DLDataType kPairOfE2m1{kDLFloat4_e2m1fn, 4, 2};
+
 struct Array {
   const char* name;  // The Python argument.
   std::int64_t address = 0;
@@ -42,7 +44,7 @@ struct Array {
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
   [[nodiscard]] bool empty() const { return std::ranges::count(shape, 0) > 0; }
   [[nodiscard]] bool single() const { return std::ranges::count(shape, 1) == rank(); }
-  [[nodiscard]] int element_bytes() const { return type.bits / 8; }
+  [[nodiscard]] int element_bytes() const { return type.bits * type.lanes / 8; }
   [[nodiscard]] std::string type_name() const { return ffi::DLDataTypeToString(type); }
 
   [[nodiscard]] plumb_dtype dtype() const {
@@ -50,8 +52,15 @@ struct Array {
     if (type == DLDataType{kDLFloat, 16, 1}) return PLUMB_F16;
     if (type == DLDataType{kDLFloat, 32, 1}) return PLUMB_F32;
     if (type == DLDataType{kDLFloat, 64, 1}) return PLUMB_F64;
-    return PLUMB_NO_DTYPE;
+    if (type == DLDataType{kDLFloat8_e4m3fn, 8, 1}) return PLUMB_E4M3;
+    if (type == DLDataType{kDLFloat8_e5m2, 8, 1}) return PLUMB_E5M2;
+    if (type == DLDataType{kDLFloat8_e8m0fnu, 8, 1}) return PLUMB_E8M0;
+    return type == kPairOfE2m1 ? PLUMB_E2M1 : PLUMB_NO_DTYPE;
   }
+
+  [[nodiscard]] bool is_16_bit() const { return dtype() == PLUMB_BF16 || dtype() == PLUMB_F16; }
+  /// BF16, FP16 or FP32.
+  [[nodiscard]] bool holds_values() const { return is_16_bit() || dtype() == PLUMB_F32; }
 
   /// Null stays null, so that the library sees an array with no storage for what it is.
   [[nodiscard]] void* element(std::int64_t offset = 0) const {
@@ -96,8 +105,15 @@ inline Array from_fields(const char* name, const ffi::Array<ffi::Any>& fields) {
   return array;
 }
 
+/// A plumb.Quantized comes as a tuple that begins with an array, where a plain array's fields begin with an address.
+inline bool is_quantized(ffi::AnyView value) {
+  return value.type_index() == ffi::TypeIndex::kTVMFFIArray &&
+         !value.cast<ffi::Array<ffi::Any>>()[0].as<std::int64_t>();
+}
+
 inline Array read_array(const char* name, ffi::AnyView value) {
   if (value.type_index() == ffi::TypeIndex::kTVMFFITensor) return from_dlpack(name, *value.cast<DLTensor*>());
+  if (is_quantized(value)) fail(kTypeError, name, " is a Quantized; it must be a plain array");
   if (const auto fields = value.as<ffi::Array<ffi::Any>>()) return from_fields(name, *fields);
   fail(kTypeError, name, " must be an array, not ", value.GetTypeKey());
 }
@@ -105,6 +121,13 @@ inline Array read_array(const char* name, ffi::AnyView value) {
 inline std::optional<Array> read_optional_array(const char* name, ffi::AnyView value) {
   if (value == nullptr) return std::nullopt;
   return read_array(name, value);
+}
+
+/// The array's last 3 dimensions.
+inline plumb_matrix as_matrix(const Array& array) {
+  const auto extent = [&](int back) { return back <= array.rank() ? array.shape[array.rank() - back] : 1; };
+  const auto stride = [&](int back) { return back <= array.rank() ? array.strides[array.rank() - back] : 0; };
+  return {array.element(), array.dtype(), extent(3), extent(2), extent(1), stride(3), stride(2), stride(1)};
 }
 
 inline void require_same_device(const Array& array, const Array& first) {

@@ -19,8 +19,9 @@ inline ffi::PackedArgs product_values(ffi::PackedArgs call, int index = 0) {
 }
 
 inline Operands read_operands(ffi::PackedArgs product) {
-  Operands operands{read_array("a", product[kA]), read_array("b", product[kB]), read_array("out", product[kOut]),
-                    read_optional_array("c", product[kC]), read_optional_array("bias", product[kBias])};
+  Operands operands{read_operand("a", product[kA]), read_operand("b", product[kB], DepthAxis::second_last),
+                    read_array("out", product[kOut]), read_optional_array("c", product[kC]),
+                    read_optional_array("bias", product[kBias])};
   operands.check_types_and_devices();
   return operands;
 }

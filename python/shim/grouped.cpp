@@ -26,7 +26,7 @@ class GroupedCall {
   GroupedCall(ffi::PackedArgs values, bool list)
       : values_(values),
         own_(values.Slice(values.size() - kOptions - kGroupValues)),
-        first_(read_array("a", product_values(values)[kA])),
+        first_(read_operand("a", product_values(values)[kA])),
         workspace_(read_workspace(product_values(values)[kWorkspace], first_)),
         args_(read_options(values, first_.device)) {
     list ? read_list() : read_arrays();
@@ -82,6 +82,7 @@ class GroupedCall {
       }
     }
     groups_ = {sizeof(plumb_groups), PLUMB_HOST_LIST, 0, count, list_.data()};
+    if (first_.scaling) groups_.scales = list_scales_.data();
   }
 
   plumb_group read_group(ffi::PackedArgs product) {
@@ -101,17 +102,33 @@ class GroupedCall {
     share_type(operands.out, args_.d);
     if (operands.c) share_type(*operands.c, args_.c);
     if (operands.bias) share_type(*operands.bias, args_.bias);
+    if (operands.quantized() || first_.scaling) {
+      share_format(operands.a, args_.a_scaling);
+      share_format(operands.b, args_.b_scaling);
+    }
     plumb_matmul_args args = plumb_matmul_defaults();
     read_scalars(product, operands.a, args);
-    return as_group(operands, args);
+    const plumb_group group = as_group(operands, args);
+    if (operands.quantized()) list_scales_.push_back(as_group_scales(operands));
+    return group;
+  }
+
+  void share_format(const Operand& operand, plumb_scaling& shared) const {
+    const plumb_scaling own = as_scaling(operand);
+    if (!list_.empty() && (own.format != shared.format || own.scales.dtype != shared.scales.dtype)) {
+      fail(kTypeError, operand.name, " must have one format, and one type of scales, in all groups");
+    }
+    shared.format = own.format;
+    shared.scales.dtype = own.scales.dtype;
   }
 
   ffi::PackedArgs values_, own_;
-  Array first_;
+  Operand first_;
   std::optional<Array> workspace_;
   plumb_matmul_args args_;
   plumb_groups groups_{};
   std::vector<plumb_group> list_;
+  std::vector<plumb_group_scales> list_scales_;
   std::size_t workspace_bytes_ = 0;
 };
 

@@ -47,13 +47,6 @@ inline GroupedShape grouped_shape(Shape a, Shape b, std::optional<Shape> offs, s
   return {grouping, sizes[0], {sizes[0], a[a.size() - 2], b.back()}};
 }
 
-/// Of an array with at most 3 dimensions, lined up with the last.
-inline plumb_matrix as_matrix(const Array& array) {
-  const auto extent = [&](int back) { return back <= array.rank() ? array.shape[array.rank() - back] : 1; };
-  const auto stride = [&](int back) { return back <= array.rank() ? array.strides[array.rank() - back] : 0; };
-  return {array.element(), array.dtype(), extent(3), extent(2), extent(1), stride(3), stride(2), stride(1)};
-}
-
 inline plumb_matrix as_group_bias(const Array& bias, const GroupedShape& shape) {
   plumb_matrix matrix = as_matrix(bias);
   if (bias.rank() == 2) {
@@ -77,6 +70,8 @@ inline void describe(const Operands& operands, const GroupedShape& shape, plumb_
   args.a = as_matrix(a);
   args.b = as_matrix(b);
   args.d = as_matrix(out);
+  args.a_scaling = as_scaling(a);
+  args.b_scaling = as_scaling(b);
   if (c) {
     operands.require_broadcast(*c);
     args.c = as_matrix(*c);
@@ -96,7 +91,7 @@ inline plumb_groups as_groups(const Array& sizes, plumb_grouping grouping, const
 
 /// One product of a list.
 inline plumb_group as_group(const Operands& operands, plumb_matmul_args args) {
-  for (const Array* array : {&operands.a, &operands.b}) {
+  for (const Operand* array : {&operands.a, &operands.b}) {
     if (array->rank() != 2)
       fail(kValueError, array->name, " has shape ", to_text(array->shape), "; it must have 2 dimensions");
   }
@@ -127,6 +122,34 @@ inline plumb_group as_group(const Operands& operands, plumb_matmul_args args) {
           .bias_stride = args.bias.col_stride,
           .alpha = args.alpha,
           .beta = args.beta};
+}
+
+/// The scales of one product of an FP8 list. The library sees no extents there, so they are checked here.
+inline plumb_group_scales as_group_scales(const Operands& operands) {
+  const auto scales_of = [](const Operand& operand, std::int64_t rows, std::int64_t k) {
+    constexpr std::int64_t kBlock = 128;
+    const auto [format, layout, scales, global] = as_scaling(operand);
+    if (format < PLUMB_FP8_TENSOR || format > PLUMB_FP8_128X128) {
+      fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4");
+    }
+    if (format == PLUMB_FP8_128X128) rows = round_up(rows, kBlock) / kBlock;
+    const std::int64_t cols = format <= PLUMB_FP8_ROW ? 1 : round_up(k, kBlock) / kBlock;
+    if (scales.rows != (format == PLUMB_FP8_TENSOR ? 1 : rows) || scales.cols != cols) {
+      fail(kValueError, operand.name, " has scales of shape [", scales.rows, ", ", scales.cols,
+           "], which do not fit a product in a list");
+    }
+    return scales;
+  };
+  const std::int64_t k = operands.a.shape[1];
+  const plumb_matrix a = scales_of(operands.a, operands.a.shape[0], k);
+  const plumb_matrix b = scales_of(operands.b, operands.b.shape[1], k);
+  const auto step = [](std::int64_t extent, std::int64_t stride) { return extent == 1 ? 0 : stride; };
+  return {a.data,
+          b.data,
+          step(a.rows, a.row_stride),
+          step(a.cols, a.col_stride),
+          step(b.rows, b.row_stride),
+          step(b.cols, b.col_stride)};
 }
 
 }  // namespace plumb::detail::python

@@ -56,8 +56,8 @@ class Call {
       require_separate_ranges(out, other);
       if (workspace_) require_separate_ranges(*workspace_, other);
     };
-    check_against(a);
-    check_against(b);
+    std::ranges::for_each(stored_parts(a, DepthAxis::last), check_against);
+    std::ranges::for_each(stored_parts(b, DepthAxis::second_last), check_against);
     if (bias) check_against(*bias);
     if (c && (args_.beta.data != nullptr || args_.beta.value != 0) && !same_view(*c, out)) check_against(*c);
     if (args_.alpha.data != nullptr) check_against(read_array("alpha", values[kAlpha]));

@@ -1,7 +1,7 @@
 // The matrices of one product, and the rules that hold for them however it is divided.
 #pragma once
 
-#include "array.hpp"
+#include "quantized.hpp"
 
 namespace plumb::detail::python {
 
@@ -12,20 +12,44 @@ inline void require_equal_depths(Shape a, Shape b, std::int64_t b_depth) {
 }
 
 struct Operands {
-  Array a, b, out;
+  Operand a, b;
+  Array out;
   std::optional<Array> c, bias;
 
+  [[nodiscard]] bool quantized() const { return a.scaling || b.scaling; }
+
   void check_types_and_devices() const {
-    if (a.dtype() == PLUMB_NO_DTYPE || a.dtype() == PLUMB_F64) {
-      fail(kTypeError, "a is ", a.type_name(), "; it must be bfloat16, float16 or float32");
-    }
-    if (b.type != a.type) fail(kTypeError, "b is ", b.type_name(), "; it must be a's type, ", a.type_name());
-    for (const Array* array : {&b, &out, c ? &*c : nullptr, bias ? &*bias : nullptr}) {
+    quantized() ? check_quantized_pair() : check_plain_pair();
+    require_same_device(b, a);
+    for (const Array* array : {&out, c ? &*c : nullptr, bias ? &*bias : nullptr}) {
       if (array == nullptr) continue;
       require_same_device(*array, a);
-      if (array->type == a.type || array->dtype() == PLUMB_F32) continue;
+      if (quantized() ? array->holds_values() : array->type == a.type || array->dtype() == PLUMB_F32) continue;
       fail(kTypeError, array == &out ? "the output (out or out_dtype)" : array->name, " is ", array->type_name(),
-           "; it must be float32 or a's type, ", a.type_name());
+           quantized() ? "; it must be bfloat16, float16 or float32"
+                       : "; it must be float32 or a's type, " + a.type_name());
+    }
+  }
+
+  void check_plain_pair() const {
+    if (!a.holds_values()) {
+      fail(kTypeError, "a is ", a.type_name(), "; it must be bfloat16, float16 or float32, or a plumb.Quantized");
+    }
+    if (b.type != a.type) fail(kTypeError, "b is ", b.type_name(), "; it must be a's type, ", a.type_name());
+  }
+
+  void check_quantized_pair() const {
+    for (const Operand* operand : {&a, &b}) {
+      if (operand->scaling || operand->is_16_bit()) continue;
+      fail(kTypeError, operand->name, " is ", operand->type_name(),
+           "; beside a quantised operand it must be bfloat16 or float16, or a plumb.Quantized");
+    }
+    if (a.scaling && b.scaling && a.scaling->fp4() != b.scaling->fp4()) {
+      fail(kTypeError, a.scaling->fp4() ? "a is FP4 and b is FP8" : "a is FP8 and b is FP4",
+           "; dequantise one of them");
+    }
+    if (a.dtype() == PLUMB_E5M2 && b.dtype() == PLUMB_E5M2) {
+      fail(kTypeError, "a and b are both E5M2; one of them must be E4M3");
     }
   }
 

@@ -15,7 +15,7 @@ inline plumb_scalar read_scalar(const char* name, ffi::AnyView value, const Arra
   if (!array.single()) {
     fail(kValueError, name, " has shape ", to_text(array.shape), "; it must be a number or hold one element");
   }
-  if (array.dtype() == PLUMB_NO_DTYPE) {
+  if (!array.holds_values() && array.dtype() != PLUMB_F64) {
     fail(kTypeError, name, " is ", array.type_name(), "; it must be bfloat16, float16, float32 or float64");
   }
   if (array.address == 0) fail(kValueError, name, " has no storage");

@@ -59,6 +59,26 @@ class Product {
     args.a = matrix(operands_.a, kA, rows_, depth_);
     args.b = matrix(operands_.b, kB, depth_, cols_);
     args.d = matrix(operands_.out, kOut, rows_, cols_);
+    const auto scaling = [&](const Operand& operand, Role scales, Role global) {
+      plumb_scaling described = as_scaling(operand);
+      if (!operand.scaling) return described;
+      const auto place = [&](plumb_matrix& part, const Array& array, Role role) {
+        part.data = array.element(offsets[role]);
+        part.batch = batch_.extent;
+        part.batch_stride = batch_.strides[role];
+      };
+      place(described.scales, operand.scaling->scales, scales);
+      if (operand.scaling->global) place(described.global_scale, *operand.scaling->global, global);
+      return described;
+    };
+    if (operands_.quantized()) {
+      args.a_scaling = scaling(operands_.a, kAScales, kAGlobal);
+      args.b_scaling = scaling(operands_.b, kBScales, kBGlobal);
+      if (operands_.a.scaling && operands_.a.scaling->per_row()) {  // Batch dimensions may have joined the rows.
+        args.a_scaling.scales.rows = rows_.extent;
+        args.a_scaling.scales.row_stride = rows_.strides[kAScales];
+      }
+    }
     if (operands_.c) args.c = matrix(*operands_.c, kC, rows_, cols_);
     if (operands_.bias) {
       args.bias = rows_.strides[kBias] == 0 ? matrix(*operands_.bias, kBias, {}, cols_)
@@ -67,7 +87,7 @@ class Product {
   }
 
  private:
-  enum Role { kA, kB, kOut, kC, kBias, kRoleCount };
+  enum Role { kA, kB, kOut, kC, kBias, kAScales, kAGlobal, kBScales, kBGlobal, kRoleCount };
   using PerRole = std::array<std::int64_t, kRoleCount>;
 
   /// An index of the product, and how far a step of it moves in each operand: 0 where the operand is broadcast.
@@ -103,11 +123,19 @@ class Product {
     const int b_batches = std::max(b.rank() - 2, 0);
     broadcast(a, kA, a_batches);
     broadcast(b, kB, b_batches);
+    if (a.scaling) lay_out_scales(*a.scaling, kAScales, kAGlobal);
+    if (b.scaling) lay_out_scales(*b.scaling, kBScales, kBGlobal);
+    if (a.scaling && a.scaling->per_row()) rows_.strides[kAScales] = step(a.scaling->scales, a_batches);
     depth_ = {a.shape.back(), {step(a, a.rank() - 1), step(b, b_batches)}};
     if (bias && !bias_is_vector(rows_)) {
       fail(kValueError, "bias has shape ", to_text(bias->shape),
            "; it must hold one value for each column, or one for each row (pass a matrix as c, with beta=1)");
     }
+  }
+
+  void lay_out_scales(const Scaling& scaling, Role scales, Role global) {
+    broadcast(scaling.scales, scales, scaling.scales.rank() - 2);
+    if (scaling.global) broadcast(*scaling.global, global, scaling.global->rank() - 2);
   }
 
   /// Lines the array's first `count` axes up with the last dimensions.
@@ -117,6 +145,16 @@ class Product {
 
   [[nodiscard]] bool bias_is_vector(const Dimension& rows) const {
     return rows.strides[kBias] == 0 || cols_.strides[kBias] == 0;
+  }
+
+  /// Whether the rows of several matrices can be those of one.
+  [[nodiscard]] bool can_be_rows(const Dimension& rows) const {
+    const auto& scaling = operands_.a.scaling;
+    const bool scales_follow =
+        !scaling || scaling->per_row() || (scaling->format == PLUMB_FP8_TENSOR && rows.strides[kAScales] == 0);
+    const auto fixed = [&](Role role) { return rows.strides[role] == 0; };
+    return scales_follow && std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kAGlobal}, fixed) &&
+           bias_is_vector(rows);
   }
 
   /// The one dimension that walks both, if every operand's `outer` step carries on where `inner` ends.
@@ -138,7 +176,7 @@ class Product {
         return true;
       };
       const auto taller = join(*outer, rows_);
-      if (taller && taller->strides[kB] == 0 && bias_is_vector(*taller)) return fold(rows_, *taller);
+      if (taller && can_be_rows(*taller)) return fold(rows_, *taller);
       for (Dimension& inner : loops_) {
         if (&inner == &*outer) continue;
         if (const auto joined = join(*outer, inner)) return fold(inner, *joined);

@@ -29,6 +29,12 @@ def xp(request):
     return KINDS[request.param]()
 
 
+@pytest.fixture(params=["numpy", "torch", on_gpu("torch-cuda")])
+def typed_xp(request):
+    """The frameworks that have FP8 types."""
+    return KINDS[request.param]()
+
+
 @pytest.fixture(params=["cpu", on_gpu("cuda")])
 def device(request):
     return request.param

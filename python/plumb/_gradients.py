@@ -1,0 +1,197 @@
+"""The gradients of `activation(z)`, where `z = alpha * (a @ b) + beta * c + bias`, dense or grouped.
+
+They are made of Plumb's own products and PyTorch's operators, so they can be traced, captured and differentiated again.
+Nothing reads the groups' sizes on the host, and every sum has a fixed order.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from plumb._arguments import Arguments
+from plumb._formats import FORMATS
+from plumb._groups import bounds, live_rows
+from plumb._product import Call, run_products
+from plumb._quantized import Quantized
+from plumb._torch import TORCH
+
+_NOTHING = Arguments(*[None] * len(Arguments._fields))
+_A = ("a", "a_scales", "a_global")
+_B = ("b", "b_scales", "b_global")
+
+
+class Outline(NamedTuple):
+    """What is kept of a tensor that wants a gradient."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    column_major: bool
+
+    @staticmethod
+    def of(x: Any) -> "Outline | None":
+        if not isinstance(x, Tensor) or not x.requires_grad:
+            return None
+        return Outline(x.shape, x.dtype, x.device, x.ndim > 1 and bool(x.stride(-2) == 1) and bool(x.stride(-1) != 1))
+
+
+def refuse(gradient: Tensor, outline: Outline | None, what: str) -> Any:
+    return None if outline is None else torch.ops.plumb.no_gradient(gradient, outline.shape, outline.dtype, what)
+
+
+def save(context: Any, given: Arguments, grouped: bool, result: Tensor) -> None:
+    """Keeps only the tensors that the wanted gradients need."""
+    wanted = Arguments(*map(Outline.of, given))
+    unused: list[str] = []
+    if given.activation in (None, "relu"):
+        unused += ["bias"] if wanted.beta_tensor else ["bias", "c"]
+        unused += () if wanted.b or wanted.alpha_tensor else _A
+        unused += () if wanted.a or wanted.alpha_tensor else _B
+    kept = {name: x for name, x in given._asdict().items() if isinstance(x, Tensor) and name not in unused}
+    context.save_for_backward(result if given.activation == "relu" else None, *kept.values())
+    context.constants = Arguments(*(None if isinstance(x, Tensor) else x for x in given))
+    context.kept, context.wanted, context.grouped = tuple(kept), wanted, grouped
+    context.ranks = (given.a.ndim, given.b.ndim)
+
+
+def backward(context: Any, gradient: Tensor) -> Arguments:
+    result, *kept = context.saved_tensors
+    given: Arguments = context.constants._replace(**dict(zip(context.kept, kept, strict=True)))
+    wanted: Arguments = context.wanted
+    call = given.as_call(context.grouped)
+    found: dict[str, Any] = {}
+    for form, names in ((given.a_form, _A), (given.b_form, _B)):
+        if form is not None:
+            what = f"{names[0]}, which is quantised,"
+            found |= {name: refuse(gradient, getattr(wanted, name), what) for name in names}
+    dz = _before_activation(call, gradient.resolve_neg(), result)
+    if call.counts is not None or wanted.c or wanted.alpha_tensor or wanted.beta_tensor:
+        dz = _zero_unused(call, context.ranks, dz)
+    if call.offs is not None:
+        dz = dz.contiguous()  # The grouped kernels do not repack an operand, and are slow on a broadcast one.
+    operand_gradient = _grouped_operand if call.offs is not None or call.counts is not None else _dense_operand
+    for side, outline in enumerate((wanted.a, wanted.b)):
+        if outline is not None and "ab"[side] not in found:
+            found["ab"[side]] = operand_gradient(call, context.ranks, side, outline, dz.to(outline.dtype))
+    if wanted.bias:
+        found["bias"] = _bias(call, context.ranks, wanted.bias, dz)
+    if wanted.c:
+        found["c"] = (_sum_to(dz, wanted.c.shape) * _scalar(call.beta)).to(wanted.c.dtype)
+    if wanted.alpha_tensor:
+        bare = call._replace(bias=None, c=None, alpha=1.0, beta=0.0)
+        found["alpha_tensor"] = _dot(dz, _linear(bare, torch.float32), wanted.alpha_tensor)
+    if wanted.beta_tensor:
+        c = dz.new_zeros(()) if call.c is None else _zero_unused(call, context.ranks, call.c.expand(dz.shape))
+        found["beta_tensor"] = _dot(dz, c, wanted.beta_tensor)
+    return _NOTHING._replace(**found)
+
+
+def _linear(call: Call, dtype: torch.dtype) -> Tensor:
+    """The product without its activation, and whatever autocast says."""
+    call = call._replace(out_dtype=dtype, options=(None, *call.options[1:]))
+    result: Tensor = TORCH.uncast_products([call], run_products)[0]
+    return result
+
+
+def _before_activation(call: Call, gradient: Tensor, result: Tensor) -> Any:
+    activation = call.options[0]
+    if activation is None:
+        return gradient
+    if activation == "relu":
+        return torch.ops.aten.threshold_backward(gradient, result, 0)
+    z = _linear(call, gradient.dtype)  # The fused kernel never stored it.
+    if activation != "silu":
+        return torch.ops.aten.gelu_backward(gradient, z, approximate="tanh" if activation == "gelu_tanh" else "none")
+    if not torch.is_grad_enabled():
+        return torch.ops.aten.silu_backward(gradient, z)  # It has no derivative of its own.
+    sigmoid = z.float().sigmoid()
+    return (gradient * sigmoid * (1 + z * (1 - sigmoid))).to(gradient.dtype)
+
+
+def _zero_unused(call: Call, ranks: tuple[int, int], x: Tensor) -> Tensor:
+    """For `x` of the result's shape. It selects, since multiplying by zero would keep a NaN."""
+    if call.counts is not None:
+        return torch.where(live_rows(call.counts, x.shape[1]), x, 0)
+    if call.offs is None or ranks == (2, 2):
+        return x
+    end = bounds(call.offs)[-1]
+    return torch.where(live_rows(end, x.shape[0]) if ranks[0] == 2 else live_rows(end, x.shape[1]).T, x, 0)
+
+
+def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.dtype) -> Any:
+    other = call[1 - side]
+    if not isinstance(other, Quantized):
+        return other
+    if call.offs is not None and ranks == (2, 2) and FORMATS[other.format].depth == 128:
+        other.offs = call.offs
+    return other.dequantize(dtype)
+
+
+def _product(call: Call, x: Tensor, y: Tensor, dtype: torch.dtype, transposed: bool) -> Tensor:
+    """`alpha * (x @ y)` in the call's groups. A gradient with its operand's strides is accumulated with no copy."""
+    if transposed:
+        return _product(call, y.mT, x.mT, dtype, False).mT
+    grouped = call.offs is not None or call.counts is not None
+    return _linear(
+        Call(x, y, alpha=call.alpha, offs=call.offs, counts=call.counts, options=call.options, grouped=grouped), dtype
+    )
+
+
+def _grouped_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outline, dz: Tensor) -> Tensor:
+    other = _other_operand(call, ranks, side, dz.dtype)
+    if side == 0:
+        return _product(call, dz, other.mT, dz.dtype, outline.column_major and call.counts is None)
+    other = other if call.counts is None else _zero_unused(call, ranks, other)
+    return _product(call._replace(counts=None), other.mT, dz, dz.dtype, outline.column_major)
+
+
+def _dense_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outline, dz: Tensor) -> Tensor:
+    other, shape = _other_operand(call, ranks, side, dz.dtype), tuple(outline.shape)
+    if ranks[1] == 1:
+        dz = dz.unsqueeze(-1)
+    if ranks[0] == 1:
+        dz = dz.unsqueeze(-2)
+    if other.ndim == 1:
+        other = other.unsqueeze(1 - side)
+    x, y = (dz, other.mT) if side == 0 else (other.mT, dz)
+    if len(shape) <= 2 < dz.ndim:  # The batch joins the dimension that is summed.
+        x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)
+    if len(shape) <= 2 or shape[:-2] == tuple(dz.shape[:-2]):
+        found = _product(call, x, y, dz.dtype, outline.column_major)
+        return found.squeeze(side) if len(shape) == 1 else found
+    return _sum_to(_product(call, x, y, torch.float32, False), shape).to(dz.dtype)
+
+
+def _bias(call: Call, ranks: tuple[int, int], outline: Outline, dz: Tensor) -> Tensor:
+    shape = tuple(outline.shape)
+    if call.grouped:
+        shape = (shape[0], 1, shape[1]) if len(shape) == 2 else (*[1] * (3 - len(shape)), *shape)
+    if call.offs is not None and ranks != (2, 2):
+        split_rows = ranks[0] == 2
+        dz = _by_group(call, dz, shape[1] != 1) if split_rows else _by_group(call, dz.T, shape[2] != 1).mT
+    return _sum_to(dz, shape).to(outline.dtype).reshape(outline.shape)
+
+
+def _by_group(call: Call, dz: Tensor, each_row: bool) -> Tensor:
+    """Sums of `dz`, whose rows are split: `[G, rows, 1]` if each row has its own, or else `[G, 1, columns]`."""
+    if each_row:
+        before = live_rows(bounds(call.offs), dz.shape[0])
+        return torch.where(before[1:] & ~before[:-1], dz.sum(1, keepdim=True, dtype=torch.float32), 0)
+    ones = dz.new_ones(dz.shape[0], 8).T  # Eight fill 16 bytes, which the fast kernels need.
+    return _product(call._replace(alpha=1.0), ones, dz, torch.float32, False)[:, :1]
+
+
+def _sum_to(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Undoes broadcasting, in FP32."""
+    extra = x.ndim - len(shape)
+    summed = [axis for axis in range(x.ndim) if axis < extra or (shape[axis - extra] == 1 and x.shape[axis] != 1)]
+    return x.sum(summed, dtype=torch.float32).reshape(shape) if summed else x.float()
+
+
+def _scalar(value: Any) -> Any:
+    return value.reshape(()) if isinstance(value, Tensor) else value
+
+
+def _dot(x: Tensor, y: Tensor, outline: Outline) -> Tensor:
+    return (x.float() * y).sum().to(outline.device, outline.dtype).reshape(outline.shape)
