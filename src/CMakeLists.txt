@@ -31,13 +31,18 @@ if(PLUMB_CUDA AND runtime_sources)
   add_library(plumb_runtime OBJECT ${runtime_sources})
   target_link_libraries(plumb_runtime PUBLIC plumb_sources CUDA::cudart_static)
   plumb_add_kernels(hopper 90a)
+  plumb_add_kernels(sm120 90a 120f) # On Hopper its one special instruction is emulated.
   plumb_add_kernels(portable ${PLUMB_ARCHITECTURES})
+  # sm_89 runs the code for sm_86, but has tensor cores for FP8.
+  if(86 IN_LIST PLUMB_ARCHITECTURES AND NOT 89 IN_LIST PLUMB_ARCHITECTURES)
+    set_property(SOURCE kernels/portable/fp8.cu PROPERTY COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
+  endif()
 else()
   add_library(plumb_runtime OBJECT api/no_gpu.cpp)
   target_link_libraries(plumb_runtime PUBLIC plumb_sources)
 endif()
 
-add_library(plumb_api OBJECT api/c_api.cpp)
+add_library(plumb_api OBJECT api/c_api.cpp api/moe.cpp)
 target_link_libraries(plumb_api PUBLIC plumb_sources)
 target_compile_definitions(plumb_api PRIVATE PLUMB_VERSION="${PROJECT_VERSION}")
 

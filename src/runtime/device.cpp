@@ -21,9 +21,14 @@ int attribute(cudaDeviceAttr which, int device) {
   return value;
 }
 
+bool switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
 std::vector<DeviceRecord> read_devices() {
-  const char* force_portable = std::getenv("PLUMB_FORCE_PORTABLE");
-  const bool portable = force_portable != nullptr && std::string_view(force_portable) == "1";
+  const bool portable = switched_on("PLUMB_FORCE_PORTABLE");
+  const bool emulate_sm120 = switched_on("PLUMB_EMULATE_SM120");
   std::vector<DeviceRecord> records;
   for (int device = 0; device < device_count(); ++device) {
     const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
@@ -31,7 +36,8 @@ std::vector<DeviceRecord> read_devices() {
                        attribute(cudaDevAttrComputeCapabilityMinor, device),
                        {.sms = attribute(cudaDevAttrMultiProcessorCount, device),
                         .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-                        .hopper = major == 9 && !portable}});
+                        .hopper = major == 9 && !portable,
+                        .fp4_mma = major == 9 ? emulate_sm120 : major == 12 && !portable}});
   }
   return records;
 }

@@ -4,6 +4,7 @@
 
 #include "plan/lines.hpp"
 #include "plumb/gemm/realign.cuh"
+#include "plumb/ptx/thread.cuh"
 #include "plumb/tile/access.cuh"
 
 namespace plumb::detail {
@@ -33,10 +34,13 @@ class ChunkReader {
 
   [[nodiscard]] PLUMB_DEVICE Chunk get(const Lines& lines) const {
     if (whole_) return realign(low_, high_, from_.template phase<16>() * int{sizeof(T)});
+    std::int64_t step = lines.step;
+    // Opaque, or sixteen offsets are kept in registers through the caller's main loop.
+    if constexpr (sizeof(T) == 1) step += ptx::opaque(0);
     Fragment<T, 1> elements[kElements] = {};
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {
-      if (i < count_) elements[i] = load<1>(from_ + i * lines.step);
+      if (i < count_) elements[i] = load<1>(from_ + i * step);
     }
     Chunk chunk = {};
 #pragma unroll

@@ -1,5 +1,5 @@
 // The groups that the Hopper kernel cannot take, which on other GPUs is all of them.
-#include "kernels/grouped/table.hpp"
+#include "kernels/portable/items.cuh"
 #include "kernels/portable/tile.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -8,40 +8,19 @@ namespace {
 
 constexpr int kStages = 3;
 
-/// The first entry from `low` on whose work reaches past `index`.
-PLUMB_DEVICE int find_entry(const GroupTable& table, int low, std::int64_t index) {
-  for (int high = table.groups - 1; low < high;) {
-    const int middle = low + (high - low) / 2;
-    if (object_at(table.entries + middle).portable_end > index) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
-}
-
 template <class T>
 __global__ void __launch_bounds__(kPortableThreads, 1)
     portable_grouped(const __grid_constant__ PortableGroupedParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
-  const GroupTable& table = params.table.open(waited);
-
-  const std::int64_t items = object_at(table.entries + (table.groups - 1)).portable_end;
-  int place = 0;
-  for (std::int64_t index = blockIdx.x; index < items; index += gridDim.x) {
-    place = find_entry(table, place, index);
-    const GroupEntry entry = object_at(table.entries + place);
-    const GroupRecord& record = object_at(table.records + entry.group);
-    const TileSchedule<PlainDivisor> schedule(record.tiling);
-    const WorkItem work = schedule.at(schedule.items() - static_cast<int>(entry.portable_end - index), 0);
+  const auto multiply = [&](const GroupRecord& record, const WorkItem& work, int /*group*/) PLUMB_INLINE_LAMBDA {
     const PortableInput a = record.inputs[0];
     const PortableInput b = record.inputs[1];
     multiply_tile<T, sizeof(T) == 2, kGroupTileM, kPortableGroupTileN, kStages>(
         a, b, params.type, work, last_step_k(a.lines),
         [&] { return TileTarget{record.output, record.transposed, work.output}; });
-  }
+  };
+  for_each_item(params.table.open(waited), multiply);
 }
 
 template <class T>
