@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-CORE = {"api_headers", "core"}
+CORE = {"api_headers", "moe_header", "core"}
 TOOLKIT = CORE | {"layout", "ptx", "tile", "gemm", "toolkit_header", "cuda"}
 
 # For each part: its folder or files (the first match counts), and the parts that it may include besides itself.
 PARTS: dict[str, tuple[str, set[str]]] = {
     "api_headers": ("include/plumb/plumb.h", {"core"}),
+    "moe_header": ("include/plumb/moe.h", CORE),
     "core": ("include/plumb/core/", CORE),
     "layout": ("include/plumb/layout/", CORE),
     "ptx": ("include/plumb/ptx/", CORE | {"layout", "cuda"}),

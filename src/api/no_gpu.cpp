@@ -2,6 +2,7 @@
 #include "plumb/core/error.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/memory_kind.hpp"
+#include "runtime/moe.hpp"
 #include "runtime/quantized.hpp"
 
 namespace plumb::detail::gpu {
@@ -29,6 +30,12 @@ void run(const GroupedProblem& problem, void* /*workspace*/, std::size_t /*works
 }
 
 bool fuses_gate(const GroupedProblem& problem) { refuse(problem.whole); }
+
+std::size_t workspace_size(const moe::Layer& layer) { refuse(layer); }
+void run(const moe::Layer& layer, std::span<const Region> /*memory*/, void* /*workspace*/,
+         std::size_t /*workspace_bytes*/, void* /*stream*/) {
+  refuse(layer);
+}
 
 namespace quantized {
 

@@ -1,0 +1,168 @@
+"""The mixture-of-experts layer under autograd, autocast and tracing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _is_any_autocast_enabled
+
+from plumb._moe import NAMES, Layer, forward, pre_activation_shape
+from plumb._native import load_function
+from plumb._quantized import Quantized, assemble
+from plumb._torch import TORCH, _needs_dispatcher, _needs_gradient, _tensors
+
+_ARRAYS = len(Layer._fields)
+_DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
+_BACKWARD_NAMES = (*NAMES, *(f"{name}'s gradient" for name in _DIFFERENTIABLE))
+
+# An operator takes a Quantized as its data, in the layer, and its scales, global scale and form, in _SCALINGS.
+_LAYER = (
+    "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
+    "Tensor? down_bias"
+)
+_SCALINGS = ", ".join(f"Tensor? {w}_scales, Tensor? {w}_global_scale, str {w}_form" for w in ("gate_up", "down"))
+_OPTIONS = "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit"
+
+
+def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
+    if _is_any_autocast_enabled():
+        layer = _autocast(layer)
+    tensors = _tensors(layer)
+    recorded = _needs_gradient(tensors)
+    if _needs_dispatcher(tensors):
+        return _forward_operator(*_flattened(layer, recorded, options))[0]
+    if recorded:
+        return _Recorded.apply(*_flattened(layer, recorded, options))
+    return forward(TORCH, layer, None, options)
+
+
+def _autocast(layer: Layer) -> Layer:
+    """The routing weights may stay in FP32."""
+    device = layer.x.device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return layer
+    dtype = torch.get_autocast_dtype(device)
+
+    def cast(name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+            return value
+        return value if name == "topk_weights" and value.dtype == torch.float32 else value.to(dtype)
+
+    return Layer(*[cast(name, value) for name, value in zip(Layer._fields, layer, strict=True)])
+
+
+def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
+    def parts(weights: Any) -> tuple[Any, ...]:
+        if not isinstance(weights, Quantized):
+            return weights, None, None, ""
+        form = f"{weights.format} {weights.scale_layout} {int(weights.transposed)}"
+        return weights.data, weights.scales, weights.global_scale, form
+
+    gate_up, down = parts(layer.gate_up), parts(layer.down)
+    keep = recorded and not gate_up[-1] and not down[-1]
+    return (*layer._replace(gate_up=gate_up[0], down=down[0]), *gate_up[1:], *down[1:], keep, *options)
+
+
+def _unflattened(arguments: Sequence[Any]) -> tuple[Layer, bool, tuple[Any, ...]]:
+    def whole(data: Tensor, scales: Any, global_scale: Any, form: str) -> Any:
+        if not form:
+            return data
+        format, layout, transposed = form.split()
+        return assemble(format, layout, transposed == "1", data, scales, global_scale)
+
+    layer, rest = Layer(*arguments[:_ARRAYS]), arguments[_ARRAYS:]
+    layer = layer._replace(gate_up=whole(layer.gate_up, *rest[:3]), down=whole(layer.down, *rest[3:6]))
+    return layer, rest[6], tuple(rest[7:])
+
+
+def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
+    kept: Tensor = layer.x.new_empty(pre_activation_shape(layer) if keep else (0,))
+    return kept
+
+
+def _run_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    layer, keep, options = _unflattened(arguments)
+    pre_activation = _empty_pre_activation(layer, keep)
+    return forward(TORCH, layer, pre_activation if keep else None, options), pre_activation
+
+
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    layer, keep, _ = _unflattened(arguments)
+    return layer.x.new_empty(layer.x.shape), _empty_pre_activation(layer, keep)
+
+
+def _empty_gradients(_y: Tensor, _pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
+    """Each has its argument's layout, so that autograd need not copy it."""
+    layer = Layer(*rest[:_ARRAYS])
+    return [torch.empty_like(getattr(layer, name)) for name, want in zip(_DIFFERENTIABLE, wanted, strict=True) if want]
+
+
+def _spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    remaining = iter(gradients)
+    return [next(remaining) if want else None for want in wanted]
+
+
+def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
+    gradients = _empty_gradients(y, pre_activation, wanted, *rest)
+    arrays = (y.resolve_neg(), None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
+    TORCH.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, rest[_ARRAYS:], None, False)
+    return gradients
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
+    layer, _, ctx.options = _unflattened(inputs)
+    ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
+    if not ctx.quantized:
+        ctx.save_for_backward(pre_activation, *layer)
+
+
+def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # It would fill a gradient as large as the pre-activation with zeros.
+    _remember(ctx, inputs, output[1])
+
+
+def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
+    if ctx.quantized:
+        raise NotImplementedError(f"{ctx.quantized[0]} is quantised, so this layer has no gradient; dequantize() it")
+    needed = ctx.needs_input_grad
+    if y is None:
+        return (None,) * len(needed)
+    pre_activation, *layer = ctx.saved_tensors
+    wanted = [needed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
+    # The operator also makes a second derivative fail aloud.
+    run = _backward_operator if torch.is_grad_enabled() or _needs_dispatcher([y, *_tensors(layer)]) else _run_backward
+    return tuple(_spread(run(y, pre_activation, wanted, *layer, *ctx.options), needed))
+
+
+class _Recorded(torch.autograd.Function):
+    """The forward operator without the dispatcher's cost."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        y, pre_activation = _run_forward(*arguments)
+        _remember(ctx, arguments, pre_activation)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return _backward(ctx, *gradients)
+
+
+_forward_operator = torch.library.custom_op(
+    "plumb::moe",
+    _run_forward,
+    mutates_args=(),
+    schema=f"({_LAYER}, {_SCALINGS}, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
+)
+_forward_operator.register_fake(_fake_forward)
+_forward_operator.register_autograd(_backward, setup_context=_set_up_operator)
+
+_backward_operator = torch.library.custom_op(
+    "plumb::moe_backward",
+    _run_backward,
+    mutates_args=(),
+    schema=f"(Tensor y, Tensor pre_activation, bool[] wanted, {_LAYER}, {_OPTIONS}) -> Tensor[]",
+)
+_backward_operator.register_fake(_empty_gradients)

@@ -1,0 +1,196 @@
+// Takes tokens to their experts' rows and back. The sort only counts, so it needs no atomics and is stable.
+#include "kernels/moe/chunks.cuh"
+#include "plumb/tile/shared_struct.cuh"
+
+namespace plumb::detail::moe {
+namespace {
+
+using SpanKeys = SharedStruct<int[kSpanSlots]>;
+
+/// Writes `ranks` and `counts`.
+__global__ void __launch_bounds__(kThreads) rank_spans(const __grid_constant__ StepParams<Routing> params) {
+  const Routing& routing = await_step(params);
+  const auto keys = get<0>(SpanKeys::bind());
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto keys_below = [&](int key) {
+    int count = 0;
+#pragma unroll 8
+    for (int quad = 0; quad < kSpanSlots / 4; ++quad) {
+      const auto others = load<4>(keys + quad * constant<4>);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) count += precedes(others.get(i), key);
+    }
+    return count;
+  };
+
+  for (int span = blockIdx.x; span < params.items; span += gridDim.x) {
+    const int slot = span * kSpanSlots + thread;
+    const bool inside = slot < routing.slots();
+    const int key = sort_key(inside ? expert_of(routing, slot) : routing.experts, thread);
+    store(keys + thread, key);
+    __syncthreads();
+    if (inside) store(routing.ranks + slot, keys_below(key));
+#pragma unroll 1
+    for (int expert = thread; expert < routing.experts; expert += kThreads)
+      store(routing.counts + routing.line_of(expert) + span, keys_below(sort_key(expert + 1, 0)));
+    __syncthreads();
+  }
+}
+
+/// Writes `starts` and `offsets`. The counts include the experts before, so each expert can be scanned alone.
+__global__ void __launch_bounds__(kThreads) scan_spans(const __grid_constant__ StepParams<Routing> params) {
+  const Routing& routing = await_step(params);
+  const int lane = ptx::lane_index();
+  const int spans = routing.spans();
+  for (int expert = first_item(); expert < params.items; expert += item_stride()) {
+    int passed = 0;  // The expert's slots in the spans so far.
+    int end = 0;
+#pragma unroll 1
+    for (int quad = 0; 4 * quad < spans; quad += 32) {
+      const auto span = (quad + lane) * constant<4>;
+      const bool inside = span.value() < spans;
+      Fragment<int, 4> through{}, before{}, starts;
+      if (inside) through = load<4>(routing.counts + routing.line_of(expert) + span);
+      if (inside && expert > 0) before = load<4>(routing.counts + routing.line_of(expert - 1) + span);
+      int own = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        starts.set(i, own - before.get(i));
+        if (span.value() + i >= spans) continue;
+        own += through.get(i) - before.get(i);
+        end += through.get(i);
+      }
+      int sum = own;
+#pragma unroll
+      for (int distance = 1; distance < 32; distance *= 2) {
+        const int lower = __shfl_up_sync(~0U, sum, distance);
+        if (lane >= distance) sum += lower;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) starts.set(i, starts.get(i) + passed + sum - own);
+      if (inside) store(routing.starts + routing.line_of(expert) + span, starts);
+      passed += __shfl_sync(~0U, sum, 31);
+    }
+    end = __reduce_add_sync(~0U, end);
+    if (lane == 0) store(routing.offsets + expert, end);
+  }
+}
+
+/// By a whole warp, among few slots.
+PLUMB_DEVICE int slots_below(const Routing& routing, int key) {
+  constexpr int kInFlight = 4;
+  int count = 0;
+#pragma unroll 1
+  for (int first = 0; first < routing.slots(); first += 32 * kInFlight) {
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int slot = first + 32 * i + ptx::lane_index();
+      const int other = sort_key(expert_of(routing, min(slot, routing.slots() - 1)), slot);
+      count += slot < routing.slots() ? precedes(other, key) : 0;
+    }
+  }
+  return __reduce_add_sync(~0U, count);
+}
+
+/// By a whole warp.
+PLUMB_DEVICE int find_row(const Routing& routing, int slot) {
+  const int expert = expert_of(routing, slot);
+  if (routing.few()) {
+    const int row = slots_below(routing, sort_key(expert, slot));
+    return expert < routing.experts ? row : kNoRow;
+  }
+  const int rank = load(routing.ranks + slot);
+  if (expert == routing.experts) return kNoRow;
+  const int start = load(routing.starts + routing.line_of(expert) + slot / kSpanSlots);
+  return (expert > 0 ? load(routing.offsets + (expert - 1)) : 0) + start + rank;
+}
+
+template <class T, bool Whole>
+__global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ StepParams<Gather> params) {
+  constexpr int kInFlight = Whole ? 8 : 2;
+  constexpr int kSegment = 32 * kChunk<T>;
+  const Gather& step = await_step(params);
+  const Routing& routing = step.routing;
+  const int lane = ptx::lane_index();
+  for (int item = first_item(); item < params.items; item += item_stride()) {
+    if (const int expert = item - routing.slots(); expert >= 0) {
+      const int end = slots_below(routing, sort_key(expert + 1, 0));
+      if (lane == 0) store(routing.offsets + expert, end);
+      continue;
+    }
+    const Line<T, Whole> from(step.tokens, 0, routing.slots_per_token.divide(item).quotient, step.width);
+    Chunk<T> chunks[kInFlight] = {};
+    const auto read = [&](int col) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (col + i * kSegment < step.width) chunks[i] = from.read(col + i * kSegment);
+      }
+    };
+    read(lane * kChunk<T>);  // It travels while the row is found.
+    const int row = find_row(routing, item);
+    if (lane == 0) store(routing.rows + item, row);
+    if (row == kNoRow) continue;
+
+    const Line<T, true> to(step.padded_rows, 0, row, step.width);
+#pragma unroll 1
+    for (int col = lane * kChunk<T>; col < step.width; col += kInFlight * kSegment) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (col + i * kSegment < step.width) to.write(col + i * kSegment, chunks[i]);
+      }
+      read(col + kInFlight * kSegment);
+    }
+  }
+}
+
+template <class T, bool Whole>
+__global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ StepParams<Combine> params) {
+  constexpr int kInFlight = 8;
+  const Combine& step = await_step(params);
+  const int top_k = step.routing.top_k;
+  const int lane = ptx::lane_index();
+  for (int item = first_item(); item < params.items; item += item_stride()) {
+    const auto [token, segment] = params.segments.divide(item);
+    const int col = (32 * segment + lane) * kChunk<T>;
+    Values<T> sums{};
+#pragma unroll 1
+    for (int first = 0; first < top_k; first += kInFlight) {
+      // Lane i looks up choice first + i for the warp.
+      const int choice = min(first + lane % kInFlight, top_k - 1);
+      const int own_row = load(step.routing.rows + (token * top_k + choice));
+      const float own_weight = step.weights.present() ? read_element(step.weights, token, choice) : 1.0F;
+      const bool counts = first + lane < top_k && own_row != kNoRow;
+      Chunk<T> chunks[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int row = __shfl_sync(~0U, counts ? own_row : kNoRow, i);
+        if (row != kNoRow && col < step.width)
+          chunks[i] = Line<T, true>(step.padded_rows, 0, row, step.width).read(col);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const float weight = __shfl_sync(~0U, counts ? own_weight : 0.0F, i);
+        const Values<T> values = values_of<T>(step.padded_rows.type, chunks[i]);
+#pragma unroll
+        for (int j = 0; j < kChunk<T>; ++j) sums.words[j] = fmaf(weight, values.words[j], sums.words[j]);
+      }
+    }
+    if (col < step.width)
+      Line<T, Whole>(step.tokens, 0, token, step.width).write(col, chunk_of<T>(step.padded_rows.type, sums));
+  }
+}
+
+}  // namespace
+
+Entry<StepParams<Routing>> rank_entry() { return {rank_spans, kThreads, SpanKeys::kBytes}; }
+Entry<StepParams<Routing>> scan_entry() { return {scan_spans, kThreads}; }
+
+Entry<StepParams<Gather>> gather_entry(Access access) {
+  return entry_for(access, gather<std::uint16_t, true>, gather<std::uint16_t, false>, gather<float, false>);
+}
+
+Entry<StepParams<Combine>> combine_entry(Access access) {
+  return entry_for(access, combine<std::uint16_t, true>, combine<std::uint16_t, false>, combine<float, false>);
+}
+
+}  // namespace plumb::detail::moe

@@ -1,0 +1,146 @@
+// The steps of a mixture-of-experts layer other than its products. A slot is one choice of one token. Sorting the slots
+// by expert, stably, gives each a row in the matrices that the products read and write.
+#pragma once
+
+#include <cstdint>
+
+#include "plan/gate.hpp"
+#include "plumb/core/divisor.hpp"
+#include "plumb/core/ptr.hpp"
+
+namespace plumb::detail::moe {
+
+inline constexpr std::int64_t kExpertLimit = 1 << 16;
+
+/// A GPU sorts by counting, for each slot, the keys below its own. Up to this many slots, the gather does that itself.
+inline constexpr int kFewSlots = 1024;
+
+/// More slots are counted within spans of this many, and a scan joins the spans.
+inline constexpr int kSpanSlots = 256;
+
+/// The row of a slot whose id names no expert.
+inline constexpr int kNoRow = -1;
+
+/// `index` is below kFewSlots. The slots of experts up to e are those whose keys are below sort_key(e + 1, 0).
+constexpr int sort_key(int expert, int index) { return expert * kFewSlots + index; }
+
+/// 1 or 0, without a comparison, which would cost a GPU one more instruction.
+constexpr int precedes(int key, int other) { return static_cast<int>(static_cast<unsigned>(key - other) >> 31); }
+
+using Indices = Ptr<int, Space::global, 16>;
+
+struct Ids {
+  std::uintptr_t address = 0;
+  std::int64_t row_stride = 0, col_stride = 0;
+  int bytes = 4;
+};
+
+struct Routing {
+  Ids ids;
+  int tokens = 0, top_k = 0, experts = 0;
+  Divisor slots_per_token;
+  Indices offsets;  ///< [experts]: where each one's rows end.
+  Indices rows;     ///< [slots]
+  // The rest is for a GPU with more than kFewSlots.
+  Indices ranks;   ///< [slots]: the slot's row, were its span sorted alone.
+  Indices counts;  ///< [experts, spans]: the span's slots of this expert and those before it.
+  Indices starts;  ///< [experts, spans]: added to a rank, it gives the place among the expert's rows.
+
+  [[nodiscard]] constexpr int slots() const { return tokens * top_k; }
+  [[nodiscard]] constexpr bool few() const { return slots() <= kFewSlots; }
+  [[nodiscard]] constexpr int spans() const { return few() ? 0 : ceil_div(slots(), kSpanSlots); }
+
+  /// Where an expert's line of `counts` or `starts` begins.
+  [[nodiscard]] constexpr auto line_of(int expert) const { return widen(round_up<4>(spans())) * expert; }
+
+  [[nodiscard]] constexpr std::uintptr_t id_address(int slot) const {
+    const auto [token, choice] = slots_per_token.divide(slot);
+    return ids.address + (token * ids.row_stride + choice * ids.col_stride) * ids.bytes;
+  }
+
+  /// From the halves of an id. One that is out of range gives `experts`, which sorts last.
+  [[nodiscard]] constexpr int expert_of(std::uint32_t low, std::uint32_t high) const {
+    return high == 0 && low < static_cast<std::uint32_t>(experts) ? static_cast<int>(low) : experts;
+  }
+};
+
+/// Whether every line is made of aligned 16-byte chunks. An absent operand is no obstacle.
+constexpr bool in_whole_chunks(const Operand& operand, std::int64_t length) {
+  if (!operand.present()) return true;
+  const std::int64_t steps = operand.batch_stride | operand.row_stride | length;
+  return operand.col_stride == 1 && operand.address % 16 == 0 && steps * size_of(operand.type) % 16 == 0;
+}
+
+// In the steps below, an operand called `padded` lies in the workspace, and each of its lines ends on a whole chunk.
+
+/// Finishes the sort, and copies each token to the rows of its slots.
+struct Gather {
+  Routing routing;
+  Operand tokens, padded_rows;
+  int width = 0;
+};
+
+/// Each token gets the sum of its slots' rows.
+struct Combine {
+  Routing routing;
+  Operand padded_rows;
+  Operand weights;  ///< All 1 if absent.
+  Operand tokens;
+  int width = 0;
+};
+
+struct GateShape {
+  GateOrder order = GateOrder::gate_first;
+  GateFunction function;
+  int width = 0;  ///< I
+
+  [[nodiscard]] constexpr int step() const { return order == GateOrder::interleaved ? 2 : 1; }
+  [[nodiscard]] constexpr int first_gate() const { return order == GateOrder::up_first ? width : 0; }
+  [[nodiscard]] constexpr int first_up() const {
+    if (order == GateOrder::interleaved) return 1;
+    return order == GateOrder::up_first ? 0 : width;
+  }
+};
+
+/// The gate, where the first product cannot apply it.
+struct GateForward {
+  GateShape gate;
+  Operand pre_activation, padded_gated;
+  int rows = 0;
+};
+
+/// A bias's gradient is a product with a column of `padded_factors`. Each column starts a chunk, where TMA can read it.
+inline constexpr int kWeightColumn = 0, kOneColumn = 8, kFactorColumns = 16;
+
+/// All that lies between the backward's products. With h the gate's result and w the slot's weight, it turns
+/// dY W_down into w h in place, and writes those of the last three operands that are present.
+struct GateBackward {
+  Routing routing;
+  GateShape gate;
+  Operand pre_activation, weights, down_bias;
+  Operand padded_y_gradient;  ///< Gathered, and not weighted.
+  int y_width = 0;
+  Operand padded_gated;
+  Operand pre_gradient, weight_gradient, padded_factors;
+};
+
+struct GateSlopes {
+  float gate, up;
+};
+
+/// The derivatives of a gate function. As in PyTorch, a value that equals a limit still has its slope.
+PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, float gate, float up) {
+  const float limit = function.limit;
+  const float g = gate > limit ? limit : gate;
+  const float u = up > limit ? limit : (up < -limit ? -limit : up);
+  const float z = g * fmaf(function.cubic * g, g, function.linear);
+#ifdef __CUDA_ARCH__
+  const float sigmoid = __fdividef(1, 1 + __expf(-z));
+#else
+  const float sigmoid = 1 / (1 + std::exp(-z));
+#endif
+  const float slope = fmaf(g * sigmoid * (1 - sigmoid), fmaf(3 * function.cubic * g, g, function.linear), sigmoid);
+  return {gate > limit ? 0 : (u + function.up_offset) * slope, fabsf(up) > limit ? 0 : g * sigmoid};
+}
+
+}  // namespace plumb::detail::moe
