@@ -1,7 +1,9 @@
 # The rig that checks products against FP64, and the tests that run on every back end.
-add_library(plumb_rig STATIC case.cpp grouped_case.cpp grouped_trial.cpp trial.cpp window.cpp)
+add_library(plumb_rig STATIC case.cpp coded_operand.cpp conversion_trial.cpp grouped_case.cpp grouped_trial.cpp
+                             scaled_case.cpp scaled_trial.cpp trial.cpp window.cpp)
 target_include_directories(plumb_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(plumb_rig PUBLIC plumb::toolkit GTest::gtest)
+target_link_libraries(plumb_rig PUBLIC plumb_sources GTest::gtest)
 
-add_library(plumb_rig_tests OBJECT bits_test.cpp grouped_products_test.cpp grouped_sizes_test.cpp products_test.cpp)
+add_library(plumb_rig_tests OBJECT bits_test.cpp grouped_products_test.cpp grouped_sizes_test.cpp products_test.cpp
+                                   quantize_test.cpp scaled_products_test.cpp vectors_test.cpp)
 target_link_libraries(plumb_rig_tests PUBLIC plumb_rig)

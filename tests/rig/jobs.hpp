@@ -104,6 +104,16 @@ struct Copy {
   }
 };
 
+struct CopyBytes {
+  std::uintptr_t to = 0, from = 0;
+  std::int64_t bytes = 0;
+
+  [[nodiscard]] RIG_FUNCTION std::int64_t count() const { return bytes; }
+  RIG_FUNCTION void operator()(std::int64_t index) const {
+    at<std::uint8_t>(to + index) = at<std::uint8_t>(from + index);
+  }
+};
+
 /// Counts the elements whose bits differ.
 struct Compare {
   Elements first, second;
@@ -250,6 +260,6 @@ struct Each {
   }
 };
 
-using Job = std::variant<Fill, Stir, Gather, Copy, Compare, Scan, Verify, Each<Fill>, Each<Verify>>;
+using Job = std::variant<Fill, Stir, Gather, Copy, CopyBytes, Compare, Scan, Verify, Each<Fill>, Each<Verify>>;
 
 }  // namespace plumb::rig

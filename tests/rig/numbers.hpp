@@ -16,7 +16,7 @@
 namespace plumb::rig {
 
 RIG_FUNCTION int bytes_of(int dtype) {
-  if (dtype == PLUMB_F64) return 8;
+  if (dtype >= PLUMB_F64) return dtype == PLUMB_F64 ? 8 : 1;
   return dtype == PLUMB_F32 ? 4 : 2;
 }
 

@@ -31,7 +31,9 @@ void print(std::ostream& out, const Strays& strays, const char* where) {
   out << '\n';
 }
 
-const char* type_name(int dtype) { return std::array{"host", "BF16", "FP16", "FP32", "FP64"}[dtype]; }
+const char* type_name(int dtype) {
+  return std::array{"host", "BF16", "FP16", "FP32", "FP64", "E4M3", "E5M2", "E2M1", "E8M0"}[dtype];
+}
 const char* place_name(Place place) { return std::array{"", ", first in memory", ", last in memory"}[int(place)]; }
 
 }  // namespace
@@ -44,7 +46,17 @@ void print_matrix(std::ostream& out, const char* name, const plumb_matrix& matri
 }
 
 const char* name_of(Input input) {
-  return std::array{"a", "b", "c", "bias", "alpha", "beta", "the groups"}[static_cast<int>(input)];
+  return std::array{"a",
+                    "b",
+                    "c",
+                    "bias",
+                    "alpha",
+                    "beta",
+                    "the groups",
+                    "a's scales",
+                    "b's scales",
+                    "a's global scale",
+                    "b's global scale"}[static_cast<int>(input)];
 }
 
 void throw_if_failed(plumb_status status) {

@@ -13,7 +13,8 @@
 
 namespace plumb::rig {
 
-enum class Input { a, b, c, bias, alpha, beta, groups };
+enum class Input { a, b, c, bias, alpha, beta, groups, a_scales, b_scales, a_global, b_global };
+inline constexpr int kInputKinds = static_cast<int>(Input::b_global) + 1;
 inline constexpr std::array kInputs{Input::a, Input::b, Input::c, Input::bias, Input::alpha, Input::beta};
 const char* name_of(Input input);
 
@@ -86,7 +87,7 @@ class Trial {
   std::deque<Window> windows_;
   const Window* output_window_ = nullptr;
   const Window* workspace_window_ = nullptr;
-  std::array<Source, kInputs.size() + 1> sources_;
+  std::array<Source, kInputKinds> sources_;
 };
 
 bool has_failed_enough();
