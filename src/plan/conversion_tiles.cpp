@@ -9,8 +9,9 @@ namespace plumb::detail::convert {
 namespace {
 
 constexpr int kWideFold = 2;        // 512 of K: a row's FP4 scales fill a sector.
-constexpr int kEnoughTiles = 2048;  // With fewer, tiles are made lower, so that a small operand uses every SM.
-constexpr int kMostParts = 256;     // Reading more maxima than this costs more than a launch that clears one.
+constexpr int kEnoughTiles = 1600;  // With fewer, tiles are made lower or get more threads, so that the last end soon.
+constexpr int kFewestLines = kFewestThreads / kRunsPerLine;
+constexpr int kMostParts = 256;  // Reading more maxima than this costs more than a launch that clears one.
 
 int fold_to_hold(std::int64_t k) {
   return std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(k, 1) - 1) / kLineLength);
@@ -30,6 +31,7 @@ Grid folded_grid(std::int64_t batch, std::int64_t rows, std::int64_t k, const Of
     refuse<PLUMB_UNSUPPORTED>("an operand of shape [", batch, ", ", rows, ", ", k,
                               "] has more than 2^30 tiles, which is more than one conversion takes");
   }
+  if (tiles() < kEnoughTiles && grid.lines > kFewestLines) grid.threads = kMostThreads;
   if (batch == 0) return grid;
   grid.across = Divisor(static_cast<int>(across));
   grid.down = Divisor(static_cast<int>(down()));
@@ -42,12 +44,12 @@ Grid folded_grid(std::int64_t batch, std::int64_t rows, std::int64_t k, const Of
 Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t k) {
   const Lines lines = lines_of(operand, batch, rows, k);
   const std::uint64_t moves = lines.address | (lines.pitch | lines.batch_stride) * lines.element_bytes;
-  return {lines, lines.step == 1 && moves % 16 == 0};
+  return {lines, lines.step == 1 && moves % 16 == 0 && lines.pitch >= 0 && lines.pitch < 1 << 30};
 }
 
 Grid grid_of(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, bool free_shape) {
   const int fold = free_shape && offsets.count < 0 ? std::min(kWideFold, fold_to_hold(k)) : 0;
-  return folded_grid(batch, rows, k, offsets, fold, free_shape ? kLinesPerRound : kTileLines);
+  return folded_grid(batch, rows, k, offsets, fold, free_shape ? kFewestLines : kTileLines);
 }
 
 QuantizePlan plan_quantize(const Conversion& conversion) {
@@ -65,7 +67,7 @@ QuantizePlan plan_quantize(const Conversion& conversion) {
     const int fold = fold_to_hold(conversion.k);
     if (!plan.grid.split() && fold <= (plan.source.crosswise() ? 0 : kTileShift)) {
       plan.largest = Largest::in_tile;
-      if (fold > 0) plan.grid = folded_grid(batch, rows, conversion.k, {}, fold, std::max(kLinesPerRound, 1 << fold));
+      if (fold > 0) plan.grid = folded_grid(batch, rows, conversion.k, {}, fold, std::max(kFewestLines, 1 << fold));
     } else {
       plan.largest = Largest::by_row;
       plan.clears = true;

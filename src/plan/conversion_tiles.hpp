@@ -9,14 +9,14 @@
 
 namespace plumb::detail::convert {
 
-// A block takes a tile of lines, each 128 of K in one row. A thread takes a run of 16 from every 32nd line.
+// A block takes a tile of lines, each 128 of K in one row. In each round, a thread takes a run of 16 of one line.
 inline constexpr int kLineLength = kFp8Block;
 inline constexpr int kRunLength = 16;
 inline constexpr int kRunsPerLine = kLineLength / kRunLength;
 inline constexpr int kTileShift = 7;
 inline constexpr int kTileLines = 1 << kTileShift;
-inline constexpr int kThreads = 256;
-inline constexpr int kLinesPerRound = kThreads / kRunsPerLine;
+inline constexpr int kFewestThreads = 128;
+inline constexpr int kMostThreads = 256;
 
 constexpr int clamp_to(std::int64_t value, int most) {
   return static_cast<int>(value < 0 ? 0 : (value < most ? value : most));
@@ -34,10 +34,12 @@ struct Grid {
   Offsets offsets;
   Divisor across, down;
   int tiles = 0;
-  int lines = kTileLines;  ///< In a tile: 32, 64 or 128.
+  int lines = kTileLines;  ///< In a tile: a power of two, and at least one round.
   int fold = 0;            ///< 2^fold consecutive lines of a tile lie in one row.
+  int threads = kFewestThreads;
 
   [[nodiscard]] constexpr bool split() const { return offsets.count >= 0; }
+  [[nodiscard]] constexpr int round_lines() const { return threads >> 3; }
   [[nodiscard]] constexpr int row_of(int line) const { return line >> fold; }
   [[nodiscard]] constexpr int k_of(int line) const { return (line & ((1 << fold) - 1)) * kLineLength; }
 
@@ -70,7 +72,8 @@ struct Grid {
 /// An operand that is read into shared memory.
 struct Source {
   Lines lines;
-  bool aligned = false;  ///< Every line is contiguous and starts on the 16-byte grid.
+  bool aligned =
+      false;  ///< Every line is contiguous and starts on the 16-byte grid, less than 4 GB after the one before.
 
   [[nodiscard]] constexpr bool crosswise() const { return lines.major == Major::mn; }
 };
@@ -86,14 +89,12 @@ struct ChunkMap {
     return chunk ^ (chunk >> (crosswise ? kLineShift + 4 : 3) & 7);
   }
 
-  /// The chunk that holds part `part` of a run, if K is contiguous.
-  static constexpr int of_run(int line, int run, int part) {
-    return place((line << kLineShift) + run * ElementBytes + part, false);
-  }
-
-  /// The first element of a run, if rows are contiguous. The others follow 128 elements apart.
-  static constexpr int crosswise_run(int line, int run) {
-    return ((run << (kLineShift + 4)) + (line / kElements ^ run)) * kElements + line % kElements;
+  /// The first element of a run. If rows are contiguous, the others follow 128 elements apart. Otherwise they are
+  /// contiguous within a chunk, and the run's chunks differ by XOR. So do a thread's runs, by first_of(lines, 0).
+  static constexpr int first_of(int line, int run, bool crosswise) {
+    const int chunk =
+        crosswise ? (run << (kLineShift + 4)) + line / kElements : (line << kLineShift) + run * ElementBytes;
+    return place(chunk, crosswise) * kElements + (crosswise ? line % kElements : 0);
   }
 };
 
@@ -121,14 +122,16 @@ constexpr std::int64_t block_of(Format format, const Grid& grid, const Region& t
 class ScaleRows {
  public:
   constexpr explicit ScaleRows(const Scaling& scaling)
-      : stride_(scaling.format == Format::fp8_128x128 ? 0 : scaling.scales.row_stride * size_of(scaling.scales.type)),
-        tiled_(scaling.tiled) {}
+      : stride_(scaling.tiled ? 16 : scaling.scales.row_stride * size_of(scaling.scales.type)),
+        wrap_(scaling.tiled ? 4 - 32 * 16 : 0) {
+    if (scaling.format == Format::fp8_128x128) stride_ = 0;
+  }
 
-  constexpr std::int64_t operator()(int row) const { return tiled_ ? (row & 31) * 16 + (row >> 5) * 4 : row * stride_; }
+  constexpr std::int64_t operator()(unsigned row) const { return row * stride_ + static_cast<int>(row / 32) * wrap_; }
 
  private:
   std::int64_t stride_;
-  bool tiled_;
+  int wrap_;
 };
 
 /// Where the largest magnitude that decides a scale comes from.

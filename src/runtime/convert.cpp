@@ -14,19 +14,34 @@ namespace {
 /// Every kernel here strides over its work.
 int blocks_for(const Queue& queue, std::int64_t items) { return queue.at_most_allowed(clamp_to(items, 1 << 30)); }
 
+/// A kernel that takes a tile to a block, of either size.
+template <class Params>
+class TileLauncher {
+ public:
+  explicit TileLauncher(Entry<Params> entry)
+      : fewest_({entry.function, kFewestThreads, entry.shared_bytes}), most_(entry) {}
+
+  void operator()(const Queue& queue, const Grid& grid, const Params& params) {
+    (grid.threads == kFewestThreads ? fewest_ : most_)(queue, blocks_for(queue, grid.tiles), 1, params);
+  }
+
+ private:
+  Launcher<Params> fewest_, most_;
+};
+
 void quantize(const Queue& queue, const Conversion& conversion, const QuantizePlan& plan, Maxima maxima, bool spread) {
   static Launcher launch_clear(clear_entry());
-  static Launcher launch_bf16(quantize_entry(DType::bf16));
-  static Launcher launch_f16(quantize_entry(DType::f16));
-  static Launcher launch_f32(quantize_entry(DType::f32));
+  static TileLauncher launch_bf16(quantize_entry(DType::bf16));
+  static TileLauncher launch_f16(quantize_entry(DType::f16));
+  static TileLauncher launch_f32(quantize_entry(DType::f32));
   const DType type = conversion.values.type;
   auto& launch = type == DType::bf16 ? launch_bf16 : (type == DType::f16 ? launch_f16 : launch_f32);
   const auto pass = [&](bool measures) {
     const QuantizeJob job{plan, conversion.codes, conversion.scaling, maxima, conversion.rounding, spread, measures};
-    launch(queue, blocks_for(queue, plan.grid.tiles), 1, {job, queue.release_early()});
+    launch(queue, plan.grid, {job, queue.release_early()});
   };
   if (plan.clears) {
-    launch_clear(queue, blocks_for(queue, ceil_div(plan.maxima, kThreads)), 1,
+    launch_clear(queue, blocks_for(queue, ceil_div(plan.maxima, kMostThreads)), 1,
                  {maxima, plan.maxima, queue.release_early()});
   }
   if (plan.maxima > 0) pass(true);
@@ -34,8 +49,8 @@ void quantize(const Queue& queue, const Conversion& conversion, const QuantizePl
 }
 
 void dequantize(const Queue& queue, const Conversion& conversion) {
-  static Launcher launch_fp8(dequantize_entry(false));
-  static Launcher launch_fp4(dequantize_entry(true));
+  static TileLauncher launch_fp8(dequantize_entry(false));
+  static TileLauncher launch_fp4(dequantize_entry(true));
   const bool fp4 = is_fp4(conversion.scaling.format);
   const auto aligned = [](const Operand& operand, int bytes) {
     const std::uint64_t moves = operand.address | (operand.row_stride | operand.batch_stride) * size_of(operand.type);
@@ -46,7 +61,7 @@ void dequantize(const Queue& queue, const Conversion& conversion) {
   const DequantizeJob job{grid_of(conversion.batch, conversion.rows, conversion.k, conversion.offsets, by_rows), values,
                           conversion.codes, conversion.scaling,
                           aligned(values, 16) && aligned(conversion.codes, fp4 ? 4 : 8)};
-  (fp4 ? launch_fp4 : launch_fp8)(queue, blocks_for(queue, job.grid.tiles), 1, {job, queue.release_early()});
+  (fp4 ? launch_fp4 : launch_fp8)(queue, job.grid, {job, queue.release_early()});
 }
 
 void repack(const Queue& queue, const Staging& staging) {
@@ -57,7 +72,8 @@ void repack(const Queue& queue, const Staging& staging) {
   const auto add = [&](const std::optional<Repack>& copy) {
     if (!copy) return;
     const Source source = source_of(copy->from, copy->batch, copy->rows, copy->length);
-    const Grid grid = grid_of(copy->batch, copy->rows, copy->length, copy->offsets, copy->tiled || !source.crosswise());
+    Grid grid = grid_of(copy->batch, copy->rows, copy->length, copy->offsets, copy->tiled || !source.crosswise());
+    grid.threads = launch.threads();
     tiles += grid.tiles;
     params.jobs[jobs] = RelayJob{grid, source, {.scales = copy->from, .tiled = copy->tiled}, copy->to};
     std::fill(params.ends + jobs++, std::end(params.ends), tiles);
@@ -81,7 +97,7 @@ struct QuantizeWorkspace {
 void run_passes(const Queue& queue, const Staging& staging) {
   static Launcher launch_alphas(alphas_entry());
   if (staging.alphas.count > 0) {
-    launch_alphas(queue, blocks_for(queue, ceil_div(staging.alphas.count, kThreads)), 1,
+    launch_alphas(queue, blocks_for(queue, ceil_div(staging.alphas.count, kMostThreads)), 1,
                   {staging.alphas, queue.release_early()});
   }
   repack(queue, staging);

@@ -24,7 +24,8 @@ class Divider {
     return divisor < 1 ? 0x1p90F : 0x1p-90F;
   }
 
-  PLUMB_HOST_DEVICE explicit Divider(float divisor) : divisor_(divisor), reciprocal_(1 / divisor) {}
+  /// The reciprocal is correctly rounded.
+  PLUMB_HOST_DEVICE Divider(float divisor, float reciprocal) : divisor_(divisor), reciprocal_(reciprocal) {}
 
   PLUMB_HOST_DEVICE float operator()(float value) const {
     const float estimate = value * reciprocal_;
@@ -49,22 +50,20 @@ PLUMB_HOST_DEVICE std::uint32_t encode_fp8(float value) {
   return fabsf(value) >= 0 ? code | to_bits(value) >> 31 << 7 : 0x7F;
 }
 
-/// Eight E2M1 codes, of values below 7 in magnitude.
-PLUMB_HOST_DEVICE std::uint32_t encode_e2m1(const float (&values)[8]) {
-  constexpr float kRounder = 0x1p23F;
-  std::uint32_t codes = 0;
-  PLUMB_UNROLL
-  for (int i = 7; i >= 0; --i) {
-    // As a function of the magnitude, the code is the least of three straight lines.
-    const float size = fabsf(values[i]);
-    const float code = fminf(fminf(fmaf(size, 2, kRounder), size + (kRounder + 2)), fmaf(size, 0.5F, kRounder + 4));
-#ifdef __CUDA_ARCH__
-    codes = __funnelshift_l(to_bits(values[i]), codes, 1) * 8 + to_bits(code);
-#else
-    codes = (codes << 1 | to_bits(values[i]) >> 31) * 8 + to_bits(code);
-#endif
-  }
-  return codes - to_bits(kRounder) * 0x11111111U;
+/// In this unit, E2M1's values are those of E4M3 whose codes are four times theirs.
+inline constexpr float kE2m1Unit = 0x1p-6F;
+
+/// The E2M1 magnitude that is nearest to a value below 7, both times kE2m1Unit.
+PLUMB_HOST_DEVICE float round_to_e2m1(float value) {
+  // Floats next to anchor * 2^22 are one code apart, and that number is even whenever the value is a tie.
+  const float anchor = fmaxf(fabsf(value), 1.25F * kE2m1Unit);
+  return fmaf(anchor, 0x1p22F, -fmaf(anchor, 0x1p22F, -fabsf(value)));
+}
+
+/// Eight E2M1 codes, from E4M3 codes of the even and the odd values: of their rounded magnitudes, and with their signs.
+PLUMB_HOST_DEVICE std::uint32_t merge_e2m1(std::uint32_t even, std::uint32_t odd, std::uint32_t even_signs,
+                                           std::uint32_t odd_signs) {
+  return ((even >> 2) + odd * 4) | (even_signs >> 4 & 0x08080808) | (odd_signs & 0x80808080);
 }
 
 /// The low bits of `code`, as a sign and then `Bits` bits that are an exponent and `Mantissa` bits.

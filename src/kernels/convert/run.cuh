@@ -7,7 +7,7 @@
 #include "kernels/convert/codes.hpp"
 #include "kernels/convert/tile.cuh"
 #include "plumb/ptx/convert.cuh"
-#include "plumb/ptx/pack_fp8.cuh"
+#include "plumb/ptx/quantize.cuh"
 
 namespace plumb::detail::convert {
 
@@ -19,21 +19,21 @@ struct Run {
 };
 
 template <DType Type>
-PLUMB_DEVICE Run read_run(const StagedValues<Type>& staged, bool crosswise, int line) {
+PLUMB_DEVICE Run read_run(const StagedValues<Type>& staged, const typename StagedValues<Type>::Round& round) {
   constexpr int kElements = StagedValues<Type>::kElements;
   const auto widen_bits = [](std::uint32_t bits) {
     if constexpr (Type == DType::f32) return from_bits(bits);
     return Type == DType::bf16 ? from_bits(bits << 16) : ptx::unpack_f16(bits);
   };
   Run run;
-  if (crosswise) {
+  if (round.crosswise) {
 #pragma unroll
-    for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits(staged.element(line, i));
+    for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits(staged.element(round, i));
     return run;
   }
 #pragma unroll
   for (int part = 0; part < kRunLength / kElements; ++part) {
-    const auto chunk = staged.chunk(line, part);
+    const auto chunk = staged.chunk(round, part);
 #pragma unroll
     for (int i = 0; i < kElements; ++i) run.at[part * kElements + i] = widen_bits(chunk.get(i));
   }
@@ -81,7 +81,7 @@ PLUMB_DEVICE Fragment<std::uint8_t, 16> fp8_codes(Run run, float scale, DType ty
 #pragma unroll
     for (float& value : run.at) value *= boost;
   }
-  const Divider divide(scale);
+  const Divider divide(scale, ptx::normal_reciprocal(scale));
 #pragma unroll
   for (float& value : run.at) value = divide(value);
   Fragment<std::uint8_t, 16> codes;
@@ -102,14 +102,23 @@ PLUMB_DEVICE Fragment<std::uint8_t, 8> fp4_codes(Run run, float largest, float s
 #pragma unroll
     for (float& value : run.at) value = fmaxf(fminf(value * boost, 6 * step), -6 * step);
   }
-  const Divider divide(step);
+  step /= kE2m1Unit;
+  const Divider divide(step, ptx::normal_reciprocal(step));
   Fragment<std::uint8_t, 8> codes;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    float quotients[8];
+    const auto size = [&](int i) { return round_to_e2m1(divide(run.at[8 * half + i])); };
+    const auto sign = [&](int i) { return run.at[8 * half + i]; };
+#if __CUDA_ARCH__ >= 890
+    const auto pack = [](auto of, int i) { return ptx::pack_e4m3(of(i), of(i + 2), of(i + 4), of(i + 6)); };
+    codes.set_word(half, merge_e2m1(pack(size, 0), pack(size, 1), pack(sign, 0), pack(sign, 1)));
+#else
+    std::uint32_t word = 0;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) quotients[i] = divide(run.at[8 * half + i]);
-    codes.set_word(half, encode_e2m1(quotients));
+    for (int i = 7; i >= 0; --i)
+      word = __funnelshift_l(to_bits(sign(i)), word, 1) * 8 + (to_bits(size(i) * 0x1p-120F) >> 22);
+    codes.set_word(half, word);
+#endif
   }
   return codes;
 }

@@ -37,15 +37,45 @@ PLUMB_DEVICE Region find_tile(const Grid& grid, int index) {
   return grid.in_group(tile, owner, begin, max(begin, given_end));
 }
 
+/// The line of this thread's first run, and where in it the run starts.
+PLUMB_DEVICE int first_line() { return static_cast<int>(threadIdx.x / kRunsPerLine); }
+PLUMB_DEVICE int run_start() { return static_cast<int>(threadIdx.x % kRunsPerLine * kRunLength); }
+
+/// A thread's run in one round.
+template <class T>
+class Round {
+ public:
+  PLUMB_DEVICE Round(const Grid& grid, bool crosswise)
+      : line(first_line()),
+        crosswise(crosswise),
+        first_(ptx::opaque(ChunkMap<sizeof(T)>::first_of(line, run_start() / kRunLength, crosswise))),
+        step_(crosswise ? grid.round_lines() : grid.round_lines() * kLineLength) {}
+
+  PLUMB_DEVICE void advance(const Grid& grid) {
+    line += grid.round_lines();
+    moved_ += step_;
+  }
+  [[nodiscard]] PLUMB_DEVICE unsigned first() const { return first_ ^ moved_; }
+
+  int line;
+  bool crosswise;
+
+ private:
+  int first_, step_, moved_ = 0;
+};
+
 /// `T` is an unsigned integer as wide as an element.
 template <class T>
 class StagedTile {
  public:
   using Map = ChunkMap<sizeof(T)>;
+  using Round = convert::Round<T>;
   static constexpr int kElements = Map::kElements;
   static constexpr int kBytes = kTileLines * kLineLength * sizeof(T);
 
-  PLUMB_DEVICE explicit StagedTile(Ptr<std::byte, Space::shared, 16> memory) : elements_(memory.as<T>()) {}
+  /// Without opaque(), the compiler finds the address anew for every access.
+  PLUMB_DEVICE explicit StagedTile(Ptr<std::byte, Space::shared, 16> memory)
+      : elements_(unsafe_assume<T, Space::shared, 16>(ptx::opaque(memory.address()))) {}
 
   /// Whatever lies outside the operand or the group becomes zero. Call wait() before reading.
   PLUMB_DEVICE void fill(const Source& source, const Grid& grid, const Region& tile) const {
@@ -61,14 +91,24 @@ class StagedTile {
     Lines lines = source.lines;
     if (source.aligned && (first | length) % kElements == 0) {
       const int count = tile.end == 0 ? 0 : (crosswise ? tile.length : tile.rows);
-      const std::uintptr_t corner =
+      std::uintptr_t corner =
           lines.address + (tile.batch * lines.batch_stride + first_line * lines.pitch + first) * sizeof(T);
-#pragma unroll 2
-      for (int chunk = thread_index(); chunk < chunks; chunk += kThreads) {
-        const bool inside = chunk >> shift < count && along(chunk).value() < length;
-        const auto line = unsafe_assume<T, Space::global, 16>(corner + (chunk >> shift) * (lines.pitch * sizeof(T)));
-        if (inside) load_async<kElements>(place(chunk), line + along(chunk));
-        if (!inside) store(place(chunk), Fragment<T, kElements>{});
+      corner = std::uint64_t{ptx::opaque<std::uint32_t>(corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(corner);
+      const auto pitch = static_cast<std::uint32_t>(lines.pitch * sizeof(T));
+      const auto inside = [&](int chunk) { return chunk >> shift < count && along(chunk).value() < length; };
+#pragma unroll 1
+      for (int chunk = thread_index(); chunk < chunks; chunk += 2 * grid.threads) {
+#pragma unroll
+        for (const int one : {chunk, chunk + grid.threads}) {
+          const std::uintptr_t from = corner + std::uint64_t{pitch} * static_cast<unsigned>(one >> shift) +
+                                      std::uint64_t{sizeof(T)} * static_cast<unsigned>(along(one).value());
+          ptx::cp_async_if(inside(one), place(one).address(), from);
+        }
+      }
+      if (inside(chunks - 1)) return;
+#pragma unroll 1
+      for (int chunk = thread_index(); chunk < chunks; chunk += grid.threads) {
+        if (!inside(chunk)) store(place(chunk), Fragment<T, kElements>{});
       }
       return;
     }
@@ -76,16 +116,16 @@ class StagedTile {
     constexpr int kInFlight = 2;
     (crosswise ? lines.count : lines.length) = tile.end;
 #pragma unroll 1
-    for (int base = thread_index(); base < chunks; base += kInFlight * kThreads) {
+    for (int base = thread_index(); base < chunks; base += kInFlight * grid.threads) {
       ChunkReader<T> readers[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const int chunk = min(base + i * kThreads, chunks - 1);
+        const int chunk = min(base + i * grid.threads, chunks - 1);
         readers[i] = ChunkReader<T>(lines, tile.batch, first_line + (chunk >> shift), first + along(chunk).value());
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * kThreads < chunks) store(place(base + i * kThreads), readers[i].get(lines));
+        if (base + i * grid.threads < chunks) store(place(base + i * grid.threads), readers[i].get(lines));
       }
     }
   }
@@ -96,24 +136,18 @@ class StagedTile {
     __syncthreads();
   }
 
-  /// Part `part` of this thread's run of a line, if K is contiguous in the source.
-  [[nodiscard]] PLUMB_DEVICE Fragment<T, kElements> chunk(int line, int part) const {
-    return load<kElements>(elements_ + Map::of_run(line, run(), part) * Constant<kElements>{});
+  /// Part `part` of a run, if K is contiguous in the source.
+  [[nodiscard]] PLUMB_DEVICE Fragment<T, kElements> chunk(const Round& round, int part) const {
+    return load<kElements>(elements_ + (round.first() / kElements ^ part) * Constant<kElements>{});
   }
 
   /// One element of it, if rows are.
-  [[nodiscard]] PLUMB_DEVICE std::uint32_t element(int line, int index) const {
-    return load<1>(elements_ + Map::crosswise_run(line, run()) + index * kLineLength).word(0);
+  [[nodiscard]] PLUMB_DEVICE std::uint32_t element(const Round& round, int index) const {
+    return load<1>(elements_ + round.first() + index * kLineLength).word(0);
   }
 
  private:
-  PLUMB_DEVICE static int run() { return static_cast<int>(threadIdx.x % kRunsPerLine); }
-
   Ptr<T, Space::shared, 16> elements_;
 };
-
-/// The line of this thread's first run, and where in it the run starts.
-PLUMB_DEVICE int first_line() { return static_cast<int>(threadIdx.x / kRunsPerLine); }
-PLUMB_DEVICE int run_start() { return static_cast<int>(threadIdx.x % kRunsPerLine * kRunLength); }
 
 }  // namespace plumb::detail::convert

@@ -59,7 +59,7 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, float 
   const int line = thread_index() / kPiecesPerLine;
   const int k = grid.k_of(line) + thread_index() % kPiecesPerLine * kPiece;
   if (k >= tile.length) return;
-  const int row_step = grid.row_of(kThreads / kPiecesPerLine);
+  const int row_step = grid.row_of(grid.threads / kPiecesPerLine);
   const std::uintptr_t codes = job.codes.address_of(tile.batch, tile.row, (tile.k + k) >> (Fp4 ? 1 : 0));
   const std::uintptr_t values = job.values.address_of(tile.batch, tile.row, tile.k + k);
   const std::int64_t pitch = job.values.row_stride * size_of(job.values.type);
@@ -73,7 +73,7 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, float 
     std::uint32_t scale_bits[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int row = min(first + i * row_step, tile.rows - 1);
+      const unsigned row = min(first + i * row_step, tile.rows - 1);
       pieces[i] = load<kPiece>(unsafe_assume<Code, Space::global, Fp4 ? 4 : 8>(codes + row * job.codes.row_stride));
       scale_bits[i] = load_scale<Fp4>(job.scaling.scales.type, scales + scale_rows(row));
     }
@@ -85,7 +85,7 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, float 
       for (int j = 0; j < kPiece; ++j)
         piece[j] = decode<Fp4>(job.codes.type, pieces[i].template run<1>(j).word(0)) * scale * global;
       const int row = first + i * row_step;
-      if (row < tile.rows) store_piece(job.values.type, values + row * pitch, piece);
+      if (row < tile.rows) store_piece(job.values.type, values + unsigned(row) * pitch, piece);
     }
   }
 }
@@ -96,7 +96,7 @@ PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, floa
   const Grid& grid = job.grid;
   const bool down = grid.lines == kTileLines && magnitude(job.values.row_stride) < magnitude(job.values.col_stride);
 #pragma unroll 1
-  for (int index = thread_index(); index < grid.lines * kLineLength; index += kThreads) {
+  for (int index = thread_index(); index < grid.lines * kLineLength; index += grid.threads) {
     const int line = down ? index % kTileLines : index / kLineLength;
     const int k = grid.k_of(line) + (down ? index / kTileLines : index % kLineLength);
     if (grid.row_of(line) >= tile.rows || k >= tile.length) continue;
@@ -115,7 +115,7 @@ PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, floa
 }
 
 template <bool Fp4>
-__global__ void __launch_bounds__(kThreads, 5) dequantize(const __grid_constant__ DequantizeParams params) {
+__global__ void __launch_bounds__(kMostThreads, 5) dequantize(const __grid_constant__ DequantizeParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const DequantizeJob& job = params.job.open(waited);
@@ -131,13 +131,13 @@ __global__ void __launch_bounds__(kThreads, 5) dequantize(const __grid_constant_
   }
 }
 
-__global__ void __launch_bounds__(kThreads) scale_alphas(const __grid_constant__ AlphasParams params) {
+__global__ void __launch_bounds__(kMostThreads) scale_alphas(const __grid_constant__ AlphasParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const Alphas& alphas = params.alphas.open(waited);
 #pragma unroll 1
-  for (std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; i < alphas.count;
-       i += std::int64_t{gridDim.x} * kThreads) {
+  for (std::int64_t i = std::int64_t{blockIdx.x} * kMostThreads + threadIdx.x; i < alphas.count;
+       i += std::int64_t{gridDim.x} * kMostThreads) {
     const float globals = read_global(alphas.globals[0], i) * read_global(alphas.globals[1], i);
     store(unsafe_assume<float, Space::global>(alphas.to) + i, read_scalar(alphas.alpha) * globals);
   }
@@ -145,8 +145,10 @@ __global__ void __launch_bounds__(kThreads) scale_alphas(const __grid_constant__
 
 }  // namespace
 
-Entry<DequantizeParams> dequantize_entry(bool fp4) { return {fp4 ? dequantize<true> : dequantize<false>, kThreads}; }
+Entry<DequantizeParams> dequantize_entry(bool fp4) {
+  return {fp4 ? dequantize<true> : dequantize<false>, kMostThreads};
+}
 
-Entry<AlphasParams> alphas_entry() { return {scale_alphas, kThreads}; }
+Entry<AlphasParams> alphas_entry() { return {scale_alphas, kMostThreads}; }
 
 }  // namespace plumb::detail::convert

@@ -17,6 +17,11 @@ PLUMB_DEVICE int slot_shift(const QuantizeJob& job) {
   return job.scaling.format == Format::fp8_row ? job.plan.grid.fold : kTileShift;
 }
 
+template <DType Type>
+PLUMB_DEVICE typename StagedValues<Type>::Round first_round(const QuantizeJob& job) {
+  return {job.plan.grid, job.plan.source.crosswise()};
+}
+
 PLUMB_DEVICE Maxima row_maximum(const QuantizeJob& job, const Region& tile) {
   return job.maxima + (tile.batch * job.plan.grid.rows + tile.row + thread_index());
 }
@@ -49,9 +54,9 @@ PLUMB_DEVICE void start_maxima(const QuantizeJob& job, const Region& tile, TileM
 template <DType Type>
 PLUMB_DEVICE void measure(const QuantizeJob& job, const StagedValues<Type>& staged, TileMaxima maxima) {
 #pragma unroll 1
-  for (int line = first_line(); line < job.plan.grid.lines; line += kLinesPerRound) {
-    const float largest = largest_in_line(read_run<Type>(staged, job.plan.source.crosswise(), line));
-    if (run_start() == 0) atomicMax(&object_at(maxima + (line >> slot_shift(job))), to_bits(largest));
+  for (auto round = first_round<Type>(job); round.line < job.plan.grid.lines; round.advance(job.plan.grid)) {
+    const float largest = largest_in_line(read_run<Type>(staged, round));
+    if (run_start() == 0) atomicMax(&object_at(maxima + (round.line >> slot_shift(job))), to_bits(largest));
   }
   __syncthreads();
 }
@@ -91,16 +96,17 @@ PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const St
   const bool shifted = job.codes.col_stride == 1 && (to.codes.address() | job.codes.row_stride) % 16 != 0;
   const int length = job.spread && tile.end == 0 ? 0 : tile.length;
 #pragma unroll 1
-  for (int line = first_line(); line < grid.lines; line += kLinesPerRound) {
-    const int row = grid.row_of(line);
-    const int k = grid.k_of(line) + run_start();
+  for (auto round = first_round<Type>(job); round.line < grid.lines; round.advance(grid)) {
+    const int row = grid.row_of(round.line);
+    const int k = grid.k_of(round.line) + run_start();
     const int count = row < tile.rows ? length - k : 0;
     const bool has_scale = run_start() == 0 && row < to.reach.rows && k < to.reach.length;
     if (!__any_sync(~0U, count > 0 || has_scale)) continue;
 
-    const Run run = read_run<Type>(staged, job.plan.source.crosswise(), line);
-    const float largest = job.plan.largest == Largest::in_line ? largest_in_line(run)
-                                                               : from_bits(load(maxima + (line >> slot_shift(job))));
+    const Run run = read_run<Type>(staged, round);
+    const float largest = job.plan.largest == Largest::in_line
+                              ? largest_in_line(run)
+                              : from_bits(load(maxima + (round.line >> slot_shift(job))));
     const float scale = fp8_scale(largest, job.codes.type, job.scaling.scales.type);
     if (has_scale) {
       const std::uintptr_t address = to.scales + to.scale_rows(row);
@@ -111,7 +117,7 @@ PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const St
       }
     }
     const auto codes = fp8_codes(run, scale, job.codes.type);
-    const BytePtr at = to.codes + (row * job.codes.row_stride + k * job.codes.col_stride);
+    const BytePtr at = to.codes + (unsigned(row) * job.codes.row_stride + unsigned(k) * job.codes.col_stride);
     shifted ? store_shifted(at, codes, count) : store_run(at, job.codes.col_stride, codes, count);
   }
 }
@@ -126,9 +132,9 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
   const int code_rows = k < tile.length ? tile.rows : 0;
   const int scale_rows = k < to.reach.length && (!mx || k % 32 == 0) ? to.reach.rows : 0;
 #pragma unroll 1
-  for (int line = first_line(); line < grid.lines; line += kLinesPerRound) {
-    const int row = grid.row_of(line);
-    const Run run = read_run<Type>(staged, job.plan.source.crosswise(), line);
+  for (auto round = first_round<Type>(job); round.line < grid.lines; round.advance(grid)) {
+    const int row = grid.row_of(round.line);
+    const Run run = read_run<Type>(staged, round);
     float largest = largest_of(run);
     std::uint32_t scale = 0;
     float step = 0;
@@ -144,13 +150,12 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
     if (row >= code_rows) continue;
     Fragment<std::uint8_t, 8> codes = {};
     if (step > 0) codes = fp4_codes(run, largest, step);
-    store_run(to.codes + row * job.codes.row_stride, job.codes.col_stride, codes, 8);
+    store_run(to.codes + unsigned(row) * job.codes.row_stride, job.codes.col_stride, codes, 8);
   }
 }
 
 template <DType Type>
-__global__ void __launch_bounds__(kThreads, Type == DType::f32 ? 3 : 4)
-    quantize(const __grid_constant__ QuantizeParams params) {
+__global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constant__ QuantizeParams params) {
   const auto [memory, maxima] = Shared<Type>::bind();
   const StagedValues<Type> staged(memory);
   const GridToken waited = grid_wait();
@@ -187,18 +192,18 @@ __global__ void __launch_bounds__(kThreads, Type == DType::f32 ? 3 : 4)
   }
 }
 
-__global__ void __launch_bounds__(kThreads) clear(const __grid_constant__ ClearParams params) {
+__global__ void __launch_bounds__(kMostThreads) clear(const __grid_constant__ ClearParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
 #pragma unroll 1
-  for (std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; i < params.count;
-       i += std::int64_t{gridDim.x} * kThreads)
+  for (std::int64_t i = std::int64_t{blockIdx.x} * kMostThreads + threadIdx.x; i < params.count;
+       i += std::int64_t{gridDim.x} * kMostThreads)
     store(params.maxima.open(waited) + i, 0);
 }
 
 template <DType Type>
 Entry<QuantizeParams> entry_for() {
-  return {quantize<Type>, kThreads, Shared<Type>::kBytes};
+  return {quantize<Type>, kMostThreads, Shared<Type>::kBytes};
 }
 
 }  // namespace
@@ -208,6 +213,6 @@ Entry<QuantizeParams> quantize_entry(DType values) {
   return values == DType::bf16 ? entry_for<DType::bf16>() : entry_for<DType::f16>();
 }
 
-Entry<ClearParams> clear_entry() { return {clear, kThreads}; }
+Entry<ClearParams> clear_entry() { return {clear, kMostThreads}; }
 
 }  // namespace plumb::detail::convert

@@ -17,13 +17,14 @@ PLUMB_DEVICE void write_runs(const RelayJob& job, const Region& tile, const Read
   const std::int64_t first = grid.split() ? std::int64_t{tile.column} * kLineLength : tile.k;
   const std::int64_t corner = tile.batch * job.to.batch_stride + tile.row * job.to.row_stride + first;
 #pragma unroll 1
-  for (int line = first_line(); line < grid.lines && grid.row_of(line) < tile.rows; line += kLinesPerRound) {
+  for (Round<T> round(grid, job.source.crosswise()); round.line < grid.lines && grid.row_of(round.line) < tile.rows;
+       round.advance(grid)) {
 #pragma unroll
     for (int part = 0; part < kRunLength / kElements; ++part) {
-      const int k = grid.k_of(line) + run_start() + part * kElements;
-      const std::int64_t element = corner + grid.row_of(line) * job.to.row_stride + k;
+      const int k = grid.k_of(round.line) + run_start() + part * kElements;
+      const std::int64_t element = corner + grid.row_of(round.line) * job.to.row_stride + k;
       if (k < tile.length)
-        store(unsafe_assume<T, Space::global, 16>(job.to.address + element * sizeof(T)), read(line, part, k));
+        store(unsafe_assume<T, Space::global, 16>(job.to.address + element * sizeof(T)), read(round, part, k));
     }
   }
 }
@@ -34,13 +35,13 @@ PLUMB_DEVICE void copy(const RelayJob& job, const Region& tile, Ptr<std::byte, S
   const StagedTile<T> staged(memory);
   staged.fill(job.source, job.grid, tile);
   staged.wait();
-  write_runs<T>(job, tile, [&](int line, int part, int /*k*/) {
-    if (!job.source.crosswise()) return staged.chunk(line, part);
+  write_runs<T>(job, tile, [&](const Round<T>& round, int part, int /*k*/) {
+    if (!round.crosswise) return staged.chunk(round, part);
     Fragment<T, kElements> chunk = {};
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {
       const int bit = i * bits_of<T>;
-      chunk.words[bit / 32] += staged.element(line, part * kElements + i) << bit % 32;
+      chunk.words[bit / 32] += staged.element(round, part * kElements + i) << bit % 32;
     }
     return chunk;
   });
@@ -49,9 +50,9 @@ PLUMB_DEVICE void copy(const RelayJob& job, const Region& tile, Ptr<std::byte, S
 
 /// A row's scales lie in fours, 512 bytes apart. The padding becomes zero.
 PLUMB_DEVICE void untile(const RelayJob& job, const Region& tile) {
-  write_runs<std::uint8_t>(job, tile, [&](int line, int /*part*/, int k) {
+  write_runs<std::uint8_t>(job, tile, [&](const Round<std::uint8_t>& round, int /*part*/, int k) {
     const auto first = unsafe_assume<std::uint8_t, Space::global>(
-        job.tiled.address_of(tile.batch, tile.row + job.grid.row_of(line), tile.k + k));
+        job.tiled.address_of(tile.batch, tile.row + job.grid.row_of(round.line), tile.k + k));
     const int count = tile.length - k;
     Fragment<std::uint8_t, 16> chunk = {};
     if (count >= 16 && first.phase<4>() == 0) {
@@ -67,7 +68,7 @@ PLUMB_DEVICE void untile(const RelayJob& job, const Region& tile) {
   });
 }
 
-__global__ void __launch_bounds__(kThreads, 3) relay(const __grid_constant__ RelayParams params) {
+__global__ void __launch_bounds__(kFewestThreads, 6) relay(const __grid_constant__ RelayParams params) {
   const auto [memory] = Shared::bind();
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
@@ -90,6 +91,6 @@ __global__ void __launch_bounds__(kThreads, 3) relay(const __grid_constant__ Rel
 
 }  // namespace
 
-Entry<RelayParams> relay_entry() { return {relay, kThreads, Shared::kBytes}; }
+Entry<RelayParams> relay_entry() { return {relay, kFewestThreads, Shared::kBytes}; }
 
 }  // namespace plumb::detail::convert

@@ -1,4 +1,4 @@
-// For sm_89 and later. They round to nearest and saturate, and NaN becomes 0x7F.
+// What quantising needs.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,14 @@
 
 namespace plumb::ptx {
 
+/// Correctly rounded, for a normal number whose reciprocal is one too: rcp.rn without its test for the others.
+PLUMB_DEVICE float normal_reciprocal(float value) {
+  float estimate = 0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(value));
+  return fmaf(estimate, -fmaf(estimate, value, -1), estimate);
+}
+
+// For sm_89 and later. They round to nearest and saturate, and NaN becomes 0x7F.
 // NOLINTBEGIN(bugprone-macro-parentheses): asm takes string literals.
 #define PLUMB_DEFINE_PACK(TYPE)                                                                       \
   PLUMB_DEVICE std::uint32_t pack_##TYPE(float first, float second, float third, float fourth) {      \
