@@ -30,6 +30,12 @@ class Layer:
         return 3 * self.hidden * self.intermediate
 
 
+def typical_size(values: Tensor) -> Tensor:
+    """Of an element in each row. Routing weights make some rows larger than the rest."""
+    squares = values.square().mean(-1, keepdim=True)
+    return squares.maximum(squares.mean()).sqrt()
+
+
 class Data:
     """One layer's weights, and rotating tokens with uniform routing."""
 
@@ -71,7 +77,7 @@ class Data:
     def error(self, outputs: Sequence[Sequence[Tensor]]) -> float:
         """Every element of the result and of the four gradients."""
         errors = [
-            worst_error(got, want, want.square().mean().sqrt())
+            worst_error(got, want, typical_size(want))
             for results, references in zip(outputs, self.references, strict=True)
             for got, want in zip(results, references, strict=True)
         ]
