@@ -2,8 +2,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
-from examples.python import minilm
+from examples.python import minilm, perplexity
 
 
 def test_minilm_agrees_with_pytorch():
@@ -12,3 +14,33 @@ def test_minilm_agrees_with_pytorch():
         pytest.skip(done.stderr.splitlines()[-1])
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(": agrees") == 3
+
+
+SMALL = {
+    "vocab_size": 99,
+    "hidden_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "initializer_range": 0.2,
+}
+
+
+@pytest.mark.parametrize(
+    ("build", "layers"),
+    [
+        (lambda: GPT2LMHeadModel(GPT2Config(**SMALL)), 4),
+        (lambda: LlamaForCausalLM(LlamaConfig(intermediate_size=96, **SMALL)), 7),
+    ],
+    ids=["Conv1D", "Linear"],
+)
+def test_a_quantised_model_has_the_perplexity_of_its_decoded_weights(build, layers):
+    torch.manual_seed(0)
+    model, tokens = build().eval(), torch.randint(99, (40,))
+    original, quantized = perplexity.perplexity(model, tokens), perplexity.quantized(model, "nvfp4", None)
+    swapped = {name: one for name, one in quantized.named_modules() if isinstance(one, perplexity.QuantizedLinear)}
+    assert len(swapped) == layers
+    for name, layer in swapped.items():
+        plain, values = model.get_submodule(name), layer.weight.dequantize(torch.float32)
+        plain.weight.data = values if isinstance(plain, torch.nn.Linear) else values.T
+    assert perplexity.perplexity(quantized, tokens) == pytest.approx(perplexity.perplexity(model, tokens), rel=3e-3)
+    assert perplexity.perplexity(quantized, tokens) != pytest.approx(original, rel=3e-3)
