@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: build demo test test-gpu lint configure setup
+.PHONY: build demo test test-gpu wheel lint configure setup
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -26,6 +26,11 @@ test-gpu: export PLUMB_REQUIRE_GPU := 1
 test-gpu: build
 	ctest --test-dir $(BUILD) --label-regex gpu --no-tests=error --output-on-failure
 	.venv/bin/pytest -m gpu
+
+# Packs the library that was built, into dist/, and tries the wheel in a new environment.
+wheel: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target plumb
+	tools/check_package.sh wheel $(BUILD)/lib/libplumb.so
 
 lint: configure
 	.venv/bin/python tools/check_imports.py
