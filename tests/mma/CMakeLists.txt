@@ -25,3 +25,10 @@ target_link_options(plumb_sm80_fp8 PRIVATE LINKER:--version-script=${PROJECT_SOU
 set_target_properties(plumb_sm80_fp8 PROPERTIES CUDA_ARCHITECTURES OFF)
 add_gpu_test(gpu.fp8_as_on_sm80 plumb-gpu-tests PLUMB_FORCE_PORTABLE=1 LD_PRELOAD=$<TARGET_FILE:plumb_sm80_fp8>
              GTEST_FILTER=*Fp8*)
+
+add_gpu_test(gpu.sm120_emulated plumb-gpu-tests PLUMB_EMULATE_SM120=1 GTEST_FILTER=*Fp4*)
+add_test(NAME gpu.sm120_emulated.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh
+                                                  $<TARGET_FILE:plumb-gpu-tests> --gtest_filter=SanitizeScaled.Fp4)
+set_tests_properties(gpu.sm120_emulated.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
+                     ENVIRONMENT PLUMB_EMULATE_SM120=1
+                     ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
