@@ -22,7 +22,7 @@ python3 -m venv env
 if [ "$1" = git ]; then
   git clone --quiet "$root" clone # What is installed is compared with this, which lacks uncommitted files too.
   root=$scratch/clone
-  env/bin/pip install --quiet "plumb-gemm[numpy] @ git+file://$root"
+  env/bin/pip install --quiet "git+file://$root" numpy ml_dtypes
 else
   env/bin/pip wheel --quiet --no-deps --wheel-dir . ${library:+"--config-settings=cmake.define.PLUMB_LIBRARY=$library"} "$root"
   env/bin/pip install --quiet "$(echo ./*.whl)[numpy]"
