@@ -4,6 +4,7 @@
 
 #include "kernels/convert/entries.hpp"
 #include "plan/refuse.hpp"
+#include "plumb/core/arena.hpp"
 #include "runtime/memory_kind.hpp"
 #include "runtime/quantized.hpp"
 

@@ -29,7 +29,7 @@ class Divider {
 
   PLUMB_HOST_DEVICE float operator()(float value) const {
     const float estimate = value * reciprocal_;
-    return fmaf(-fmaf(estimate, divisor_, -value), reciprocal_, estimate);
+    return fmaf(fmaf(estimate, divisor_, -value), -reciprocal_, estimate);
   }
 
  private:

@@ -1,0 +1,242 @@
+// The plans and the arithmetic of the GPU's conversions, against the CPU back end's definitions.
+#include "plan/staging.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "cpu/codes.hpp"
+#include "kernels/convert/codes.hpp"
+#include "plan/conversion_tiles.hpp"
+
+namespace plumb::detail::convert {
+namespace {
+
+constexpr Gpu kHopper{.sms = 132, .hopper = true};
+constexpr Gpu kAmpere{.sms = 108};
+constexpr Gpu kGeForce{.sms = 170, .fp4_mma = true};
+
+/// Row-major operands on the 16-byte grid. NVFP4 has a global scale.
+Problem product(Format a, Format b, std::int64_t m, std::int64_t n, std::int64_t k = 1024) {
+  Problem problem{.m = m, .n = n, .k = k, .output = {.d = {1 << 30, 0, n, 1, DType::bf16}}};
+  const auto operand = [&](Format format, Scaling& scaling) -> Operand {
+    if (format == Format::none) return {1 << 28, 0, k, 1, DType::f16};
+    scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, is_fp8(format) ? DType::f32 : DType::e4m3},
+               .format = format};
+    if (format == Format::nvfp4) scaling.global = {.address = 1 << 27, .type = DType::f32};
+    return {1 << 28, 0, is_fp8(format) ? k : k / 2, 1, is_fp8(format) ? DType::e4m3 : DType::e2m1};
+  };
+  problem.a = operand(a, problem.a_scaling);
+  problem.b = operand(b, problem.b_scaling).transposed();
+  return problem;
+}
+
+TEST(Staging, ReadableOperandsAreNotCopied) {
+  for (const Problem& problem :
+       {product(Format::fp8_1x128, Format::fp8_128x128, 5, 300), product(Format::none, Format::nvfp4, 16, 4096),
+        product(Format::mxfp4, Format::none, 4096, kMostRowsForFp4Kernel)}) {
+    const Staging staging = plan_staging(problem, kHopper);
+    EXPECT_FALSE(staging.launches());
+    EXPECT_EQ(staging.bytes, 0);
+    EXPECT_EQ(staging.multiplier, Multiplier::planned);
+  }
+}
+
+TEST(Staging, OddFp8IsRepackedIfThereIsRoom) {
+  const Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
+  const Staging roomy = plan_staging(problem, kHopper);
+  EXPECT_EQ(pass_names(roomy), "repack A + repack B + ");
+  EXPECT_EQ(roomy.multiplier, Multiplier::planned);
+  const Staging tight = plan_staging(problem, kHopper, kSomeWorkspace, roomy.bytes - 1);
+  EXPECT_EQ(tight.bytes, 0);
+  EXPECT_EQ(tight.multiplier, Multiplier::portable_fp8);
+}
+
+TEST(Staging, CopiesLieApartInsideAnyWorkspace) {
+  for (const std::uintptr_t workspace : {4096, 4097, 4223}) {
+    const Staging staging = plan_staging(product(Format::none, Format::fp8_128x128, 7, 9, 1000), kHopper, workspace);
+    const Problem& ready = staging.ready.whole;
+    ASSERT_EQ(pass_names(staging), "quantise A + repack B + ");
+    EXPECT_EQ(ready.a_scaling.format, Format::fp8_1x128);
+    EXPECT_EQ(ready.a_scaling.scales.row_stride, 1);
+    EXPECT_EQ((ready.a.address | ready.a.row_stride | ready.b.address) % 128, 0);
+    EXPECT_GE(ready.a.address, workspace);
+    EXPECT_LT(ready.a.address_of(0, 6, 999), ready.a_scaling.scales.address);
+    EXPECT_LT(ready.a_scaling.address_of(0, 6, 7), ready.b.address);
+    EXPECT_LT(ready.b.address_of(0, 999, 8), workspace + staging.bytes);
+  }
+}
+
+TEST(Staging, Fp4TakesTheBestKernelOfEachGpu) {
+  const Problem pair = product(Format::nvfp4, Format::nvfp4, 512, 64);
+  EXPECT_EQ(plan_staging(pair, kGeForce).multiplier, Multiplier::fp4_pair);
+  EXPECT_EQ(pass_names(plan_staging(pair, kAmpere)), "dequantise A + dequantise B + ");
+  const Staging hopper = plan_staging(pair, kHopper);
+  EXPECT_EQ(pass_names(hopper), "dequantise B + ");
+  EXPECT_TRUE(hopper.ready.whole.b_scaling.global.present());
+  EXPECT_FALSE(hopper.passes[1].dequantize->scaling.global.present());
+  // gpt-oss has 90 scales in a row.
+  EXPECT_EQ(pass_names(plan_staging(product(Format::none, Format::mxfp4, 8, 64, 2880), kHopper)),
+            "repack B's scales + ");
+}
+
+TEST(Staging, Fp4IsDecodedOnceBesideManyRows) {
+  Problem problem = product(Format::none, Format::nvfp4, kMostRowsForFp4Kernel + 1, 64);
+  const Staging staging = plan_staging(problem, kHopper);
+  EXPECT_FALSE(staging.ready.whole.quantized());
+  EXPECT_EQ(staging.ready.whole.b.type, DType::f16);
+  EXPECT_EQ(staging.ready.whole.output.alpha.address, staging.alphas.to);
+  EXPECT_FALSE(plan_staging(problem, kHopper, kSomeWorkspace, staging.bytes - 1).launches());
+  problem.options.batch_invariant = true;
+  EXPECT_FALSE(plan_staging(problem, kHopper).launches());
+}
+
+TEST(Staging, BatchInvariantPassesDoNotDependOnM) {
+  for (const int m : {2, 64, 100000}) {
+    Problem problem = product(Format::nvfp4, Format::nvfp4, m, 64);
+    problem.options.batch_invariant = true;
+    EXPECT_EQ(pass_names(plan_staging(problem, kHopper)), "dequantise A + ");
+  }
+}
+
+TEST(Staging, EachMatrixGetsItsGlobalScale) {
+  Problem problem = product(Format::none, Format::nvfp4, 8, 64);
+  problem.batch = 3;
+  problem.b_scaling.global.batch_stride = 1;
+  const Staging dense = plan_staging(problem, kAmpere);
+  ASSERT_EQ(dense.products(), 3);
+  EXPECT_EQ(dense.product(2).output.alpha.address, dense.alphas.to + 8);
+  const Staging grouped = plan_staging(GroupedProblem{.whole = problem}, kAmpere);
+  EXPECT_EQ(grouped.ready.group(2, 0, 8).output.alpha.address, grouped.alphas.to + 8);
+}
+
+TEST(Staging, SplitKIsSpread) {
+  GroupedProblem problem{.whole = product(Format::fp8_1x128, Format::none, 64, 64), .grouping = Grouping::split_k};
+  problem.whole.batch = 5;
+  const Staging staging = plan_staging(problem, kHopper);
+  EXPECT_EQ(pass_names(staging), "repack A + quantise B + ");
+  EXPECT_TRUE(staging.ready.spread_k);
+  EXPECT_GE(staging.ready.whole.a.row_stride, (8 + 5) * 128);
+  EXPECT_GE(staging.ready.whole.b.col_stride, (8 + 5) * 128);
+}
+
+TEST(Staging, NoDepthIsAnOrdinaryProduct) {
+  const Staging staging = plan_staging(product(Format::none, Format::fp8_row, 8, 8, 0), kHopper);
+  EXPECT_FALSE(staging.launches() || staging.ready.whole.quantized());
+}
+
+TEST(ConversionTiles, CoverEachValueOfAKSplitOnceInItsGroupsBlock) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const auto k = static_cast<int>(1 + random() % 900);
+    std::vector<int> offsets(random() % 7);
+    for (int& offset : offsets) offset = clamp_to(static_cast<int>(random() % (k + 200)) - 100, k);
+    if (trial % 2 == 0) std::ranges::sort(offsets);
+    const auto groups = static_cast<int>(offsets.size());
+    std::vector<int> bounds{0};
+    for (const int offset : offsets) bounds.push_back(std::max(bounds.back(), offset));
+    bounds.push_back(k);
+    std::vector<std::int64_t> expected;
+    for (int group = 0; group <= groups; ++group) {
+      for (int i = 0; i < bounds[group + 1] - bounds[group]; ++i)
+        expected.push_back(first_block(group, bounds[group]) + i / kFp8Block);
+    }
+
+    const Grid grid = grid_of(1, 1, k, {.count = groups}, true);
+    std::vector<std::int64_t> columns;
+    for (int column = 0; column < grid.tiles; ++column) {
+      int owner = std::min(column, groups);
+      for (int group = 0; group < groups; ++group)
+        owner = std::min(owner, Grid::owner_bound(column, group, offsets[group]));
+      const Region tile = grid.in_group(grid.at(column), owner, bounds[owner], bounds[owner + 1]);
+      ASSERT_TRUE(tile.length == 0 || tile.k == std::ssize(columns)) << "trial " << trial;
+      columns.insert(columns.end(), tile.length, column);
+    }
+    ASSERT_EQ(columns, expected) << "trial " << trial;
+  }
+}
+
+template <int Bytes>
+void check_chunk_map(bool crosswise) {
+  using Map = ChunkMap<Bytes>;
+  for (int line = 0; line < kTileLines; ++line) {
+    std::set<int> banks;
+    for (int run = 0; run < kRunsPerLine; ++run) {
+      const int first = Map::first_of(line % 16, run, crosswise) ^ Map::first_of(line / 16 * 16, 0, crosswise);
+      banks.insert(first / Map::kElements % 8);
+      for (int i = 0; i < kRunLength; ++i) {
+        const int k = run * kRunLength + i;
+        const int source = crosswise ? k * kTileLines + line : line * kLineLength + k;
+        ASSERT_EQ(crosswise ? first + i * kLineLength : first ^ i,
+                  Map::place(source / Map::kElements, crosswise) * Map::kElements + source % Map::kElements);
+      }
+    }
+    ASSERT_EQ(banks.size(), kRunsPerLine);
+  }
+}
+
+TEST(ConversionTiles, RunsAreReadWhereTheyWerePutWithoutBankConflicts) {
+  for (const bool crosswise : {false, true}) {
+    check_chunk_map<1>(crosswise);
+    check_chunk_map<2>(crosswise);
+    check_chunk_map<4>(crosswise);
+  }
+}
+
+TEST(ConversionTiles, ScaleRowsFollowThe128x4Layout) {
+  const Scaling scaling{.scales = {.row_stride = 1024, .type = DType::e4m3}, .format = Format::nvfp4, .tiled = true};
+  for (int row = 0; row < 128; ++row) EXPECT_EQ(ScaleRows(scaling)(row), scaling.address_of(0, row, 0));
+}
+
+TEST(ConversionArithmetic, QuotientsOfEvery16BitValueAreCorrectlyRounded) {
+  std::mt19937 random(2);
+  std::vector<float> divisors{0x1p-149F, 0x1p-126F, 0x1p-60F, 0x1.fffffep0F, 0x1.000002p0F, 3.0F / 448, 0x1p60F};
+  while (divisors.size() < 64) divisors.push_back(from_bits(1 + random() % 0x7F000000));
+  while (divisors.size() < 128)
+    divisors.push_back(fp8_scale(cpu::from_f16(random() % 0x7C00), DType::e4m3, DType::f32));
+  for (const float divisor : divisors) {
+    const float boost = Divider::boost(divisor);
+    const Divider divide(divisor * boost, 1 / (divisor * boost));
+    for (unsigned bits = 0; bits < 1 << 17; ++bits) {
+      const float value = bits >> 16 == 0 ? cpu::from_bf16(bits) : cpu::from_f16(bits);
+      const float exact = value / divisor;
+      const float found = divide(value * boost);
+      bool right = to_bits(found) == to_bits(exact) || std::abs(exact) > 0x1p20F;
+      if (std::abs(exact) < 0x1p-20F) right = std::abs(found) < 0x1p-19F && std::signbit(found) == std::signbit(exact);
+      if (!std::isfinite(value)) right = std::isnan(found);
+      if (!right) FAIL() << std::hexfloat << value << " / " << divisor << " gave " << found;
+    }
+  }
+}
+
+TEST(ConversionArithmetic, EncodersAgreeWithTheCpuAroundEveryTie) {
+  for (std::uint32_t high = 0; high < 1 << 16; ++high) {
+    for (int nudge = -5; nudge <= 5; ++nudge) {
+      const float value = from_bits((high << 16) + nudge);
+      bool right = encode_fp8<DType::e4m3>(value) == cpu::encode(cpu::kE4m3, value) &&
+                   encode_fp8<DType::e5m2>(value) == cpu::encode(cpu::kE5m2, value);
+      if (std::abs(value) < 7) {
+        const std::uint32_t size = cpu::encode(cpu::kE4m3, round_to_e2m1(value * kE2m1Unit));
+        const std::uint32_t sign = cpu::encode(cpu::kE4m3, value);
+        right = right && merge_e2m1(size, size, sign, sign) == cpu::encode(cpu::kE2m1, value) * 0x11U;
+      }
+      if (!right) FAIL() << std::hexfloat << value;
+    }
+  }
+}
+
+TEST(ConversionArithmetic, DecodersAgreeWithTheCpu) {
+  const auto same = [](float a, float b) { return to_bits(a) == to_bits(b) || (std::isnan(a) && std::isnan(b)); };
+  for (unsigned code = 0; code < 256; ++code) {
+    EXPECT_PRED2(same, decode_e4m3(code), cpu::code_values(DType::e4m3)[code]);
+    EXPECT_PRED2(same, decode_e5m2(code), cpu::code_values(DType::e5m2)[code]);
+    EXPECT_PRED2(same, decode_e2m1(code), cpu::code_values(DType::e2m1)[code]);
+    EXPECT_PRED2(same, decode_e8m0(code), cpu::code_values(DType::e8m0)[code]);
+  }
+}
+
+}  // namespace
+}  // namespace plumb::detail::convert
