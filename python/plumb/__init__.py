@@ -1,5 +1,8 @@
 """Matrix multiplication for any pointer, stride and shape, on torch, CuPy and NumPy arrays."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from plumb._checkpoint import Checkpoint, load_quantized
 from plumb._grouped import explain_grouped, grouped_mm
 from plumb._headers import get_include
@@ -24,3 +27,13 @@ __all__ = [
     "quantize",
 ]
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from plumb import nn as nn
+else:
+
+    def __getattr__(name: str) -> Any:
+        """plumb.nn needs PyTorch, so it is imported at its first use."""
+        if name == "nn":
+            return import_module("plumb.nn")
+        raise AttributeError(f"module 'plumb' has no attribute {name!r}")

@@ -8,6 +8,9 @@ from typing import Any
 
 from plumb._native import Function
 
+Names = tuple[str, ...]
+Values = tuple[Any, ...]
+
 
 class Framework(ABC):
     """The shim's functions take a stream, then `arrays`, then `options`.
@@ -24,8 +27,11 @@ class Framework(ABC):
         """A new array on the device of `like`, and of its type if `dtype` is None."""
 
     @abstractmethod
+    def fill(self, array: Any, value: float) -> None:
+        """On the current stream, and without a copy from the host, which a graph could not capture."""
+
     def clear(self, array: Any) -> None:
-        """Fills the array with zeros, on the current stream."""
+        self.fill(array, 0)
 
     @abstractmethod
     def as_dtype(self, dtype: Any) -> Any:
@@ -36,20 +42,12 @@ class Framework(ABC):
         """The type that PyTorch knows by this name."""
 
     @abstractmethod
-    def query(
-        self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
-    ) -> Any:
+    def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         """Returns the answer of a function that writes nothing."""
 
     @abstractmethod
     def launch(
-        self,
-        function: Function,
-        names: tuple[str, ...],
-        arrays: tuple[Any, ...],
-        options: tuple[Any, ...],
-        result: Any,
-        in_place: bool,
+        self, function: Function, names: Names, arrays: Values, options: Values, result: Any, in_place: bool
     ) -> Any:
         """Runs a function and returns `result`, its output or a list of them: the caller's own if `in_place`.
 

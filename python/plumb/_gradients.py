@@ -155,12 +155,21 @@ def _dense_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outli
     if other.ndim == 1:
         other = other.unsqueeze(1 - side)
     x, y = (dz, other.mT) if side == 0 else (other.mT, dz)
-    if len(shape) <= 2 < dz.ndim:  # The batch joins the dimension that is summed.
+    if (
+        len(shape) <= 2 < dz.ndim and _can_flatten(other) and _can_flatten(dz)
+    ):  # The batch joins the dimension that is summed.
         x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)
-    if len(shape) <= 2 or shape[:-2] == tuple(dz.shape[:-2]):
+    if shape[:-2] == tuple((x, y)[side].shape[:-2]):
         found = _product(call, x, y, dz.dtype, outline.column_major)
         return found.squeeze(side) if len(shape) == 1 else found
-    return _sum_to(_product(call, x, y, torch.float32, False), shape).to(dz.dtype)
+    found = _product(call, x, y, torch.float32, False)
+    return _sum_to(found.squeeze(side - 2) if len(shape) == 1 else found, shape).to(dz.dtype)
+
+
+def _can_flatten(x: Any) -> bool:
+    """A DTensor's dimensions merge only if none but the first is sharded, and that one evenly."""
+    sharded = [placement.dim for placement in getattr(x, "placements", ()) if placement.is_shard()]
+    return all(dim == x.ndim - 1 or (dim == 0 and x.shape[0] % x.device_mesh.size() == 0) for dim in sharded)
 
 
 def _bias(call: Call, ranks: tuple[int, int], outline: Outline, dz: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from plumb._product import (
     Activation,
     Array,
     Call,
+    OperandT,
     Plan,
     explain_product,
     product_arrays,
@@ -22,7 +23,6 @@ from plumb._product import (
 from plumb._quantize import Recipe, allocate, run_quantize
 from plumb._quantized import Quantized, storage_of
 
-Operand = Array | Sequence[Array]
 Optionals = Array | Sequence[Array | None] | None
 Scalars = float | Array | Sequence[float | Array]
 
@@ -30,8 +30,8 @@ _LISTS = (list, tuple)
 
 
 def grouped_mm(
-    a: Operand,
-    b: Operand,
+    a: Quantized | OperandT,
+    b: Quantized | OperandT,
     offs: Array | None = None,
     *,
     counts: Array | None = None,
@@ -40,7 +40,7 @@ def grouped_mm(
     alpha: Scalars = 1.0,
     beta: Scalars = 0.0,
     c: Optionals = None,
-    out: Operand | None = None,
+    out: OperandT | None = None,
     out_dtype: Any = None,
     status: Array | None = None,
     workspace: Array | None = None,
@@ -48,7 +48,7 @@ def grouped_mm(
     batch_invariant: bool = False,
     sm_limit: int | None = None,
     tf32: bool = False,
-) -> Any:
+) -> OperandT:
     """Computes G products in one call, whose sizes the host never reads. Other arguments are as in `matmul`.
 
     With `s:e` running from `offs[g - 1]` (or 0) to `offs[g]`, group g is:
@@ -79,20 +79,22 @@ def grouped_mm(
         if not calls and status is not None:
             framework_of(type(status), "status").clear(status)
         results = _list_framework(calls).products(calls, _run_list) if calls else []
-        return results if out is None else out
+        return results if out is None else out  # type: ignore[return-value]
     framework = framework_of(type(storage_of(a)))
+    result: OperandT
     plain = counts is out is c is out_dtype is status is workspace is None and type(alpha) is type(beta) is float
     if plain and offs is not None:
         result = framework.plain_product(a, b, offs, bias, (alpha, beta, offs, None, None, *options))
         if result is not None:
             return result
     call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)
-    return framework.products([call], run_products)[0]
+    result = framework.products([call], run_products)[0]
+    return result
 
 
 def explain_grouped(
-    a: Operand,
-    b: Operand,
+    a: Quantized | OperandT,
+    b: Quantized | OperandT,
     offs: Array | None = None,
     *,
     counts: Array | None = None,
@@ -101,7 +103,7 @@ def explain_grouped(
     alpha: Scalars = 1.0,
     beta: Scalars = 0.0,
     c: Optionals = None,
-    out: Operand | None = None,
+    out: OperandT | None = None,
     out_dtype: Any = None,
     status: Array | None = None,
     workspace: Array | None = None,

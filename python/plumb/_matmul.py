@@ -3,27 +3,27 @@
 from typing import Any
 
 from plumb._framework import framework_of
-from plumb._product import Activation, Array, Call, Plan, explain_product, run_products
-from plumb._quantized import storage_of
+from plumb._product import Activation, Array, ArrayT, Call, Plan, explain_product, run_products
+from plumb._quantized import Quantized, storage_of
 
 
 def matmul(
-    a: Array,
-    b: Array,
+    a: Quantized | ArrayT,
+    b: Quantized | ArrayT,
     *,
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
     beta: float | Array = 0.0,
     c: Array | None = None,
-    out: Array | None = None,
+    out: ArrayT | None = None,
     out_dtype: Any = None,
     workspace: Array | None = None,
     pdl: bool = True,
     batch_invariant: bool = False,
     sm_limit: int | None = None,
     tf32: bool = False,
-) -> Any:
+) -> ArrayT:
     """Computes `activation(alpha * (a @ b) + beta * c + bias)` on the current stream of the arrays' device.
 
     The arrays are all torch, all CuPy or all NumPy, with any strides and alignment. Sums are kept in FP32.
@@ -53,6 +53,7 @@ def matmul(
         RuntimeError: The GPU, driver or build cannot run the call.
     """
     framework = framework_of(type(storage_of(a)))
+    result: ArrayT
     if out is c is out_dtype is workspace is None and type(alpha) is type(beta) is float:
         result = framework.plain_product(
             a, b, None, bias, (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
@@ -61,19 +62,20 @@ def matmul(
             return result
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
     call = Call(a, b, bias, c, alpha, beta, out, workspace, None, None, None, out_dtype, options, False)
-    return framework.products([call], run_products)[0]
+    result = framework.products([call], run_products)[0]
+    return result
 
 
 def explain(
-    a: Array,
-    b: Array,
+    a: Quantized | ArrayT,
+    b: Quantized | ArrayT,
     *,
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
     beta: float | Array = 0.0,
     c: Array | None = None,
-    out: Array | None = None,
+    out: ArrayT | None = None,
     out_dtype: Any = None,
     workspace: Array | None = None,
     pdl: bool = True,

@@ -7,7 +7,7 @@ from typing import Any
 
 import tvm_ffi
 
-from plumb._framework import Framework
+from plumb._framework import Framework, Names, Values
 from plumb._native import Function
 from plumb._quantized import Quantized, storage_of
 
@@ -41,8 +41,8 @@ class _NdArray(Framework):
     def workspace(self, like: Any, size: int) -> Any:
         return self.empty(like, (size,), "uint8")
 
-    def clear(self, array: Any) -> None:
-        array.fill(0)
+    def fill(self, array: Any, value: float) -> None:
+        array.fill(value)
 
     def as_dtype(self, dtype: Any) -> Any:
         try:
@@ -57,21 +57,13 @@ class _NdArray(Framework):
             return self.module.dtype(getattr(ml_dtypes, name))
         return self.module.dtype(name)
 
-    def query(
-        self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
-    ) -> Any:
+    def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         # Last to first, since the output takes its faults from the inputs.
         described = list(map(self._describe, reversed(names), reversed(arrays)))[::-1]
         return function(self.stream(self.locate(storage_of(arrays[0]))[1]), *described, *options)
 
     def launch(
-        self,
-        function: Function,
-        names: tuple[str, ...],
-        arrays: tuple[Any, ...],
-        options: tuple[Any, ...],
-        result: Any,
-        in_place: bool,
+        self, function: Function, names: Names, arrays: Values, options: Values, result: Any, in_place: bool
     ) -> Any:
         out = arrays[0]
         if missing_bytes := self.query(function, names, arrays, options):
@@ -123,9 +115,9 @@ class CuPy(_NdArray):
         # CuPy has no FP8 types, and bytes may stand for these two.
         return super().named_dtype("uint8" if name in ("float8_e4m3fn", "float8_e8m0fnu") else name)
 
-    def clear(self, array: Any) -> None:
+    def fill(self, array: Any, value: float) -> None:
         with array.device:
-            array.fill(0)
+            array.fill(value)
 
     def workspace(self, like: Any, size: int) -> Any:
         # CuPy's pool would hand a captured block out again while the graph still uses it, so a graph gets none.

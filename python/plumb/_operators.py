@@ -54,9 +54,7 @@ def _checked(call: Call) -> Call:
     for name in ("bias", "c", "offs", "counts", "status", "workspace"):
         if getattr(call, name) is not None:
             TORCH.checked(name, getattr(call, name))
-    alpha, beta = (
-        x if isinstance(x, float) else as_scalar(TORCH, n, x) for n, x in (("alpha", call.alpha), ("beta", call.beta))
-    )
+    alpha, beta = as_scalar(TORCH, "alpha", call.alpha), as_scalar(TORCH, "beta", call.beta)
     return call._replace(alpha=alpha, beta=beta, out_dtype=result_dtype(TORCH, call))
 
 

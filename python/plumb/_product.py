@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plumb._framework import Framework
 from plumb._native import grouped_shape, load_function, matmul_shape
@@ -15,6 +15,15 @@ class Array(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    # Nothing names the result's type if both operands are quantised.
+    ArrayT = TypeVar("ArrayT", bound=Array, default=Any)
+    OperandT = TypeVar("OperandT", bound=Array | list[Any], default=Any)
+else:
+    ArrayT = OperandT = Any
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
@@ -127,6 +136,6 @@ def default_dtype(framework: Framework, a: Any, b: Any) -> Any:
 def as_scalar(framework: Framework, name: str, value: Any) -> Any:
     if isinstance(value, framework.array_type):
         return value
-    if isinstance(value, int | Real):
+    if isinstance(value, (float, int, Real)):
         return float(value)
     raise TypeError(f"{name} is {value!r}; it must be a real number, or an array of a's kind with one element")

@@ -87,8 +87,8 @@ def pack(w: Quantized) -> Quantized:
     byte = framework.named_dtype("uint8")
     packed.data.view(byte)[...] = w.data.view(byte)
     if blocks.fp4:
-        scales = w.scales.view(byte)
-        packed.scales.view(byte)[...] = _untiled(scales, w) if w.scale_layout == "128x4" else scales
+        scales = w.scales.view(packed.scales.dtype) if w.scales.dtype == byte else w.scales
+        packed.scales[...] = _untiled(scales, w) if w.scale_layout == "128x4" else scales
     else:
         packed.scales[...] = w.scales.reshape(() if prod(w.scales.shape) == 1 else packed.scales.shape)
     packed.global_scale = w.global_scale

@@ -160,10 +160,10 @@ def storage_of(operand: Any) -> Any:
 
 
 def as_global_scale(framework: Framework, like: Any, value: Any) -> Any:
-    if not isinstance(value, Real):
+    if not isinstance(value, (float, int, Real)):
         return value
     array = framework.empty(like, (), framework.named_dtype("float32"))
-    array[...] = float(value)
+    framework.fill(array, float(value))
     return array
 
 

@@ -4,7 +4,7 @@ A call on plain memory goes straight to the shim, and is joined to autograd's gr
 must see, because it is traced or has tensor subclasses, pays for the dispatcher and goes through plumb._operators.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
 
-from plumb._framework import Framework
+from plumb._framework import Framework, Names, Values
 from plumb._native import Function, grouped_shape, load_function, matmul_shape
 from plumb._product import Call, default_dtype
 from plumb._quantized import Quantized, parts_of, storage_of
@@ -78,6 +78,9 @@ class Torch(Framework):
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
         # Not from the shim's allocator: record_stream silently ignores a tensor that came through DLPack.
         return like.new_empty(size=shape, dtype=dtype)
+
+    def fill(self, array: Tensor, value: float) -> None:
+        array.fill_(value)
 
     def clear(self, array: Tensor) -> None:
         array.zero_()
@@ -151,20 +154,12 @@ class Torch(Framework):
             return dispatch_dequantize(operand, dtype)
         return run(self, operand, dtype)
 
-    def query(
-        self, function: Function, names: tuple[str, ...], arrays: tuple[Any, ...], options: tuple[Any, ...]
-    ) -> Any:
+    def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         self._check_each(names, arrays)
         return function(None, *arrays, *options)
 
     def launch(
-        self,
-        function: Function,
-        names: tuple[str, ...],
-        arrays: tuple[Any, ...],
-        options: tuple[Any, ...],
-        result: Any,
-        in_place: bool,
+        self, function: Function, names: Names, arrays: Values, options: Values, result: Any, in_place: bool
     ) -> Any:
         # Names are looked up only once something is known to be wrong.
         for array in arrays:
@@ -184,7 +179,7 @@ class Torch(Framework):
             increment_version(result)
         return result
 
-    def _check_each(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
+    def _check_each(self, names: Names, arrays: Values) -> None:
         # Last to first, since the output takes its faults from the inputs.
         for name, value in zip(reversed(names), reversed(arrays), strict=True):
             for array in parts_of(value):

@@ -20,6 +20,14 @@ _PARTS = ("weight", "weight_scale", "weight_scale_2")
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
+def _tf32_allowed() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+# As torch.compiler.assume_constant_result does, without importing the compiler, which guards this setting itself.
+_tf32_allowed._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 class Linear(torch.nn.Linear):
     """`torch.nn.Linear`, computed by `plumb.matmul`. Assigning a `Quantized` to `weight` makes it quantised.
 
@@ -39,8 +47,7 @@ class Linear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight = self.quantized_weight
         if weight is None:
-            tf32 = input.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-            return matmul(input, self.weight.T, bias=self.bias, tf32=tf32)
+            return matmul(input, self.weight.T, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
         if input.dtype == torch.float32 and not torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
             return matmul(input.bfloat16(), weight.mT, bias=self.bias, out_dtype=torch.float32)
         return matmul(input, weight.mT, bias=self.bias)
@@ -76,14 +83,13 @@ class Linear(torch.nn.Linear):
 
         super()._apply(keeping_types, recurse)
         after = self.quantized_weight
-        # A move drops the padding between rows.
-        if (
-            after
-            and before.scale_layout == "row_major"
-            and (before.data.stride(), before.scales.stride()) != (after.data.stride(), after.scales.stride())
-        ):
-            self.weight = pack(after)  # type: ignore[assignment]
+        if after and after.scale_layout == "row_major" and _strides(after) != _strides(before):
+            self.weight = pack(after)  # type: ignore[assignment]  # The move has dropped the padding between rows.
         return self
+
+
+def _strides(weight: Quantized) -> tuple[Any, ...]:
+    return weight.data.stride(), weight.scales.stride()
 
 
 def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Collection[str] = ()) -> ModuleT:

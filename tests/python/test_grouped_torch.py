@@ -35,8 +35,8 @@ def test_a_gradient_is_never_lost_in_silence(device, form):
     result = plumb.grouped_mm(*arguments)
     last = result if form == "offsets" else result[1]
     assert last.tolist() == [[2, 2], [2, 2]]
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        last.relu_().sum().backward()
+    last.relu_().sum().backward()
+    assert w.grad.sum() == 8
     with pytest.raises(ValueError, match=r"^b\S* requires grad"):
         plumb.grouped_mm(*arguments, out=x.clone() if form == "offsets" else [x.clone(), x.clone()])
 

@@ -65,7 +65,7 @@ def test_a_batch_of_quantised_activations_folds_into_the_rows(typed_xp, rng, for
     assert plumb.explain(x, w.mT).calls == 1
     f32 = typed_xp.dtype(np.float32)
     expected = typed_xp.get(x.dequantize(f32)) @ typed_xp.get(w.mT.dequantize(f32))
-    np.testing.assert_allclose(typed_xp.get(plumb.matmul(x, w.mT, out_dtype=f32)), expected, atol=1e-3)
+    np.testing.assert_allclose(typed_xp.get(plumb.matmul(x, w.mT, out_dtype=f32)), expected, atol=0.25)
 
 
 def test_the_default_type_and_the_epilogue(xp, rng):

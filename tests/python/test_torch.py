@@ -13,24 +13,24 @@ def test_a_gradient_is_never_lost_in_silence(device, name):
     arguments = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
     result = plumb.matmul(**arguments)
     assert result.tolist() == [[4, 4], [4, 4]]
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        result.relu_().sum().backward()
+    result.relu_().sum().backward()
+    assert (arguments[name].grad == {"a": 2, "b": 2, "bias": 2, "c": 1, "alpha": 8, "beta": 4}[name]).all()
     with pytest.raises(ValueError, match=f"^{name} requires grad"):
         plumb.matmul(**arguments, out=torch.empty(2, 2, device=device))
 
 
 @pytest.mark.parametrize("name", ["a", "b", "bias"])
-def test_a_linear_layer_works_in_grad_mode_until_backward(device, name):
+def test_a_linear_layer_is_recorded_whichever_argument_needs_it(device, name):
     shapes = {"a": (2, 2), "b": (2, 2), "bias": (2,)}
     arguments = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
     result = plumb.matmul(**arguments)
     assert result.tolist() == [[3, 3], [3, 3]]
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        result.sum().backward()
+    result.sum().backward()
+    assert (arguments[name].grad == 2).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_nor_is_a_tangent():
+def test_a_tangent_is_refused():
     with forward_ad.dual_level():
         plain = torch.ones(2, 2)
         dual = forward_ad.make_dual(plain, plain)

@@ -1,0 +1,79 @@
+"""plumb.nn."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import plumb
+
+
+def tied_model(device="cpu"):
+    torch.manual_seed(0)
+    shared = nn.Linear(32, 32)
+    model = nn.Sequential(nn.Embedding(11, 32), shared, nn.GELU(), nn.Sequential(shared), nn.Linear(32, 11, bias=False))
+    model[4].weight = model[0].weight
+    return model.to(device)
+
+
+def test_a_swapped_model_trains_as_before(device):
+    original, tokens = tied_model(device), torch.arange(10, device=device).view(2, 5)
+    model = copy.deepcopy(original)
+    parameters, calls = list(model.parameters()), []
+    model[1].register_forward_hook(lambda *_: calls.append(1))
+    assert plumb.nn.swap_linears(model) is model
+    assert {type(model[1]), type(model[3][0]), type(model[4])} == {plumb.nn.Linear}
+    assert all(x is y for x, y in zip(parameters, model.parameters(), strict=True))
+    assert model[4].weight is model[0].weight
+    assert list(model.state_dict()) == list(original.state_dict())
+    found, expected = ([y := m(tokens), *torch.autograd.grad(y.sum(), list(m.parameters()))] for m in (model, original))
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert len(calls) == 2
+
+
+def test_skipped_modules_and_subclasses_are_left_alone():
+    model = nn.ModuleDict({"body": tied_model(), "attention": nn.MultiheadAttention(8, 2)})
+    plumb.nn.swap_linears(model, skip=["body.3"])
+    assert [name for name, x in model.named_modules() if isinstance(x, plumb.nn.Linear)] == ["body.4"]
+    with pytest.raises(ValueError, match="skip names 'head'"):
+        plumb.nn.swap_linears(model, skip=["head"])
+
+
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_tensor", "nvfp4", "mxfp4"])
+def test_quantised_weights_survive_casts_moves_and_state_dicts(device, format):
+    model, x = tied_model(), torch.randn(3, 32).bfloat16().to(device)
+    expected = plumb.quantize(model[4].weight.detach(), format)
+    plumb.nn.swap_linears(model, format=format).to(device, torch.bfloat16)
+    layer = model[4]
+    assert isinstance(model[0].weight, nn.Parameter)
+    assert not list(layer.parameters())
+    assert_close(
+        layer.quantized_weight.dequantize(torch.float32).cpu(), expected.dequantize(torch.float32), rtol=0, atol=0
+    )
+    assert torch.equal(layer(x), plumb.matmul(x, plumb.pack(expected.to(device)).mT))
+    assert layer(x.float()).dtype == torch.float32
+    assert f"format={format}" in repr(layer)
+
+    other = plumb.nn.swap_linears(nn.Linear(32, 11, bias=False, device=device), format=format)
+    other.load_state_dict(layer.state_dict())
+    assert torch.equal(other(x), layer(x))
+    assert torch.equal(copy.deepcopy(layer)(x), layer(x))
+
+
+def test_a_weight_may_be_assigned_in_either_form():
+    layer, x = plumb.nn.Linear(32, 4, bias=False), torch.ones(32)
+    with pytest.raises(ValueError, match=r"must have shape \[4, 32\]"):
+        layer.weight = plumb.quantize(torch.ones(32, 32), "mxfp4")
+    layer.weight = plumb.quantize(torch.ones(4, 32), "mxfp4")
+    assert (layer(x).tolist(), list(layer.state_dict())) == ([32] * 4, ["weight", "weight_scale"])
+    layer.weight = nn.Parameter(torch.full((4, 32), 2.0))
+    assert (layer(x).tolist(), list(layer.state_dict())) == ([64] * 4, ["weight"])
+
+
+def test_a_layer_that_cannot_be_quantised_is_named_and_nothing_changes():
+    model = nn.Sequential(nn.Linear(32, 20), nn.Linear(20, 4))
+    with pytest.raises(ValueError, match=r"^layer '1' cannot be quantised.* K = 20"):
+        plumb.nn.swap_linears(model, format="nvfp4")
+    assert type(model[0]) is nn.Linear
