@@ -4,6 +4,7 @@
 #include "gemm/command.hpp"
 #include "layout/command.hpp"
 #include "plumb/plumb.h"
+#include "selftest/command.hpp"
 
 int main(int argc, char** argv) {
   constexpr int kBadInput = 2;
@@ -12,6 +13,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   plumb::cli::add_gemm_command(app);
   plumb::cli::add_layout_command(app);
+  plumb::cli::add_selftest_command(app);
   try {
     app.parse(argc, argv);
     return 0;

@@ -48,8 +48,10 @@ inline void add_gemm_command(CLI::App& app) {
   command.add_option("--sizes", request->sizes, "Each group's size, as in 3,0,130")
       ->delimiter(',')
       ->check(count_validator());
-  add_choice(command, "--dtype", request->dtype, kTypeNames, "The type of A, B and the bias");
-  add_choice(command, "--out-dtype", request->out_dtype, kTypeNames, "The type of C and D: fp32, or by default A's");
+  add_choice(command, "--dtype", request->dtype, kKindNames, "The type or format of A and B");
+  add_choice(command, "--a-dtype", request->a_dtype, kKindNames, "That of A, if it differs from B's");
+  add_choice(command, "--out-dtype", request->out_dtype, kTypeNames,
+             "The type of C and D. Default: the inputs', or bf16");
   add_storage_options(command, "a", request->a);
   add_storage_options(command, "b", request->b);
   add_storage_options(command, "d", request->d);

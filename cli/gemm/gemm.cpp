@@ -10,6 +10,20 @@
 namespace plumb::cli {
 namespace {
 
+Measurement measure_on_cpu(const Call& product, bool timed) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> seconds;
+  const Clock::time_point enough = Clock::now() + std::chrono::seconds(1);
+  do {
+    const Clock::time_point start = Clock::now();
+    product.run();
+    seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+  } while (timed && seconds.size() < 7 && Clock::now() < enough);
+  return {"host", product.explain(0), median(seconds)};
+}
+
+}  // namespace
+
 int find_device(const std::string& name) {
   if (name == "cpu") return PLUMB_HOST;
   const int count = plumb_device_count();
@@ -21,32 +35,18 @@ int find_device(const std::string& name) {
                               (count == 0 ? "none was found" : "the last is " + std::to_string(count - 1)));
 }
 
-Measurement measure_on_cpu(const Call& product) {
-  using Clock = std::chrono::steady_clock;
-  std::vector<double> seconds;
-  const Clock::time_point enough = Clock::now() + std::chrono::seconds(1);
-  do {
-    const Clock::time_point start = Clock::now();
-    product.run();
-    seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-  } while (seconds.size() < 7 && Clock::now() < enough);
-  return {"host", product.explain(0), median(seconds)};
+Outcome run_and_verify(int device, const GemmRequest& request, Operands& operands) {
+  const Matmul& product = operands.product();
+  const Measurement measurement = device == PLUMB_HOST ? measure_on_cpu({product, operands.division()}, request.timed)
+                                                       : measure_on_gpu(device, request, operands);
+  const bool fp8 = product.a.dtype == PLUMB_E4M3 || product.b.dtype == PLUMB_E4M3;
+  return {measurement, verify(operands.division().parts(operands.reference()), fp8)};
 }
-
-Measurement measure([[maybe_unused]] int device, [[maybe_unused]] const GemmRequest& request, Operands& operands) {
-#ifdef PLUMB_HAS_CUDA
-  if (device != PLUMB_HOST) return measure_on_gpu(device, request, operands);
-#endif
-  return measure_on_cpu({operands.product(), operands.division()});
-}
-
-}  // namespace
 
 bool run_gemm(const GemmRequest& request, std::ostream& out) {
   const int device = find_device(request.device);
   Operands operands(request);
-  const Measurement measurement = measure(device, request, operands);
-  const Verdict verdict = verify(operands.division().parts(operands.product()));
+  const auto [measurement, verdict] = run_and_verify(device, request, operands);
   out << (request.json ? json_report : text_report)(operands, measurement, verdict);
   return verdict.wrong == 0;
 }

@@ -63,16 +63,28 @@ double time_replays(cudaGraphExec_t graph, cudaStream_t stream) {
 
 }  // namespace
 
-Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& operands) {
+std::string gpu_name(int device) {
   cudaDeviceProp properties{};
-  check(cudaSetDevice(device));
   check(cudaGetDeviceProperties(&properties, device));
+  return properties.name;
+}
+
+void run_on_copy(int device, std::span<std::byte> bytes, const std::function<void(std::byte*)>& work) {
+  check(cudaSetDevice(device));
+  const Owned<void> memory = allocate(bytes.size());
+  upload(memory.get(), bytes, nullptr);
+  work(at(memory, 0));
+  check(cudaMemcpy(bytes.data(), memory.get(), bytes.size(), cudaMemcpyDeviceToHost));
+}
+
+Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& operands) {
+  check(cudaSetDevice(device));
   const auto stream = own(cudaStreamDestroy, cudaStreamCreate);
 
   std::size_t copy_bytes = 1024;
   for (const Operands::Buffer& buffer : operands.buffers()) copy_bytes += aligned_size(buffer);
   const std::size_t list_bytes = operands.division().sizes.size() * sizeof(plumb_group);
-  const std::size_t copies = std::min(kRotatedBytes / (copy_bytes + list_bytes) + 1, kMostCopies);
+  const std::size_t copies = !request.timed ? 1 : std::min(kRotatedBytes / (copy_bytes + list_bytes) + 1, kMostCopies);
   const Owned<void> memory = allocate(copies * copy_bytes);
   std::vector<Call> products;
   std::vector<Owned<void>> descriptions;
@@ -82,13 +94,14 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
     std::byte* next = at(memory, copy * copy_bytes);
     for (const Operands::Buffer& buffer : operands.buffers()) {
       upload(next, buffer.bytes, stream.get());
-      (whole.*buffer.matrix).data = next + buffer.offset;
+      matrix_of(whole, buffer.part).data = next + buffer.offset;
       next += aligned_size(buffer);
     }
     Call& call = products.emplace_back(whole, operands.division());
-    if (call.description().empty()) continue;
-    void* description = descriptions.emplace_back(allocate(call.description().size())).get();
-    upload(description, call.description(), stream.get());
+    const std::vector<std::byte> bytes = call.description();
+    if (bytes.empty()) continue;
+    void* description = descriptions.emplace_back(allocate(bytes.size())).get();
+    upload(description, bytes, stream.get());  // Pageable memory has been read when this returns.
     call.use_copy_of_description(description);
   }
 
@@ -102,11 +115,12 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
   const auto graph = own(cudaGraphDestroy, [&](cudaGraph_t* made) { return cudaStreamEndCapture(stream.get(), made); });
   const auto executable =
       own(cudaGraphExecDestroy, [&](cudaGraphExec_t* made) { return cudaGraphInstantiate(made, graph.get()); });
-  const double seconds = time_replays(executable.get(), stream.get()) / static_cast<double>(calls);
+  const double seconds = request.timed ? time_replays(executable.get(), stream.get()) / static_cast<double>(calls) : 0;
+  if (!request.timed) check(cudaGraphLaunch(executable.get(), stream.get()));
 
   std::vector<std::byte>& output = operands.output().bytes;  // The first buffer of each copy.
   check(cudaMemcpy(output.data(), memory.get(), output.size(), cudaMemcpyDeviceToHost));
-  return {properties.name, products[0].explain(workspace_bytes), seconds};
+  return {gpu_name(device), products[0].explain(workspace_bytes), seconds};
 }
 
 }  // namespace plumb::cli

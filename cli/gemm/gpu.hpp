@@ -1,9 +1,18 @@
 #pragma once
 
+#include <functional>
+#include <span>
+#include <string>
+
 #include "gemm/measurement.hpp"
 #include "gemm/operands.hpp"
 
 namespace plumb::cli {
+
+std::string gpu_name(int device);
+
+/// Gives `work` a copy of `bytes` on the GPU, and copies that back once the default stream has finished.
+void run_on_copy(int device, std::span<std::byte> bytes, const std::function<void(std::byte*)>& work);
 
 /// Copies the operands to the GPU, times the product there, and copies D back.
 Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& operands);

@@ -61,6 +61,8 @@ Matmul part_of(Matmul product, int grouping, std::int64_t group, std::int64_t be
   skip(product.c, group, row, col);
   skip(product.d, group, row, col);
   skip(product.bias, group, 0, col);
+  skip(product.a_scaling.scales, group, 0, 0);  // Only a list's parts use these.
+  skip(product.b_scaling.scales, group, 0, 0);
   return product;
 }
 
@@ -120,22 +122,35 @@ std::vector<Matmul> Division::parts(const Matmul& whole) const {
 
 Call::Call(const Matmul& whole, const Division& division) : whole_(whole), grouping_(division.grouping) {
   if (grouping_ >= PLUMB_LIST) {
-    for (const Matmul& part : division.parts(whole)) entries_.push_back(entry_for(part));
+    for (const Matmul& part : division.parts(whole)) {
+      const plumb_matrix &a = part.a_scaling.scales, &b = part.b_scaling.scales;
+      entries_.push_back(entry_for(part));
+      entry_scales_.push_back({a.data, b.data, a.row_stride, a.col_stride, b.row_stride, b.col_stride});
+    }
   } else {
     indices_ = division.sizes;
     if (has_offsets(grouping_)) std::partial_sum(indices_.begin(), indices_.end(), indices_.begin());
   }
 }
 
-std::span<const std::byte> Call::description() const {
-  return grouping_ == PLUMB_LIST ? std::as_bytes(std::span(entries_)) : std::as_bytes(std::span(indices_));
+std::vector<std::byte> Call::description() const {
+  std::vector<std::byte> bytes;
+  if (grouping_ == PLUMB_HOST_LIST) return bytes;
+  for (const auto part : {std::as_bytes(std::span(indices_)), std::as_bytes(std::span(entries_)),
+                          std::as_bytes(std::span(entry_scales_))}) {
+    bytes.insert(bytes.end(), part.begin(), part.end());
+  }
+  return bytes;
 }
 
 GroupedMatmul Call::grouped() const {
-  Groups groups = grouping_ >= PLUMB_LIST ? Groups::list(entries_.data(), std::ssize(entries_))
+  Groups groups = grouping_ >= PLUMB_LIST ? Groups::list(entries_.data(), std::ssize(entries_), entry_scales_.data())
                                           : Groups::masked(indices_.data(), std::ssize(indices_));
   groups.grouping = grouping_;
-  if (copy_ != nullptr) groups.data = copy_;
+  if (copy_ != nullptr) {
+    groups.data = copy_;
+    groups.scales = reinterpret_cast<const plumb_group_scales*>(copy_ + entries_.size() * sizeof(plumb_group));
+  }
   GroupedMatmul product(whole_.a, whole_.b, whole_.d, groups, whole_.device);
   static_cast<plumb_matmul_args&>(product) = whole_;
   return product;

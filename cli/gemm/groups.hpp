@@ -14,6 +14,8 @@ struct Division {
   explicit Division(const GemmRequest& request);
 
   [[nodiscard]] bool is_dense() const { return grouping == kDense; }
+  /// The number of groups that split K, or -1.
+  [[nodiscard]] std::int64_t k_groups() const { return grouping == PLUMB_SPLIT_K ? std::ssize(sizes) : -1; }
 
   /// The dense products that make up `whole`: one for each group, then any tail that must become zero.
   [[nodiscard]] std::vector<Matmul> parts(const Matmul& whole) const;
@@ -29,8 +31,8 @@ class Call {
   Call(const Matmul& whole, const Division& division);
 
   /// The offsets, counts or list, if they must lie in the operands' memory.
-  [[nodiscard]] std::span<const std::byte> description() const;
-  void use_copy_of_description(const void* copy) { copy_ = copy; }
+  [[nodiscard]] std::vector<std::byte> description() const;
+  void use_copy_of_description(const void* copy) { copy_ = static_cast<const std::byte*>(copy); }
 
   [[nodiscard]] std::size_t workspace_size() const;
   [[nodiscard]] plumb_plan_info explain(std::size_t workspace_bytes) const;
@@ -43,7 +45,8 @@ class Call {
   int grouping_;
   std::vector<std::int64_t> indices_;
   std::vector<plumb_group> entries_;
-  const void* copy_ = nullptr;
+  std::vector<plumb_group_scales> entry_scales_;
+  const std::byte* copy_ = nullptr;
 };
 
 }  // namespace plumb::cli

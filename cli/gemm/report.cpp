@@ -17,6 +17,10 @@ double teraflops(const Operands& operands, double seconds) {
   return operations == 0 ? 0 : operations / seconds / 1e12;
 }
 
+const char* kind_name(const plumb_matrix& matrix, const plumb_scaling& scaling) {
+  return kKindNames[scaling.format != 0 ? kind_of(static_cast<plumb_format>(scaling.format)) : matrix.dtype];
+}
+
 std::string duration(double seconds) {
   return seconds < 1e-2 ? fmt::format("{:.2f} us", seconds * 1e6) : fmt::format("{:.2f} ms", seconds * 1e3);
 }
@@ -35,8 +39,9 @@ std::string text_report(const Operands& operands, const Measurement& measurement
   const std::string scope = verdict.checked == verdict.elements
                                 ? fmt::format("all {}", verdict.elements)
                                 : fmt::format("a sample of {} of the {}", verdict.checked, verdict.elements);
+  const std::string a = kind_name(product.a, product.a_scaling), b = kind_name(product.b, product.b_scaling);
   return fmt::format("problem    {}{} x {} x {}, {} to {}{}\n", batch, d.rows, d.cols, product.a.cols,
-                     kTypeNames[product.a.dtype], kTypeNames[d.dtype], groups) +
+                     a == b ? a : a + " by " + b, kTypeNames[d.dtype], groups) +
          fmt::format("back end   {} ({})\n", plan.backend, measurement.device) +
          fmt::format("kernel     {}\nwhy        {}\nworkspace  {} bytes\n", plan.kernel, plan.reason,
                      plan.workspace_bytes) +
@@ -59,7 +64,8 @@ std::string json_report(const Operands& operands, const Measurement& measurement
     report["grouping"] = kGroupingNames[division.grouping];
     report["groups"] = division.sizes.size();
   }
-  report["dtype"] = kTypeNames[product.a.dtype];
+  report["dtype"] = kind_name(product.b, product.b_scaling);
+  report["a_dtype"] = kind_name(product.a, product.a_scaling);
   report["out_dtype"] = kTypeNames[product.d.dtype];
   report["backend"] = measurement.plan.backend;
   report["device"] = measurement.device;

@@ -16,6 +16,14 @@ inline constexpr std::array kTypeNames{"", "bf16", "fp16", "fp32"};
 inline constexpr std::array kActivationNames{"none", "relu", "gelu", "gelu_tanh", "silu"};
 inline constexpr std::array kGroupingNames{"", "m", "n", "k", "masked", "list", "host-list"};
 
+/// What A or B is made of: a plumb_dtype up to FP32, and then each plumb_format.
+inline constexpr std::array kKindNames{"",        "bf16",      "fp16",        "fp32",  "fp8_tensor",
+                                       "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4"};
+constexpr int kind_of(plumb_format format) { return int{PLUMB_F32} + int{format}; }
+constexpr plumb_format format_of(int kind) {
+  return static_cast<plumb_format>(kind > PLUMB_F32 ? kind - PLUMB_F32 : 0);
+}
+
 /// In place of a plumb_grouping.
 inline constexpr int kDense = 0;
 
@@ -30,7 +38,7 @@ struct GemmRequest {
   int grouping = kDense;
   std::optional<std::int64_t> groups;
   std::vector<std::int64_t> sizes;
-  plumb_dtype dtype = PLUMB_BF16;
+  int dtype = PLUMB_BF16, a_dtype = PLUMB_NO_DTYPE;  // Indices of kKindNames.
   plumb_dtype out_dtype = PLUMB_NO_DTYPE;
   StorageRequest a;
   StorageRequest b{.col_major = true};
@@ -45,6 +53,7 @@ struct GemmRequest {
   std::string device = "auto";
   std::uint32_t seed = 0;
   bool json = false;
+  bool timed = true;
 };
 
 }  // namespace plumb::cli

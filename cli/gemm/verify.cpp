@@ -43,7 +43,7 @@ struct Expectation {
   double value, tolerance;
 };
 
-Expectation expect(const plumb_matmul_args& product, Position p) {
+Expectation expect(const plumb_matmul_args& product, Position p, bool fp8) {
   double sum = 0;
   double magnitude = 0;
   for (std::int64_t k = 0; k < product.a.cols; ++k) {
@@ -55,9 +55,10 @@ Expectation expect(const plumb_matmul_args& product, Position p) {
   const double addend = product.beta.value != 0 ? product.beta.value * element(product.c, p) : 0;
   const double x = product.alpha.value * sum + bias + addend;
 
-  // FP32's rounding errors grow with the root of K on random data. TF32 keeps 10 bits of each factor.
+  // FP32's rounding errors grow with the root of K on random data. TF32 keeps 10 bits of each factor, and
+  // FP8 tensor cores about 14 bits of a block's sum.
   const bool tf32 = product.tf32 != 0 && product.a.dtype == PLUMB_F32;
-  const double sum_error = (8 + 2 * std::sqrt(product.a.cols)) * 0x1p-23 + (tf32 ? 0x1p-9 : 0);
+  const double sum_error = (8 + 2 * std::sqrt(product.a.cols)) * 0x1p-23 + (tf32 ? 0x1p-9 : 0) + (fp8 ? 0x1p-11 : 0);
   double tolerance = sum_error * std::abs(product.alpha.value) * magnitude;
   tolerance += 0x1p-22 * (std::abs(bias) + std::abs(addend));
   if (product.activation > PLUMB_RELU) {
@@ -80,7 +81,7 @@ double work_of(const Matmul& product) { return element_count(product) * (static_
 
 }  // namespace
 
-Verdict verify(std::span<const Matmul> products) {
+Verdict verify(std::span<const Matmul> products, bool fp8) {
   double work = 0;
   for (const Matmul& product : products) work += work_of(product);
   const double share = work > kFullCheckWork ? kSampleWork / work : 1;
@@ -99,7 +100,7 @@ Verdict verify(std::span<const Matmul> products) {
       const Position p = checked < elements
                              ? Position{sample(random, d.batch), sample(random, d.rows), sample(random, d.cols)}
                              : Position{i / d.cols / d.rows, i / d.cols % d.rows, i % d.cols};
-      const auto [value, tolerance] = expect(product, p);
+      const auto [value, tolerance] = expect(product, p, fp8);
       const double got = element(d, p);
       const bool right = got >= rounded(d.dtype, value - tolerance) && got <= rounded(d.dtype, value + tolerance);
       verdict.wrong += right ? 0 : 1;

@@ -14,8 +14,8 @@ struct Verdict {
   double error = 0;          // The largest difference from FP64, as a share of the largest value.
 };
 
-/// Compares each D with FP64. The operands are in host memory, and C is not D.
-Verdict verify(std::span<const Matmul> products);
+/// Compares each D with FP64. The operands are in host memory, and C is not D. With `fp8` they stand for FP8 ones.
+Verdict verify(std::span<const Matmul> products, bool fp8 = false);
 inline Verdict verify(const Matmul& product) { return verify({&product, 1}); }
 
 }  // namespace plumb::cli

@@ -2,7 +2,7 @@
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 add_executable(plumb-host-tests ${tests} backend.cpp)
 target_link_libraries(plumb-host-tests PRIVATE plumb plumb_host plumb_rig_tests plumb_rig plumb_calculator
-                                               plumb_gemm_command nlohmann_json::nlohmann_json GTest::gtest_main)
+                                               plumb_selftest nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_definitions(plumb-host-tests PRIVATE PLUMB_COMMAND="$<TARGET_FILE:plumb_command>")
 add_dependencies(plumb-host-tests plumb_command)
 gtest_discover_tests(plumb-host-tests TEST_PREFIX host. DISCOVERY_MODE PRE_TEST)

@@ -3,9 +3,11 @@
 
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "gemm/operands.hpp"
 #include "gemm/verify.hpp"
+#include "selftest/selftest.hpp"
 
 namespace plumb::cli {
 namespace {
@@ -15,14 +17,16 @@ struct Outcome {
   std::string output;
 };
 
-Outcome gemm(const std::string& flags) {
+Outcome run(const std::string& arguments) {
   // NOLINTNEXTLINE(bugprone-command-processor): users start the command from a shell too.
-  FILE* pipe = popen(("'" PLUMB_COMMAND "' gemm " + flags + " 2>&1").c_str(), "r");
+  FILE* pipe = popen(("'" PLUMB_COMMAND "' " + arguments + " 2>&1").c_str(), "r");
   std::string output;
   for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
   const int status = pclose(pipe);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
 }
+
+Outcome gemm(const std::string& flags) { return run("gemm " + flags); }
 
 TEST(GemmCommand, PrintsThePlanTheErrorAndTheSpeed) {
   const auto [status, output] = gemm("--m 33 --n 65 --k 17 --device cpu");
@@ -71,6 +75,48 @@ TEST(GemmCommand, RunsEachGrouping) {
   }
 }
 
+TEST(GemmCommand, RunsFp8AndFp4) {
+  for (const auto& [flags, problem] : {
+           std::pair{"--dtype nvfp4 --batch 2", "nvfp4 to bf16"},
+           {"--dtype mxfp4 --a-dtype fp16 --b-layout row --b-offset 1 --groups 3", "fp16 by mxfp4 to fp16"},
+           {"--dtype fp8_128x128 --out-dtype fp32 --bias", "fp8_1x128 by fp8_128x128 to fp32"},
+           {"--dtype fp8_1x128 --a-dtype bf16 --grouping k --sizes 3,0,140", "bf16 by fp8_1x128 to bf16"},
+           {"--dtype bf16 --a-dtype fp8_row --grouping k --sizes 3,0,140", "fp8_row by bf16 to bf16"},
+           {"--dtype fp8_tensor --grouping list --sizes 3,0,40", "fp8_tensor to bf16"},
+       }) {
+    const auto [status, output] = gemm(std::string("--m 40 --n 136 --k 160 ") + flags);
+    EXPECT_EQ(status, 0) << flags << '\n' << output;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, problem, output);
+  }
+}
+
+TEST(GemmCommand, VerificationFindsAWrongScale) {
+  const Operands operands({.m = 8, .n = 8, .k = 64, .dtype = kind_of(PLUMB_NVFP4)});
+  Matmul spoilt = operands.product();
+  spoilt.b_scaling.scales.col_stride = 0;
+  spoilt.run();
+  EXPECT_GT(verify(operands.reference()).wrong, 0);
+}
+
+TEST(SelftestCommand, SaysThatItChecksOnlyTheCpu) {
+  const auto [status, output] = run("selftest --device cpu");
+  EXPECT_EQ(status, 0) << output;
+  for (const char* part : {"only the CPU back end is checked", "ok      nvfp4, ragged", "0 failed, 1 skipped"}) {
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, output);
+  }
+}
+
+TEST(SelftestCommand, ReportsFaultsAndGoesOn) {
+  std::ostringstream out;
+  EXPECT_FALSE(run_checks({{"wrong", [](int) { return Finding{"kernel", "7 are wrong"}; }},
+                           {"throws", [](int) -> Finding { throw std::runtime_error("no image"); }},
+                           {"right", [](int) { return Finding{"kernel"}; }}},
+                          PLUMB_HOST, out));
+  for (const char* part : {"FAILED  wrong", "7 are wrong", "no image", "1 passed, 2 failed"}) {
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, out.str());
+  }
+}
+
 TEST(GemmCommand, SaysWhenItSamples) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "a sample of", gemm("--m 600 --n 600 --k 600 --device cpu").output);
 }
@@ -86,7 +132,10 @@ TEST(GemmCommand, NamesBadInput) {
   for (const auto& [flags, message] : {
            std::pair{"--m 4 --n 4", "--k is required"},
            {"--m -1 --n 4 --k 4", "--m"},
-           {"--m 4 --n 4 --k 4 --dtype int8", "--dtype: int8 not in {bf16,fp16,fp32}"},
+           {"--m 4 --n 4 --k 4 --dtype int8", "--dtype: int8 not in {bf16,fp16,fp32,fp8_tensor,"},
+           {"--m 4 --n 4 --k 24 --dtype nvfp4", "a has K = 24; for nvfp4 it must be a multiple of 16"},
+           {"--m 4 --n 4 --k 32 --dtype nvfp4 --a-dtype fp8_row", "FP8 cannot be multiplied by FP4"},
+           {"--m 4 --n 4 --k 32 --dtype mxfp4 --grouping k --groups 2", "cannot be used with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 8 --lda 7", "--lda is 7; it must be at least 8, the length of a's rows"},
            {"--m 4 --n 4 --k 4 --out-dtype fp16", "d has type FP16"},
            {"--m 4 --n 4 --k 4 --device 99", "--device is '99'"},

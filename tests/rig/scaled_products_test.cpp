@@ -62,6 +62,7 @@ TEST_P(Scaled, SeveralWaves) {
   expect_right(dense(2304, 2304, 256));
   expect_right(dense(2100, 2177, 650));
   expect_right(dense(24, 20000, 256));
+  expect_right(dense(8, 36000, 256));
 }
 
 TEST_P(Scaled, RealsStayWithinTheBound) {
