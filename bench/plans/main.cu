@@ -1,6 +1,7 @@
 // Times the planner's candidates beside cuBLAS, to check and to fit its cost model. See bench/README.md.
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 
 #include <algorithm>
 #include <chrono>
@@ -41,12 +42,13 @@ class Settings {
   std::map<std::string, int> values_;
 };
 
-__global__ void fill_normal(__nv_bfloat16* data, std::size_t count) {
+template <class T>
+__global__ void fill_normal(T* data, std::size_t count, float mean, float deviation) {
   for (std::size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += std::size_t{gridDim.x} * blockDim.x) {
     std::uint64_t bits = (i + 1) * 0x9E3779B97F4A7C15;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    data[i] = normcdfinvf((static_cast<float>(bits >> 41) + 0.5F) / (1 << 23));
+    data[i] = T(mean + deviation * normcdfinvf((static_cast<float>(bits >> 41) + 0.5F) / (1 << 23)));
   }
 }
 
@@ -73,7 +75,10 @@ class Bench {
     cublasSetWorkspace(cublas_, allocate(32 << 20), 32 << 20);
     cudaEventCreate(&start_);
     cudaEventCreate(&stop_);
-    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_bfloat16*>(inputs_), kPoolBytes / 2);
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_bfloat16*>(inputs_), kPoolBytes / 2, 0, 1);
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_fp8_e4m3*>(codes_), kPoolBytes, 0, 150);
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<float*>(fp8_scales_), kPoolBytes / 4, 1 / 150.0F, 1e-3F);
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_fp8_e4m3*>(fp4_scales_), kPoolBytes, 0.4F, 0.05F);
   }
 
   void run(const std::string& line) {
@@ -87,8 +92,15 @@ class Bench {
     std::ranges::sort(plans, {}, &Plan::microseconds);
     plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
 
-    const double peer = time(settings, [&](const Problem& problem) { cublas(problem, problem.output.d.address); });
-    cublas(first, reinterpret_cast<std::uintptr_t>(expected_));
+    double peer = 0;
+    Problem reference = first;
+    reference.output.d.address = reinterpret_cast<std::uintptr_t>(expected_);
+    if (first.quantized()) {
+      execute(reference, profile, choose_plan(profile), workspace_, stream_);
+    } else {
+      peer = time(settings, [&](const Problem& problem) { cublas(problem); });
+      cublas(reference);
+    }
     for (Plan& plan : plans) {
       Tiling& tiling = plan.tiling;
       tiling.band = settings.get("band", tiling.band);
@@ -134,13 +146,27 @@ class Bench {
     problem.a.address += settings.get("a_offset") * size_of(type);
     problem.b = place(inputs_ + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
     problem.output.d = place(outputs_, kPoolBytes, problem.m, problem.n, true, out_type);
+    const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
+      const auto format = static_cast<Format>(settings.get(key));
+      const bool fp4 = is_fp4(format);
+      scaling = {.scales = place((fp4 ? fp4_scales_ : fp8_scales_) + half, kPoolBytes / 2, scale_rows(format, rows),
+                                 scale_cols(format, problem.k),
+                                 format != Format::fp8_1x128 || settings.get("scales_by_rows") != 0,
+                                 fp4 ? DType::e4m3 : DType::f32),
+                 .format = format};
+      return place(codes_ + half, kPoolBytes / 2, rows, problem.k / (fp4 ? 2 : 1), true,
+                   fp4 ? DType::e2m1 : DType::e4m3);
+    };
+    if (settings.get("a_format") != 0) problem.a = quantize("a_format", problem.m, 0, problem.a_scaling);
+    if (settings.get("b_format") != 0)
+      problem.b = quantize("b_format", problem.n, kPoolBytes / 2, problem.b_scaling).transposed();
     problem.options.pdl = settings.get("pdl", 1) != 0;
     problem.options.tf32 = settings.get("tf32") != 0;
     return problem;
   }
 
   /// cuBLAS is column-major, so it computes the transpose.
-  void cublas(const Problem& p, std::uintptr_t d) const {
+  void cublas(const Problem& p) const {
     const auto type = [](const Operand& x) { return x.type == DType::f32 ? CUDA_R_32F : CUDA_R_16BF; };
     const bool a_by_rows = p.a.col_stride == 1;
     const bool b_by_rows = p.b.col_stride == 1;
@@ -149,7 +175,7 @@ class Bench {
     const cublasStatus_t status = cublasGemmEx(
         cublas_, b_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, a_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, p.n, p.m, p.k, &one,
         reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, reinterpret_cast<void*>(p.a.address),
-        type(p.a), a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(d), type(p.output.d), p.n,
+        type(p.a), a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(p.output.d.address), type(p.output.d), p.n,
         p.options.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) throw Error(PLUMB_CUDA_ERROR, cublasGetStatusString(status));
   }
@@ -198,6 +224,9 @@ class Bench {
   }
 
   std::byte* inputs_ = allocate(kPoolBytes);
+  std::byte* codes_ = allocate(kPoolBytes);
+  std::byte* fp8_scales_ = allocate(kPoolBytes);
+  std::byte* fp4_scales_ = allocate(kPoolBytes);
   std::byte* outputs_ = allocate(kPoolBytes);
   std::byte* expected_ = allocate(kPoolBytes);
   std::byte* workspace_ = allocate(kPoolBytes);

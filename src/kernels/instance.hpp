@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "kernels/portable/stage.hpp"
+#include "kernels/scaled/feeds.hpp"
 #include "plan/catalog.hpp"
 #include "plan/lines.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
@@ -35,8 +36,10 @@ struct Instance {
   static constexpr KernelSpec kSpec{F, TileM, TileN, Stages};
   static constexpr Major kShiftedMajor = F == Family::shifted_k ? Major::k : Major::mn;
   using FeedA = std::conditional_t<kSpec.shifted(), ShiftedFeed<TileM, kShiftedMajor>, Feed>;
+  using ScaledFeeds = std::conditional_t<F == Family::fp8, Fp8Feeds, Fp4Feeds<kSpec.tile_k()>>;
+  using MathParams = std::conditional_t<kSpec.scaled(), ScaledFeeds, Feeds<FeedA>>;
   using Params =
-      std::conditional_t<kSpec.hopper(), HopperParams<Feeds<FeedA>, DenseSchedule, Destination>, PortableParams>;
+      std::conditional_t<kSpec.hopper(), HopperParams<MathParams, DenseSchedule, Destination>, PortableParams>;
 
   static Entry<Params> entry();
 };

@@ -36,6 +36,12 @@ constexpr double kStraddlingLines = 1.58;  // Each request touches two lines of 
 constexpr double kShiftedLines = 3.59;
 constexpr double kShiftedStep = 0.12;
 
+// In cycles.
+constexpr double kFp8Latency = 220;    // From a warpgroup's last wgmma of a pass to its first of the next.
+constexpr double kFp8PerScale = 1.25;  // For each column whose scale is its own.
+constexpr double kFp4PerValue = 1 / 28.0;
+constexpr double kFp4Step = 60;
+
 constexpr double kPortableSlowdown[] = {1.95, 1.76, 8.7};  // Against wgmma: 16-bit, TF32, FP32.
 constexpr double kPortableStep = 0.53;
 constexpr double kPortableTwoBlocks = 2.66;
@@ -67,7 +73,9 @@ double soft_max(Terms... terms) {
 }
 
 double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
-  return extent * (input.broadcast ? 1 : profile.batch) * profile.k * profile.element_bytes;
+  constexpr double kFp4Bytes = 0.5625;
+  const double value_bytes = is_fp4(input.format) ? kFp4Bytes : (is_fp4(profile.a.format) ? 2 : profile.element_bytes);
+  return extent * (input.broadcast ? 1 : profile.batch) * profile.k * value_bytes;
 }
 
 /// The part of a tile that the output fills.
@@ -75,13 +83,25 @@ struct Filled {
   double rows, cols;
 };
 
+/// What the tensor cores need for a step.
+double tensor_cycles(const KernelSpec& spec) {
+  return spec.tile_m * spec.tile_n / 32.0 * (spec.family == Family::fp4 ? spec.tile_k() / 64 : 1);
+}
+
+double hopper_cycles(const Profile& profile, const Plan& plan) {
+  const KernelSpec& spec = plan.spec();
+  if (spec.family == Family::fp4)
+    return kFp4Step + soft_max<2>(tensor_cycles(spec), kFp4PerValue * spec.tile_m * spec.tile_k());
+  // Narrow wgmmas are bound by reading A.
+  const double warpgroup = std::max(2 * spec.tile_n, 64 + spec.tile_n);
+  if (spec.family != Family::fp8) return spec.tile_m / 64.0 * warpgroup;
+  const double promotion = spec.tile_n * (plan.promotion(profile) == Promotion::by_element ? kFp8PerScale : 0.5);
+  return soft_max<3>(spec.tile_m / 64.0 * warpgroup, warpgroup + promotion + kFp8Latency * (spec.tile_n > 192 ? 2 : 1));
+}
+
 double math_step(const Profile& profile, const Plan& plan) {
   const KernelSpec& spec = plan.spec();
-  if (spec.hopper()) {
-    // Narrow wgmmas are bound by reading A.
-    const double cycles = spec.tile_m / 64.0 * std::max(2 * spec.tile_n, 64 + spec.tile_n);
-    return cycles / kCycles + (spec.shifted() ? kShiftedStep : 0);
-  }
+  if (spec.hopper()) return hopper_cycles(profile, plan) / kCycles + (spec.shifted() ? kShiftedStep : 0);
   const double slowdown = kPortableSlowdown[static_cast<int>(spec.family) - static_cast<int>(Family::portable_half)];
   const int gathered = (plan.input_a(profile).fit != Fit::aligned && !plan.repack_a ? spec.tile_m : 0) +
                        (plan.input_b(profile).fit != Fit::aligned && !plan.repack_b ? spec.tile_n : 0);
@@ -103,13 +123,16 @@ double step_time(const Profile& profile, const Plan& plan, Filled tile) {
                          (plan.spec().shifted() ? kShiftedLines : straddling(plan.input_a(profile), plan.repack_a));
   const double lines_b =
       tile.cols * (tiling.m > tiling.tile_m ? sharing.b : 1) * straddling(plan.input_b(profile), plan.repack_b);
-  const double l2_bytes = 128 * (lines_a + lines_b);
+  const auto bytes = [&](double a, double b) {
+    return plan.spec().line_bytes_a() * a + plan.spec().line_bytes_b() * b;
+  };
+  const double l2_bytes = bytes(lines_a, lines_b);
 
   const double blocks = plan.clusters * tiling.cluster.size();
   const double busy = std::min(1.0, blocks / profile.gpu.sms);
-  const double power = busy * (kPowerPerCycle * tiling.tile_m * tiling.tile_n / 32 + kPowerPerByte * l2_bytes);
+  const double power = busy * (kPowerPerCycle * tensor_cycles(plan.spec()) + kPowerPerByte * l2_bytes);
   const double alone =
-      soft_max<2>(math_step(profile, plan), kShortestStep, 128 * (tile.rows + tile.cols) / kBytesIntoBlock);
+      soft_max<2>(math_step(profile, plan), kShortestStep, bytes(tile.rows, tile.cols) / kBytesIntoBlock);
   return soft_max<3>(alone, l2_bytes * blocks / kBytesFromL2, power);
 }
 

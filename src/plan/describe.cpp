@@ -9,8 +9,8 @@ namespace plumb::detail {
 namespace {
 
 const char* family_name(Family family) {
-  constexpr const char* kNames[] = {"hopper",   "hopper-shifted-k", "hopper-shifted-mn",
-                                    "portable", "portable-tf32",    "portable-fp32"};
+  constexpr const char* kNames[] = {"hopper",     "hopper-shifted-k", "hopper-shifted-mn", "hopper-fp8",
+                                    "hopper-fp4", "portable",         "portable-tf32",     "portable-fp32"};
   return kNames[static_cast<int>(family)];
 }
 

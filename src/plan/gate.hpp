@@ -32,11 +32,11 @@ struct GateFunction {
 };
 
 /// Asks a product split by rows to write `function` of its results, rounded to D's type first, to `gated`. D itself is
-/// written as well, unless its address is 0.
+/// written as well, unless its address is 0. Neither is written past the last offset.
 struct Gate {
   GateOrder order = GateOrder::none;
   GateFunction function;
-  Operand gated;  ///< [1, M, N / 2], of D's type. Rows past the last offset are not written.
+  Operand gated;  ///< [1, M, N / 2], of D's type.
 
   [[nodiscard]] constexpr bool present() const { return order != GateOrder::none; }
 };

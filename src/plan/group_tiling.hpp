@@ -18,11 +18,16 @@ inline constexpr int kPortableGroupTileN = 128;
 struct GroupKernels {
   bool hopper = false;
   int cluster = 1;  ///< Blocks, one below the other, that share their B.
+  int widest = kWidestGroupTile;
+  int step_k = 64;
+  bool banded = false;  ///< A is loaded in bands from either half, for a gate.
 };
 
 /// One group, as the kernels see it.
 struct GroupPlan {
   Lines a, b;
+  Scaling scalings[2];
+  DType types[2];
   Output output;
   bool transposed;  ///< The kernel's rows are the output's columns.
   bool hopper;
@@ -30,32 +35,44 @@ struct GroupPlan {
 };
 
 constexpr bool tma_can_read(const Problem& group) {
-  return group.k == 0 || (fit_of(lines_of_a(group)) == Fit::aligned && fit_of(lines_of_b(group)) == Fit::aligned);
+  const auto readable = [&](const Lines& lines) {
+    return fit_of(lines) == Fit::aligned && (lines.major == Major::k || !group.quantized());
+  };
+  return group.k == 0 || (readable(lines_of_a(group)) && readable(lines_of_b(group)));
 }
 
 /// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
-constexpr int group_tile_width(int extent, Major major) {
-  const int share = ceil_div(extent, ceil_div(extent, kWidestGroupTile));
+constexpr int group_tile_width(int extent, Major major, int widest = kWidestGroupTile) {
+  const int share = ceil_div(extent, ceil_div(extent, widest));
   return major == Major::k ? round_up<16>(share).value() : round_up<64>(share).value();
+}
+
+/// Whether the kernels' A is the problem's own, not its B. A lone FP4 operand must be, to be decoded in registers.
+constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
+  const bool fp4_a = is_fp4(problem.a_scaling.format);
+  return fp4_a != is_fp4(problem.b_scaling.format) ? fp4_a : grouping == Grouping::split_n;
 }
 
 /// For a runnable group that is not empty.
 constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
-  if (grouping == Grouping::split_n) group = group.transposed();
+  if (keeps_sides(group, grouping)) group = group.transposed();
   if (grouping == Grouping::split_k) group = with_row_major_output(group);
   const bool transposed = !has_column_major_output(group);
   GroupPlan plan{.a = lines_of_b(group),
                  .b = lines_of_a(group),
+                 .scalings = {group.b_scaling, group.a_scaling},
+                 .types = {group.b.type, group.a.type},
                  .output = transposed ? group.output : group.output.transposed(),
                  .transposed = transposed,
                  .hopper = kernels.hopper && tma_can_read(group),
                  .tiling = {}};
   const auto rows = static_cast<int>(group.m);
+  const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) / plan.b.element_bytes;
   plan.tiling = {.m = static_cast<int>(group.n),
                  .n = rows,
-                 .steps = ceil_div(static_cast<int>(group.k), 128 / plan.a.element_bytes),
+                 .steps = ceil_div(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
                  .tile_m = kGroupTileM,
-                 .tile_n = plan.hopper ? group_tile_width(rows, plan.b.major) : kPortableGroupTileN,
+                 .tile_n = plan.hopper ? group_tile_width(rows, plan.b.major, kernels.widest) : kPortableGroupTileN,
                  .cluster = {plan.hopper ? kernels.cluster : 1, 1},
                  .across = true};
   return plan;
@@ -68,8 +85,9 @@ constexpr bool always_aligned(const GroupedProblem& problem) {
   std::int64_t moves = 0;  // How far one step along the axis moves A and B.
   if (problem.grouping == Grouping::split_m) moves = whole.a.row_stride;
   if (problem.grouping == Grouping::split_n) moves = whole.b.col_stride;
-  if (problem.grouping == Grouping::split_k) moves = whole.a.col_stride | whole.b.row_stride;
-  return tma_can_read(whole) && moves * size_of(whole.a.type) % 16 == 0;
+  if (problem.grouping == Grouping::split_k && !problem.spread_k) moves = whole.a.col_stride | whole.b.row_stride;
+  const DType moved = problem.grouping == Grouping::split_n ? whole.b.type : whole.a.type;
+  return tma_can_read(whole) && moves * size_of(moved) % 16 == 0;
 }
 
 }  // namespace plumb::detail

@@ -28,6 +28,11 @@ bool can_repack(const Profile& profile, const InputProfile& input) {
 bool can_read(const Profile& profile, const Plan& plan) {
   const KernelSpec& spec = plan.spec();
   if (spec.shared_bytes() > profile.gpu.shared_bytes) return false;
+  // Quantised operands arrive in a form that TMA reads.
+  if (is_fp8(profile.a.format)) return spec.family == Family::fp8;
+  if (is_fp4(profile.a.format) || is_fp4(profile.b.format))
+    return spec.family == Family::fp4 && is_fp4(plan.input_a(profile).format);
+  if (spec.scaled()) return false;
   if (!spec.hopper()) return spec.family == portable_family(profile);
   if (!hopper_applies(profile)) return false;
 
@@ -82,7 +87,9 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& pl
   // anyway.
   const double warm_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;
   constexpr int kMostWarmSteps = 16;
-  const double step_bytes = 128.0 * tiling.batch * (tiling.m + tiling.n) * tiling.splits;
+  const double step_bytes =
+      (1.0 * plan.spec().line_bytes_a() * tiling.m + 1.0 * plan.spec().line_bytes_b() * tiling.n) * tiling.batch *
+      tiling.splits;
   const bool repacks = plan.repack_a || plan.repack_b;
   plan.warm_steps = streams || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(warm_bytes / step_bytes));
 }
@@ -133,6 +140,7 @@ void for_each_tiling(const Profile& profile, Plan plan, const Visit& visit) {
   // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;
+    if (pair.n > 1 && spec.family == Family::fp4) continue;  // Codes are too few bytes to be worth sharing.
     if (pairs_well(tiling)) for_each_split(profile, plan, visit);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -27,6 +28,12 @@ struct Plan {
 
   [[nodiscard]] const InputProfile& input_a(const Profile& profile) const { return swap ? profile.b : profile.a; }
   [[nodiscard]] const InputProfile& input_b(const Profile& profile) const { return swap ? profile.a : profile.b; }
+
+  [[nodiscard]] Promotion promotion(const Profile& profile) const {
+    const Format finest = std::max(profile.a.format, profile.b.format);
+    if (finest == Format::fp8_row) return Promotion::at_end;
+    return input_b(profile).coarse_scales() ? Promotion::by_row : Promotion::by_element;
+  }
 
   /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to
   /// the transposed output one element at a time.

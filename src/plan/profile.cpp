@@ -3,9 +3,11 @@
 namespace plumb::detail {
 namespace {
 
-InputProfile profile_of(const Lines& lines) {
+InputProfile profile_of(const Lines& lines, const Scaling& scaling) {
   const Lines copy = repacked(lines);
   return {.repacked_bytes = copy.batch * copy.batch_stride * copy.element_bytes,
+          .format = scaling.format,
+          .whole_blocks = scaling.first_row % kFp8Block == 0,
           .fit = fit_of(lines),
           .major = lines.major,
           .repacked_major = copy.major,
@@ -32,8 +34,8 @@ Profile profile_of(const Problem& problem, const Gpu& gpu) {
           .n = static_cast<int>(problem.n),
           .k = problem.k,
           .element_bytes = size_of(problem.a.type),
-          .a = profile_of(lines_of_a(problem)),
-          .b = profile_of(lines_of_b(problem)),
+          .a = profile_of(lines_of_a(problem), problem.a_scaling),
+          .b = profile_of(lines_of_b(problem), problem.b_scaling),
           .d = profile_of(problem.output),
           .options = problem.options,
           .gpu = gpu};

@@ -19,12 +19,19 @@ struct Gpu {
 
 struct InputProfile {
   std::int64_t repacked_bytes = 0;
+  Format format = Format::none;
+  bool whole_blocks = true;  ///< Its first row is the first of a block of scales.
   Fit fit = Fit::aligned;
   Major major = Major::k;
   Major repacked_major = Major::k;
   bool broadcast = false;   ///< One matrix serves the whole batch.
   bool unit_step = true;    ///< A repack can read it in whole chunks.
   bool whole_lines = true;  ///< Its lines start where the lines of L2 do.
+
+  /// Whether any 64 rows of a tile that starts on a multiple of 64 share their FP8 scale.
+  [[nodiscard]] bool coarse_scales() const {
+    return format == Format::fp8_tensor || (format == Format::fp8_128x128 && whole_blocks);
+  }
 
   bool operator==(const InputProfile&) const = default;
 };

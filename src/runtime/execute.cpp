@@ -8,6 +8,7 @@
 
 #include "kernels/instance.hpp"
 #include "kernels/lines_view.hpp"
+#include "runtime/fp4_weights.hpp"
 #include "runtime/launcher.hpp"
 
 namespace plumb::detail {
@@ -16,35 +17,55 @@ namespace {
 /// The multiplication, in the kernel's terms.
 struct Product {
   Lines a, b;
-  DType type;
+  DType type_a, type_b;
+  Scaling scaling_a, scaling_b;
+  Promotion promotion;
   Destination destination;
 };
 
 template <class Kernel>
-typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const Product& product) {
+typename Kernel::MathParams feeds_for(const Plan& plan, const Product& product) {
   constexpr KernelSpec kSpec = Kernel::kSpec;
-  const DenseSchedule schedule(plan.tiling);
   const ClusterShape cluster = plan.tiling.cluster;
-  if constexpr (kSpec.hopper()) {
-    const auto feed_a = [&] {
-      if constexpr (kSpec.shifted()) {
-        return make_shifted_feed<kSpec.tile_m, Kernel::kShiftedMajor>(shiftable_view(product.a), plan.evict_a);
-      } else {
-        return make_feed(aligned_view(product.a), {product.a.major, kSpec.tile_m, cluster.n, plan.evict_a});
-      }
-    };
-    const Feed feed_b = make_feed(aligned_view(product.b), {product.b.major, kSpec.tile_n, cluster.m, plan.evict_b});
-    return {{feed_a(), feed_b, cluster, product.type, plan.warm_steps},
-            schedule,
-            product.destination,
-            queue.release_early()};
+  const FeedShape shape_a{product.a.major, kSpec.tile_m, cluster.n, plan.evict_a};
+  const FeedShape shape_b{product.b.major, kSpec.tile_n, cluster.m, plan.evict_b};
+  if constexpr (kSpec.family == Family::fp8) {
+    return {make_feed(aligned_view<Byte>(product.a), shape_a),
+            make_feed(aligned_view<Byte>(product.b), shape_b),
+            {product.scaling_a, product.scaling_b},
+            cluster,
+            {product.type_a, product.type_b},
+            product.promotion,
+            plan.warm_steps};
+  } else if constexpr (kSpec.family == Family::fp4) {
+    const auto box_rows = feed_geometry(shape_a, 1, product.a.count).box_rows;
+    return {make_fp4_weights<kSpec.tile_k()>(product.a, product.scaling_a, plan.tiling.batch, box_rows, plan.evict_a),
+            make_feed(aligned_view(product.b), shape_b),
+            {product.scaling_a, product.scaling_b},
+            cluster,
+            product.type_b,
+            plan.warm_steps};
+  } else if constexpr (kSpec.shifted()) {
+    return {make_shifted_feed<kSpec.tile_m, Kernel::kShiftedMajor>(shiftable_view(product.a), plan.evict_a),
+            make_feed(aligned_view(product.b), shape_b), cluster, product.type_b, plan.warm_steps};
+  } else {
+    return {make_feed(aligned_view(product.a), shape_a), make_feed(aligned_view(product.b), shape_b), cluster,
+            product.type_b, plan.warm_steps};
+  }
+}
+
+template <class Kernel>
+typename Kernel::Params params_for(const Queue& queue, const Plan& plan, const Product& product) {
+  const DenseSchedule schedule(plan.tiling);
+  if constexpr (Kernel::kSpec.hopper()) {
+    return {feeds_for<Kernel>(plan, product), schedule, product.destination, queue.release_early()};
   } else {
     return {.a = portable_input(product.a),
             .b = portable_input(product.b),
             .schedule = schedule,
             .destination = product.destination,
             .last_step_k = last_step_k(product.a),
-            .type = product.type,
+            .type = product.type_b,
             .release_early = queue.release_early()};
   }
 }
@@ -108,11 +129,16 @@ void execute(const Problem& problem, const Profile& profile, const Plan& plan, v
   const auto memory = slots.arena.bind(global_ptr(static_cast<std::byte*>(workspace)));
 
   const Output output = plan.swap && !plan.writes_transposed() ? problem.output.transposed() : problem.output;
-  Product product{lines_of_a(problem),
-                  lines_of_b(problem),
-                  problem.a.type,
-                  {{output, partial_output(plan, memory[slots.partials])}, plan.writes_transposed()}};
-  if (plan.swap) std::swap(product.a, product.b);
+  Product product{
+      lines_of_a(problem),     lines_of_b(problem),
+      problem.a.type,          problem.b.type,
+      problem.a_scaling,       problem.b_scaling,
+      plan.promotion(profile), {{output, partial_output(plan, memory[slots.partials])}, plan.writes_transposed()}};
+  if (plan.swap) {
+    std::swap(product.a, product.b);
+    std::swap(product.type_a, product.type_b);
+    std::swap(product.scaling_a, product.scaling_b);
+  }
 
   if (plan.repack_a || plan.repack_b) {
     repack(queue, profile.element_bytes, plan.repack_a ? plan_repack(product.a, memory[slots.a]) : RepackJob{},

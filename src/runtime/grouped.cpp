@@ -1,27 +1,44 @@
 // The GPU back end for grouped products.
 #include <algorithm>
-#include <span>
+#include <cstring>
 #include <string>
 
 #include "kernels/grouped/table.hpp"
 #include "kernels/lines_view.hpp"
+#include "runtime/fp4_weights.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/memory_kind.hpp"
+#include "runtime/scaled_mma.hpp"
 
 namespace plumb::detail::gpu {
 namespace {
 
 struct GroupedPlan {
   GroupKernels kernels;
-  bool portable;  ///< Some group may need the portable kernel.
+  KernelSpec spec;  ///< The Hopper kernel's.
+  bool portable;    ///< Some group may need the portable kernel.
   int sms;
 };
+
+bool is_fp4_pair(const Problem& whole) { return is_fp4(whole.a_scaling.format) && is_fp4(whole.b_scaling.format); }
+
+KernelSpec hopper_spec(const GroupedProblem& problem) {
+  const Problem& whole = problem.whole;
+  if (!whole.quantized()) return kGroupedPlain;
+  const auto at_most_rows = [&](int rows) {
+    const bool ragged_b = keeps_sides(whole, problem.grouping) == (problem.grouping == Grouping::split_n);
+    if (problem.has_tail() && ragged_b) return problem.axis() <= rows * whole.batch;
+    return problem.grouping == Grouping::masked && ragged_b && whole.m <= 2 * rows;
+  };
+  if (is_fp8(whole.a_scaling.format)) return at_most_rows(32) ? kGroupedFp8Narrow : kGroupedFp8;
+  return at_most_rows(64) ? kGroupedFp4Narrow : kGroupedFp4;
+}
 
 GroupedPlan plan_for(const GroupedProblem& problem) {
   const Gpu& gpu = gpu_facts(problem.whole.device);
   const int sms = Profile{.options = problem.whole.options, .gpu = gpu}.sms();
-  const bool hopper = gpu.hopper && size_of(problem.whole.a.type) == 2;
+  const bool hopper = gpu.hopper && problem.whole.a.type != DType::f32 && !is_fp4_pair(problem.whole);
   bool aligned = always_aligned(problem);
   if (problem.grouping == Grouping::host_list) {
     aligned = std::ranges::all_of(host_entries(problem), [&](const plumb_group& entry) {
@@ -31,25 +48,42 @@ GroupedPlan plan_for(const GroupedProblem& problem) {
   }
   // A pair of blocks shares a group's rows. If they are few, that saves less than keeping in step costs.
   const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
-  return {{hopper, few_rows ? 1 : std::min(sms, 2)}, !hopper || !aligned, sms};
+  const KernelSpec spec = hopper_spec(problem);
+  const bool banded = problem.gate.present() && problem.gate.order != GateOrder::interleaved;
+  return {
+      {hopper, few_rows ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), banded}, spec, !hopper || !aligned, sms};
 }
 
-void upload(const Queue& queue, std::span<const plumb_group> list, Ptr<plumb_group, Space::global> to) {
+template <class T, int AlignBits>
+std::uintptr_t upload(const Queue& queue, std::uintptr_t list, std::int64_t count,
+                      BitPtr<T, Space::global, AlignBits> to) {
   static Launcher launch(upload_entry());
-  for (std::size_t first = 0; first < list.size(); first += UploadParams::kMostGroups) {
-    const auto part = list.subspan(first, std::min<std::size_t>(UploadParams::kMostGroups, list.size() - first));
-    UploadParams params{
-        .to = {to + first}, .count = static_cast<int>(part.size()), .release_early = queue.release_early()};
-    std::ranges::copy(part, params.groups);
+  const auto from = unsafe_assume<const std::uint64_t, Space::global>(list);
+  const std::int64_t words = count * std::int64_t{sizeof(T) / 8};
+  for (std::int64_t first = 0; first < words; first += UploadParams::kMostWords) {
+    UploadParams params{.to = {to.template as<std::uint64_t>() + first},
+                        .count = static_cast<int>(std::min<std::int64_t>(UploadParams::kMostWords, words - first)),
+                        .release_early = queue.release_early()};
+    std::memcpy(params.words, raw_pointer(from + first), 8 * params.count);
     launch(queue, 1, 1, params);
+  }
+  return to.address();
+}
+
+template <class T>
+void make_models(Pending<FeedMapOf<T>> (&models)[2], const GroupTable& table) {
+  for (const int promoted : {0, 1}) {
+    const Lines anywhere{
+        .address = table.maps.align_down<256>().address(), .count = 1, .length = (128 << promoted) / int{sizeof(T)}};
+    models[promoted] = make_load_map<FeedBoxOf<T>>(aligned_view<T>(anywhere));
   }
 }
 
 void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan, const GroupTable& table) {
   static Launcher launch_portable(portable_setup_entry());
-  static Launcher launch_any(hopper_setup_entry(false));
-  static Launcher launch_rows(hopper_setup_entry(true));
-  auto& launch_hopper = problem.grouping == Grouping::split_m ? launch_rows : launch_any;
+  static Launcher<GroupSetupParams> launch_hopper[2][2] = {
+      {Launcher(hopper_setup_entry(false, false)), Launcher(hopper_setup_entry(false, true))},
+      {Launcher(hopper_setup_entry(true, false)), Launcher(hopper_setup_entry(true, true))}};
   // One block orders the groups. The others describe them, unless it is alone.
   const int blocks = std::min(plan.sms, 1 + ceil_div(table.groups, kSetupRolesPerBlock));
   GroupSetupParams params{.problem = problem,
@@ -57,30 +91,73 @@ void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan
                           .kernels = plan.kernels,
                           .groups_per_role = ceil_div(table.groups, std::max(1, blocks - 1) * kSetupRolesPerBlock),
                           .release_early = queue.release_early()};
-  if (plan.kernels.hopper) {
-    const std::uintptr_t anywhere = table.maps.align_down<256>().address();
-    params.models[0] = make_load_map<FeedBox>(aligned_view({.address = anywhere, .count = 1, .length = 64}));
-    params.models[1] = make_load_map<FeedBox>(aligned_view({.address = anywhere, .count = 1, .length = 128}));
-  }
-  (plan.kernels.hopper ? launch_hopper : launch_portable)(queue, blocks, 1, params);
+  if (!plan.kernels.hopper) return launch_portable(queue, blocks, 1, params);
+  plan.spec.family == Family::fp8 ? make_models(params.models.bytes, table) : make_models(params.models.halves, table);
+  launch_hopper[int{problem.grouping == Grouping::split_m}][int{plan.spec.scaled()}](queue, blocks, 1, params);
 }
 
-void multiply(const Queue& queue, DType type, const GroupedPlan& plan, const GroupTable& table) {
-  static Launcher launch_hopper(hopper_grouped_entry());
+template <KernelSpec Spec>
+void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
+                        const GroupTable& table) {
+  using Kernel = GroupedInstance<Spec.family, Spec.tile_n, Spec.stages>;
+  static Launcher launch(Kernel::entry());
+  const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
+  const int cluster = plan.kernels.cluster;
+  const RowBands bands{plan.kernels.banded ? static_cast<int>(whole.n / 2) : 0};
+  const GroupedFeeds groups{table, {cluster, 1}, whole.a.type, bands};
+  const auto feeds = [&]() -> typename Kernel::MathParams {
+    if constexpr (Spec.family == Family::fp4) {
+      if (whole.k == 0 || whole.empty()) return {{.format = whole.b_scaling.format}, groups};
+      const auto box_rows = round_up<8>(
+          plan.kernels.banded ? RowBands::kRows : static_cast<int>(std::min<std::int64_t>(whole.n, kGroupTileM)));
+      const Eviction eviction = Spec.tile_n < kWidestGroupTile ? Eviction::first : Eviction::normal;
+      return {make_fp4_weights<Spec.tile_k()>(lines_of_b(whole), whole.b_scaling, whole.batch, box_rows, eviction),
+              groups};
+    } else {
+      return groups;
+    }
+  };
+  const Gate& gate = problem.gate;
+  launch(queue, plan.sms / cluster * cluster, cluster,
+         {feeds(),
+          table,
+          {gate.gated, gate.function, gate.order, bands, whole.output.d.address != 0},
+          queue.release_early()});
+}
+
+template <KernelSpec... Specs>
+void multiply_on_any(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
+                     const GroupTable& table) {
+  ((plan.spec == Specs ? multiply_on_hopper<Specs>(queue, problem, plan, table) : void()), ...);
+}
+
+void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan, const GroupTable& table) {
   static Launcher launch_half(portable_grouped_entry(2));
   static Launcher launch_float(portable_grouped_entry(4));
-  if (plan.kernels.hopper) {
-    const int cluster = plan.kernels.cluster;
-    launch_hopper(queue, plan.sms / cluster * cluster, cluster,
-                  {{table, {cluster, 1}, type}, table, {}, queue.release_early()});
-  }
-  if (plan.portable)
-    (size_of(type) == 2 ? launch_half : launch_float)(queue, plan.sms, 1, {table, type, queue.release_early()});
+  if (plan.kernels.hopper)
+    multiply_on_any<kGroupedPlain, kGroupedFp8, kGroupedFp8Narrow, kGroupedFp4, kGroupedFp4Narrow>(queue, problem, plan,
+                                                                                                   table);
+  if (!plan.portable) return;
+  if (is_fp4_pair(problem.whole)) return multiply_fp4_pair(queue, problem, table, plan.sms);
+  if (problem.whole.quantized()) return multiply_portable_fp8(queue, problem, table, plan.sms);
+  const DType type = problem.whole.a.type;
+  (size_of(type) == 2 ? launch_half : launch_float)(queue, plan.sms, 1, {table, type, queue.release_early()});
 }
 
 }  // namespace
 
-bool fuses_gate(const GroupedProblem& /*problem*/) { return false; }
+bool fuses_gate(const GroupedProblem& problem) {
+  const Problem& whole = problem.whole;
+  const Output& output = whole.output;
+  const auto in_chunks = [](const Operand& x) {
+    return size_of(x.type) == 2 && x.address % 16 == 0 && x.row_stride % 8 == 0 && x.col_stride == 1;
+  };
+  const GroupedPlan plan = plan_for(problem);
+  return problem.grouping == Grouping::split_m && !plan.portable && !keeps_sides(whole, problem.grouping) &&
+         whole.n % 16 == 0 && (!plan.kernels.banded || lines_of_b(whole).major == Major::k) && in_chunks(output.d) &&
+         !has_column_major_output(whole) && in_chunks(problem.gate.gated) && !output.c.present() &&
+         output.bias.row_stride == 0 && output.activation == Activation::none;
+}
 
 std::size_t workspace_size(const GroupedProblem& problem) {
   gpu_facts(problem.whole.device);
@@ -90,12 +167,16 @@ std::size_t workspace_size(const GroupedProblem& problem) {
 Explanation explain(const GroupedProblem& problem) {
   const GroupedPlan plan = plan_for(problem);
   const std::size_t bytes = workspace_size(problem);
-  if (!plan.kernels.hopper)
-    return {"portable-grouped 128x128", "the Hopper kernel needs sm_90 and 16-bit inputs", bytes};
-  const std::string hopper = "hopper-grouped 128x(32..256)x64";
+  if (is_fp4_pair(problem.whole)) return {"sm120-grouped-fp4 128x128", "both operands are FP4", bytes};
+  const std::string grouped =
+      !plan.spec.scaled() ? "-grouped " : (plan.spec.family == Family::fp8 ? "-grouped-fp8 " : "-grouped-fp4 ");
+  const std::string portable = "portable" + grouped + "128x128";
+  if (!plan.kernels.hopper) return {portable, "the Hopper kernel needs sm_90 and inputs of at most 16 bits", bytes};
+  const std::string hopper =
+      "hopper" + grouped + "128x(.." + std::to_string(plan.spec.tile_n) + ")x" + std::to_string(plan.spec.tile_k());
   if (!plan.portable)
     return {hopper, "every group is on the 16-byte grid; each gets the tile width that fits it", bytes};
-  return {hopper + " + portable-grouped 128x128",
+  return {hopper + " + " + portable,
           "a group may be off the 16-byte grid, so the device sends each to the kernel that can read it", bytes};
 }
 
@@ -112,15 +193,17 @@ void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_l
 
   const Queue queue{problem.whole.device, static_cast<cudaStream_t>(stream), problem.whole.options};
   const auto memory = slots.arena.bind(global_ptr(static_cast<std::byte*>(workspace)));
-  const GroupTable table{memory[slots.maps], memory[slots.records], memory[slots.entries],
-                         static_cast<int>(problem.whole.batch) + (problem.has_tail() ? 1 : 0)};
+  const GroupTable table{
+      memory[slots.maps], memory[slots.records], memory[slots.entries],
+      static_cast<int>(problem.whole.batch) + (problem.has_tail() && !problem.gate.present() ? 1 : 0)};
   GroupedProblem on_device = problem;
   if (problem.grouping == Grouping::host_list) {
-    upload(queue, host_entries(problem), memory[slots.list]);
-    on_device.data = memory[slots.list].address();
+    on_device.data = upload(queue, problem.data, problem.whole.batch, memory[slots.list]);
+    if (problem.scales != 0)
+      on_device.scales = upload(queue, problem.scales, problem.whole.batch, memory[slots.list_scales]);
   }
   set_up(queue, on_device, plan, table);
-  if (table.groups > 0) multiply(queue, problem.whole.a.type, plan, table);
+  if (table.groups > 0) multiply(queue, problem, plan, table);
 }
 
 }  // namespace plumb::detail::gpu

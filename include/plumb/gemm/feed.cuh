@@ -33,13 +33,10 @@ struct Share {
   std::uint16_t multicast;
 };
 
+/// A cluster is at most a pair.
 PLUMB_DEVICE Share share_of(ClusterShape cluster, bool operand_a) {
-  const int row = cluster.row_of(ptx::cluster_rank());
-  const int col = cluster.col_of(ptx::cluster_rank());
-  const int parts = operand_a ? cluster.n : cluster.m;
-  const int sharers =
-      operand_a ? (cluster.m == 1 ? (1 << parts) - 1 : 0b101 << row) : ((1 << parts) - 1) << parts * col;
-  return {operand_a ? col : row, parts, static_cast<std::uint16_t>(parts > 1 ? sharers : 0)};
+  if ((operand_a ? cluster.n : cluster.m) == 1) return {0, 1, 0};
+  return {ptx::cluster_rank(), 2, 0b11};
 }
 
 PLUMB_DEVICE std::uint64_t l2_policy(Eviction eviction) {
@@ -52,7 +49,7 @@ PLUMB_DEVICE Origin origin_of(const WorkItem& work, bool is_a) {
   return {is_a ? a.batch : b.batch, (is_a ? 1 : 0) * a.first + (is_a ? 0 : 1) * b.first};
 }
 
-/// Where an operand's tile lies in its view, as the steps go by.
+/// Where an operand's tile lies in its view, as the steps go by. `along` counts pairs of bytes.
 struct Cursor {
   int batch;
   Multiple<8> line, along;
@@ -74,9 +71,10 @@ struct Cursor {
 };
 
 /// The boxes that one writer loads into each stage.
+template <class T>
 class StripBoxes {
  public:
-  PLUMB_DEVICE StripBoxes(const Pending<FeedMap>& map, FeedGeometry geometry, Share share)
+  PLUMB_DEVICE StripBoxes(const Pending<FeedMapOf<T>>& map, FeedGeometry geometry, Share share)
       : map_(map), geometry_(geometry), first_line_(share.part * geometry.box_rows) {}
 
   [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const {
@@ -85,19 +83,20 @@ class StripBoxes {
   [[nodiscard]] PLUMB_DEVICE int bytes() const { return geometry_.bytes; }
   [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return geometry_.eviction; }
 
-  /// Calls `visit(map, offset in the tile, coordinates)`.
+  /// Calls `visit(map, offset in the tile, coordinates)`. The offset counts pairs of bytes.
   template <class Visit>
   PLUMB_DEVICE void for_each(const Cursor& at, Visit visit) const {
     int strip = 0;
 #pragma unroll 1
     do {
       const auto across = strip * Constant<64>{};
-      visit(map_, (across + first_line_) * Constant<64>{}, Tuple{at.batch, at.line + first_line_, at.along + across});
+      visit(map_, (across + first_line_) * Constant<64>{},
+            Tuple{at.batch, at.line + first_line_, (at.along + across) * Constant<2 / sizeof(T)>{}});
     } while (++strip < geometry_.strips);
   }
 
  private:
-  const Pending<FeedMap>& map_;
+  const Pending<FeedMapOf<T>>& map_;
   FeedGeometry geometry_;
   Multiple<8> first_line_;
 };
@@ -138,14 +137,33 @@ template <class Boxes, class Stages, class StageRing>
 PLUMB_DEVICE void load_steps(const Boxes& boxes, bool is_a, Share share, const GridToken& waited, const WorkItem& work,
                              Stages stages, StageRing& ring) {
   const LoadOptions options{share.multicast, l2_policy(boxes.eviction())};
-  Cursor at = boxes.start(origin_of(work, is_a), work.first_step);
+  auto at = boxes.start(origin_of(work, is_a), work.first_step);
   const auto tile = (is_a ? 0 : 1) * Constant<Stages::kElementsA>{};
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, at.advance()) {
     const auto filling = ring.acquire(boxes.bytes());
-    boxes.for_each(at, [&](const auto& map, auto offset, auto origin) {
-      tma_load_box(stages.a(filling.stage) + tile + offset, map.open(waited), origin, filling.barrier, options);
+    boxes.for_each(at, [&]<class Box>(const Pending<TensorMap<Box, 3>>& map, auto offset, auto origin) {
+      tma_load_box((stages.a(filling.stage) + tile + offset).template as<typename Box::Element>(), map.open(waited),
+                   origin, filling.barrier, options);
     });
+  }
+}
+
+/// May precede the grid wait. Fetches a writer's maps, and asks L2 for the start of its first tile. The blocks that
+/// will read the same boxes take turns, since repeated requests would only delay the real loads.
+template <class Boxes>
+PLUMB_DEVICE void warm_boxes(const Boxes& boxes, bool is_a, int steps, const DenseSchedule& schedule) {
+  boxes.for_each(boxes.start({}, 0), [](const auto& map, auto /*offset*/, auto /*origin*/) { prefetch_map(map); });
+  if (steps == 0) return;
+  const WorkItem work = schedule.at(ptx::cluster_index(), ptx::cluster_rank());
+  const Tiling& tiling = schedule.tiling();
+  const int unit = is_a ? tiling.tile_n * tiling.cluster.n : tiling.tile_m * tiling.cluster.m;
+  const int end = (is_a ? tiling.n : tiling.m) + unit - 1;
+  const int turns = end / unit;
+#pragma unroll 1
+  for (int step = origin_of(work, !is_a).first.value() / unit; step < min(steps, work.steps); step += turns) {
+    boxes.for_each(boxes.start(origin_of(work, is_a), work.first_step + step),
+                   [](const auto& map, auto /*offset*/, auto origin) { warm_l2(map, origin); });
   }
 }
 
@@ -154,24 +172,11 @@ template <class FeedA, class Stages>
 struct FeedLoader {
   static_assert(offsetof(Feeds<FeedA>, a) % 64 == 0 && offsetof(Feeds<FeedA>, b) % 64 == 0);
   static constexpr int kWriters = std::is_same_v<FeedA, Feed> ? 2 : 3;
+  static constexpr int kWarpWriters = 0;
 
-  /// May precede the grid wait. Fetches the writer's maps, and asks L2 for the start of its first tile. The blocks that
-  /// will read the same boxes take turns, since repeated requests would only delay the real loads.
   PLUMB_DEVICE static void warm(const Feeds<FeedA>& feeds, int writer, const DenseSchedule& schedule) {
     with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share /*share*/) {
-      boxes.for_each(boxes.start({}, 0), [](const auto& map, auto /*offset*/, auto /*origin*/) { prefetch_map(map); });
-      if (feeds.warm_steps == 0) return;
-      const WorkItem work = schedule.at(ptx::cluster_index(), ptx::cluster_rank());
-      const Tiling& tiling = schedule.tiling();
-      const int unit = is_a ? tiling.tile_n * tiling.cluster.n : tiling.tile_m * tiling.cluster.m;
-      const int end = (is_a ? tiling.n : tiling.m) + unit - 1;
-      const int turns = end / unit;
-#pragma unroll 1
-      for (int step = origin_of(work, !is_a).first.value() / unit; step < min(feeds.warm_steps, work.steps);
-           step += turns) {
-        boxes.for_each(boxes.start(origin_of(work, is_a), work.first_step + step),
-                       [](const auto& map, auto /*offset*/, auto origin) { warm_l2(map, origin); });
-      }
+      warm_boxes(boxes, is_a, feeds.warm_steps, schedule);
     });
   }
 
@@ -191,11 +196,11 @@ struct FeedLoader {
     const Share share = share_of(feeds.cluster, is_a);
     if constexpr (std::is_same_v<FeedA, Feed>) {
       const Feed& feed = is_a ? feeds.a : feeds.b;
-      body(StripBoxes(feed.map, feed.geometry, share), is_a, share);
+      body(StripBoxes<Half>(feed.map, feed.geometry, share), is_a, share);
     } else if (is_a) {
       body(ClassBoxes(feeds.a, share, writer), is_a, share);
     } else {
-      body(StripBoxes(feeds.b.map, feeds.b.geometry, share), is_a, share);
+      body(StripBoxes<Half>(feeds.b.map, feeds.b.geometry, share), is_a, share);
     }
   }
 };

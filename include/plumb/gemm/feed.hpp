@@ -1,4 +1,4 @@
-// How a 16-bit operand reaches shared memory. An operand is a view [batch, lines, length] whose lines are contiguous:
+// How an operand reaches shared memory. An operand is a view [batch, lines, length] whose lines are contiguous:
 // they run along K if it is K-major, else along M or N.
 #pragma once
 
@@ -50,22 +50,30 @@ PLUMB_HOST_DEVICE constexpr FeedGeometry feed_geometry(FeedShape shape, std::int
           .eviction = shape.eviction};
 }
 
-using FeedBox = SharedTile<Half, 256, 64>;  // The largest; `box_rows` is the real height.
-using FeedMap = TensorMap<FeedBox, 3>;
+/// The largest; `box_rows` is the real height.
+template <class T>
+using FeedBoxOf = SharedTile<T, 256, 128 / sizeof(T)>;
+template <class T>
+using FeedMapOf = TensorMap<FeedBoxOf<T>, 3>;
 
-/// An operand that TMA writes in the layout that wgmma reads.
-struct Feed {
-  Pending<FeedMap> map;
+/// An operand that TMA writes in the layout that wgmma reads. One of bytes is K-major.
+template <class T>
+struct FeedOf {
+  Pending<FeedMapOf<T>> map;
   FeedGeometry geometry;
 };
 
+using FeedBox = FeedBoxOf<Half>;
+using FeedMap = FeedMapOf<Half>;
+using Feed = FeedOf<Half>;
+
 static_assert(offsetof(Feed, map) % 64 == 0);
 
-template <class OperandView>
-Feed make_feed(const OperandView& view, FeedShape shape) {
+template <class OperandView, class T = typename OperandView::Element>
+FeedOf<T> make_feed(const OperandView& view, FeedShape shape) {
   const std::int64_t extent = shape.major == Major::k ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
   const FeedGeometry geometry = feed_geometry(shape, value_of(get<0>(view.extents)), extent);
-  return {make_load_map<FeedBox>(view, geometry.box_rows.value()), geometry};
+  return {make_load_map<FeedBoxOf<T>>(view, geometry.box_rows.value()), geometry};
 }
 
 /// An operand with any pointer and line pitch. Lines 8 apart have the same phase within 16 bytes, so each of the 8

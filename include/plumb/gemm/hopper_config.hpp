@@ -8,20 +8,21 @@
 
 namespace plumb {
 
+/// The shared memory that each consumer warp lends its epilogue, unless its kernel says otherwise.
+inline constexpr int kScratchBytes = 4224;
+using Scratch = Ptr<std::byte, Space::shared, 16>;
+
 struct HopperConfig {
-  int tile_m;  ///< 64 for each consumer warpgroup: 64 or 128.
+  int tile_m;  ///< 64 for each consumer warpgroup.
   int tile_n;  ///< A multiple of 16, up to 256. An N-contiguous B needs a multiple of 64.
   int stages;
+  int scratch_bytes = kScratchBytes;
 
   static constexpr int kTileK = 64;
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int consumer_warps() const { return tile_m / 16; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int threads() const { return 32 * consumer_warps() + 128; }
 };
-
-/// The shared memory that each consumer warp lends its epilogue.
-inline constexpr int kScratchBytes = 4224;
-using Scratch = Ptr<std::byte, Space::shared, 16>;
 
 namespace detail {
 
@@ -34,7 +35,7 @@ struct HopperSharedPlan {
 
   PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes, int walk_bytes)
       : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes)),
-        scratch(arena.add<std::byte, 16>(config.consumer_warps() * kScratchBytes)),
+        scratch(arena.add<std::byte, 16>(config.consumer_warps() * config.scratch_bytes)),
         walk(arena.add<std::byte, 16>(walk_bytes)),
         barriers(arena.add<std::uint64_t>(2 * config.stages)) {}
 };

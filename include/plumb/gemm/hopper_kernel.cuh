@@ -2,7 +2,7 @@
 // warpgroups multiply them.
 //
 //   Walk      for_each() gives each role the block's work items; a spare warp may serve() them
-//   Math      a Loader that fills the stages; begin(), consume() and finish() that empty them
+//   Math      a Loader, whose writers fill the stages; begin(), consume() and finish() that empty them
 //   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile
 #pragma once
 
@@ -30,6 +30,8 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   static_assert(kHopperSharedBytes<Math, Walk> <= 232448,
                 "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
+  // A writer is one thread of its warp, but the last may be a whole warp.
+  constexpr int kThreadWriters = Loader::kWriters - Loader::kWarpWriters;
   // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
   constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.tile_n > 128;
 
@@ -37,9 +39,10 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const typename Math::Stages stages{shared[kShared.stages]};
   const int warp = ptx::warp_index();
   const int writer = warp - kConfig.consumer_warps();
-  const Walk walk(params.schedule, shared[kShared.walk], 32 * kConfig.consumer_warps() + Loader::kWriters);
+  const Walk walk(params.schedule, shared[kShared.walk],
+                  32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
-  if (writer >= 0 && writer < Loader::kWriters && ptx::elect_one()) Loader::warm(params.math, writer, params.schedule);
+  if (writer >= 0 && writer < kThreadWriters && ptx::elect_one()) Loader::warm(params.math, writer, params.schedule);
 
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
@@ -48,18 +51,23 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
     if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
     if (writer == Loader::kWriters) {
       walk.serve(waited);
-    } else if (writer < Loader::kWriters && ptx::elect_one()) {
+    } else if (writer < kThreadWriters && ptx::elect_one()) {
       walk.for_each([&](const auto& work)
                         PLUMB_INLINE_LAMBDA { Loader::load(params.math, waited, writer, work, stages, ring); });
       ring.drain();
+    } else if constexpr (Loader::kWarpWriters > 0) {
+      if (writer != kThreadWriters) return;
+      walk.for_each([&](const auto& work)
+                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, waited, work, stages, ring); });
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<232>();
-    Math math(params.math, stages, warp);
-    Epilogue epilogue(params.epilogue, waited, math.rows(), shared[kShared.scratch] + warp * Constant<kScratchBytes>{});
+    Math math(params.math, waited, stages, warp);
+    Epilogue epilogue(params.epilogue, waited, math.rows(),
+                      shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{});
     walk.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
-      math.begin(sums);
+      math.begin(sums, work);
       int step = 0;
 #pragma unroll 1
       do {

@@ -39,7 +39,7 @@ class StageMultiplier {
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
   /// The first wgmma overwrites the sums.
-  PLUMB_DEVICE static void begin(Sums& /*sums*/) {}
+  PLUMB_DEVICE static void begin(Sums& /*sums*/, const WorkItem& /*work*/) {}
 
   PLUMB_DEVICE void finish(Ring<Config.stages>& ring, Sums& sums, const WorkItem& work) const {
     wgmma_finish(sums);
@@ -91,7 +91,7 @@ class PlainMath : public detail::StageMultiplier<Config> {
   using Params = detail::Feeds<detail::Feed>;
   using Loader = detail::FeedLoader<detail::Feed, typename Base::Stages>;
 
-  PLUMB_DEVICE PlainMath(const Params& params, typename Base::Stages stages, int warp)
+  PLUMB_DEVICE PlainMath(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
       : Base(stages, warp), params_(params) {}
 
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const WorkItem& /*work*/, int step,

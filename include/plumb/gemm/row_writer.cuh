@@ -1,5 +1,5 @@
 // Writes a warp's 16 rows of 16-bit results in the background, a little during each of the next tile's first steps,
-// so the tensor cores never wait for memory. Eight rows wait in scratch and eight in registers. Rows may start
+// so the tensor cores never wait for memory. Eight rows wait in registers, unless scratch holds all. Rows may start
 // anywhere: each is shifted to its phase and written in whole 16-byte chunks, with single elements at its ends.
 #pragma once
 
@@ -13,14 +13,15 @@
 
 namespace plumb::detail {
 
-template <int Cols>
+template <int Cols, int ScratchBytes>
 class RowWriter {
   using Element = std::uint16_t;
   static constexpr int kPitch = Cols + 8;  // The extra chunk spreads the rows over the banks.
   static constexpr int kLanesPerRow = Cols > 128 ? 32 : (Cols > 64 ? 16 : (Cols > 32 ? 8 : 4));
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
-  static_assert(Cols % 16 == 0 && 8 * kPitch * sizeof(Element) <= kScratchBytes);
+  static constexpr int kStagedRows = 16 * kPitch * sizeof(Element) <= ScratchBytes ? 16 : 8;
+  static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
  public:
   /// Word j holds columns 8 * j + 2 * (lane % 4) and the next, of row lane / 4.
@@ -33,7 +34,8 @@ class RowWriter {
   /// Not while busy. `corner` is the tile's first element.
   PLUMB_DEVICE void start(const EightRows& upper, const EightRows& lower, Ptr<Element, Space::global> corner,
                           const OutputTile& tile) {
-    stage(upper);
+    stage<0>(upper);
+    if constexpr (kStagedRows == 16) stage<8>(lower);
     lower_ = lower;
     corner_ = corner;
     tile_rows_ = tile.rows;
@@ -46,7 +48,7 @@ class RowWriter {
 
   /// Only while busy.
   PLUMB_DEVICE void advance(std::int64_t pitch) {
-    if (next_row_ == 8) stage(lower_);
+    if (kStagedRows == 8 && next_row_ == 8) stage<0>(lower_);
     if (((corner_.template phase<16>() | static_cast<int>(pitch)) & 7) == 0) {
       write_chunks<false>(pitch);
       if (next_row_ % 8 == 0 && tile_cols_ % 8 != 0) write_ends(pitch);
@@ -58,9 +60,10 @@ class RowWriter {
   }
 
  private:
+  template <int FirstRow>
   PLUMB_DEVICE void stage(const EightRows& rows) const {
     const int lane = ptx::lane_index();
-    const auto mine = scratch_ + (lane % 8 * Constant<kPitch>{} + lane / 8 * Constant<8>{});
+    const auto mine = scratch_ + ((FirstRow + lane % 8) * Constant<kPitch>{} + lane / 8 * Constant<8>{});
     __syncwarp();
 #pragma unroll
     for (int j = 0; j + 4 <= rows.kWords; j += 4) {
@@ -84,7 +87,7 @@ class RowWriter {
     Fragment<Element, 8> chunks[kPasses][2];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int staged_row = next_row_ % 8 + pass * kRowsPerPass + lane / kLanesPerRow;
+      const int staged_row = next_row_ % kStagedRows + pass * kRowsPerPass + lane / kLanesPerRow;
       const auto from = scratch_ + (staged_row * Constant<kPitch>{} + col);
       chunks[pass][0] = load<8>(from);
       if (Shifted) chunks[pass][1] = load<8>(from + Constant<8>{});
@@ -104,7 +107,7 @@ class RowWriter {
     const int lane = ptx::lane_index();
     const int row = rows_.tile_row(next_row_) + lane / 4 * rows_.step;
     const auto to = corner_ + row * pitch;
-    const auto from = scratch_ + lane / 4 * kPitch;
+    const auto from = scratch_ + (next_row_ % kStagedRows + lane / 4) * kPitch;
     const int head = min(head_of(to), tile_cols_);
     const int tail = tile_cols_ - (tile_cols_ - head) % 8;
 #pragma unroll

@@ -19,7 +19,7 @@ class ShiftedMath {
   using Loader = FeedLoader<FeedA, Stages>;
   using Sums = Accumulator<Config.tile_n>;
 
-  PLUMB_DEVICE ShiftedMath(const Params& params, Stages stages, int warp)
+  PLUMB_DEVICE ShiftedMath(const Params& params, const GridToken& /*waited*/, Stages stages, int warp)
       : params_(params), stages_(stages), warp_(warp) {}
 
   /// A K-major stage is sorted by class, and is multiplied in that order, so that 8 rows share a phase.
@@ -29,7 +29,7 @@ class ShiftedMath {
     return {.first = 2 * warp_, .step = 8, .gap = 1};
   }
 
-  PLUMB_DEVICE static void begin(Sums& /*sums*/) {}
+  PLUMB_DEVICE static void begin(Sums& /*sums*/, const WorkItem& /*work*/) {}
 
   /// wgmma reads its registers until it ends, so no group stays in flight; the other warpgroup fills the gap.
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const WorkItem& /*work*/, int step, int end) const {

@@ -7,9 +7,9 @@
 
 namespace plumb::detail {
 
-template <int Cols>
+template <int Cols, int ScratchBytes>
 class StandardEpilogue {
-  static_assert(kPieceBytes <= kScratchBytes);
+  static_assert(kPieceBytes <= ScratchBytes);
 
  public:
   using Params = Destination;
@@ -21,8 +21,7 @@ class StandardEpilogue {
         factors_(read_factors(output_)),
         rows_(rows),
         scratch_(scratch.as<float>()),
-        writer_(rows, scratch),
-        background_(!destination.transposed && in_registers(output_, factors_)) {}
+        writer_(rows, scratch) {}
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
 
@@ -41,13 +40,13 @@ class StandardEpilogue {
     finish();
     __syncwarp();
     if (tile.partial >= 0 || rows_.first >= tile.rows) return;
-    if (background_ && output_.bias.present()) stage_bias(tile);
+    if (background() && output_.bias.present()) stage_bias(tile);
     if (factors_.beta != 0 && !destination_.transposed) prefetch_c(tile);
   }
 
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const WorkItem& work) {
     const OutputTile& tile = work.output;
-    if (!background_ || tile.partial >= 0) {
+    if (!background() || tile.partial >= 0) {
       finish_warp(sums, destination_.output_for(tile, waited_), destination_.transposed, factors_, tile, rows_, 0,
                   scratch_);
       writer_.forget();
@@ -68,6 +67,9 @@ class StandardEpilogue {
   }
 
  private:
+  [[nodiscard]] PLUMB_DEVICE bool background() const {
+    return !destination_.transposed && in_registers(output_, factors_);
+  }
   [[nodiscard]] PLUMB_DEVICE bool bias_by_row() const { return output_.bias.row_stride != 0; }
 
   /// Leaves in scratch the bias of each of the tile's columns, or of each of the warp's rows.
@@ -112,7 +114,7 @@ class StandardEpilogue {
 
   template <DType Type>
   PLUMB_DEVICE void start_writing(const Accumulator<Cols>& sums, const OutputTile& tile) {
-    typename RowWriter<Cols>::EightRows halves[2];
+    typename RowWriter<Cols, ScratchBytes>::EightRows halves[2];
 #pragma unroll
     for (int i = 0; i < sums.kCount; i += 2)
       halves[i / 2 % 2].words[i / 4] = pack(Type, sums.words[i], sums.words[i + 1]);
@@ -127,8 +129,7 @@ class StandardEpilogue {
   Factors factors_;
   WarpRows rows_;
   PiecePtr scratch_;
-  RowWriter<Cols> writer_;
-  bool background_;
+  RowWriter<Cols, ScratchBytes> writer_;
 };
 
 }  // namespace plumb::detail

@@ -29,6 +29,11 @@ PLUMB_DEVICE void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+/// Keeps the barrier's phase from ending before this thread's earlier cp.async copies have.
+PLUMB_DEVICE void mbarrier_track_cp_async(std::uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 PLUMB_DEVICE bool mbarrier_try_wait(std::uint32_t barrier, int parity) {
   std::uint32_t done = 0;
   asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"

@@ -77,6 +77,17 @@ class Ring {
     return {stage, full(stage)};
   }
 
+  /// Writer, as a whole warp that counts as one: waits for the next stage to be free, and calls `fill(stage)`, which
+  /// may use stores and cp.async.
+  template <class Fill>
+  PLUMB_DEVICE void fill_as_warp(Fill fill) {
+    const int stage = wait_until_free();
+    fill(stage);
+    ptx::mbarrier_track_cp_async(full(stage).address());
+    __syncwarp();
+    if (ptx::lane_index() == 0) ptx::mbarrier_arrive(full(stage).address());
+  }
+
   /// Writer: waits until every load that it has started has arrived.
   PLUMB_DEVICE void wait_for_loads() const {
 #pragma unroll 1

@@ -1,89 +1,155 @@
 // RowWriter's counterpart for transposed sums, which are written during the next tile's first steps. A warp's 16 rows
 // are only 32 bytes of each output row, so the four warps of a warpgroup read one another's scratch and write whole
-// lines of 128. Half of the output rows wait in scratch, and half in registers.
+// lines of 128. The output rows that scratch cannot hold wait in registers. A gate is applied on the way out, while the
+// tensor cores are busy.
 #pragma once
 
 #include <cstdint>
 
-#include "plumb/gemm/hopper_config.hpp"
+#include "kernels/grouped/table.hpp"
+#include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
-#include "plumb/tile/access.cuh"
 
 namespace plumb::detail {
 
+using Chunk = Fragment<Half, 8>;
+
+/// Eight gated values, from the two chunks that hold their gates and ups.
+template <DType Type>
+PLUMB_DEVICE Chunk apply_gate(const GateParams& gate, const Chunk& x, const Chunk& y) {
+  const auto value = [](std::uint32_t pair, int half) {
+    const auto bits = static_cast<std::uint16_t>(pair >> 16 * half);
+    return Type == DType::bf16 ? ptx::unpack_bf16(bits) : ptx::unpack_f16(bits);
+  };
+  const bool interleaved = gate.order == GateOrder::interleaved;
+  const std::uint32_t pick_gates = interleaved ? 0x5410 : (gate.order == GateOrder::gate_first ? 0x3210 : 0x7654);
+  const std::uint32_t pick_ups = interleaved ? 0x7632 : pick_gates ^ 0x4444;
+  Chunk gated;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const Chunk& own = i < 2 ? x : y;
+    const std::uint32_t first = interleaved ? own.word(2 * i % 4) : x.word(i);
+    const std::uint32_t second = interleaved ? own.word(2 * i % 4 + 1) : y.word(i);
+    const std::uint32_t gates = __byte_perm(first, second, pick_gates);
+    const std::uint32_t ups = __byte_perm(first, second, pick_ups);
+    gated.words[i] =
+        pack(Type, gate.function(value(gates, 0), value(ups, 0)), gate.function(value(gates, 1), value(ups, 1)));
+  }
+  return gated;
+}
+
 /// The whole warpgroup makes each call together.
+template <int Rows, int ScratchBytes>
 class ColumnWriter {
-  using Element = std::uint16_t;
-  static constexpr int kStagedRows = 128;
-  static constexpr int kRowsPerTurn = 64;
-  static constexpr int kWarpPitch = kScratchBytes / sizeof(Element) + 16;  // The skew puts each warp on other banks.
-  static_assert(kScratchBytes % 128 == 0 && (kStagedRows + 3) * 16 * sizeof(Element) <= kScratchBytes);
+  static constexpr int kStagedRows = 32 * (Rows + 3) <= ScratchBytes ? Rows : Rows / 2;
+  static constexpr int kWarpPitch = ScratchBytes / sizeof(Half) + 16;  // The skew puts each warp on other banks.
+  static_assert(ScratchBytes % 128 == 0 && 32 * (kStagedRows + 3) <= ScratchBytes && kStagedRows % 64 == 0);
+  using Staged = Fragment<Half, kStagedRows / 2>;
+  using Place = Ptr<Half, Space::global, 16>;
 
  public:
-  /// Pairs of sums, in their order.
-  using Half = Fragment<Element, kStagedRows / 2>;
-
-  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch)
-      : warp_(warp), scratch_((scratch + (warp & 3) * Constant<-kScratchBytes>{}).as<Element>()) {}
+  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch, const GateParams& gate, const GridToken& waited)
+      : gate_(gate),
+        gated_(gate.gated.open(waited)),
+        warp_(warp),
+        scratch_((scratch + (warp & 3) * Constant<-ScratchBytes>{}).template as<Half>()) {}
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return next_row_ < rows_; }
 
-  /// Not while busy. `corner` is the warpgroup's first output element; `cols`, a multiple of 8, counts from there.
-  PLUMB_DEVICE void start(const Half& first, const Half& second, Ptr<Element, Space::global, 16> corner,
-                          Multiple<8, std::int64_t> pitch, int rows, int cols) {
-    const int chunk = ptx::lane_index() % 8;
-    stage(first);
-    second_ = second;
-    to_ = corner + (my_row() * pitch + chunk * Constant<8>{});
-    pitch_ = pitch;
-    rows_ = cols > 0 ? rows : 0;
-    inside_ = 8 * chunk < cols;
+  /// Not while busy. `pairs` are the sums in their order, and `tile` is in the output's terms; its columns are a
+  /// multiple of 8. `begin` is the row of the gated output at which `d` starts.
+  PLUMB_DEVICE void start(const Fragment<Half, Rows / 2>& pairs, const Operand& d, const OutputTile& tile, int begin) {
+    stage(pairs.template run<Staged::kCount>(0));
+    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
+    const int halving = gating() ? 1 : 0;
+    const int first = (warp_ & ~3) * 16 >> halving;
+    const int mine = first + 8 * my_chunk();
+    const int col = (tile.col >> halving) + mine;
+    const int row = tile.row + my_row();
+    pitch_ = (d.row_stride >> 3) * Constant<8>{};
+    to_ = place(d, row, gate_.order == GateOrder::interleaved ? 2 * col : col);
+    if (gating()) gated_to_ = place(gated_, begin + row, col);
+    rows_ = first < tile.cols >> halving ? tile.rows : 0;
+    inside_ = mine < tile.cols >> halving;
     next_row_ = 0;
   }
 
   /// Frees the registers of an idle writer for other work.
-  PLUMB_DEVICE void forget() { second_ = {}; }
+  PLUMB_DEVICE void forget() { held_ = {}; }
 
   /// Only while busy.
   PLUMB_DEVICE void advance() {
-    const int lane = ptx::lane_index();
-    if (next_row_ == kStagedRows) stage(second_);
+    if (kStagedRows < Rows && next_row_ == kStagedRows) stage(held_);
     if (next_row_ % kStagedRows == 0) sync();
-    Fragment<Element, 8> chunks[kRowsPerTurn / 16];
-    const auto from = staged(lane % 8 / 2, my_row(), lane % 2) + next_row_ % kStagedRows * Constant<16>{};
-#pragma unroll
-    for (int i = 0; i < kRowsPerTurn / 16; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
-#pragma unroll
-    for (int i = 0; i < kRowsPerTurn / 16; ++i) {
-      if (inside_ && next_row_ + 16 * i + my_row() < rows_) store(to_, chunks[i]);
-      to_ = to_ + pitch_ * Constant<16>{};
-    }
-    next_row_ += kRowsPerTurn;
+    gating() ? write_gated() : write_plain();
     if (next_row_ == kStagedRows || !busy()) sync();  // Each warp's scratch is its own again.
   }
 
  private:
+  [[nodiscard]] PLUMB_DEVICE bool gating() const { return gate_.order != GateOrder::none; }
+
+  PLUMB_DEVICE static Place place(const Operand& matrix, int row, int col) {
+    return (unsafe_assume<Half, Space::global>(matrix.address) + (row * matrix.row_stride + col)).align_down<16>();
+  }
+
+  /// Eight lanes write a row, or four a gated one.
+  [[nodiscard]] PLUMB_DEVICE int my_chunk() const { return ptx::lane_index() & (gating() ? 3 : 7); }
+  [[nodiscard]] PLUMB_DEVICE int my_row() const { return (32 * (warp_ & 3) + ptx::lane_index()) >> (gating() ? 2 : 3); }
+
+  PLUMB_DEVICE void write_plain() {
+    constexpr int kPasses = 4;
+    Chunk chunks[kPasses];
+    const auto from = staged(my_chunk() >> 1, my_row(), my_chunk() & 1) + next_row_ % kStagedRows * Constant<16>{};
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      if (inside_ && next_row_ + 16 * i + my_row() < rows_) store(to_, chunks[i]);
+      to_ = to_ + pitch_ * Constant<16>{};
+    }
+    next_row_ += 16 * kPasses;
+  }
+
+  PLUMB_DEVICE void write_gated() {
+    const bool interleaved = gate_.order == GateOrder::interleaved;
+    const int j = my_chunk();
+    const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
+    const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(), interleaved ? 0 : j & 1) + rows_on);
+    const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(), interleaved ? 1 : j & 1) + rows_on);
+    if (inside_ && next_row_ + my_row() < rows_) {
+      if (gate_.writes_d) {
+        store(to_, x);
+        store(to_ + (interleaved ? 1 : gate_.bands.up_gap >> 3) * Constant<8>{}, y);
+      }
+      store(gated_to_,
+            gated_.type == DType::bf16 ? apply_gate<DType::bf16>(gate_, x, y) : apply_gate<DType::f16>(gate_, x, y));
+    }
+    to_ = to_ + pitch_ * Constant<32>{};
+    gated_to_ = gated_to_ + gated_.row_stride * Constant<32>{};
+    next_row_ += 32;
+  }
+
   PLUMB_DEVICE void sync() const { ptx::named_barrier_sync(1 + (warp_ >> 2), 128); }
 
-  /// Of each 16 rows.
-  [[nodiscard]] PLUMB_DEVICE int my_row() const { return 4 * (warp_ & 3) + ptx::lane_index() / 8; }
-
   /// The two chunks of a row change places every four rows, so that eight rows cover all the banks.
-  [[nodiscard]] PLUMB_DEVICE Ptr<Element, Space::shared, 16> staged(int warp, int row, int chunk) const {
+  [[nodiscard]] PLUMB_DEVICE Ptr<Half, Space::shared, 16> staged(int warp, int row, int chunk) const {
     return scratch_ + warp * Constant<kWarpPitch>{} + (2 * row + (chunk ^ (row >> 2 & 1))) * Constant<8>{};
   }
 
-  PLUMB_DEVICE void stage(const Half& half) const {
+  PLUMB_DEVICE void stage(const Staged& pairs) const {
     const int lane = ptx::lane_index();
     const auto mine = staged(warp_ & 3, lane / 16 * 8 + lane % 8, lane / 8 % 2);
 #pragma unroll
-    for (int i = 0; i < kStagedRows / 16; ++i) store_matrices<true>(mine + i * Constant<16 * 16>{}, half.run<8>(i));
+    for (int i = 0; i < kStagedRows / 16; ++i)
+      store_matrices<true>(mine + i * Constant<16 * 16>{}, pairs.template run<8>(i));
   }
 
+  const GateParams& gate_;
+  const Operand& gated_;
   int warp_;
-  Ptr<Element, Space::shared, 16> scratch_;  // The warpgroup's.
-  Half second_ = {};
-  Ptr<Element, Space::global, 16> to_;
+  Ptr<Half, Space::shared, 16> scratch_;  // The warpgroup's.
+  Staged held_ = {};
+  Place to_, gated_to_;
   Multiple<8, std::int64_t> pitch_;
   int rows_ = 0;
   int next_row_ = 0;

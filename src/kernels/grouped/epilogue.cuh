@@ -8,14 +8,18 @@
 
 namespace plumb::detail {
 
+template <int Cols, int ScratchBytes>
 class GroupedEpilogue {
-  using Sums = Accumulator<kWidestGroupTile>;
+  using Sums = Accumulator<Cols>;
 
  public:
-  using Params = NoParams;
+  using Params = GateParams;
 
-  PLUMB_DEVICE GroupedEpilogue(const Params& /*params*/, const GridToken& /*waited*/, WarpRows rows, Scratch scratch)
-      : rows_(rows), scratch_(scratch.as<float>()), writer_(rows.first >> 4, scratch) {}
+  PLUMB_DEVICE GroupedEpilogue(const Params& gate, const GridToken& waited, WarpRows rows, Scratch scratch)
+      : bands_(gate.bands),
+        rows_(rows),
+        scratch_(scratch.as<float>()),
+        writer_(rows.first >> 4, scratch, gate, waited) {}
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
 
@@ -29,7 +33,8 @@ class GroupedEpilogue {
   }
 
   /// Runs while the tile's last wgmmas do, and so hides the latency of the scalars and the bias.
-  PLUMB_DEVICE void prepare(const GroupedWork& work) {
+  template <class Work>
+  PLUMB_DEVICE void prepare(const Work& work) {
     finish();
     __syncwarp();
     const Output& output = work.queued.output;
@@ -39,13 +44,15 @@ class GroupedEpilogue {
                   output.d.address % 16 == 0 && (output.d.row_stride | tile.rows) % 8 == 0;
     bias_ = {{{kNoBias}, {kNoBias}}};
     if (background_ && output.bias.present()) {
-      const int row = rows_.first + ptx::lane_index() / 4;
-      bias_ = load_patch<2, 1>(output.bias.type, output.bias.address_of(0, 0, tile.row + row),
-                               8 * output.bias.col_stride, (tile.rows - row + 7) >> 3);
+      const int row =
+          bands_.row(tile.row, rows_.first / RowBands::kRows) + rows_.first % RowBands::kRows + ptx::lane_index() / 4;
+      bias_ = load_patch<2, 1>(output.bias.type, output.bias.address_of(0, 0, row), 8 * output.bias.col_stride,
+                               (bands_.last_row(tile.row + tile.rows) - row + 8) >> 3);
     }
   }
 
-  PLUMB_DEVICE void take(Sums& sums, const GroupedWork& work) {
+  template <class Work>
+  PLUMB_DEVICE void take(Sums& sums, const Work& work) {
     const Output& output = work.queued.output;
     const OutputTile tile = work.queued.item.output;
     if (!background_) {
@@ -62,27 +69,23 @@ class GroupedEpilogue {
 #pragma unroll
       for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
     }
-    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums, output.d, tile);
-    start_writing<DType::f16>(sums, output.d, tile);
+    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums, work.queued);
+    start_writing<DType::f16>(sums, work.queued);
   }
 
  private:
   template <DType Type>
-  PLUMB_DEVICE void start_writing(const Sums& sums, const Operand& d, const OutputTile& tile) {
-    ColumnWriter::Half halves[2];
+  PLUMB_DEVICE void start_writing(const Sums& sums, const QueuedWork& work) {
+    Fragment<Half, Sums::kCount> pairs;
 #pragma unroll
-    for (int i = 0; i < Sums::kCount / 2; ++i)
-      halves[i / 32].words[i % 32] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
-    const int first = rows_.first & ~63;
-    const auto pitch = (d.row_stride >> 3) * Constant<8>{};
-    const auto corner =
-        unsafe_assume<std::uint16_t, Space::global>(d.address) + (tile.col * pitch + (tile.row + first));
-    writer_.start(halves[0], halves[1], corner.template align_down<16>(), pitch, tile.cols, tile.rows - first);
+    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
+    writer_.start(pairs, work.output.d, orient(work.item.output, true), work.begin);
   }
 
+  const RowBands& bands_;
   WarpRows rows_;
   PiecePtr scratch_;
-  ColumnWriter writer_;
+  ColumnWriter<Cols, ScratchBytes> writer_;
   Factors factors_;
   Patch<2, 1> bias_;
   bool background_ = false;

@@ -1,71 +1,138 @@
-// The math step for groups. Each tile has its own layouts, and is only as wide as its group's rows need.
+// The math steps for groups. Each tile is only as wide as its group's rows need.
 #pragma once
 
-#include "kernels/grouped/walk.cuh"
-#include "plumb/gemm/plain_math.cuh"
+#include "kernels/grouped/loader.cuh"
+#include "kernels/scaled/fp4_math.cuh"
+#include "kernels/scaled/fp8_math.cuh"
 
 namespace plumb::detail {
 
-inline constexpr HopperConfig kGroupedConfig{.tile_m = kGroupTileM, .tile_n = kWidestGroupTile, .stages = 4};
+/// Calls `body(part)` with the sums of the narrowest width that holds `cols`. The others become zero if `Frees`, so
+/// that their registers are free meanwhile.
+template <bool Frees, int Width, int... Narrower, int Count, class Body>
+PLUMB_DEVICE void with_width([[maybe_unused]] int cols, Fragment<float, Count>& sums, Body body) {
+#ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
+  if constexpr (sizeof...(Narrower) > 0) {
+    // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
+    if (((cols <= Narrower) || ...)) return with_width<Frees, Narrower...>(cols, sums, body);
+  }
+#endif
+  Accumulator<Width> part = sums.template run<Width / 2>(0);
+  body(part);
+  if (Frees) sums = {};
+  sums.set_run(0, part);
+}
 
-class GroupedMath : public StageMultiplier<kGroupedConfig> {
+/// Each tile has its own layouts.
+template <HopperConfig Config>
+class GroupedMath : public StageMultiplier<Config> {
+  using Base = StageMultiplier<Config>;
+
  public:
   using Params = GroupedFeeds;
-  using StageRing = Ring<kGroupedConfig.stages>;
+  using Loader = GroupedLoader<Half>;
+  using Queued = QueuedWork;
 
-  struct Loader {
-    static constexpr int kWriters = 2;
-
-    /// Nothing is known before the grid wait.
-    PLUMB_DEVICE static void warm(const Params& /*params*/, int /*writer*/, const Pending<GroupTable>& /*table*/) {}
-
-    PLUMB_DEVICE static void load(const Params& params, const GridToken& waited, int writer, const GroupedWork& work,
-                                  Stages stages, StageRing& ring) {
-      const auto map = params.table.open(waited).maps + (2 * work.queued.group + writer);
-      const Share share = share_of(params.cluster, writer == 0);
-      load_steps(StripBoxes(object_at(map.as<Pending<FeedMap>>()), work.queued.feeds[writer], share), writer == 0,
-                 share, waited, work, stages, ring);
-    }
-  };
-
-  PLUMB_DEVICE GroupedMath(const Params& params, Stages stages, int warp)
-      : StageMultiplier(stages, warp), type_(params.type) {}
+  PLUMB_DEVICE GroupedMath(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), type_(params.type) {}
 
   /// A tile may have no steps, or be narrower than its sums.
-  PLUMB_DEVICE static void begin(Sums& sums) { sums = {}; }
+  PLUMB_DEVICE static void begin(typename Base::Sums& sums, const WorkItem& /*work*/) { sums = {}; }
 
-  PLUMB_DEVICE void consume(StageRing& ring, Sums& sums, const GroupedWork& work, int step, int end) {
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end) {
     if (work.steps == 0) return;
     const Major major_a = work.queued.feeds[0].major;
-    with_form<kWidestGroupTile>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
-      const auto multiply_width = [&]<int Width>() PLUMB_INLINE_LAMBDA {
-        Accumulator<Width> part = sums.run<Width / 2>(0);
-        multiply<Type, B>(major_a, ring, part, step, end);
-        sums.set_run(0, part);
-      };
+    with_form<Config.tile_n>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&](auto& part)
+                           PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
       // Narrow tiles are bound by memory, so their widths can be coarse.
       if constexpr (B == Major::k) {
-        with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, multiply_width);
+        with_width<false, 256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, sums, run);
       } else {
-        with_width<256, 192, 128>(work.queued.width, multiply_width);
+        with_width<false, 256, 192, 128>(work.queued.width, sums, run);
       }
     });
   }
 
  private:
-  /// Calls `body.operator()<Width>()` with the narrowest width that holds `cols`.
-  template <int Width, int... Narrower, class Body>
-  PLUMB_DEVICE static void with_width([[maybe_unused]] int cols, Body body) {
-#ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
-    if constexpr (sizeof...(Narrower) > 0) {
-      // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
-      if (((cols <= Narrower) || ...)) return with_width<Narrower...>(cols, body);
+  DType type_;
+};
+
+template <HopperConfig Config>
+class GroupedFp8Math : public Fp8Multiplier<Config> {
+  using Base = Fp8Multiplier<Config>;
+
+ public:
+  using Params = GroupedFeeds;
+  using Loader = GroupedLoader<Byte>;
+  using Queued = ScaledQueuedWork;
+
+  PLUMB_DEVICE GroupedFp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params) {}
+
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end) const {
+    if (work.steps == 0) return;
+    const Queued& queued = work.queued;
+    const auto runner = [&]<class Text, Promotion How>() {
+      return [&](auto& part)
+                 PLUMB_INLINE_LAMBDA { this->template multiply<Text, How>(ring, part, step, end, work.steps); };
+    };
+    const Format weights = queued.scalings[0].format;
+    // Checkpoints' form gets the fine widths.
+    if (queued.types[0] == queued.types[1] && (weights == Format::fp8_128x128 || weights == Format::fp8_tensor) &&
+        params_.bands.up_gap % 16 == 0) {
+      const auto run = runner.template operator()<Fp8WgmmaText<DType::e4m3, DType::e4m3>, Promotion::by_column>();
+      if constexpr (Config.tile_n > 64)
+        return with_width<true, 256, 224, 192, 176, 160, 144, 128, 96, 48>(queued.width, sums, run);
+      else
+        return with_width<true, 64, 16>(queued.width, sums, run);
     }
-#endif
-    body.template operator()<Width>();
+    with_fp8_types(queued.types[0], queued.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
+      const auto run = runner.template operator()<Text, Promotion::by_element>();
+      if constexpr (Config.tile_n > 64)
+        with_width<true, 256, 160>(queued.width, sums, run);
+      else
+        with_width<true, 64>(queued.width, sums, run);
+    });
   }
 
-  DType type_;
+ private:
+  const Params& params_;
+};
+
+template <HopperConfig Config, int StepK>
+class GroupedFp4Math : public Fp4Multiplier<Config, StepK> {
+  using Base = Fp4Multiplier<Config, StepK>;
+
+ public:
+  using Params = GroupedFp4Feeds<StepK>;
+  using Loader = GroupedFp4Loader<Config.tile_n, StepK>;
+  using Queued = ScaledQueuedWork;
+
+  PLUMB_DEVICE GroupedFp4Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params) {}
+
+  PLUMB_DEVICE void begin(typename Base::Sums& sums, const GroupedWork<Queued>& work) {
+    this->start(sums, work.queued.scalings[0], work.queued.scalings[1], work);
+  }
+
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end) const {
+    if (work.steps == 0) return;
+    with_fp4_form(params_.groups.type, params_.weights.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&](auto& part)
+                           PLUMB_INLINE_LAMBDA { this->template multiply<Type, Scales>(ring, part, step, end); };
+      if constexpr (Config.tile_n > 64)
+        with_width<false, 256, 192, 128>(work.queued.width, sums, run);
+      else
+        with_width<false, 64, 16>(work.queued.width, sums, run);
+    });
+  }
+
+ private:
+  const Params& params_;
 };
 
 }  // namespace plumb::detail

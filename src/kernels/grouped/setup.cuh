@@ -60,7 +60,10 @@ struct FoundGroup {
 /// A group that is to be skipped comes back empty. `given` is its given_size(), unless it is in a list.
 PLUMB_DEVICE FoundGroup find_group(const GroupedProblem& problem, int index, int begin, std::int64_t given) {
   if (problem.is_list()) {
-    FoundGroup found{problem.group(object_at(unsafe_assume<plumb_group, Space::global>(problem.data) + index))};
+    plumb_group_scales scales{};
+    if (problem.whole.quantized())
+      scales = object_at(unsafe_assume<plumb_group_scales, Space::global>(problem.scales) + index);
+    FoundGroup found{problem.group(object_at(unsafe_assume<plumb_group, Space::global>(problem.data) + index), scales)};
     if (!runnable(found.group)) {
       found.group.m = 0;
       found.status = PLUMB_GROUP_SKIPPED;
@@ -172,39 +175,53 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
   if (status != 0 && problem.status != 0) object_at(status_word) = status;
 }
 
+template <class T>
+PLUMB_DEVICE void write_map(Ptr<FeedMap, Space::global, 128> slot, const Lines& lines, int box_rows,
+                            const MapModels& models, const GridToken& waited) {
+  const auto scratch = setup_memory<FeedMapOf<T>, 128>() + ptx::warp_index();
+  const Pending<FeedMapOf<T>>& model = models.of<T>(promotes_256(lines.address, lines.pitch * sizeof(T)));
+  static_cast<void>(
+      rewrite_map(slot.as<FeedMapOf<T>>(), scratch, model.open(waited), aligned_view<T>(lines), box_rows));
+}
+
 /// A warp writes what concerns one operand of a group; that of operand 0 writes the rest too.
-template <bool Hopper>
-PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int operand, const GroupTable& table,
-                                 const Pending<FeedMap> (&models)[2], const GridToken& waited) {
+template <bool Hopper, int Operand>
+PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, const GroupTable& table,
+                                 const GroupSetupParams& params, const GridToken& waited) {
   GroupRecord& record = object_at(table.records + index);
   const bool first_lane = ptx::lane_index() == 0;
-  if (first_lane && operand == 0) {
+  if (first_lane && Operand == 0) {
     record.output = plan.output;
     record.tiling = plan.tiling;
+    record.begin = begin;
     record.transposed = plan.transposed;
   }
-  Lines lines = plan.a;
-  if (operand == 1) lines = plan.b;
+  const bool quantized = plan.scalings[0].present();
+  if (first_lane && quantized) {
+    record.scalings[Operand] = plan.scalings[Operand];
+    record.types[Operand] = plan.types[Operand];
+  }
+  const Lines lines = Operand == 0 ? plan.a : plan.b;
   if (!plan.hopper) {
-    if (first_lane) record.inputs[operand] = portable_input(lines);
+    if (first_lane) record.inputs[Operand] = portable_input(lines);
     return;
   }
 
   if constexpr (Hopper) {
     const Tiling& tiling = plan.tiling;
     // The hint speeds up weights that few rows read, but slows the loads of many rows beside them.
-    const bool streamed = operand == 0 && tiling.n <= 64;
+    const bool streamed = Operand == 0 && tiling.n <= 64;
     const FeedShape shape{.major = lines.major,
-                          .tile = operand == 0 ? tiling.tile_m : tiling.tile_n,
-                          .sharers = operand == 0 ? 1 : tiling.cluster.m,
+                          .tile = Operand == 0 ? tiling.tile_m : tiling.tile_n,
+                          .sharers = Operand == 0 ? 1 : tiling.cluster.m,
                           .eviction = streamed ? Eviction::first : Eviction::normal};
-    const FeedGeometry geometry = feed_geometry(shape, 1, operand == 0 ? tiling.m : tiling.n);
-    if (first_lane) record.feeds[operand] = geometry;
-    if (tiling.steps == 0) return;
-    const auto scratch = setup_memory<FeedMap, 128>() + ptx::warp_index();
-    const FeedMap& model = models[promotes_256(lines.address, lines.pitch * sizeof(Half)) ? 1 : 0].open(waited);
-    static_cast<void>(rewrite_map(table.maps + (2 * index + operand), scratch, model, aligned_view(lines),
-                                  geometry.box_rows.value()));
+    const FeedGeometry geometry = feed_geometry(shape, 1, Operand == 0 ? tiling.m : tiling.n);
+    if (first_lane) record.feeds[Operand] = geometry;
+    if (tiling.steps == 0 || is_fp4(plan.scalings[Operand].format)) return;
+    const int box_rows = Operand == 0 && params.kernels.banded ? RowBands::kRows : geometry.box_rows.value();
+    const auto slot = table.maps + (2 * index + Operand);
+    if (is_fp8(plan.scalings[Operand].format)) return write_map<Byte>(slot, lines, box_rows, params.models, waited);
+    write_map<Half>(slot, lines, box_rows, params.models, waited);
   }
 }
 
@@ -219,21 +236,22 @@ PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTabl
 #pragma unroll 1
   for (int index = first; index < last; ++index) {
     const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
+    if (!found.group.empty())
+      describe_group<Hopper, Operand>(plan_group(found.group, problem.grouping, params.kernels), index, begin, table,
+                                      params, waited);
     begin = found.end;
-    if (found.group.empty()) continue;
-    describe_group<Hopper>(plan_group(found.group, problem.grouping, params.kernels), index, Operand, table,
-                           params.models, waited);
   }
 }
 
 /// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
-/// split by offsets, has an instance in which the compiler knows it.
-template <bool Hopper, bool RowsSplit>
+/// split by offsets, has instances in which the compiler knows it, and likewise that there are no scales.
+template <bool Hopper, bool RowsSplit, bool MayBeQuantized>
 __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_constant__ GroupSetupParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   GroupedProblem problem = params.problem.open(waited);
   if constexpr (RowsSplit) problem.grouping = Grouping::split_m;
+  if constexpr (!MayBeQuantized) problem.whole.a_scaling = problem.whole.b_scaling = {};
   const GroupTable& table = params.table.open(waited);
 
   if (blockIdx.x == 0) order_groups(problem, table, params.kernels);

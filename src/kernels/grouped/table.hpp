@@ -18,6 +18,7 @@ struct alignas(16) GroupRecord {
   PortableInput inputs[2];  ///< For the portable kernel.
   Scaling scalings[2];      ///< Only if the product is quantised.
   DType types[2];           ///< Likewise.
+  int begin;                ///< On the axis of the offsets.
   bool transposed;
 };
 
@@ -40,18 +41,34 @@ struct GroupWorkspacePlan {
   Slot<FeedMap, 128> maps;
   Slot<GroupRecord, 16> records;
   Slot<GroupEntry, 16> entries;
-  Slot<plumb_group, 16> list;  ///< The copy of a host list.
+  Slot<plumb_group, 16> list;                ///< The copy of a host list ...
+  Slot<plumb_group_scales, 16> list_scales;  ///< ... and of its scales.
 
   /// The size depends on the number of groups alone.
   explicit GroupWorkspacePlan(std::int64_t groups)
       : maps(arena.add<FeedMap, 128>(2 * (groups + 1))),
         records(arena.add<GroupRecord, 16>(groups + 1)),
         entries(arena.add<GroupEntry, 16>(groups + 1)),
-        list(arena.add<plumb_group, 16>(groups)) {}
+        list(arena.add<plumb_group, 16>(groups)),
+        list_scales(arena.add<plumb_group_scales, 16>(groups)) {}
+};
+
+/// Any maps of their types, without and with promotes_256(). Only those that a call needs are filled in.
+struct MapModels {
+  Pending<FeedMapOf<Half>> halves[2];
+  Pending<FeedMapOf<Byte>> bytes[2];
+
+  template <class T>
+  [[nodiscard]] PLUMB_HOST_DEVICE const Pending<FeedMapOf<T>>& of(bool promoted) const {
+    if constexpr (sizeof(T) == 2)
+      return halves[promoted ? 1 : 0];
+    else
+      return bytes[promoted ? 1 : 0];
+  }
 };
 
 struct GroupSetupParams {
-  Pending<FeedMap> models[2];  ///< Any maps of this type, without and with promotes_256().
+  MapModels models;
   Pending<GroupedProblem> problem;
   Pending<GroupTable> table;
   GroupKernels kernels;
@@ -62,14 +79,14 @@ struct GroupSetupParams {
 inline constexpr int kSetupThreads = 256;
 inline constexpr int kSetupRolesPerBlock = kSetupThreads / 64;
 
-Entry<GroupSetupParams> hopper_setup_entry(bool rows_split);
+Entry<GroupSetupParams> hopper_setup_entry(bool rows_split, bool quantized);
 Entry<GroupSetupParams> portable_setup_entry();
 
 /// Part of a host list. Parameters carry it, since a graph cannot capture a copy from pageable memory.
 struct UploadParams {
-  static constexpr int kMostGroups = 64;
-  plumb_group groups[kMostGroups];
-  Pending<Ptr<plumb_group, Space::global>> to;
+  static constexpr int kMostWords = 1024;
+  std::uint64_t words[kMostWords];
+  Pending<Ptr<std::uint64_t, Space::global>> to;
   int count;
   bool release_early;
 };
@@ -79,12 +96,41 @@ Entry<UploadParams> upload_entry();
 struct GroupedFeeds {
   Pending<GroupTable> table;
   ClusterShape cluster;
-  DType type;
+  DType type;  ///< Of the 16-bit operands.
+  RowBands bands;
 };
 
-struct NoParams {};
-using HopperGroupedParams = HopperParams<GroupedFeeds, Pending<GroupTable>, NoParams>;
-Entry<HopperGroupedParams> hopper_grouped_entry();
+/// The host knows where FP4 weights lie, so one pair of maps serves all groups.
+template <int StepK>
+struct GroupedFp4Feeds {
+  Fp4Weights<StepK> weights;
+  GroupedFeeds groups;
+};
+
+/// A Gate, for the epilogue.
+struct GateParams {
+  Pending<Operand> gated;
+  GateFunction function;
+  GateOrder order;
+  RowBands bands;
+  bool writes_d;
+};
+
+/// The Hopper kernels for groups. The narrow ones have more stages, for products that are bound by their weights.
+inline constexpr KernelSpec kGroupedPlain{Family::plain, kGroupTileM, kWidestGroupTile, 4};
+inline constexpr KernelSpec kGroupedFp8{Family::fp8, kGroupTileM, kWidestGroupTile, 3};
+inline constexpr KernelSpec kGroupedFp8Narrow{Family::fp8, kGroupTileM, 64, 8};
+inline constexpr KernelSpec kGroupedFp4{Family::fp4, kGroupTileM, kWidestGroupTile, 4};
+inline constexpr KernelSpec kGroupedFp4Narrow{Family::fp4, kGroupTileM, 64, 4};
+
+template <Family F, int TileN, int Stages>
+struct GroupedInstance {
+  static constexpr KernelSpec kSpec{F, kGroupTileM, TileN, Stages};
+  using MathParams = std::conditional_t<F == Family::fp4, GroupedFp4Feeds<kSpec.tile_k()>, GroupedFeeds>;
+  using Params = HopperParams<MathParams, Pending<GroupTable>, GateParams>;
+
+  static Entry<Params> entry();
+};
 
 struct PortableGroupedParams {
   Pending<GroupTable> table;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "kernels/grouped/table.hpp"
 #include "plumb/tile/access.cuh"
@@ -17,20 +18,28 @@ struct alignas(16) QueuedWork {
   FeedGeometry feeds[2];
   int group;  ///< -1 after the last item.
   int width;  ///< The group's, even for its last tile: blocks that keep in step find each other's weights in L2.
+  int begin;
   bool transposed;
 };
 
-/// What steers the main loop is in registers; the rest stays in the queue until the item is done.
-struct GroupedWork : WorkItem {
-  const QueuedWork& queued;
+struct ScaledQueuedWork : QueuedWork {
+  Scaling scalings[2];
+  DType types[2];
 };
 
+/// What steers the main loop is in registers; the rest stays in the queue until the item is done.
+template <class Queued>
+struct GroupedWork : WorkItem {
+  const Queued& queued;
+};
+
+template <class Queued>
 class GroupedWalk {
   static constexpr int kDepth = 3;
 
  public:
   using Schedule = Pending<GroupTable>;
-  static constexpr int kSharedBytes = kDepth * (sizeof(QueuedWork) + 16);
+  static constexpr int kSharedBytes = kDepth * (sizeof(Queued) + 16);
 
   /// A barrier of the whole block must follow.
   PLUMB_DEVICE GroupedWalk(const Schedule& table, Ptr<std::byte, Space::shared, 16> shared, int walking_threads)
@@ -78,16 +87,16 @@ class GroupedWalk {
   PLUMB_DEVICE void for_each(Body body) const {
     for (RingCursor<kDepth> cursor;; cursor.advance()) {
       wait_for_phase(filled(cursor.next), cursor.parity);
-      const QueuedWork& work = queued(cursor.next);
+      const Queued& work = queued(cursor.next);
       if (work.group < 0) return;
-      body(GroupedWork{work.item, work});
+      body(GroupedWork<Queued>{work.item, work});
       ptx::mbarrier_arrive(emptied(cursor.next).address());
     }
   }
 
  private:
   /// `to_end` counts the group's items from this one on.
-  PLUMB_DEVICE static void publish(const GroupTable& table, int group, bool new_group, int to_end, QueuedWork& work) {
+  PLUMB_DEVICE static void publish(const GroupTable& table, int group, bool new_group, int to_end, Queued& work) {
     const int lane = ptx::lane_index();
     const GroupRecord& record = object_at(table.records + group);
     Tiling tiling = record.tiling;
@@ -98,6 +107,10 @@ class GroupedWalk {
     }
     copy_words(work.output, record.output);
     copy_words(work.feeds, record.feeds);
+    if constexpr (std::is_same_v<Queued, ScaledQueuedWork>) {
+      copy_words(work.scalings, record.scalings);
+      if (lane < 2) work.types[lane] = record.types[lane];
+    }
     // Constants, so that little of the schedule's arithmetic is left.
     tiling = {.m = tiling.m,
               .n = tiling.n,
@@ -112,6 +125,7 @@ class GroupedWalk {
       work.item = item;
       work.group = group;
       work.width = tiling.tile_n;
+      work.begin = record.begin;
       work.transposed = record.transposed;
     }
   }
@@ -132,8 +146,8 @@ class GroupedWalk {
 
   [[nodiscard]] PLUMB_DEVICE Mbarrier filled(int slot) const { return shared_.as<std::uint64_t>() + slot; }
   [[nodiscard]] PLUMB_DEVICE Mbarrier emptied(int slot) const { return filled(kDepth + slot); }
-  [[nodiscard]] PLUMB_DEVICE QueuedWork& queued(int slot) const {
-    return object_at((shared_ + Constant<16 * kDepth>{}).as<QueuedWork>() + slot);
+  [[nodiscard]] PLUMB_DEVICE Queued& queued(int slot) const {
+    return object_at((shared_ + Constant<16 * kDepth>{}).template as<Queued>() + slot);
   }
 
   const Schedule& table_;

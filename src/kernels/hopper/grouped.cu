@@ -1,12 +1,7 @@
-#include "kernels/grouped/epilogue.cuh"
-#include "kernels/grouped/math.cuh"
-#include "plumb/gemm/hopper_kernel.cuh"
+#include "kernels/grouped/instance.cuh"
 
 namespace plumb::detail {
 
-Entry<HopperGroupedParams> hopper_grouped_entry() {
-  return {hopper_gemm<GroupedMath, GroupedWalk, GroupedEpilogue>, kGroupedConfig.threads(),
-          kHopperSharedBytes<GroupedMath, GroupedWalk>};
-}
+template struct GroupedInstance<Family::plain, 256, 4>;
 
 }  // namespace plumb::detail

@@ -13,7 +13,7 @@ auto Instance<F, TileM, TileN, Stages>::entry() -> Entry<Params> {
   constexpr HopperConfig kConfig{.tile_m = TileM, .tile_n = TileN, .stages = Stages};
   using Math = std::conditional_t<kSpec.shifted(), ShiftedMath<kConfig, kShiftedMajor>, PlainMath<kConfig>>;
   static_assert(kHopperSharedBytes<Math, DenseWalk> == kSpec.shared_bytes());
-  return {hopper_gemm<Math, DenseWalk, StandardEpilogue<TileN>>, kConfig.threads(),
+  return {hopper_gemm<Math, DenseWalk, StandardEpilogue<TileN, kScratchBytes>>, kConfig.threads(),
           kHopperSharedBytes<Math, DenseWalk>};
 }
 

@@ -1,0 +1,36 @@
+// Arithmetic on two 16-bit floats in one register. Subnormals are kept.
+#pragma once
+
+#include <cstdint>
+
+#include "plumb/core/macros.hpp"
+
+namespace plumb::ptx {
+
+PLUMB_DEVICE std::uint32_t multiply_bf16x2(std::uint32_t a, std::uint32_t b) {
+  std::uint32_t product = 0;
+  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  return product;
+}
+
+PLUMB_DEVICE std::uint32_t multiply_f16x2(std::uint32_t a, std::uint32_t b) {
+  std::uint32_t product = 0;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  return product;
+}
+
+/// One half of a pair, in both halves. It folds into the multiplication that takes it.
+PLUMB_DEVICE std::uint32_t both_halves(std::uint32_t pair, bool high) {
+  std::uint32_t both = 0;
+  if (high) asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(both) : "r"(pair));
+  if (!high) asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(both) : "r"(pair));
+  return both;
+}
+
+PLUMB_DEVICE std::uint32_t widen_e4m3x2(std::uint16_t codes) {
+  std::uint32_t f16x2 = 0;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(f16x2) : "h"(codes));
+  return f16x2;
+}
+
+}  // namespace plumb::ptx

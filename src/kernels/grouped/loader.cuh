@@ -1,0 +1,100 @@
+// The producer's side of the grouped kernels.
+#pragma once
+
+#include "kernels/grouped/walk.cuh"
+#include "kernels/scaled/fp4_stages.cuh"
+#include "kernels/scaled/fp8_stages.cuh"
+
+namespace plumb::detail {
+
+/// The boxes of a K-major A whose tile has bands from either half.
+template <class T>
+class BandBoxes {
+  static constexpr int kBands = kGroupTileM / RowBands::kRows;
+
+ public:
+  PLUMB_DEVICE BandBoxes(const Pending<FeedMapOf<T>>& map, RowBands bands, Eviction eviction)
+      : map_(map), bands_(bands), eviction_(eviction) {}
+
+  [[nodiscard]] PLUMB_DEVICE static StepCursor start(Origin origin, int step) {
+    return {0, origin.first.value(), step};
+  }
+  [[nodiscard]] PLUMB_DEVICE static int bytes() { return kGroupTileM * 128; }
+  [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return eviction_; }
+
+  template <class Visit>
+  PLUMB_DEVICE void for_each(const StepCursor& at, Visit visit) const {
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) {
+      visit(map_, band * Constant<RowBands::kRows * 64>{},
+            Tuple{0, bands_.row(at.row, band), at.step * Constant<128 / sizeof(T)>{}});
+    }
+  }
+
+ private:
+  const Pending<FeedMapOf<T>>& map_;
+  RowBands bands_;
+  Eviction eviction_;
+};
+
+template <class T>
+PLUMB_DEVICE const Pending<FeedMapOf<T>>& group_map(const GroupedFeeds& feeds, const GridToken& waited, int group,
+                                                    int operand) {
+  return object_at((feeds.table.open(waited).maps + (2 * group + operand)).as<Pending<FeedMapOf<T>>>());
+}
+
+/// For two operands of 16-bit or FP8 elements.
+template <class T>
+struct GroupedLoader {
+  static constexpr int kWarpWriters = sizeof(T) == 1 ? 1 : 0;
+  static constexpr int kWriters = 2 + kWarpWriters;
+
+  /// Nothing is known before the grid wait.
+  PLUMB_DEVICE static void warm(const GroupedFeeds& /*feeds*/, int /*writer*/, const Pending<GroupTable>& /*table*/) {}
+
+  template <class Work, class Stages, class StageRing>
+  PLUMB_DEVICE static void load(const GroupedFeeds& feeds, const GridToken& waited, int writer, const Work& work,
+                                Stages stages, StageRing& ring) {
+    const auto& map = group_map<T>(feeds, waited, work.queued.group, writer);
+    const FeedGeometry geometry = work.queued.feeds[writer];
+    const Share share = share_of(feeds.cluster, writer == 0);
+    if (writer == 0 && feeds.bands.up_gap != 0)
+      return load_steps(BandBoxes<T>(map, feeds.bands, geometry.eviction), true, share, waited, work, stages, ring);
+    load_steps(StripBoxes<T>(map, geometry, share), writer == 0, share, waited, work, stages, ring);
+  }
+
+  template <class Work, class Stages, class StageRing>
+  PLUMB_DEVICE static void load_as_warp(const GroupedFeeds& feeds, const GridToken& /*waited*/, const Work& work,
+                                        Stages stages, StageRing& ring) {
+    load_scales(work.queued.scalings[0], work.queued.scalings[1], Promotion::by_element, feeds.bands, work, stages,
+                ring);
+  }
+};
+
+template <int TileN, int StepK>
+struct GroupedFp4Loader {
+  static constexpr int kWarpWriters = 0;
+  static constexpr int kWriters = 2;
+
+  PLUMB_DEVICE static void warm(const GroupedFp4Feeds<StepK>& feeds, int writer, const Pending<GroupTable>& /*table*/) {
+    if (feeds.weights.box_rows.value() == 0) return;  // Without K there are no maps.
+    if (writer == 0) return prefetch_map(feeds.weights.codes);
+    prefetch_map(feeds.weights.scales);
+  }
+
+  template <class Work, class Stages, class StageRing>
+  PLUMB_DEVICE static void load(const GroupedFp4Feeds<StepK>& feeds, const GridToken& waited, int writer,
+                                const Work& work, Stages stages, StageRing& ring) {
+    const Share share = share_of(feeds.groups.cluster, writer == 0);
+    if (writer == 0) {
+      const CodeBoxes<kGroupTileM, StepK> boxes(
+          feeds.weights, feeds.groups.bands, {work.queued.group, static_cast<int>(work.queued.scalings[0].first_row)});
+      return load_steps(boxes, true, share, waited, work, stages, ring);
+    }
+    const DeepBoxes<TileN, StepK> boxes(group_map<Half>(feeds.groups, waited, work.queued.group, 1),
+                                        work.queued.feeds[1], share);
+    load_steps(boxes, false, share, waited, work, stages, ring);
+  }
+};
+
+}  // namespace plumb::detail

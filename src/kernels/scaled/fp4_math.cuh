@@ -1,0 +1,196 @@
+// The math step for 4-bit weights as checkpoints store them. They are wgmma's A, and are decoded into one set of
+// registers while the tensor cores read another.
+#pragma once
+
+#include "kernels/scaled/fp4_decode.cuh"
+#include "kernels/scaled/fp4_stages.cuh"
+#include "plumb/tile/access.cuh"
+#include "plumb/tile/wgmma.cuh"
+
+namespace plumb::detail {
+
+/// Calls `body.operator()<Type, Scales>()` with the run-time values as constants.
+template <class Body>
+PLUMB_DEVICE void with_fp4_form(DType type, Format format, Body body) {
+  if (type == DType::bf16) {
+    if (format == Format::nvfp4) return body.template operator()<DType::bf16, Format::nvfp4>();
+    return body.template operator()<DType::bf16, Format::mxfp4>();
+  }
+  if (format == Format::nvfp4) return body.template operator()<DType::f16, Format::nvfp4>();
+  body.template operator()<DType::f16, Format::mxfp4>();
+}
+
+template <HopperConfig Config, int StepK>
+class Fp4Multiplier {
+  /// The values of K that are decoded at a time.
+  static constexpr int kGroupK = StepK > 64 ? 64 : 32;
+
+ public:
+  static constexpr HopperConfig kConfig = Config;
+  using Stages = Fp4Stages<Config, StepK>;
+  using Sums = Accumulator<Config.tile_n>;
+
+  PLUMB_DEVICE Fp4Multiplier(Stages stages, int warp) : stages_(stages), warp_(warp) {}
+
+  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+
+  PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) const {
+    wgmma_finish(sums);
+    const float factor = work.steps > 0 ? globals_[0] * globals_[1] : 0;
+#pragma unroll
+    for (float& sum : sums.words) sum = sum * shortfall_ * factor;
+  }
+
+ protected:
+  /// The global scales are asked for long before finish() needs them.
+  PLUMB_DEVICE void start(Sums& sums, const Scaling& a, const Scaling& b, const WorkItem& work) {
+    const auto read = [&](const Operand& global) {
+      if (!global.present() || work.steps == 0) return 1.0F;
+      return load(unsafe_assume<float, Space::global>(global.address + 4 * work.a.batch * global.batch_stride));
+    };
+    globals_[0] = read(a.global);
+    globals_[1] = read(b.global);
+    shortfall_ = a.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
+    sums = {};
+  }
+
+  /// Steps `step` to `end - 1`, counted from the start of K, as wide as `sums`.
+  template <DType Type, Format Scales, int Count>
+  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end) const {
+    using Decoder = Fp4Decoder<Type, Scales>;
+    const int lane = ptx::lane_index();
+    const int row = 16 * warp_ + lane / 4;
+    const std::uint32_t my_byte = 0x4440 + lane % 4;
+#pragma unroll 1
+    do {
+      const int stage = ring.wait();
+      const SharedTile<Byte, Config.tile_m, StepK / 2> codes(stages_.a(stage).template as<Byte>());
+      const SharedTile<Half, Config.tile_n, StepK, 128> b(stages_.b(stage));
+      const auto scales = read_scales<Decoder, Scales>(codes.data() + Constant<Config.tile_m * StepK / 2>{}, row, step);
+#pragma unroll
+      for (int group = 0; group < StepK / kGroupK; ++group) {
+        // Word w of a[k] holds row g + 8 * (w % 2) at K = 16 * k + 8 * (w / 2) + 2 * q and the next, for lane 4 * g +
+        // q: byte q of each word of codes.
+        Fragment<Half, 8> a[kGroupK / 16];
+#pragma unroll
+        for (int chunk = 0; chunk < kGroupK / 32; ++chunk) {
+          const int in_step = group * kGroupK / 32 + chunk;
+#pragma unroll
+          for (int half = 0; half < 2; ++half) {
+            const auto words = load<16>(codes.at(row + 8 * half, in_step * Constant<16>{}));
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+              a[2 * chunk + i / 2].words[half + 2 * (i % 2)] =
+                  Decoder::decode(__byte_perm(words.word(i), 0, my_byte), scales.of(half, 32 * in_step + 8 * i));
+            }
+          }
+        }
+        // Decoding that sank below the fence would make ptxas serialise the wgmmas.
+#pragma unroll
+        for (int i = 0; i < kGroupK / 4; ++i) ptx::pin(a[i / 4].words[i % 4]);
+        wgmma_begin();
+#pragma unroll
+        for (int k = 0; k < kGroupK / 16; ++k)
+          wgmma<Type>(sums, a[k], describe<Major::k>(b, Constant<0>{}, group * kGroupK / 16 + k), true);
+        wgmma_commit();
+        // Registers that stay in flight from one step to the next are lost to the whole kernel.
+        group + 1 < StepK / kGroupK ? wgmma_wait<1>() : wgmma_wait<0>();
+      }
+      ring.release(stage);
+    } while (++step < end);
+  }
+
+ private:
+  /// A step's scales for a thread's two rows.
+  template <int BlockK>
+  struct StepScales {
+    std::uint32_t pairs[2][StepK / BlockK / 2];
+
+    [[nodiscard]] PLUMB_DEVICE std::uint32_t of(int half, int k) const {
+      return ptx::both_halves(pairs[half][k / BlockK / 2], k / BlockK % 2 != 0);
+    }
+  };
+
+  /// The four lanes of a row need the same scales. If there are enough, each converts a quarter.
+  template <class Decoder, Format Scales, int AlignBits>
+  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(BitPtr<Byte, Space::shared, AlignBits> tile, int row,
+                                                              int step) {
+    constexpr int kBytes = StepK / block_k(Scales);
+    constexpr int kSharers = kBytes >= 8 ? 4 : 1;
+    constexpr int kMine = kBytes / kSharers;
+    const auto mine = tile + (row * Constant<16>{} + (step & (16 / kBytes - 1)) * Constant<kBytes>{} +
+                              ptx::lane_index() % kSharers * Constant<kMine>{});
+    StepScales<block_k(Scales)> scales;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const std::uint32_t bytes = load<kMine>(mine + half * Constant<8 * 16>{}).word(0);
+#pragma unroll
+      for (int i = 0; i < kMine / 2; ++i) {
+        const std::uint32_t pair = Decoder::scale_pair(bytes >> 16 * i);
+#pragma unroll
+        for (int sharer = 0; sharer < kSharers; ++sharer)
+          scales.pairs[half][sharer * kMine / 2 + i] = kSharers == 1 ? pair : __shfl_sync(~0U, pair, sharer, kSharers);
+      }
+    }
+    return scales;
+  }
+
+  Stages stages_;
+  int warp_;
+  float globals_[2] = {};
+  float shortfall_ = 1;
+};
+
+/// For a dense product.
+template <HopperConfig Config, int StepK>
+class Fp4Math : public Fp4Multiplier<Config, StepK> {
+  using Base = Fp4Multiplier<Config, StepK>;
+
+ public:
+  using Params = Fp4Feeds<StepK>;
+  using StageRing = Ring<Config.stages>;
+
+  struct Loader {
+    static constexpr int kWriters = 2;
+    static constexpr int kWarpWriters = 0;
+
+    PLUMB_DEVICE static void warm(const Params& params, int writer, const DenseSchedule& schedule) {
+      with_boxes(params, writer, [&](const auto& boxes, Share /*share*/) {
+        warm_boxes(boxes, writer == 0, params.warm_steps, schedule);
+      });
+    }
+
+    PLUMB_DEVICE static void load(const Params& params, const GridToken& waited, int writer, const WorkItem& work,
+                                  typename Base::Stages stages, StageRing& ring) {
+      with_boxes(params, writer, [&](const auto& boxes, Share share) {
+        load_steps(boxes, writer == 0, share, waited, work, stages, ring);
+      });
+    }
+
+    template <class Body>
+    PLUMB_DEVICE static void with_boxes(const Params& params, int writer, Body body) {
+      if (writer == 0) return body(CodeBoxes<Config.tile_m, StepK>(params.a), Share{0, 1, 0});
+      const Share share = share_of(params.cluster, false);
+      body(DeepBoxes<Config.tile_n, StepK>(params.b.map, params.b.geometry, share), share);
+    }
+  };
+
+  PLUMB_DEVICE Fp4Math(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params), waited_(waited) {}
+
+  PLUMB_DEVICE void begin(typename Base::Sums& sums, const WorkItem& work) {
+    this->start(sums, params_.scalings[0].open(waited_), params_.scalings[1].open(waited_), work);
+  }
+
+  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end) const {
+    with_fp4_form(params_.type, params_.a.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+      this->template multiply<Type, Scales>(ring, sums, work.first_step + step, work.first_step + end);
+    });
+  }
+
+ private:
+  const Params& params_;
+  const GridToken& waited_;
+};
+
+}  // namespace plumb::detail
