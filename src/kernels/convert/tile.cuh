@@ -80,53 +80,19 @@ class StagedTile {
   /// Whatever lies outside the operand or the group becomes zero. Call wait() before reading.
   PLUMB_DEVICE void fill(const Source& source, const Grid& grid, const Region& tile) const {
     const bool crosswise = source.crosswise();
-    const int shift = Map::kLineShift + grid.fold;
-    const int chunks = grid.lines << Map::kLineShift;
-    const std::int64_t first_line = crosswise ? tile.k : tile.row;
+    const Chunks chunks{elements_, grid.lines << Map::kLineShift, Map::kLineShift + grid.fold, grid.threads, crosswise};
+    const std::int64_t line = crosswise ? tile.k : tile.row;
     const std::int64_t first = crosswise ? tile.row : tile.k;
     const int length = crosswise ? tile.rows : tile.length;
-    const auto along = [&](int chunk) { return (chunk & ((1 << shift) - 1)) * Constant<kElements>{}; };
-    const auto place = [&](int chunk) { return elements_ + Map::place(chunk, crosswise) * Constant<kElements>{}; };
-
     Lines lines = source.lines;
     if (source.aligned && (first | length) % kElements == 0) {
-      const int count = tile.end == 0 ? 0 : (crosswise ? tile.length : tile.rows);
-      std::uintptr_t corner =
-          lines.address + (tile.batch * lines.batch_stride + first_line * lines.pitch + first) * sizeof(T);
-      corner = std::uint64_t{ptx::opaque<std::uint32_t>(corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(corner);
-      const auto pitch = static_cast<std::uint32_t>(lines.pitch * sizeof(T));
-      const auto inside = [&](int chunk) { return chunk >> shift < count && along(chunk).value() < length; };
-#pragma unroll 1
-      for (int chunk = thread_index(); chunk < chunks; chunk += 2 * grid.threads) {
-#pragma unroll
-        for (const int one : {chunk, chunk + grid.threads}) {
-          const std::uintptr_t from = corner + std::uint64_t{pitch} * static_cast<unsigned>(one >> shift) +
-                                      std::uint64_t{sizeof(T)} * static_cast<unsigned>(along(one).value());
-          ptx::cp_async_if(inside(one), place(one).address(), from);
-        }
-      }
-      if (inside(chunks - 1)) return;
-#pragma unroll 1
-      for (int chunk = thread_index(); chunk < chunks; chunk += grid.threads) {
-        if (!inside(chunk)) store(place(chunk), Fragment<T, kElements>{});
-      }
-      return;
-    }
-
-    constexpr int kInFlight = 2;
-    (crosswise ? lines.count : lines.length) = tile.end;
-#pragma unroll 1
-    for (int base = thread_index(); base < chunks; base += kInFlight * grid.threads) {
-      ChunkReader<T> readers[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int chunk = min(base + i * grid.threads, chunks - 1);
-        readers[i] = ChunkReader<T>(lines, tile.batch, first_line + (chunk >> shift), first + along(chunk).value());
-      }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * grid.threads < chunks) store(place(base + i * grid.threads), readers[i].get(lines));
-      }
+      const std::uintptr_t corner =
+          lines.address + (tile.batch * lines.batch_stride + line * lines.pitch + first) * sizeof(T);
+      copy(chunks, std::uint64_t{ptx::opaque<std::uint32_t>(corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(corner),
+           lines.pitch * sizeof(T), tile.end == 0 ? 0 : (crosswise ? tile.length : tile.rows), length);
+    } else {
+      (crosswise ? lines.count : lines.length) = tile.end;
+      gather(chunks, lines, tile.batch, line, first);
     }
   }
 
@@ -147,6 +113,74 @@ class StagedTile {
   }
 
  private:
+  /// The tile's 16-byte chunks, numbered in the source's order.
+  struct Chunks {
+    Ptr<T, Space::shared, 16> elements;
+    int count;
+    int shift;  ///< 2^shift of them come from one line of the source.
+    int threads;
+    bool crosswise;
+
+    [[nodiscard]] PLUMB_DEVICE int line(int chunk) const { return chunk >> shift; }
+    [[nodiscard]] PLUMB_DEVICE int along(int chunk) const { return (chunk & ((1 << shift) - 1)) * kElements; }
+    [[nodiscard]] PLUMB_DEVICE auto place(int chunk) const {
+      return elements + Map::place(chunk, crosswise) * Constant<kElements>{};
+    }
+  };
+
+  /// From `lines` aligned lines of `length` elements, which are whole chunks.
+  PLUMB_DEVICE static void copy(const Chunks& chunks, std::uintptr_t corner, std::uint32_t pitch, int lines,
+                                int length) {
+    const auto inside = [&](int chunk) { return chunks.line(chunk) < lines && chunks.along(chunk) < length; };
+    const auto address = [&](int chunk) {
+      return corner + std::uint64_t{pitch} * static_cast<unsigned>(chunks.line(chunk)) +
+             sizeof(T) * static_cast<unsigned>(chunks.along(chunk));
+    };
+    const bool full = inside(chunks.count - 1);
+    if (full && chunks.line(chunks.threads) > 0 && chunks.count >= 4 * chunks.threads) {
+      // Nearly every tile: a thread's chunks lie one below the other, and none needs a test.
+      const std::uint64_t step = std::uint64_t{pitch} * static_cast<unsigned>(chunks.line(chunks.threads));
+      std::uintptr_t from = address(thread_index());
+#pragma unroll 1
+      for (int chunk = thread_index(); chunk < chunks.count;) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i, chunk += chunks.threads, from += step)
+          load_async<kElements>(chunks.place(chunk), unsafe_assume<T, Space::global, 16>(from));
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int chunk = thread_index(); chunk < chunks.count;) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i, chunk += chunks.threads)
+        ptx::cp_async_if(inside(chunk), chunks.place(chunk).address(), address(chunk));
+    }
+    if (full) return;
+#pragma unroll 1
+    for (int chunk = thread_index(); chunk < chunks.count; chunk += chunks.threads) {
+      if (!inside(chunk)) store(chunks.place(chunk), Fragment<T, kElements>{});
+    }
+  }
+
+  PLUMB_DEVICE static void gather(const Chunks& chunks, const Lines& lines, int batch, std::int64_t line,
+                                  std::int64_t first) {
+    constexpr int kInFlight = 2;
+#pragma unroll 1
+    for (int base = thread_index(); base < chunks.count; base += kInFlight * chunks.threads) {
+      ChunkReader<T> readers[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int chunk = min(base + i * chunks.threads, chunks.count - 1);
+        readers[i] = ChunkReader<T>(lines, batch, line + chunks.line(chunk), first + chunks.along(chunk));
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int chunk = base + i * chunks.threads;
+        if (chunk < chunks.count) store(chunks.place(chunk), readers[i].get(lines));
+      }
+    }
+  }
+
   Ptr<T, Space::shared, 16> elements_;
 };
 
