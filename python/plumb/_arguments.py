@@ -70,7 +70,8 @@ class Arguments(NamedTuple):
 
     @staticmethod
     def from_operator(grouped: bool, values: tuple[Any, ...]) -> "Arguments":
-        return Arguments(*values) if grouped else Arguments(*values[:2], None, None, *values[2:])
+        every = values if grouped else (*values[:2], None, None, *values[2:])
+        return Arguments(*every)
 
     def for_operator(self, grouped: bool) -> tuple[Any, ...]:
         return tuple(self) if grouped else (*self[:2], *self[4:])

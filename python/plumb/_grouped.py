@@ -142,7 +142,8 @@ def _split(call: Call) -> list[Call]:
             raise TypeError(f"{name} must be a list, as a is")
         else:
             columns.append([value] * count)
-    return [Call(*group, *call[7:-1]) for group in zip(*columns, strict=True)]
+    groups: list[tuple[Any, ...]] = [(*group, *call[7:-1]) for group in zip(*columns, strict=True)]
+    return [Call(*values) for values in groups]
 
 
 def _list_framework(calls: list[Call]) -> Framework:

@@ -105,7 +105,8 @@ class _Recorded(torch.autograd.Function):
 
 
 def record_product(call: Call, result: Tensor) -> Tensor:
-    return _Recorded.apply((result, call.grouped), *Arguments.from_call(call))  # type: ignore[no-any-return]
+    values = Arguments.from_call(call)
+    return _Recorded.apply((result, call.grouped), *values)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _quantize_with(make: Any, x: Tensor, *recipe: Any) -> list[Tensor]:

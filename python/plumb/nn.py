@@ -72,7 +72,7 @@ class Linear(torch.nn.Linear):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Linear":
         before = self.quantized_weight
         if before is None:
-            super()._apply(fn, recurse)
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             return self
         parts = [part for part in (before.data, before.scales, before.global_scale) if part is not None]
 
@@ -81,7 +81,7 @@ class Linear(torch.nn.Linear):
                 return fn(x)
             return fn(x.view(_INTEGERS[x.element_size()])).view(x.dtype)
 
-        super()._apply(keeping_types, recurse)
+        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
         after = self.quantized_weight
         if after and after.scale_layout == "row_major" and _strides(after) != _strides(before):
             self.weight = pack(after)  # type: ignore[assignment]  # The move has dropped the padding between rows.
