@@ -120,7 +120,7 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
   if (!expected.shape_fits(format, scales) || !type_fits(format, scales)) {
     refuse(names.scales, " has type ", TypeName{scales.dtype}, " and shape ", Shape{scales}, "; ", name_of(format),
            " with ", codes.rows, " rows and K = ", codes.cols, " needs ", scale_types(format), " scales of shape ",
-           Shape{expected.shape(format)}, expected.hint(format, scales));
+           Shape{expected.shape(format)}, expected.hint(format, scales).c_str());
   }
   check_global(names, codes, format, scaling.global_scale);
 

@@ -51,6 +51,19 @@ TEST_P(Scaled, EveryTileWidth) {
   }
 }
 
+// On one multiprocessor the planner takes the tile that has the product's shape. K goes round the longest ring.
+TEST_P(Scaled, EveryTileShape) {
+  for (const int height : {61, 128}) {
+    for (const int width : {16, 29, 64, 125, 192, 250}) {
+      for (const bool swapped : {false, true}) {
+        ScaledCase problem = dense(swapped ? width : height, swapped ? height : width, on_gpu() ? 2200 : 32);
+        problem.base.sm_limit = 1;
+        expect_right(problem);
+      }
+    }
+  }
+}
+
 TEST_P(Scaled, SkinnyAndSplit) {
   for (const auto& [m, n, k] :
        {std::array{1, 576, 7168}, {7, 200, 4100}, {64, 136, 8192}, {576, 5, 4096}, {300, 130, 4096}}) {
