@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 
+from plumb._gradients import Outline, refuse
 from plumb._moe import NAMES, Layer, forward, pre_activation_shape
 from plumb._native import load_function
+from plumb._operators import _define
 from plumb._quantized import Quantized, assemble
 from plumb._torch import TORCH, _needs_dispatcher, _needs_gradient, _tensors
 
@@ -113,7 +115,9 @@ def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *re
 def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
     layer, _, ctx.options = _unflattened(inputs)
     ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
-    if not ctx.quantized:
+    if ctx.quantized:
+        ctx.outlines = [Outline.of(value) for value in inputs]
+    else:
         ctx.save_for_backward(pre_activation, *layer)
 
 
@@ -124,11 +128,11 @@ def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tens
 
 
 def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
-    if ctx.quantized:
-        raise NotImplementedError(f"{ctx.quantized[0]} is quantised, so this layer has no gradient; dequantize() it")
     needed = ctx.needs_input_grad
     if y is None:
         return (None,) * len(needed)
+    if ctx.quantized:
+        return tuple(refuse(y, outline, f"plumb.moe with a quantised {ctx.quantized[0]}") for outline in ctx.outlines)
     pre_activation, *layer = ctx.saved_tensors
     wanted = [needed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
     # The operator also makes a second derivative fail aloud.
@@ -150,19 +154,25 @@ class _Recorded(torch.autograd.Function):
         return _backward(ctx, *gradients)
 
 
-_forward_operator = torch.library.custom_op(
-    "plumb::moe",
-    _run_forward,
-    mutates_args=(),
-    schema=f"({_LAYER}, {_SCALINGS}, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
-)
-_forward_operator.register_fake(_fake_forward)
-_forward_operator.register_autograd(_backward, setup_context=_set_up_operator)
+def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    return tuple(refuse(gradients[0], outline, "the backward of plumb.moe") for outline in ctx.outlines)
 
-_backward_operator = torch.library.custom_op(
-    "plumb::moe_backward",
-    _run_backward,
-    mutates_args=(),
-    schema=f"(Tensor y, Tensor pre_activation, bool[] wanted, {_LAYER}, {_OPTIONS}) -> Tensor[]",
+
+def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.outlines = [Outline.of(value) for value in inputs]
+
+
+_forward_operator = _define(
+    f"moe({_LAYER}, {_SCALINGS}, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
+    _run_forward,
+    _fake_forward,
+    _backward,
+    _set_up_operator,
 )
-_backward_operator.register_fake(_empty_gradients)
+_backward_operator = _define(
+    f"moe_backward(Tensor y, Tensor pre_activation, bool[] wanted, {_LAYER}, {_OPTIONS}) -> Tensor[]",
+    _run_backward,
+    _empty_gradients,
+    _refuse_second_derivative,
+    _set_up_backward_operator,
+)

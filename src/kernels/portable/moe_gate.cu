@@ -108,7 +108,6 @@ PLUMB_DEVICE float differentiate(const GateBackward& step, int row, float weight
     const Values<T> gradient = values_of<T>(type, incoming);
     Values<T> gate = values_of<T>(type, halves.gate);
     Values<T> up = values_of<T>(type, halves.up);
-    read(col + 32 * kChunk<T>);  // It travels during the arithmetic.
     Values<T> results = values_of<T>(type, gated<T>(shape.function, type, gate, up));
     sum = add_products<T, Whole>(sum, results, gradient, shape.width - col);
 #pragma unroll
@@ -120,6 +119,7 @@ PLUMB_DEVICE float differentiate(const GateBackward& step, int row, float weight
     }
     in_place.write(col, chunk_of<T>(type, results));
     if (step.pre_gradient.present()) pre_gradient.write(col, {chunk_of<T>(type, gate), chunk_of<T>(type, up)});
+    read(col + 32 * kChunk<T>);  // At the top of the loop, ptxas would put off one load until its first use.
   }
   return sum;
 }
@@ -138,8 +138,14 @@ PLUMB_DEVICE float add_bias_term(float sum, const GateBackward& step, int slot, 
   return sum;
 }
 
+#if __CUDA_ARCH__ >= 1000
+constexpr int kBackwardBlocks = 2;  // More would spill.
+#else
+constexpr int kBackwardBlocks = 3;
+#endif
+
 template <class T, bool Whole>
-__global__ void __launch_bounds__(kThreads, Whole ? 2 : 1)
+__global__ void __launch_bounds__(kThreads, Whole ? kBackwardBlocks : 1)
     gate_backward(const __grid_constant__ StepParams<GateBackward> params) {
   const GateBackward& step = await_step(params);
   const bool leads = ptx::lane_index() == 0;

@@ -1,0 +1,123 @@
+"""Importing this module lets a transformers model take `experts_implementation="plumb"`, FP8 checkpoints included."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import activations
+from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+
+from plumb._grouped import grouped_mm
+from plumb._moe import moe
+from plumb._quantized import Quantized
+
+__all__: list[str] = []
+
+_BLOCK = 128
+_ACTIVATIONS: dict[Any, str] = {
+    nn.SiLU: "swiglu",
+    activations.SiLUActivation: "swiglu",
+    activations.GELUTanh: "geglu_tanh",
+    activations.NewGELUActivation: "geglu_tanh",
+}
+
+
+@torch.compiler.assume_constant_result
+def _gate_owner(experts: Any) -> str:
+    """The class of transformers that defines the gate function, or that function's name if none does."""
+    function = experts._apply_gate
+    own = function.__module__.startswith("transformers.")
+    return str(function.__qualname__).removesuffix("._apply_gate") if own else ""
+
+
+def _gate_options(module: Any) -> dict[str, Any] | None:
+    """What makes `moe` compute the module's gate, if that is one of transformers' own that it can compute."""
+    if not module.has_gate or "_apply_gate" in module.__dict__:
+        return None
+
+    def with_own_activation(limit: float | None) -> dict[str, Any] | None:
+        activation = _ACTIVATIONS.get(type(module.act_fn))
+        return None if activation is None else {"activation": activation, "limit": limit}
+
+    owner = _gate_owner(type(module))
+    if owner == "_default_apply_gate":
+        return with_own_activation(None)
+    if owner in ("GptOssExperts", "OpenAIPrivacyFilterExperts"):
+        order = "interleaved" if owner == "GptOssExperts" else "gate_first"
+        return {"gate_order": order, "alpha": module.alpha, "limit": module.limit, "up_offset": 1.0}
+    if owner == "MiniMaxM3VLExperts" or (owner == "FP8Experts" and module.swiglu_alpha is not None):
+        return {"alpha": module.swiglu_alpha, "limit": module.swiglu_limit, "up_offset": 1.0}
+    if owner in ("DeepseekV4Experts", "FP8Experts"):
+        return with_own_activation(module.limit)
+    if owner in ("HYV4Experts", "Glm5NextTextExperts"):
+        return {"limit": module.swiglu_limit}
+    return None
+
+
+def _quantized(codes: Tensor, scales: Tensor, block: Any) -> Quantized:
+    """`block` is the rows and columns of one scale, or None if a matrix, or each half of gate_up, has one."""
+    codes, scales = codes.detach(), scales.detach()
+    if codes.dtype == torch.int8:
+        return Quantized("mxfp4", codes.view(torch.uint8), scales)
+    if scales.dtype not in (torch.float32, torch.bfloat16):
+        scales = scales.float()
+    _, rows, depth = codes.shape
+    height, width = block or (rows, depth)
+    if scales.shape[1] > -(-rows // height):  # Gate and up keep their own scales, however small they are.
+        height = rows // scales.shape[1]
+    if (height, width) == (_BLOCK, _BLOCK):
+        return Quantized("fp8_128x128", codes, scales)
+    scales = scales.repeat_interleave(height, 1)[:, :rows]
+    if width >= depth:
+        return Quantized("fp8_row", codes, scales)
+    if width % _BLOCK != 0:
+        raise ValueError(f"weight_block_size is {block}; for Plumb its second number must be a multiple of {_BLOCK}")
+    return Quantized("fp8_1x128", codes, scales.repeat_interleave(width // _BLOCK, 2)[..., : -(-depth // _BLOCK)])
+
+
+def _projection(module: Any, name: str) -> tuple[Any, Tensor | None]:
+    """The weights as `[E, outputs, inputs]`, and the bias."""
+    weights = getattr(module, name)
+    bias = getattr(module, f"{name}_bias") if module.has_bias else None
+    if weights.element_size() == 1:
+        return _quantized(weights, getattr(module, f"{name}_scale_inv"), module.block_size), bias
+    return weights.mT if module.is_transposed else weights, bias
+
+
+def _unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """Two grouped products round the module's own function."""
+    up, up_bias = _projection(module, "gate_up_proj" if module.has_gate else "up_proj")
+    down, down_bias = _projection(module, "down_proj")
+    experts, (tokens, top_k) = up.shape[0], ids.shape
+    routed = (ids >= 0) & (ids < experts)
+    keys, slots = torch.where(routed, ids, experts).flatten().sort(stable=True)
+    offs = torch.searchsorted(keys, torch.arange(experts, dtype=keys.dtype, device=keys.device), right=True)
+    inner = grouped_mm(x[slots // top_k], up.mT, offs, bias=up_bias)
+    inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
+    rows: Tensor = grouped_mm(inner, down.mT, offs, bias=down_bias)
+    shares = rows[slots.argsort()].view(tokens, top_k, rows.shape[-1])
+    return (shares * torch.where(routed, weights, 0)[..., None]).sum(1)
+
+
+def _experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    options = _gate_options(module)
+    if options is None:
+        return _unfused(module, hidden_states, top_k_index, top_k_weights).to(hidden_states.dtype)
+    gate_up, gate_up_bias = _projection(module, "gate_up_proj")
+    down, down_bias = _projection(module, "down_proj")
+    y: Tensor = moe(
+        hidden_states,
+        top_k_index,
+        top_k_weights,
+        gate_up,
+        down,
+        gate_up_bias=gate_up_bias,
+        down_bias=down_bias,
+        **options,
+    )
+    return y.to(hidden_states.dtype)
+
+
+ALL_EXPERTS_FUNCTIONS.register("plumb", _experts_forward)
+ALL_FP8_EXPERTS_FUNCTIONS.register("plumb", _experts_forward)

@@ -1,0 +1,228 @@
+import ml_dtypes
+import pytest
+import torch
+from moe_cases import ARRAYS, GPT_OSS, TOLERANCES, Case, check, faults, reference, results, same_bits
+
+import plumb
+
+F16, F32 = torch.float16, torch.float32
+
+SMALL = [
+    Case(),
+    Case(tokens=1, top_k=8, experts=16, hidden=64, inner=64),
+    Case(tokens=1, top_k=1, experts=1, hidden=1, inner=1, biased=True, dtype=F32),
+    Case(tokens=20, top_k=10, hidden=72, inner=24, dtype=F16, options={"gate_order": "up_first"}),
+    Case(biased=True, layout="transposed", options=GPT_OSS),
+    Case(hidden=37, inner=11, biased=True, options=GPT_OSS),
+    Case(tokens=6, top_k=2, biased=True, layout="strided", dtype=F16, options={"gate_order": "up_first"}),
+    Case(hidden=131, inner=133, biased=True, dtype=F32, options={"activation": "geglu_tanh", "alpha": 0.8}),
+    Case(tokens=600, top_k=2, experts=7, hidden=16, inner=8, dtype=F32, layout="strided", options=GPT_OSS),
+    Case(tokens=0, biased=True),
+    Case(top_k=0, biased=True),
+]
+LARGE = [
+    Case(tokens=128, top_k=8, experts=40, hidden=256, inner=128),  # The most slots that one launch sorts.
+    Case(tokens=205, top_k=5, experts=4, hidden=2112, inner=320),
+    Case(tokens=900, top_k=4, experts=6, hidden=256, inner=192, dtype=F16, options={"gate_order": "up_first"}),
+    Case(tokens=900, top_k=4, experts=6, hidden=320, inner=320, biased=True, layout="transposed", options=GPT_OSS),
+    Case(tokens=901, top_k=4, experts=6, hidden=200, inner=72, biased=True, options=GPT_OSS),
+    Case(tokens=700, top_k=2, experts=4, hidden=136, inner=104, biased=True, options={"activation": "geglu_tanh"}),
+    Case(tokens=700, top_k=2, experts=4, hidden=531, inner=267, biased=True),
+    Case(tokens=8501, top_k=8, experts=300, hidden=16, inner=8),  # The scan takes three turns.
+    Case(tokens=40, top_k=4, experts=3000, hidden=16, inner=8),
+]
+
+
+@pytest.mark.parametrize("case", SMALL, ids=str)
+def test_result_and_gradients(case, device):
+    check(case, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", LARGE, ids=str)
+def test_large_result_and_gradients(case):
+    check(case, "cuda")
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_a_gradient_alone_has_the_same_bits(name, device):
+    arrays = Case(biased=True).draw(device)
+    assert same_bits(results(plumb.moe, arrays, [name]), results(plumb.moe, arrays))
+
+
+def test_a_slot_out_of_range_adds_zero_whatever_it_holds(device):
+    arrays = Case(biased=True).draw(device)
+    arrays["topk_ids"][3] = 5
+    clean = results(plumb.moe, arrays)
+    dropped = (arrays["topk_ids"] < 0) | (arrays["topk_ids"] >= 5)
+    arrays["topk_weights"][dropped] = torch.nan
+    for name, unused in (("x", 3), ("gate_up", 1), ("down", 1), ("gate_up_bias", 1), ("down_bias", 1)):
+        arrays[name][unused] = torch.nan
+        assert not clean[name][unused].any()
+    assert same_bits(results(plumb.moe, arrays), clean)
+    assert not clean["topk_weights"][dropped].any()
+
+
+def test_a_broadcast_gradient(device):
+    arrays = Case().draw(device)
+    found, expected = (results(f, arrays, lay_out=lambda dy: dy[0, 0].expand_as(dy)) for f in (plumb.moe, reference))
+    assert not faults(found, expected, TOLERANCES[torch.bfloat16])
+
+
+def quantized(arrays, format):
+    return arrays | {name: plumb.quantize(arrays[name], format) for name in ("gate_up", "down")}
+
+
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize(
+    ("case", "device"),
+    [
+        (Case(hidden=160, inner=96, biased=True, options=GPT_OSS), "cpu"),
+        pytest.param(Case(tokens=2, hidden=256, inner=128), "cuda", marks=pytest.mark.gpu),
+        pytest.param(Case(tokens=700, hidden=384, inner=256, dtype=F16), "cuda", marks=pytest.mark.gpu),
+        pytest.param(
+            Case(tokens=301, hidden=160, inner=96, biased=True, options=GPT_OSS), "cuda", marks=pytest.mark.gpu
+        ),
+    ],
+    ids=str,
+)
+def test_quantised_weights(format, case, device):
+    arrays = quantized(case.draw(device), format)
+    y = plumb.moe(**arrays, **case.options)
+    decoded = arrays | {name: arrays[name].dequantize(F32) for name in ("gate_up", "down")}
+    want = reference(**decoded, **case.options)
+    # Beside FP8 the activations are rounded to three bits, twice.
+    assert (y - want).norm() / want.norm() < (0.07 if "fp8" in format else 0.01)
+    assert not faults({"y": y}, {"y": want}, 0.4 if "fp8" in format else 0.05)
+    assert torch.equal(y, plumb.moe(**arrays, **case.options, pdl=False))
+
+
+def test_what_has_no_gradient_says_so():
+    arrays = Case(inner=32).draw("cpu")
+    x = arrays["x"].requires_grad_()
+    with pytest.raises(NotImplementedError, match="quantised gate_up has no gradient"):
+        plumb.moe(**quantized(arrays, "nvfp4")).sum().backward()
+    (gradient,) = torch.autograd.grad(plumb.moe(**arrays).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match=r"backward of plumb.moe has no gradient"):
+        gradient.sum().backward()
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        plumb.moe(**arrays | {"x": torch.autograd.forward_ad.make_dual(x, x.detach())})
+
+
+def test_numpy_gives_the_same_bits():
+    def as_numpy(tensor):
+        return tensor.float().numpy().astype(ml_dtypes.bfloat16) if tensor.is_floating_point() else tensor.numpy()
+
+    arrays = Case(biased=True).draw("cpu")
+    backwards = {name: as_numpy(array.flip(-1))[..., ::-1] for name, array in arrays.items()}
+    assert (plumb.moe(**backwards) == as_numpy(plumb.moe(**arrays))).all()
+
+
+def test_autocast(device):
+    arrays = Case(top_k=2, dtype=F32, biased=True).draw(device)
+    with torch.autocast(device, torch.bfloat16):
+        found = results(plumb.moe, arrays, lay_out=lambda dy: dy.bfloat16())
+    cast = {name: array if name.startswith("topk") else array.bfloat16() for name, array in arrays.items()}
+    expected = results(plumb.moe, cast)
+    assert [array.dtype for array in found.values()] == [torch.bfloat16] + [F32] * 6
+    assert same_bits(found, {name: array.to(found[name]) for name, array in expected.items()})
+
+
+@pytest.mark.parametrize("format", [None, "nvfp4"])
+def test_one_compiled_graph_takes_any_token_count(format, device):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda **arrays: plumb.moe(**arrays, **GPT_OSS), fullgraph=True, backend="aot_eager")
+    for tokens in (5, 9, 21):
+        arrays = Case(tokens=tokens, inner=32, biased=True, layout="transposed").draw(device)
+        for name in ("x", "topk_ids", "topk_weights"):
+            torch._dynamo.mark_dynamic(arrays[name], 0)
+        with torch.compiler.set_stance("default" if tokens <= 9 else "fail_on_recompile"):
+            if format is None:
+                assert same_bits(results(compiled, arrays), results(plumb.moe, arrays, **GPT_OSS))
+            else:
+                arrays = quantized(arrays, format)
+                assert torch.equal(compiled(**arrays), plumb.moe(**arrays, **GPT_OSS))
+
+
+def test_opcheck(device):
+    layer = Case(biased=True, layout="transposed").draw(device)
+    plumb.moe(**layer)  # The first call registers the operators.
+    options = ("swiglu", "interleaved", 1.702, 7.0, 1.0, True, None)
+    leaves = [array.detach().requires_grad_(array.is_floating_point()) for array in layer.values()]
+    arguments = (*leaves, None, None, "", None, None, "", True, *options)
+    y, kept = (array.detach() for array in torch.ops.plumb.moe(*arguments))
+    reports = [
+        torch.library.opcheck(torch.ops.plumb.moe, arguments),
+        torch.library.opcheck(torch.ops.plumb.moe_backward, (y, kept, [True] * 6, *layer.values(), *options)),
+    ]
+    assert {verdict for report in reports for verdict in report.values()} == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [3, 601])
+def test_a_graph_follows_new_routing(tokens):
+    """Each layer reads what the one before has just written, and reuses its workspace."""
+    arrays = Case(tokens=tokens, hidden=128, inner=64).draw("cuda")
+    leaves = [arrays[name].requires_grad_() for name in ARRAYS[:4]]
+
+    def step(pdl):
+        y = arrays["x"]
+        for _ in range(3):
+            y = plumb.moe(**arrays | {"x": y}, pdl=pdl)
+        return dict(enumerate([y.detach(), *torch.autograd.grad(y, leaves, y.detach())]))
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(True)
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step(True)
+    for _ in range(5):
+        arrays["topk_ids"].random_(6)
+        graph.replay()
+        assert same_bits(captured, step(False))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "error"),
+    [
+        ("x", lambda x: x[None], ValueError),
+        ("x", lambda x: x.double(), TypeError),
+        ("x", lambda x: x.tolist(), TypeError),
+        ("topk_ids", lambda ids: ids[1:], ValueError),
+        ("topk_ids", lambda ids: ids[:, 0], ValueError),
+        ("topk_ids", lambda ids: ids.short(), TypeError),
+        ("topk_ids", lambda ids: ids.numpy(), TypeError),
+        ("topk_weights", lambda weights: weights[:, 1:], ValueError),
+        ("topk_weights", lambda weights: weights.half(), TypeError),
+        ("topk_weights", lambda weights: None, TypeError),
+        ("gate_up", lambda weights: weights.mT, ValueError),
+        ("gate_up", lambda weights: weights[:, 1:], ValueError),
+        ("gate_up", lambda weights: weights[0], ValueError),
+        ("gate_up", lambda weights: weights.float(), TypeError),
+        ("gate_up", lambda weights: weights.to("meta"), ValueError),
+        ("down", lambda weights: weights.mT, ValueError),
+        ("down", lambda weights: weights[1:], ValueError),
+        ("gate_up_bias", lambda bias: bias[0], ValueError),
+        ("down_bias", lambda bias: bias.float(), TypeError),
+        ("activation", lambda _: "relu", ValueError),
+        ("gate_order", lambda _: 1, TypeError),
+        ("limit", lambda _: -1, ValueError),
+        ("alpha", lambda _: "one", TypeError),
+        ("alpha", lambda _: torch.inf, ValueError),
+        ("sm_limit", lambda _: 0, ValueError),
+    ],
+)
+@pytest.mark.parametrize("training", [False, True])
+def test_bad_input_is_named(name, change, error, training):
+    arrays = Case(inner=24, biased=True).draw("cpu")
+    arrays["down"].requires_grad_(training)
+    with pytest.raises(error, match=f"^{name} "):
+        plumb.moe(**arrays | {name: change(arrays.get(name))})
+
+
+@pytest.mark.gpu
+def test_an_array_on_another_device_is_named():
+    arrays = Case().draw("cuda")
+    with pytest.raises(ValueError, match=r"^topk_ids is on the CPU"):
+        plumb.moe(**arrays | {"topk_ids": arrays["topk_ids"].cpu()})
