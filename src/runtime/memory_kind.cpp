@@ -65,7 +65,9 @@ void require_at_home(const GroupedProblem& problem) {
     require_memory("groups.data", problem.data, device);
     if (problem.scales != 0) require_memory("groups.scales", problem.scales, device);
   }
-  if (!problem.is_list()) require_at_home(problem.whole);
+  Problem whole = problem.whole;
+  if (problem.gate.present() && whole.output.d.address == 0) whole.output.d = problem.gate.gated;
+  if (!problem.is_list()) require_at_home(whole);
   if (problem.grouping != Grouping::host_list) return;
 
   for (int index = 0; index < problem.whole.batch; ++index) {
