@@ -32,7 +32,7 @@ def _blocks(values: Tensor, form: str) -> Tensor:
     width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32}.get(form, 128)
     if rows % height or k % width:
         values = functional.pad(values, (0, -k % width, 0, -rows % height))
-    return values.unflatten(-1, (-1, width)).unflatten(-3, (-1, height))
+    return torch.unflatten(torch.unflatten(values, -1, (-1, width)), -3, (-1, height))
 
 
 def _matrix(blocks: Tensor, rows: int, k: int) -> Tensor:

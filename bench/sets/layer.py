@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -61,7 +62,7 @@ class Data:
             self.dy = torch.randn_like(self.x)
 
     def rival(self, name: str, implementation: str, slack: float) -> Rival:
-        module = copy.copy(self.module)
+        module: Any = copy.copy(self.module)  # It shares the weights.
         module.config = copy.copy(module.config)
         module.config._experts_implementation = implementation
         leaves = (self.x, self.weights, module.gate_up_proj, module.down_proj)
