@@ -47,11 +47,14 @@ class Arguments(NamedTuple):
     def from_call(call: Call) -> "Arguments":
         activation, pdl, batch_invariant, sm_limit, tf32 = call.options
         (a, *a_rest), (b, *b_rest) = _taken_apart(call.a), _taken_apart(call.b)
-        alpha, alpha_tensor = (1.0, call.alpha) if isinstance(call.alpha, Tensor) else (float(call.alpha), None)
-        beta, beta_tensor = (0.0, call.beta) if isinstance(call.beta, Tensor) else (float(call.beta), None)
+        alpha, alpha_tensor = _number_or_tensor(call.alpha)
+        beta, beta_tensor = _number_or_tensor(call.beta)
         options = (sm_limit, pdl, batch_invariant, tf32, activation, call.out_dtype)
         terms = (call.bias, call.c, alpha, beta, alpha_tensor, beta_tensor)
         return Arguments(a, b, call.offs, call.counts, *options, *terms, *a_rest, *b_rest)
+
+    def tensor_places(self) -> list[int]:
+        return [place for place in _TENSOR_PLACES if self[place] is not None]
 
     def as_call(self, grouped: bool) -> Call:
         return Call(
@@ -77,11 +80,20 @@ class Arguments(NamedTuple):
         return tuple(self) if grouped else (*self[:2], *self[4:])
 
 
+_TENSOR_PLACES = tuple(
+    place for place, name in enumerate(Arguments._fields) if place < 4 or f"Tensor? {name}=" in SCHEMA
+)
+
+
 def _taken_apart(operand: Any) -> tuple[Any, ...]:
     if not isinstance(operand, Quantized):
         return (operand, None, None, None)
     form = f"{operand.format} {operand.scale_layout}{' mT' if operand.transposed else ''}"
     return (operand.data, form, operand.scales, operand.global_scale)
+
+
+def _number_or_tensor(value: Any) -> tuple[float, Tensor | None]:
+    return (float(value), None) if isinstance(value, float) or not isinstance(value, Tensor) else (1.0, value)
 
 
 def _put_together(data: Any, form: str | None, scales: Any, global_scale: Any) -> Any:

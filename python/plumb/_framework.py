@@ -54,7 +54,7 @@ class Framework(ABC):
         It knows nothing of gradients.
         """
 
-    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Any:
+    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, c: Any, out: Any, dtype: Any, rest: Values) -> Any:
         """A short cut for the commonest eager calls. None leaves the call, and its errors, to the general path.
 
         The product is dense if `offs` is None. `rest` holds the shim's arguments from alpha on.

@@ -30,34 +30,64 @@ class Outline(NamedTuple):
     column_major: bool
 
     @staticmethod
-    def of(x: Any) -> "Outline | None":
-        if not isinstance(x, Tensor) or not x.requires_grad:
+    def of(x: Tensor) -> "Outline | None":
+        if not x.requires_grad:
             return None
-        return Outline(x.shape, x.dtype, x.device, x.ndim > 1 and bool(x.stride(-2) == 1) and bool(x.stride(-1) != 1))
+        strides = x.stride()
+        return Outline(
+            x.shape, x.dtype, x.device, len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
+        )
 
 
 def refuse(gradient: Tensor, outline: Outline | None, what: str) -> Any:
+    import plumb._operators  # noqa: F401
+
     return None if outline is None else torch.ops.plumb.no_gradient(gradient, outline.shape, outline.dtype, what)
+
+
+class _Recorded(torch.autograd.Function):
+    """Joins a finished product to the graph of its arguments, at less cost than the dispatcher."""
+
+    @staticmethod
+    def forward(context: Any, finished: tuple[Arguments, bool, Tensor], *_tensors: Tensor) -> Tensor:
+        save(context, *finished)
+        return finished[2]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
+        found = backward(context, gradient)
+        return (None, *[found[place] for place in context.places])
+
+
+def record(call: Call, result: Tensor) -> Tensor:
+    given = Arguments.from_call(call)
+    tensors = [given[place] for place in given.tensor_places()]
+    return _Recorded.apply((given, call.grouped, result), *tensors)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def save(context: Any, given: Arguments, grouped: bool, result: Tensor) -> None:
     """Keeps only the tensors that the wanted gradients need."""
-    wanted = Arguments(*map(Outline.of, given))
+    places, constants, outlines = given.tensor_places(), list(given), list(_NOTHING)
+    for place in places:
+        constants[place], outlines[place] = None, Outline.of(given[place])
+    wanted = Arguments(*outlines)
     unused: list[str] = []
     if given.activation in (None, "relu"):
         unused += ["bias"] if wanted.beta_tensor else ["bias", "c"]
         unused += () if wanted.b or wanted.alpha_tensor else _A
         unused += () if wanted.a or wanted.alpha_tensor else _B
-    kept = {name: x for name, x in given._asdict().items() if isinstance(x, Tensor) and name not in unused}
-    context.save_for_backward(result if given.activation == "relu" else None, *kept.values())
-    context.constants = Arguments(*(None if isinstance(x, Tensor) else x for x in given))
-    context.kept, context.wanted, context.grouped = tuple(kept), wanted, grouped
+    kept = [None if Arguments._fields[place] in unused else given[place] for place in places]
+    context.save_for_backward(result if given.activation == "relu" else None, *kept)
+    context.places, context.constants, context.wanted, context.grouped = places, constants, wanted, grouped
     context.ranks = (given.a.ndim, given.b.ndim)
 
 
 def backward(context: Any, gradient: Tensor) -> Arguments:
     result, *kept = context.saved_tensors
-    given: Arguments = context.constants._replace(**dict(zip(context.kept, kept, strict=True)))
+    values = list(context.constants)
+    for place, tensor in zip(context.places, kept, strict=True):
+        values[place] = tensor
+    given = Arguments(*values)
     wanted: Arguments = context.wanted
     call = given.as_call(context.grouped)
     found: dict[str, Any] = {}
@@ -89,8 +119,13 @@ def backward(context: Any, gradient: Tensor) -> Arguments:
 
 def _linear(call: Call, dtype: torch.dtype) -> Tensor:
     """The product without its activation, and whatever autocast says."""
-    call = call._replace(out_dtype=dtype, options=(None, *call.options[1:]))
-    result: Tensor = TORCH.uncast_products([call], run_products)[0]
+    a, b, bias, c, alpha, beta = call[:6]
+    options = (None, *call.options[1:])
+    result = None
+    if not call.grouped and type(alpha) is type(beta) is float:
+        result = TORCH.plain_product(a, b, None, bias, c, None, dtype, (alpha, beta, *options))
+    if result is None:
+        result = TORCH.uncast_products([call._replace(out_dtype=dtype, options=options)], run_products)[0]
     return result
 
 

@@ -82,9 +82,8 @@ def grouped_mm(
         return results if out is None else out  # type: ignore[return-value]
     framework = framework_of(type(storage_of(a)))
     result: OperandT
-    plain = counts is out is c is out_dtype is status is workspace is None and type(alpha) is type(beta) is float
-    if plain and offs is not None:
-        result = framework.plain_product(a, b, offs, bias, (alpha, beta, offs, None, None, *options))
+    if offs is not None and counts is status is workspace is None and type(alpha) is type(beta) is float:
+        result = framework.plain_product(a, b, offs, bias, c, out, out_dtype, (alpha, beta, offs, None, None, *options))
         if result is not None:
             return result
     call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)

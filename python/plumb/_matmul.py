@@ -52,12 +52,11 @@ def matmul(
         TypeError, ValueError: The message names the argument. Nothing was launched or written.
         RuntimeError: The GPU, driver or build cannot run the call.
     """
-    framework = framework_of(type(storage_of(a)))
+    framework = framework_of(type(a.data if isinstance(a, Quantized) else a))
     result: ArrayT
-    if out is c is out_dtype is workspace is None and type(alpha) is type(beta) is float:
-        result = framework.plain_product(
-            a, b, None, bias, (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
-        )
+    if workspace is None and type(alpha) is type(beta) is float:
+        rest = (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
+        result = framework.plain_product(a, b, None, bias, c, out, out_dtype, rest)
         if result is not None:
             return result
     options = (activation, pdl, batch_invariant, sm_limit, tf32)

@@ -90,25 +90,6 @@ def _write_status(call: Call) -> None:
         call.status.zero_()
 
 
-class _Recorded(torch.autograd.Function):
-    """Joins a finished product to the graph of its arguments, at less cost than the dispatcher."""
-
-    @staticmethod
-    def forward(context: Any, finished: tuple[Tensor, bool], *values: Any) -> Tensor:
-        result, grouped = finished
-        _gradients.save(context, Arguments(*values), grouped, result)
-        return result
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
-        return (None, *_gradients.backward(context, gradient))
-
-
-def record_product(call: Call, result: Tensor) -> Tensor:
-    values = Arguments.from_call(call)
-    return _Recorded.apply((result, call.grouped), *values)  # type: ignore[no-any-return, no-untyped-call]
-
-
 def _quantize_with(make: Any, x: Tensor, *recipe: Any) -> list[Tensor]:
     """The parts that the call itself has made."""
     given = Recipe(*recipe)
@@ -120,7 +101,7 @@ def _define_conversion(schema: str, kernel: Any, fake: Any) -> Any:
     name = schema.partition("(")[0]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.inputs = [_gradients.Outline.of(value) for value in inputs]
+        ctx.inputs = [_gradients.Outline.of(value) if isinstance(value, Tensor) else None for value in inputs]
 
     def backward(context: Any, gradients: Any) -> tuple[Any, ...]:
         gradient = gradients if isinstance(gradients, Tensor) else gradients[1]

@@ -5,6 +5,7 @@ must see, because it is traced or has tensor subclasses, pays for the dispatcher
 """
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import torch
@@ -24,25 +25,35 @@ _grouped = load_function("grouped")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _observed() -> bool:
-    """Whether a tracer or a dispatch mode must see what is done."""
-    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _get_tracing_state() is not None
-
-
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
-    return [part for value in values if value is not None for part in parts_of(value) if isinstance(part, Tensor)]
+    found = []
+    for value in values:
+        if value is None or type(value) is float:
+            continue
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, Quantized):
+            found += _tensors(parts_of(value))
+    return found
 
 
 def _needs_dispatcher(tensors: list[Tensor]) -> bool:
-    if _observed():
+    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _get_tracing_state():
         return True
-    return any(type(tensor) not in _PLAIN for tensor in tensors) or all(tensor.is_meta for tensor in tensors)
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN:
+            return True
+    return tensors[0].is_meta and all(tensor.is_meta for tensor in tensors)
 
 
 def _needs_gradient(tensors: list[Tensor]) -> bool:
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
         raise NotImplementedError("this call has no gradient in forward mode; use backward(), or detach its arguments")
-    return is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    if is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return False
 
 
 def _autocast(call: Call) -> Call:
@@ -71,6 +82,13 @@ def _refuse_gradients(call: Call, suffix: str = "") -> None:
                 )
 
 
+@cache
+def _recorder() -> Callable[[Call, Tensor], Tensor]:
+    from plumb._gradients import record
+
+    return record
+
+
 class Torch(Framework):
     array_type = Tensor
     dtype_example = "torch.float32"
@@ -92,37 +110,50 @@ class Torch(Framework):
         dtype: torch.dtype = getattr(torch, name)
         return dtype
 
-    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, rest: tuple[Any, ...]) -> Tensor | None:
-        if _observed() or _is_any_autocast_enabled() or forward_ad._current_level >= 0:
+    def plain_product(
+        self, a: Any, b: Any, offs: Any, bias: Any, c: Any, out: Any, dtype: Any, rest: Values
+    ) -> Tensor | None:
+        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _get_tracing_state() or _is_any_autocast_enabled():
             return None
-        quantized = type(a) is Quantized or type(b) is Quantized
-        if b is None:
+        if b is None or forward_ad._current_level >= 0:
             return None
-        recording = is_grad_enabled()
-        for tensor in (*parts_of(a), *parts_of(b), bias, offs) if quantized else (a, b, bias, offs):
+        if dtype is not None and (out is not None or type(dtype) is not torch.dtype):
+            return None
+        like, tensors = a, [a, b, offs, bias, c, out]
+        if type(a) is Quantized or type(b) is Quantized:
+            like, tensors[:2] = storage_of(a), parts_of(a) + parts_of(b)
+        for tensor in tensors:
             if tensor is not None and (
-                type(tensor) not in _PLAIN or tensor.is_neg() or (recording and tensor.requires_grad)
+                type(tensor) not in _PLAIN or tensor.is_neg() or (tensor.requires_grad and is_grad_enabled())
             ):
                 return None
         try:
-            if offs is None:
-                function, shape = _matmul, matmul_shape(a.shape, b.shape)
-            else:
-                function, shape = _grouped, grouped_shape(a.shape, b.shape, offs.shape, None)
-            out: Tensor
-            if quantized:
-                out = storage_of(a).new_empty(size=shape, dtype=default_dtype(self, a, b))
-            else:
-                out = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
-            return None if function(None, out, None, a, b, bias, None, *rest) else out
+            result: Tensor = out
+            if out is None:
+                shape = (
+                    matmul_shape(a.shape, b.shape)
+                    if offs is None
+                    else grouped_shape(a.shape, b.shape, offs.shape, None)
+                )
+                if dtype is None and like is a:
+                    result = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
+                else:
+                    result = like.new_empty(size=shape, dtype=dtype or default_dtype(self, a, b))
+            if (_matmul if offs is None else _grouped)(None, result, None, a, b, bias, c, *rest):
+                return None
         except (RuntimeError, BufferError):
             return None
+        if out is not None:
+            increment_version(out)
+        return result
 
     def products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
         return self.uncast_products([_autocast(call) for call in calls] if _is_any_autocast_enabled() else calls, run)
 
     def uncast_products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
-        tensors = [tensor for call in calls for tensor in _tensors(call.arrays())]
+        tensors = []
+        for call in calls:
+            tensors += _tensors(call.arrays())
         if calls[0].out is not None and (forward_ad._current_level >= 0 or _needs_gradient(tensors)):
             for index, call in enumerate(calls):
                 _refuse_gradients(call, f"[{index}]" if len(calls) > 1 else "")
@@ -134,9 +165,7 @@ class Torch(Framework):
         results = run(self, calls)
         if not recorded:
             return results
-        from plumb._operators import record_product
-
-        return [record_product(call, result) for call, result in zip(calls, results, strict=True)]
+        return list(map(_recorder(), calls, results))
 
     def quantize(self, x: Any, recipe: Any, run: Callable[..., Any]) -> Any:
         tensors = _tensors((x, recipe.offs, recipe.global_scale))
@@ -163,10 +192,10 @@ class Torch(Framework):
     ) -> Any:
         # Names are looked up only once something is known to be wrong.
         for array in arrays:
-            if array is not None and type(array) is not float:
-                for part in parts_of(array):
-                    if part is not None and (not isinstance(part, Tensor) or part.is_neg()):
-                        self._check_each(names, arrays)
+            if array is None or type(array) is float or (isinstance(array, Tensor) and not array.is_neg()):
+                continue
+            if not isinstance(array, Quantized) or any(part.is_neg() for part in _tensors([array])):
+                self._check_each(names, arrays)
         out = arrays[0]
         try:
             if missing_bytes := function(None, *arrays, *options):
