@@ -15,8 +15,9 @@ LOSS_TOLERANCE, GRADIENT_TOLERANCE = 2**-9, 2**-4
 def steps(settings: Settings) -> list[Rival]:
     """Both rivals train one model, and differ in its output projection alone."""
     # Imported here because it takes seconds, and the other sets do without it.
-    from plumb.nn import Linear
     from transformers import GPT2Config, GPT2LMHeadModel
+
+    from plumb.nn import Linear
 
     config = GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, use_cache=False)
     if settings.smoke:

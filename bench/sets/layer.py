@@ -95,7 +95,7 @@ class Data:
         gradients = [torch.zeros_like(leaf, dtype=torch.float32) for leaf in leaves if self.training]
         for expert in ids.unique().tolist():
             rows, slots = torch.where(ids == expert)
-            places = (rows, (rows, slots), expert, expert)
+            places: tuple[Any, ...] = (rows, (rows, slots), expert, expert)
             parts = [
                 leaf.detach()[place].double().requires_grad_(self.training)
                 for leaf, place in zip(leaves, places, strict=True)
