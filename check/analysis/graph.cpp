@@ -64,7 +64,11 @@ uint32_t lane_bits_of(const Node& node, const Node& a, const Node& b, const Node
 
 }  // namespace
 
-Graph::Graph() : nodes_{{.width = 1, .bits = KnownBits::constant(0)}}, table_(256, kAbsent) {}
+Graph::Graph(size_t expected_nodes) : table_(256, kAbsent) {
+  nodes_.reserve(expected_nodes);
+  first_user_.reserve(expected_nodes);
+  add_unique({.width = 1, .bits = KnownBits::constant(0)});
+}
 
 NodeId Graph::negation_of(NodeId id) const {
   const Node& node = nodes_[id];
@@ -102,10 +106,19 @@ std::vector<bool> Graph::slice(std::vector<NodeId> roots) const {
 
 NodeId Graph::add_unique(const Node& node) {
   nodes_.push_back(node);
+  first_user_.push_back(kAbsent);
   return nodes_.size() - 1;
 }
 
 NodeId Graph::intern(const Node& node) {
+  if (const NodeId newest = std::max({node.a, node.b, node.c})) {
+    const NodeId user = first_user_[newest];
+    if (user != kAbsent && same(nodes_[user], node)) return user;
+    if (user == kAbsent) {
+      first_user_[newest] = size();
+      return add_unique(node);
+    }
+  }
   const auto slot_for = [&](const Node& wanted) -> NodeId& {
     size_t slot = hash(wanted) & (table_.size() - 1);
     while (table_[slot] != kAbsent && !same(nodes_[table_[slot]], wanted)) slot = (slot + 1) & (table_.size() - 1);

@@ -32,7 +32,7 @@ class Graph {
   // Stands for every missing operand, and for a register that nothing has written.
   static constexpr NodeId kAbsent = 0;
 
-  Graph();
+  explicit Graph(size_t expected_nodes = 0);
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return nodes_.size(); }
@@ -83,7 +83,9 @@ class Graph {
 
   std::vector<Node> nodes_;
   std::vector<NodeId> phi_inputs_;
-  std::vector<NodeId> table_;  // open addressing, over the interned nodes
+  // Of each node, the first interned node whose newest operand it is. Most have no other, which spares the table.
+  std::vector<NodeId> first_user_;
+  std::vector<NodeId> table_;  // open addressing, over the other interned nodes
   size_t interned_ = 0;
   int depth_ = 0;  // of simplifications within simplifications
 };

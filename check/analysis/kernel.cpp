@@ -34,7 +34,7 @@ class Builder {
   void build() {
     for (int round = 1;; ++round) {
       if (round == kMaxRounds) stack_.disable();
-      graph_ = {};
+      graph_ = Graph(flow_.instruction_count);
       current_ = {};
       k_.values.assign(flow_.blocks.size(), {});
       k_.values[0].live = true;

@@ -1,5 +1,7 @@
 // Whether a phase of an mbarrier needs something that only happens after the grid wait.
+#include <map>
 #include <numeric>
+#include <set>
 
 #include "analysis/order.hpp"
 #include "analysis/origin.hpp"
@@ -7,7 +9,7 @@
 namespace plumb::check {
 namespace {
 
-constexpr uint32_t kSharedAddressMask = 0xffffff;  // Above it lies the block's rank in its cluster.
+constexpr uint32_t kLongestArray = 4096;  // An extent beyond this only says that nothing bounds the stage number.
 
 }  // namespace
 
@@ -17,6 +19,7 @@ bool Order::Extent::overlaps(const Extent& other) const {
 }
 
 // A barrier picked by a stage number starts at its first stage, and ends where the next such array begins.
+// If nothing bounds the number, it also ends at a barrier with another count.
 void Order::locate_mbarriers() {
   for (const uint32_t index : mbarriers_) {
     const NodeId address = kernel_.events[index].a;
@@ -39,11 +42,21 @@ void Order::locate_mbarriers() {
     (extent.stride ? staged_ : at_address_[extent.first]).push_back(index);
   }
   std::set<std::pair<uint32_t, uint32_t>> arrays;
+  std::map<uint32_t, uint64_t> counts;
   for (const auto& [index, extent] : extents_) {
-    if (extent.stride && !kernel_.events[index].is(Sync::kMbarrierInit)) arrays.emplace(extent.first, extent.stride);
+    const Event& event = kernel_.events[index];
+    if (extent.stride && !event.is(Sync::kMbarrierInit)) arrays.emplace(extent.first, extent.stride);
+    if (!extent.stride && event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant())
+      counts[extent.first] = values_.bits(event.b).one;
   }
   for (auto& [index, extent] : extents_) {
     if (kernel_.events[index].is(Sync::kMbarrierInit)) continue;
+    if (const auto own = counts.find(extent.first); own != counts.end() && extent.last - extent.first > kLongestArray) {
+      const auto other = std::find_if(own, counts.end(), [&](const auto& next) {
+        return next.second != own->second && (next.first - extent.first) % extent.stride == 0;
+      });
+      if (other != counts.end()) extent.last = std::min(extent.last, other->first - 1);
+    }
     for (auto next = arrays.upper_bound({extent.first, kNone}); next != arrays.end() && next->first <= extent.last;
          ++next) {
       if ((next->first - extent.first) % extent.stride == 0) extent.last = next->first - 1;
@@ -51,19 +64,33 @@ void Order::locate_mbarriers() {
   }
 }
 
-bool Order::mbarrier_holds(uint32_t test) {
-  std::vector<uint32_t> peers;
-  bool carries_data = false;
-  std::vector<uint32_t> candidates = extents_[test].stride ? mbarriers_ : at_address_[extents_[test].first];
-  if (!extents_[test].stride) candidates.insert(candidates.end(), staged_.begin(), staged_.end());
-  for (const uint32_t other : candidates) {
-    if (!extents_[other].overlaps(extents_[test])) continue;
-    peers.push_back(other);
-    carries_data = carries_data || kernel_.events[other].is(Sync::kMbarrierExpect);
-  }
+std::vector<uint32_t> Order::operands_in(const Extent& extent) {
+  std::vector<uint32_t> peers = extent.stride ? mbarriers_ : at_address_[extent.first];
+  if (!extent.stride) peers.insert(peers.end(), staged_.begin(), staged_.end());
+  std::erase_if(peers, [&](uint32_t other) { return !extents_[other].overlaps(extent); });
+  return peers;
+}
+
+ThreadSet Order::escapes_mbarrier(uint32_t test) {
+  const std::vector<uint32_t> peers = operands_in(extents_[test]);
+  const bool carries_data =
+      std::ranges::any_of(peers, [&](uint32_t peer) { return kernel_.events[peer].is(Sync::kMbarrierExpect); });
   // The wait for a free slot passes at once on the first trip. A wait for data does not.
-  if (early_.parity_unknown(test) && !carries_data) return false;
-  return arrivals_fall_short(peers, std::max(early_.phases(test), 1)) || bytes_fall_short(peers);
+  const bool may_pass_at_once = early_.held_as_repeat(test) || (early_.parity_unknown(test) && !carries_data);
+  if (!may_pass_at_once &&
+      (arrivals_fall_short(peers, std::max(early_.phases().needed(test), 1)) || bytes_fall_short(peers)))
+    return {};
+
+  // Groups of threads that take turns may each have a barrier, or a parity, of their own.
+  ThreadSet escaping = threads_.all();
+  if (!may_pass_at_once && !extents_[test].stride) return escaping;
+  const Phases::Groups groups = early_.phases().needed_by(test, early_.at(test));
+  for (const auto& [need, group] : groups) {
+    const auto [address, phases] = need;
+    if (arrivals_fall_short(operands_in({address, address}), phases)) escaping &= ~group;
+  }
+  // Threads that have yet to come here are judged when they do.
+  return groups.empty() ? escaping : escaping & early_.at(test);
 }
 
 bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {

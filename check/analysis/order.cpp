@@ -49,7 +49,7 @@ const ThreadSet& Order::reaching(uint32_t event) {
 
 ThreadSet Order::escapes(uint32_t event) {
   const Sync sync = kernel_.events[event].sync();
-  if (sync == Sync::kMbarrierTest) return mbarrier_holds(event) ? ThreadSet{} : threads_.all();
+  if (sync == Sync::kMbarrierTest) return escapes_mbarrier(event);
   if (sync == Sync::kWarpSync) return escapes_warp(event);
   if (sync == Sync::kClusterWait) return escapes_cluster(event);
   ThreadSet escaping;

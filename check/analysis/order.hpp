@@ -34,7 +34,8 @@ class Order {
 
   // In mbarriers.cpp.
   void locate_mbarriers();
-  bool mbarrier_holds(uint32_t test);
+  std::vector<uint32_t> operands_in(const Extent& extent);
+  ThreadSet escapes_mbarrier(uint32_t test);
   bool arrivals_fall_short(std::span<const uint32_t> peers, int phases);
   bool bytes_fall_short(std::span<const uint32_t> peers) const;
   uint64_t source_of(const Event& copy) const;

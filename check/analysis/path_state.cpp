@@ -1,10 +1,13 @@
 #include "analysis/path_state.hpp"
 
+#include <utility>
+
 namespace plumb::check {
 namespace {
 
 constexpr size_t kMaxKnown = 64;
 constexpr int kMaxDepth = 6, kEvaluationBudget = 96;
+constexpr size_t kMaxTerms = 16;
 
 }  // namespace
 
@@ -25,7 +28,7 @@ KnownBits PathLogic::evaluate(const PathState& state, NodeId id) const {
 
 KnownBits PathLogic::evaluate(const PathState& state, NodeId id, int& budget) const {
   const KnownBits always = values_.bits(id);
-  if (always.is_constant() || state.known.empty()) return always;
+  if (always.is_constant() || (state.known.empty() && state.chosen.empty())) return always;
   const auto at = std::lower_bound(state.known.begin(), state.known.end(), std::pair{id, KnownBits{}});
   if (at != state.known.end() && at->first == id) return at->second;
   const Node& node = graph_[id];
@@ -66,6 +69,50 @@ KnownBits PathLogic::compare(const PathState& state, const Node& node, KnownBits
     const auto [b_low, b_high] = range(node.b, b);
     if (a_high < b_low) return KnownBits::constant(node.op == order);
     if (node.op == order ? a_low >= b_high : a_low > b_high) return KnownBits::constant(0);
+  }
+  return state.chosen.empty() ? KnownBits::unknown(1) : compare_by_name(state, node);
+}
+
+// a - b, if all else cancels, as it does for `tile == first` on the first trip of `for (tile = first; ...)`.
+std::optional<uint64_t> PathLogic::difference(const PathState& state, NodeId a, NodeId b) const {
+  if (graph_[a].width != graph_[b].width) return std::nullopt;
+  using Term = std::pair<NodeId, uint64_t>;
+  std::array<Term, kMaxTerms> terms{{{a, 1}, {b, UINT64_MAX}}};
+  const uint64_t mask = low_mask(graph_[a].width);
+  uint64_t constant = 0;
+  // Operands come before their users, so the latest term can cancel with nothing that is still to be taken apart.
+  for (size_t count = 2; count < kMaxTerms - 1;) {
+    const NodeId id = std::max_element(terms.begin(), terms.begin() + count)->first;
+    if (id == Graph::kAbsent) return constant & mask;
+    uint64_t factor = 0;
+    for (Term& term : std::span(terms).first(count)) {
+      if (term.first == id) factor += std::exchange(term, {}).second;
+    }
+    const Node& node = graph_[id];
+    const auto choice = std::ranges::lower_bound(state.chosen, std::pair{id, Graph::kAbsent});
+    if ((factor & mask) == 0 || node.op == Op::kConstant) {
+      constant += factor * node.value;
+    } else if (choice != state.chosen.end() && choice->first == id) {
+      terms[count++] = {choice->second, factor};
+    } else if (node.op == Op::kAdd || node.op == Op::kSub) {
+      terms[count++] = {node.a, factor};
+      terms[count++] = {node.b, node.op == Op::kAdd ? factor : -factor};
+    } else if (node.op == Op::kXor && graph_[node.b].bits == KnownBits::constant(mask)) {
+      terms[count++] = {node.a, -factor};
+      constant -= factor;
+    } else {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+KnownBits PathLogic::compare_by_name(const PathState& state, const Node& node) const {
+  const std::optional<uint64_t> apart = difference(state, node.a, node.b);
+  if (apart && (node.op == Op::kEqual || apart == 0)) return KnownBits::constant(node.op == Op::kEqual && apart == 0);
+  for (const auto& [other, outcome] : state.known) {
+    const Node& test = graph_[other];
+    if (test.op == node.op && test.b == node.b && difference(state, test.a, node.a) == 0) return outcome;
   }
   return KnownBits::unknown(1);
 }

@@ -8,6 +8,7 @@ namespace plumb::check {
 struct PathState {
   std::vector<std::pair<NodeId, KnownBits>> known;  // sorted
   ThreadSet threads;
+  std::vector<std::pair<NodeId, NodeId>> chosen;  // phis, sorted, each with the input that it has on these paths
 
   void bind(NodeId id, KnownBits bits);
   void bind(NodeId id, uint64_t value) { bind(id, KnownBits::constant(value)); }
@@ -26,6 +27,8 @@ class PathLogic {
  private:
   KnownBits evaluate(const PathState& state, NodeId id, int& budget) const;
   KnownBits compare(const PathState& state, const Node& node, KnownBits a, KnownBits b) const;
+  std::optional<uint64_t> difference(const PathState& state, NodeId a, NodeId b) const;
+  KnownBits compare_by_name(const PathState& state, const Node& node) const;
   void record(PathState& state, NodeId predicate, bool value, int depth) const;
 
   const Values& values_;

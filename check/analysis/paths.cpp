@@ -1,21 +1,32 @@
 #include "analysis/paths.hpp"
 
-#include <iterator>
 #include <utility>
 
 namespace plumb::check {
 namespace {
 
-constexpr size_t kStatesPerBlock = 4;
+constexpr size_t kStatesPerBlock = 4, kMaxChosen = 16;
 
 bool holds_back(Sync sync) {
   return sync == Sync::kBarrierSync || sync == Sync::kWarpSync || sync == Sync::kClusterWait;
 }
 
-auto common_knowledge(const PathState& a, const PathState& b) {
-  decltype(a.known) common;
-  std::ranges::set_intersection(a.known, b.known, std::back_inserter(common));
-  return common;
+// Of two sorted lists.
+template <class Facts>
+size_t count_common(const Facts& a, const Facts& b) {
+  size_t count = 0;
+  for (auto i = a.begin(), j = b.begin(); i != a.end() && j != b.end();) {
+    const NodeId first = i->first, second = j->first;
+    count += *i == *j;
+    i += first <= second;
+    j += second <= first;
+  }
+  return count;
+}
+
+template <class Facts>
+void keep_common(Facts& kept, const Facts& other) {
+  std::erase_if(kept, [&](const auto& fact) { return !std::ranges::binary_search(other, fact); });
 }
 
 }  // namespace
@@ -26,11 +37,13 @@ Paths::Paths(const Values& values, Threads& threads, Mode mode)
       graph_(kernel_.graph),
       threads_(threads),
       logic_(values, threads),
+      phases_(values, threads),
       mode_(mode),
       entries_(kernel_.flow.blocks.size()),
       arrived_(kernel_.events.size()),
-      released_(kernel_.events.size()),
+
       parity_unknown_(kernel_.events.size()),
+      held_as_repeat_(kernel_.events.size()),
       through_(kernel_.flow.blocks.size()),
       first_edge_(kernel_.flow.blocks.size(), kNone) {
   find_lifetimes();
@@ -52,12 +65,13 @@ void Paths::find_lifetimes() {
     }
     earliest_[block] = std::min(block, target);
     in_loop_[block] = target <= block;
+    if (flow.blocks[block].blind_call) last_event_ = std::max(last_event_, block);
     pending.push_back(kernel_.values[block].condition);
     for (const Event& event : kernel_.events_of(block)) {
+      if (event.access && mode_ == kAll) continue;
+      last_event_ = std::max(last_event_, block);
       pending.push_back(event.guard);
-      if (!event.is(Sync::kMbarrierTest)) continue;
-      pending.push_back(event.b);
-      tests_.push_back(&event - kernel_.events.data());
+      if (event.is(Sync::kMbarrierTest)) pending.push_back(event.b);
     }
     while (!pending.empty()) {
       const NodeId id = pending.back();
@@ -68,7 +82,12 @@ void Paths::find_lifetimes() {
     }
   }
   for (uint32_t block = 0; block < blocks; ++block) earliest_[block] = earliest_[earliest_[block]];
-  std::ranges::sort(tests_);
+}
+
+const ThreadSet& Paths::released(uint32_t event) const {
+  static constexpr ThreadSet kNobody;
+  const auto found = released_.find(event);
+  return found == released_.end() ? kNobody : found->second;
 }
 
 void Paths::release(uint32_t event, const ThreadSet& threads) {
@@ -78,10 +97,12 @@ void Paths::release(uint32_t event, const ThreadSet& threads) {
 }
 
 void Paths::run() {
+  std::vector<PathState> states;
   for (size_t steps = 0; !pending_.empty(); ++steps) {
     if (steps % 256 == 0) kernel_.deadline.check();
-    const uint32_t block = pending_.extract(pending_.begin()).value();
-    std::vector<PathState> states;
+    const uint32_t block = pending_.top();
+    pending_.pop();
+    states.clear();
     for (Entry& entry : entries_[block]) {
       if (std::exchange(entry.pending, false)) states.push_back(entry.state);
     }
@@ -95,25 +116,32 @@ void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
     if (!pass(event, state)) return;
   }
   through_[block] = true;
-  for (const Edge& edge : kernel_.flow.out(block)) {
-    if (!values_.possible(edge) || !kernel_.values[edge.to].live) continue;
-    PathState next = state;
+  const auto edges = kernel_.flow.out(block);
+  for (const Edge& edge : edges) {
+    if (!values_.possible(edge) || !kernel_.values[edge.to].live || earliest_[edge.to] > last_event_) continue;
+    PathState next;
+    if (&edge == &edges.back()) {
+      std::swap(next, state);
+    } else {
+      next = state;
+    }
     if (edge.when == Edge::kAlways || logic_.assume(next, values.condition, edge.when == Edge::kIfTaken))
-      cross(edge, next);
+      cross(edge, std::move(next));
   }
 }
 
 // False if no thread gets past the event.
 bool Paths::pass(uint32_t index, PathState& state) {
   const Event& event = kernel_.events[index];
+  if (event.access && mode_ == kAll) return true;
   const ThreadSet executing = event.guard ? logic_.threads_where(state, event.guard, true) : state.threads;
   arrived_[index] |= executing;
   if (event.access || mode_ == kAll || executing.none()) return true;
   const bool may_hold = event.is(Sync::kMbarrierTest) || holds_back(event.sync());
-  if (may_hold && (executing & ~released_[index]).any()) keep(held_[index], state);
+  if (may_hold && (executing & ~released(index)).any()) keep(held_[index], PathState(state));
   if (event.is(Sync::kMbarrierTest)) test_mbarrier(index, state);
   if (!event.is(Sync::kGridWait) && !holds_back(event.sync())) return true;
-  const ThreadSet through = executing & released_[index];
+  const ThreadSet through = executing & released(index);
   if (!event.guard) {
     state.threads = through;
   } else if (through.none()) {
@@ -124,19 +152,6 @@ bool Paths::pass(uint32_t index, PathState& state) {
   return state.threads.any();
 }
 
-int Paths::phases(uint32_t event) const {
-  const Event& test = kernel_.events[event];
-  int count = 1;
-  NodeId parity = test.b;
-  const auto position = std::ranges::lower_bound(tests_, event);
-  for (auto earlier = position; earlier != tests_.begin() && position - earlier < 256;) {
-    const Event& other = kernel_.events[*--earlier];
-    if (other.a != test.a || other.guard || !kernel_.flow.dominates(other.block, test.block)) continue;
-    count += std::exchange(parity, other.b) != other.b;
-  }
-  return count - (values_.bits(parity) == KnownBits::constant(1));  // A new barrier has "finished" phase 1.
-}
-
 // A thread for which the test succeeds is in order, and drops out; so on these paths the test fails.
 void Paths::test_mbarrier(uint32_t index, PathState& state) {
   const Event& event = kernel_.events[index];
@@ -144,52 +159,75 @@ void Paths::test_mbarrier(uint32_t index, PathState& state) {
   while (is_arithmetic(graph_[source].op)) source = graph_[source].a;
   const KnownBits parity = graph_[source].op == Op::kToken ? KnownBits::constant(0) : logic_.evaluate(state, event.b);
   if (!parity.is_constant()) parity_unknown_[index] = true;
-  const bool already_over = parity == KnownBits::constant(1) && phases(index) < 2;
-  if (!already_over && released_[index].none()) state.bind(event.result, 0);
+  if ((state.threads & ~released(index)).none()) return;
+  if (const ThreadSet let_go = state.threads & released(index); let_go.any()) {
+    walk(event.block, index + 1, {state.known, let_go, state.chosen});
+    state.threads &= ~let_go;
+  }
+  if (parity == KnownBits::constant(1) && phases_.needed(index) < 2) {
+    if (phases_.needed_by(index, state.threads).empty()) return;
+    held_as_repeat_[index] = true;
+  }
+  state.bind(event.result, 0);
 }
 
-void Paths::cross(const Edge& edge, const PathState& state) {
+void Paths::cross(const Edge& edge, PathState state) {
   if (first_edge_[edge.to] == kNone) first_edge_[edge.to] = &edge - kernel_.flow.edges.data();
-  PathState next{{}, state.threads};
-  for (const auto& fact : state.known) {
-    const Node& node = graph_[fact.first];
-    const uint32_t last = last_use_[is_comparison(node.op) ? node.a : fact.first];
-    if (node.block < edge.to && last >= earliest_[edge.to]) next.known.push_back(fact);
-  }
+  if (edge.retreats()) phases_.note_repeat(edge);
   const BlockValues& target = kernel_.values[edge.to];
-  NodeId flag = Graph::kAbsent, flag_input = Graph::kAbsent;
+  const auto input_of = [&](NodeId phi) {
+    return graph_[phi].op == Op::kPhi && last_use_[phi] != 0 ? graph_.inputs(phi)[kernel_.input_position(edge)]
+                                                             : Graph::kAbsent;
+  };
+  NodeId flag = Graph::kAbsent;
+  incoming_.clear();
   for (NodeId phi = target.first_node; phi < target.end_phi; ++phi) {
-    if (graph_[phi].op != Op::kPhi || last_use_[phi] == 0) continue;
-    const NodeId input = graph_.inputs(phi)[kernel_.input_position(edge)];
+    const NodeId input = input_of(phi);
     if (input == Graph::kAbsent) continue;
     // A flag may share its register with anything, so its low byte is enough.
     if (const KnownBits value = logic_.evaluate(state, input);
         value.trailing_known() >= 8 && values_.bits(phi).trailing_known() < value.trailing_known()) {
-      next.bind(phi, value.is_constant() ? value : KnownBits::congruent(graph_[phi].width, 8, value.one));
+      if (mode_ == kAll && kernel_.flow.blocks[edge.to].loop_header) continue;
+      incoming_.emplace_back(phi, value.is_constant() ? value : KnownBits::congruent(graph_[phi].width, 8, value.one));
     } else if (value.maximum() == 1 && threads_.decides(input)) {
       flag = phi;
-      flag_input = input;
     }
   }
-  if (flag == Graph::kAbsent) return arrive(edge.to, std::move(next));
+
+  const auto expired = [&](const auto& fact) {
+    const Node& node = graph_[fact.first];
+    if (mode_ == kAll && node.op != Op::kPhi) return true;  // Only roles, kept in flags, tell threads apart.
+    return node.block >= edge.to || last_use_[is_comparison(node.op) ? node.a : fact.first] < earliest_[edge.to];
+  };
+  std::erase_if(state.known, expired);
+  std::erase_if(state.chosen, expired);
+  for (const auto& [phi, value] : incoming_) state.bind(phi, value);
+  for (NodeId phi = target.first_node; phi < target.end_phi && mode_ == kUnordered && !edge.retreats(); ++phi) {
+    if (input_of(phi) && graph_[phi].width > 1 && state.chosen.size() < kMaxChosen)
+      state.chosen.emplace_back(phi, input_of(phi));
+  }
+  if (flag == Graph::kAbsent) return arrive(edge.to, std::move(state));
   for (const bool value : {false, true}) {
-    PathState part{next.known, next.threads & threads_.where(flag_input, value)};
+    PathState part{state.known, state.threads & threads_.where(input_of(flag), value), state.chosen};
     part.bind(flag, value);
     if (part.threads.any()) arrive(edge.to, std::move(part));
   }
 }
 
-void Paths::arrive(uint32_t block, PathState state) {
-  if (keep(entries_[block], std::move(state))) pending_.insert(block);
+void Paths::arrive(uint32_t block, PathState&& state) {
+  const bool queued = std::ranges::any_of(entries_[block], &Entry::pending);
+  if (keep(entries_[block], std::move(state)) && !queued) pending_.push(block);
 }
 
 // Keeps a few states apart, and past that merges the new one with the one most like it. False if it adds nothing.
-bool Paths::keep(std::vector<Entry>& entries, PathState state) {
+bool Paths::keep(std::vector<Entry>& entries, PathState&& state) {
   Entry* closest = nullptr;
   size_t least_loss = SIZE_MAX;
   for (Entry& entry : entries) {
-    const size_t common = common_knowledge(entry.state, state).size();
-    if (common == entry.state.known.size() && (state.threads & ~entry.state.threads).none()) return false;
+    const size_t common = count_common(entry.state.known, state.known);
+    if (common == entry.state.known.size() && (state.threads & ~entry.state.threads).none() &&
+        std::ranges::includes(state.chosen, entry.state.chosen))
+      return false;
     const size_t loss = entry.state.known.size() + state.known.size() - 2 * common;
     const size_t weighted = loss == 0 ? 0 : loss + (entry.state.threads != state.threads ? 8 : 0);
     if (weighted < least_loss) {
@@ -200,7 +238,10 @@ bool Paths::keep(std::vector<Entry>& entries, PathState state) {
   if (least_loss > 0 && entries.size() < kStatesPerBlock) {
     entries.push_back({std::move(state)});
   } else {
-    *closest = {{common_knowledge(closest->state, state), closest->state.threads | state.threads}};
+    keep_common(closest->state.known, state.known);
+    keep_common(closest->state.chosen, state.chosen);
+    closest->state.threads |= state.threads;
+    closest->pending = true;
   }
   return true;
 }

@@ -1,14 +1,16 @@
 // Which threads can get to each event, either at all or without having been ordered after the grid wait.
 #pragma once
 
-#include <set>
+#include <queue>
 
 #include "analysis/path_state.hpp"
+#include "analysis/phases.hpp"
 
 namespace plumb::check {
 
 class Paths {
  public:
+  // kAll speaks only of synchronisation, and not of accesses.
   enum Mode : uint8_t { kAll, kUnordered };
 
   Paths(const Values& values, Threads& threads, Mode mode);
@@ -17,9 +19,10 @@ class Paths {
   void release(uint32_t event, const ThreadSet& threads);
 
   const ThreadSet& at(uint32_t event) const { return arrived_[event]; }
-  const ThreadSet& released(uint32_t event) const { return released_[event]; }
-  // Of an mbarrier test: how many phases must be over for it to succeed.
-  int phases(uint32_t event) const;
+  const ThreadSet& released(uint32_t event) const;
+  const Phases& phases() const { return phases_; }
+  // Of an mbarrier test: it would succeed at once, but for what Phases::needed_by said.
+  bool held_as_repeat(uint32_t event) const { return held_as_repeat_[event]; }
   // Of an mbarrier test: on some path it is not known whether it waits for anything.
   bool parity_unknown(uint32_t event) const { return parity_unknown_[event]; }
   bool gets_through(uint32_t block) const { return through_[block]; }
@@ -36,27 +39,30 @@ class Paths {
   void find_lifetimes();
   void run();
   void walk(uint32_t block, uint32_t first_event, PathState state);
-  static bool keep(std::vector<Entry>& entries, PathState state);
+  static bool keep(std::vector<Entry>& entries, PathState&& state);
   bool pass(uint32_t index, PathState& state);
   void test_mbarrier(uint32_t index, PathState& state);
-  void cross(const Edge& edge, const PathState& state);
-  void arrive(uint32_t block, PathState state);
+  void cross(const Edge& edge, PathState state);
+  void arrive(uint32_t block, PathState&& state);
 
   const Values& values_;
   const Kernel& kernel_;
   const Graph& graph_;
   Threads& threads_;
   PathLogic logic_;
+  Phases phases_;
   Mode mode_;
   std::vector<std::vector<Entry>> entries_;
   std::unordered_map<uint32_t, std::vector<Entry>> held_;  // at each barrier
-  std::set<uint32_t> pending_;
-  std::vector<ThreadSet> arrived_, released_;
-  std::vector<bool> parity_unknown_, through_, in_loop_;
+  std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> pending_;
+  std::vector<std::pair<NodeId, KnownBits>> incoming_;
+  uint32_t last_event_ = 0;  // the last block that holds anything of interest
+  std::vector<ThreadSet> arrived_;
+  std::unordered_map<uint32_t, ThreadSet> released_;
+  std::vector<bool> parity_unknown_, held_as_repeat_, through_, in_loop_;
   std::vector<uint32_t> first_edge_;
   std::vector<uint32_t> last_use_;  // the last block whose conditions depend on each node; 0 for none
   std::vector<uint32_t> earliest_;  // the first block that can still follow each block
-  std::vector<uint32_t> tests_;
 };
 
 }  // namespace plumb::check

@@ -40,6 +40,7 @@ Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.g
     } else {
       all_[thread] = std::ranges::equal(sample(thread).index, largest, std::less_equal{});
     }
+    if (all_[thread]) members_.push_back(thread);
   }
 }
 
@@ -66,8 +67,7 @@ const std::vector<KnownBits>& Threads::table(NodeId id, int depth) {
       return values[values.size() > 1 ? thread : 0];
     };
     result.resize(count_, result[0]);
-    for (size_t t = 0; t < count_; ++t) {
-      if (!all_[t]) continue;
+    for (const uint16_t t : members_) {
       if (node.op == Op::kSymbol) {
         result[t] = builtin(node, t);
       } else if (node.op != Op::kShuffle) {
@@ -80,11 +80,19 @@ const std::vector<KnownBits>& Threads::table(NodeId id, int depth) {
   return tables_[id] = std::move(result);
 }
 
+KnownBits Threads::value(NodeId id, size_t thread) {
+  const auto& values = table(id, 0);
+  return values[values.size() > 1 ? thread : 0];
+}
+
 const ThreadSet& Threads::where(NodeId id, uint64_t value) {
   const auto [entry, added] = sets_.try_emplace(uint64_t{id} << 32 | value);
   if (added) {
     const auto& values = table(id, 0);
-    for (size_t t = 0; t < count_; ++t) entry->second[t] = all_[t] && values[values.size() > 1 ? t : 0].may_be(value);
+    if (values.size() == 1) return entry->second = values[0].may_be(value) ? all_ : ThreadSet{};
+    for (const uint16_t t : members_) {
+      if (values[t].may_be(value)) entry->second[t] = true;
+    }
   }
   return entry->second;
 }

@@ -22,6 +22,7 @@ class Threads {
   bool decides(NodeId id) const { return graph_[id].per_thread && !graph_[id].per_launch; }
   // The threads for which the node may have the value.
   const ThreadSet& where(NodeId id, uint64_t value);
+  KnownBits value(NodeId id, size_t thread);
 
  private:
   const std::vector<KnownBits>& table(NodeId id, int depth);
@@ -31,6 +32,7 @@ class Threads {
   const Graph& graph_;
   size_t count_ = kRowThreads;
   ThreadSet all_;
+  std::vector<uint16_t> members_;                              // of all_
   std::unordered_map<NodeId, std::vector<KnownBits>> tables_;  // one entry, or one for each thread
   std::unordered_map<uint64_t, ThreadSet> sets_;
 };

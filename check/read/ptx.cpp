@@ -33,7 +33,7 @@ bool starts_declaration(std::string_view directive) {
 
 class PtxReader {
  public:
-  PtxReader(std::string_view text, const Deadline& deadline) : lexer_(text), deadline_(deadline) {}
+  PtxReader(std::string_view text, const Deadline& deadline) : lexer_(text), deadline_(deadline), names_(text.size()) {}
 
   Module read() {
     while (lexer_.peek().kind != Token::kEnd) top_level();

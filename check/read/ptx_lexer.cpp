@@ -44,12 +44,14 @@ void PtxLexer::fail(const std::string& what) const {
   throw BadInput("line " + std::to_string(token_.line) + ": " + what);
 }
 
-void PtxLexer::skip_blanks() {
-  while (next_ != end_) {
-    if (static_cast<unsigned char>(*next_) <= ' ') {
-      line_ += *next_++ == '\n';
-      continue;
-    }
+inline void PtxLexer::skip_blanks() {
+  while (true) {
+    const char* at = next_;
+    uint32_t line = line_;
+    while (at != end_ && static_cast<unsigned char>(*at) <= ' ') line += *at++ == '\n';
+    next_ = at;
+    line_ = line;
+    if (at == end_ || (*at != '/' && *at != '#')) return;
     const std::string_view rest(next_, end_ - next_);
     if (rest.starts_with("//") || rest[0] == '#') {
       next_ += std::min(rest.find('\n'), rest.size());
@@ -73,7 +75,7 @@ void PtxLexer::advance() {
   } else if (in_word(*next_)) {
     token_.kind = *next_ >= '0' && *next_ <= '9' ? Token::kNumber : Token::kWord;
     while (true) {
-      while (next_ != end_ && in_word(*next_)) ++next_;
+      next_ = std::find_if_not(next_, end_, [](char c) { return in_word(c); });
       if (end_ - next_ < 2 || next_[0] != ':' || next_[1] != ':') break;
       next_ += 2;
     }

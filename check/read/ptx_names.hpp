@@ -1,7 +1,7 @@
 // The registers and variables in scope.
 #pragma once
 
-#include <deque>
+#include <map>
 #include <string_view>
 #include <unordered_map>
 
@@ -11,7 +11,8 @@ namespace plumb::check {
 
 class PtxNames {
  public:
-  PtxNames();
+  // Up to `dense_budget` registers in all are kept in arrays, which are quick but could be declared to be huge.
+  explicit PtxNames(uint64_t dense_budget);
 
   size_t mark() const { return declarations_.size(); }
   void drop_to(size_t mark);
@@ -30,13 +31,18 @@ class PtxNames {
     int width = 0;
     uint64_t count = 0;
     Operand single;
-    std::unordered_map<uint32_t, uint32_t> numbered;
+    std::vector<uint32_t> dense;
+    std::map<uint32_t, uint32_t> sparse;
   };
 
   void declare(Declaration declaration);
+  uint32_t range_named(std::string_view prefix);
 
-  std::deque<Declaration> declarations_;
+  std::vector<Declaration> declarations_;
   std::unordered_map<std::string_view, uint32_t> singles_, ranges_;
+  std::array<std::pair<std::string_view, uint32_t>, 32> recent_ranges_{};
+  size_t lookalikes_ = 0;  // singles with a name such as %r1
+  uint64_t dense_budget_;
 };
 
 }  // namespace plumb::check

@@ -254,10 +254,17 @@ void SassLowering::permute() {
 }
 
 void SassLowering::extend() {
-  const int64_t bits = input(1).kind == SassOperand::kNumber ? input(1).value : 0;
-  if (bits < 1 || bits > 31) return opaque();
-  set_result(line_.has("U32") ? e_->with(Op::kAnd, 32, value(0), (1U << bits) - 1)
-                              : e_->extend(value(0), static_cast<int>(bits), 32, true));
+  const bool is_signed = !line_.has("U32");
+  if (const int64_t bits = input(1).kind == SassOperand::kNumber ? input(1).value : 0; bits >= 1 && bits <= 31) {
+    return set_result(is_signed ? e_->extend(value(0), static_cast<int>(bits), 32, true)
+                                : e_->with(Op::kAnd, 32, value(0), (1U << bits) - 1));
+  }
+  // Debug builds compute the field's length.
+  const Operand bits =
+      line_.has("W") ? e_->with(Op::kAnd, 32, value(1), 31) : e_->extreme(true, 32, false, value(1), e_->constant(32));
+  const Operand rest = e_->compute(Op::kSub, 32, e_->constant(32), bits);
+  set_result(e_->compute(is_signed ? Op::kShiftRightSigned : Op::kShiftRight, 32,
+                         e_->compute(Op::kShiftLeft, 32, value(0), rest), rest));
 }
 
 void SassLowering::special_register() {

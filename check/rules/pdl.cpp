@@ -5,6 +5,7 @@
 #include "analysis/conditions.hpp"
 #include "analysis/order.hpp"
 #include "analysis/origin.hpp"
+#include "analysis/wait_switch.hpp"
 #include "rules/describe.hpp"
 
 namespace plumb::check {
@@ -40,39 +41,6 @@ std::optional<Rule> rule_for(const Access& access) {
     default:
       return std::nullopt;
   }
-}
-
-// The argument that every wait is conditional on, as in `if (use_pdl) wait`.
-struct Switch {
-  NodeId argument = Graph::kAbsent;
-  bool one_byte = false;
-
-  auto operator<=>(const Switch&) const = default;
-};
-
-Switch wait_switch(const Values& values) {
-  const Graph& graph = values.kernel.graph;
-  Conditions conditions(values);
-  std::optional<std::set<Switch>> common;
-  for (const Event& event : values.kernel.events) {
-    if (!event.is(Sync::kGridWait) || !values.reachable(event)) continue;
-    std::set<Switch> flags;
-    for (const Condition& condition : conditions.nearest(conditions.at(event), 64)) {
-      NodeId tested = condition.node;
-      uint64_t largest = graph[tested].bits.maximum();
-      const bool nonzero = condition.holds ? condition.value == 1 && largest == 1 : condition.value == 0;
-      while (graph[tested].op == Op::kResize || graph[tested].op == Op::kSignExtend || graph[tested].op == Op::kPack ||
-             (graph[tested].op == Op::kAnd && graph.is_constant(graph[tested].b) &&
-              graph[graph[tested].b].value % 2 == 1)) {
-        tested = graph[tested].a;
-        largest = std::min(largest, graph[tested].bits.maximum());
-      }
-      const Switch flag{tested, largest <= 0xff};
-      if (nonzero && graph[tested].op == Op::kArgument && (!common || common->contains(flag))) flags.insert(flag);
-    }
-    common = flags;
-  }
-  return common && common->size() == 1 ? *common->begin() : Switch{};
 }
 
 class PdlRules {
@@ -234,28 +202,31 @@ void check_waiting_kernel(const Values& values, const LinearForms& forms, const 
                           std::vector<Finding>& findings) {
   const Kernel& kernel = values.kernel;
   const Describer words(kernel, forms);
-  const auto [flag, one_byte] = wait_switch(values);
-  const Node& node = kernel.graph[flag];
+  const std::optional<WaitSwitch> flag = find_wait_switch(values);
+  if (!flag) return PdlRules(values, forms, wait, findings).run();
+  const Node& word = kernel.graph[flag->argument];
+  const auto offset = static_cast<uint32_t>(word.value + flag->byte);
+  const bool whole = flag->byte == 0 && words.is_whole_argument(word);
   const std::string condition =
-      flag ? fmt::format("the kernel waits only if {} is not 0", words.subject(flag, false)) : "";
-  const std::string advice =
-      flag ? fmt::format("if that holds for every launch with PDL, say so: --assume '{}=1'", words.expression(flag))
-           : "";
+      whole ? fmt::format("the kernel waits only if argument {} is not 0", word.index)
+            : fmt::format("the kernel waits only if the value at byte {} of argument {} is not 0", offset, word.index);
+  const std::string advice = fmt::format("if that holds for every launch with PDL, say so: --assume 'arg{}{}=1'",
+                                         word.index, whole ? "" : fmt::format("[{}]", offset));
 
   // Libraries keep a bool in their parameter struct that their launcher sets along with the PDL attribute.
-  if (flag && one_byte && !words.is_whole_argument(node) && !launched_with_pdl) {
+  if (flag->one_byte && !whole && !launched_with_pdl) {
     Finding finding = words.finding(Rule::kPdlMissingWait, Severity::kWarning, *wait.instruction, wait.block);
     finding.message = condition + ", and was checked with it set";
     finding.fix = advice;
     findings.push_back(std::move(finding));
     std::vector<Fact> facts(values.facts.begin(), values.facts.end());
-    facts.push_back({.argument = {node.index, static_cast<uint32_t>(node.value)}, .bits = 8, .value = 1});
+    facts.push_back({.argument = {word.index, offset}, .bits = 8, .value = 1});
     const Values switched_on(kernel, facts);
     return PdlRules(switched_on, LinearForms(switched_on), wait, findings).run();
   }
   const size_t first = findings.size();
   PdlRules(values, forms, wait, findings).run();
-  for (size_t i = first; flag && i < findings.size(); ++i)
+  for (size_t i = first; i < findings.size(); ++i)
     findings[i].notes.push_back(fmt::format("{}; {}", condition, advice));
 }
 

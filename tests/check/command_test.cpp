@@ -112,6 +112,14 @@ TEST_F(CheckCommand, LimitsWhatArchivesUnpackTo) {
   expect_refusal("bomb.a", "bomb.a: it unpacks to more than the limit of 8 GiB");
 }
 
+// Triton's own output for two kernels, of which one loads before gdc_wait().
+TEST_F(CheckCommand, ReadsTritonsCache) {
+  const Result result = check("'" + kFolder + "/triton_cache'");
+  EXPECT_EQ(result.code, 1) << result.err;
+  EXPECT_TRUE(says(result.out, "kernels.py:14: error: global memory is read through argument 0"));
+  EXPECT_TRUE(says(result.out, "\n1 error, 0 warnings\ncoverage: 2 kernels (2 with PDL) in 2 PTX files"));
+}
+
 TEST_F(CheckCommand, SearchesFoldersAndPassesOverOtherFiles) {
   write("cache/größe/k.ptx", early_reads({2}));
   write("cache/größe/k.json", "{}");

@@ -118,7 +118,9 @@ INSTANTIATE_TEST_SUITE_P(Builds, CheckVariations,
                          testing::Values("alignment_80", "alignment_90a", "alignment_120", "alignment_80_G",
                                          "alignment_120_G", "order_90a", "order_100a", "order_120", "order_90a_G",
                                          "order_120_G", "tensor_maps_90a", "tensor_maps_100a", "tensor_maps_120a",
-                                         "tensor_maps_90a_G"),
+                                         "tensor_maps_90a_G", "field_alignment_90a", "field_alignment_120a",
+                                         "field_maps_90a", "field_maps_100a_G", "field_order_90a", "field_order_120a",
+                                         "field_order_100a_G", "turns_90a", "turns_120"),
                          [](const auto& test) { return test.param; });
 
 class CheckContainers : public Compiled {};
@@ -155,6 +157,46 @@ TEST_F(CheckContainers, AllGiveUpTheirCode) {
   EXPECT_TRUE(says(shell("PATH= " PLUMB_CHECK_COMMAND " k.cubin").err, "pip install nvidia-cuda-nvdisasm"));
   EXPECT_TRUE(says(shell("PATH= " PLUMB_CHECK_COMMAND " k.o").err, "pip install nvidia-cuda-cuobjdump"));
   EXPECT_TRUE(succeeds(shell("mkdir scratch && TMPDIR=scratch " PLUMB_CHECK_COMMAND " k.whl; rmdir scratch")));
+}
+
+TEST_F(CheckContainers, NvrtcGivesTheSameVerdicts) {
+  write("rtc.cpp", R"(
+    #include <nvrtc.h>
+    #include <fstream>
+    #include <string>
+    int main(int, char** argv) {
+      std::string source;
+      std::getline(std::ifstream(argv[1]), source, '\0');
+      nvrtcProgram program;
+      nvrtcCreateProgram(&program, source.c_str(), "k.cu", 0, nullptr, nullptr);
+      const char* options[] = {"-arch=sm_90a", "-lineinfo"};
+      if (nvrtcCompileProgram(program, 2, options)) return 1;
+      const auto save = [&](const char* path, auto get_size, auto get) {
+        size_t size;
+        get_size(program, &size);
+        std::string bytes(size, 0);  // The PTX keeps its closing zero, as it does in most caches.
+        get(program, &bytes[0]);
+        std::ofstream(path) << bytes;
+      };
+      save("k.ptx", nvrtcGetPTXSize, nvrtcGetPTX);
+      save("k.cubin", nvrtcGetCUBINSize, nvrtcGetCUBIN);
+    })");
+  if (shell("echo 'int main() {}' > empty.cpp && nvcc empty.cpp -lnvrtc").code != 0)
+    GTEST_SKIP() << "nvcc cannot link NVRTC";
+  ASSERT_TRUE(succeeds(shell("nvcc rtc.cpp -lnvrtc -o rtc")));
+  const std::string run =
+      R"sh(LD_LIBRARY_PATH="$(dirname "$(realpath "$(command -v nvcc)")")/../lib64:$LD_LIBRARY_PATH" ./rtc )sh";
+  write("k.cu", R"(extern "C" __global__ void k(const float* in, float* out, int pitch) {
+    const float early = in[0];
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    const float4 row = *(const float4*)(in + threadIdx.x * pitch);
+    *out = early + row.x + row.y + row.z + row.w; })");
+  ASSERT_TRUE(succeeds(shell(run + "k.cu")));
+  for (const std::string input : {"k.ptx", "k.cubin"}) {
+    EXPECT_EQ(errors_in(check("--assume arg2=128 " + input)), Errors{"2 pdl-early-read"}) << input;
+    EXPECT_EQ(errors_in(check("--assume arg2=129 " + input)), (Errors{"2 pdl-early-read", "4 misaligned-access"}))
+        << input;
+  }
 }
 
 // CUTLASS 4.3.5 is an optional input. Later releases have fixed some of these faults.

@@ -24,7 +24,6 @@ KERNEL waits_only_with_a_flag(int* out, int flag) {
   out[threadIdx.x] = 1;  // <- pdl-early-write
 }
 
-#ifndef __CUDACC_DEBUG__  // A debug build's SASS hides that the flag is one byte, and the user has to state it.
 struct Launch {
   int* out;
   bool uses_pdl;
@@ -34,7 +33,6 @@ KERNEL switch_in_the_parameters(Launch launch) {
   if (launch.uses_pdl) grid_wait();
   launch.out[threadIdx.x] = 1;
 }
-#endif
 
 // assume: arg1=1
 KERNEL switch_that_is_stated(int* out, bool uses_pdl) {
