@@ -222,6 +222,8 @@ class Torch(Framework):
                     raise ValueError(
                         f"{name} is on the device '{array.device}'; it must be on the CPU or a CUDA device"
                     )
+                if torch._C._functorch.is_functorch_wrapped_tensor(array):
+                    raise NotImplementedError(f"{name} is inside a torch.func transform, which Plumb does not support")
                 if array.is_neg():
                     raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 

@@ -39,6 +39,11 @@ def test_a_tangent_is_refused():
             plumb.matmul(plain, dual)
 
 
+def test_functional_transforms_are_refused_by_name():
+    with pytest.raises(NotImplementedError, match=r"^b is inside a torch\.func transform"):
+        torch.vmap(lambda b: plumb.matmul(torch.ones(2, 2), b))(torch.ones(3, 2))
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_parameters_are_plain_data_in_inference(device, mode):
     weight = torch.nn.Parameter(torch.eye(3, device=device))
