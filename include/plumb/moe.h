@@ -35,7 +35,8 @@ typedef struct plumb_moe_args {
   plumb_matrix gate_up_bias; /* Optional. [E, 1, 2 I], of x's type. */
   plumb_matrix down_bias;    /* Optional. [E, 1, H], of x's type. */
   plumb_matrix y;            /* [1, T, H], of x's type. The forward's output; the backward ignores it. */
-  /* [1, T k, 2 I], of x's type: all that training keeps. The forward writes it if given; the backward reads it. */
+  /* [1, T k, 2 I], of x's type: all that training keeps. The forward writes it if given; the backward reads it.
+   * Its rows are sorted by expert. Those of ids out of range come last, and may be left unwritten. */
   plumb_matrix pre_activation;
   plumb_scaling gate_up_scaling, down_scaling; /* Quantised weights need a 16-bit x, and have no backward. */
   int32_t gate_order;                          /* A plumb_gate_order. */

@@ -35,7 +35,7 @@ def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
     if _needs_dispatcher(tensors):
         return _forward_operator(*_flattened(layer, recorded, options))[0]
     if recorded:
-        return _Recorded.apply(*_flattened(layer, recorded, options))
+        return _Recorded.apply(*_flattened(layer, recorded, options))  # type: ignore[no-untyped-call]
     return forward(TORCH, layer, None, options)
 
 

@@ -23,9 +23,9 @@ _ACTIVATIONS: dict[Any, str] = {
 }
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _gate_owner(experts: Any) -> str:
-    """The class of transformers that defines the gate function, or that function's name if none does."""
+    """The class that defines the gate function, or else that function's name. Empty if it is not transformers' own."""
     function = experts._apply_gate
     own = function.__module__.startswith("transformers.")
     return str(function.__qualname__).removesuffix("._apply_gate") if own else ""

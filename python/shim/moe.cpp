@@ -2,6 +2,7 @@
 #include "plumb/moe.h"
 
 #include <cmath>
+#include <memory>
 
 #include "call.hpp"
 #include "quantized.hpp"
@@ -88,6 +89,10 @@ class LayerCall {
 
  private:
   std::int64_t launch(std::size_t bytes, const auto& call) const {
+    if (x_.device == PLUMB_HOST) {
+      call(std::make_unique_for_overwrite<std::byte[]>(bytes).get(), bytes, nullptr);
+      return 0;
+    }
     return with_workspace_and_stream(values_, x_.device, read_workspace(values_[kScratch], x_), bytes, call);
   }
 

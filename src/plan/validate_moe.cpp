@@ -35,7 +35,7 @@ class Forms {
   [[nodiscard]] Operand needed(const char* name, const plumb_matrix& matrix, const Form& form,
                                Types types = Types::like_x) const {
     const bool or_fp32 = types == Types::like_x_or_fp32 && type_ != PLUMB_F32;
-    if (matrix.dtype != type_ && !(or_fp32 && matrix.dtype == PLUMB_F32)) {
+    if (matrix.dtype != type_ && (!or_fp32 || matrix.dtype != PLUMB_F32)) {
       refuse(name, " has type ", TypeName{matrix.dtype}, "; it must have x's type, ", TypeName{type_},
              or_fp32 ? ", or FP32" : "");
     }

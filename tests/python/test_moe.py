@@ -109,6 +109,12 @@ def test_what_has_no_gradient_says_so():
         plumb.moe(**arrays | {"x": torch.autograd.forward_ad.make_dual(x, x.detach())})
 
 
+def test_a_call_on_the_cpu_prints_nothing(capfd):
+    """PyTorch logs a backtrace if its CUDA allocator is asked where there is no GPU."""
+    results(plumb.moe, Case().draw("cpu"))
+    assert capfd.readouterr() == ("", "")
+
+
 def test_numpy_gives_the_same_bits():
     def as_numpy(tensor):
         return tensor.float().numpy().astype(ml_dtypes.bfloat16) if tensor.is_floating_point() else tensor.numpy()
@@ -146,6 +152,7 @@ def test_one_compiled_graph_takes_any_token_count(format, device):
 
 def test_opcheck(device):
     layer = Case(biased=True, layout="transposed").draw(device)
+    layer["topk_ids"] %= 5  # opcheck would compare the kept rows of the others, which nothing writes or reads.
     plumb.moe(**layer)  # The first call registers the operators.
     options = ("swiglu", "interleaved", 1.702, 7.0, 1.0, True, None)
     leaves = [array.detach().requires_grad_(array.is_floating_point()) for array in layer.values()]

@@ -130,7 +130,8 @@ PLUMB_DEVICE float add_bias_term(float sum, const GateBackward& step, int slot, 
   const DType type = step.down_bias.type;
   const Line<T, Whole> bias(step.down_bias, expert_of(step.routing, slot), 0, step.y_width);
   const Line<T, true> gradient(step.padded_y_gradient, 0, row, step.y_width);
-#pragma unroll(Whole ? 4 : 1)
+  constexpr int kInFlight = Whole ? 4 : 1;
+#pragma unroll kInFlight
   for (int col = ptx::lane_index() * kChunk<T>; col < step.y_width; col += 32 * kChunk<T>) {
     const Chunk<T> a = bias.read(col), b = gradient.read(col);
     sum = add_products<T, Whole>(sum, values_of<T>(type, a), values_of<T>(type, b), step.y_width - col);
