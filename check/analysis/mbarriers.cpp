@@ -1,5 +1,4 @@
 // Whether a phase of an mbarrier needs something that only happens after the grid wait.
-#include <map>
 #include <numeric>
 #include <set>
 
@@ -7,11 +6,6 @@
 #include "analysis/origin.hpp"
 
 namespace plumb::check {
-namespace {
-
-constexpr uint32_t kLongestArray = 4096;  // An extent beyond this only says that nothing bounds the stage number.
-
-}  // namespace
 
 bool Order::Extent::overlaps(const Extent& other) const {
   const uint32_t step = std::gcd(stride, other.stride);
@@ -19,7 +13,6 @@ bool Order::Extent::overlaps(const Extent& other) const {
 }
 
 // A barrier picked by a stage number starts at its first stage, and ends where the next such array begins.
-// If nothing bounds the number, it also ends at a barrier with another count.
 void Order::locate_mbarriers() {
   for (const uint32_t index : mbarriers_) {
     const NodeId address = kernel_.events[index].a;
@@ -42,21 +35,12 @@ void Order::locate_mbarriers() {
     (extent.stride ? staged_ : at_address_[extent.first]).push_back(index);
   }
   std::set<std::pair<uint32_t, uint32_t>> arrays;
-  std::map<uint32_t, uint64_t> counts;
   for (const auto& [index, extent] : extents_) {
     const Event& event = kernel_.events[index];
     if (extent.stride && !event.is(Sync::kMbarrierInit)) arrays.emplace(extent.first, extent.stride);
-    if (!extent.stride && event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant())
-      counts[extent.first] = values_.bits(event.b).one;
   }
   for (auto& [index, extent] : extents_) {
     if (kernel_.events[index].is(Sync::kMbarrierInit)) continue;
-    if (const auto own = counts.find(extent.first); own != counts.end() && extent.last - extent.first > kLongestArray) {
-      const auto other = std::find_if(own, counts.end(), [&](const auto& next) {
-        return next.second != own->second && (next.first - extent.first) % extent.stride == 0;
-      });
-      if (other != counts.end()) extent.last = std::min(extent.last, other->first - 1);
-    }
     for (auto next = arrays.upper_bound({extent.first, kNone}); next != arrays.end() && next->first <= extent.last;
          ++next) {
       if ((next->first - extent.first) % extent.stride == 0) extent.last = next->first - 1;

@@ -141,15 +141,11 @@ uint64_t Values::first_value(NodeId id) const {
         .value_or(0);
   if (node.op == Op::kShuffle) return nominal_[node.a];
   if (node.op == Op::kPhi) {
-    // Threads that will not use a pointer or a stage number are given a constant for it, such as 0 or -1.
-    std::optional<uint64_t> least;
     const auto inputs = graph.inputs(id);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i] || inputs[i] >= id || !possible(kernel.flow.edges[kernel.flow.in(node.block)[i]])) continue;
-      if (!graph.is_constant(inputs[i])) return nominal_[inputs[i]];
-      least = std::min(least.value_or(UINT64_MAX), nominal_[inputs[i]]);
+      if (inputs[i] && inputs[i] < id && possible(kernel.flow.edges[kernel.flow.in(node.block)[i]]))
+        return nominal_[inputs[i]];
     }
-    return least.value_or(0);
   }
   const auto placed = node.op == Op::kSymbol ? shared_.find(node.index) : shared_.end();
   return placed == shared_.end() ? 0 : placed->second.first;
