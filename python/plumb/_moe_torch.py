@@ -112,11 +112,15 @@ def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *re
     return gradients
 
 
+def _outlines(inputs: Sequence[Any]) -> list[Outline | None]:
+    return [Outline.of(value) if isinstance(value, Tensor) else None for value in inputs]
+
+
 def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
     layer, _, ctx.options = _unflattened(inputs)
     ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
     if ctx.quantized:
-        ctx.outlines = [Outline.of(value) for value in inputs]
+        ctx.outlines = _outlines(inputs)
     else:
         ctx.save_for_backward(pre_activation, *layer)
 
@@ -159,7 +163,7 @@ def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Te
 
 
 def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.outlines = [Outline.of(value) for value in inputs]
+    ctx.outlines = _outlines(inputs)
 
 
 _forward_operator = _define(
