@@ -20,6 +20,9 @@ enum class Format : std::uint8_t {
 
 inline constexpr int kFp8Block = 128;
 
+/// The first and last row of a matrix of FP8 scales are less than this many elements apart.
+inline constexpr std::int64_t kLargestScaleSpan = std::int64_t{1} << 31;
+
 constexpr bool is_fp8(Format format) { return format >= Format::fp8_tensor && format <= Format::fp8_128x128; }
 constexpr bool is_fp4(Format format) { return format >= Format::nvfp4; }
 
