@@ -36,7 +36,7 @@ typedef struct plumb_moe_args {
   plumb_matrix down_bias;    /* Optional. [E, 1, H], of x's type. */
   plumb_matrix y;            /* [1, T, H], of x's type. The forward's output; the backward ignores it. */
   /* [1, T k, 2 I], of x's type: all that training keeps. The forward writes it if given; the backward reads it.
-   * Its rows are sorted by expert. Those of ids out of range come last, and may be left unwritten. */
+   * Its rows are sorted by expert. Those of ids out of range come last, and are zero. */
   plumb_matrix pre_activation;
   plumb_scaling gate_up_scaling, down_scaling; /* Quantised weights need a 16-bit x, and have no backward. */
   int32_t gate_order;                          /* A plumb_gate_order. */
@@ -61,7 +61,8 @@ static inline plumb_moe_args plumb_moe_defaults(void) {
 }
 
 /* Zero it, then set `size`. Each gradient has its argument's shape. `y` is read; the others are overwritten, and those
- * that are absent cost nothing. `x` and `y` have x's type, and the rest x's type or FP32. */
+ * that are absent cost nothing. `x` and `y` have x's type, and the rest x's type or FP32. Weight gradients without gaps
+ * double as scratch memory, so the workspace's size depends on their strides. */
 typedef struct plumb_moe_gradients {
   size_t size;
   plumb_matrix y;

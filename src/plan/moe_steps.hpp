@@ -71,7 +71,7 @@ constexpr bool in_whole_chunks(const Operand& operand, std::int64_t length) {
   return operand.col_stride == 1 && operand.address % 16 == 0 && steps * size_of(operand.type) % 16 == 0;
 }
 
-// In the steps below, an operand called `padded` lies in the workspace, and each of its lines ends on a whole chunk.
+// In the steps below, an operand called `padded` lies in scratch memory, and each of its lines ends on a whole chunk.
 
 /// Finishes the sort, and copies each token to the rows of its slots.
 struct Gather {
@@ -87,6 +87,9 @@ struct Combine {
   Operand weights;  ///< All 1 if absent.
   Operand tokens;
   int width = 0;
+  /// What a product with a fused gate has kept. Its rows past the last offset are unwritten, and become zero.
+  Operand unfinished;
+  int unfinished_width = 0;
 };
 
 struct GateShape {

@@ -69,8 +69,9 @@ class DeviceBackend final : public moe::Backend {
   void run(const moe::Combine& step) const override {
     static Launchers kernels(moe::combine_entry);
     const DType type = step.tokens.type;
-    launch(kernels(type, in_whole_chunks(step.tokens, step.width)), step, step.routing.tokens,
-           moe::segments_of(type, step.width));
+    const bool whole =
+        in_whole_chunks(step.tokens, step.width) && in_whole_chunks(step.unfinished, step.unfinished_width);
+    launch(kernels(type, whole), step, step.routing.tokens, moe::segments_of(type, step.width));
   }
 
   void run(const moe::GateForward& step) const override {

@@ -114,6 +114,30 @@ TEST_F(Moe, RefusalsNameTheArgument) {
   expect_refused("gradients.down_bias is given", true);
 }
 
+TEST_F(Moe, TheBackwardBorrowsFromWeightGradientsWithoutGaps) {
+  constexpr int kExperts = 128, kTopK = 8, kHidden = 2048, kInner = 768;
+  const auto shaped = [&](std::int64_t batch, std::int64_t rows, std::int64_t cols) {
+    return plumb_matrix{workspace.data(), PLUMB_BF16, batch, rows, cols, rows * cols, cols, 1};
+  };
+  const auto values_per_slot = [&](std::int64_t tokens) {
+    args.x = gradients.x = gradients.y = shaped(1, tokens, kHidden);
+    args.topk_weights = gradients.topk_weights = shaped(1, tokens, kTopK);
+    args.pre_activation = shaped(1, tokens * kTopK, 2 * kInner);
+    std::size_t bytes = 0;
+    EXPECT_EQ(plumb_moe_backward_workspace_size(&args, &gradients, &bytes), PLUMB_OK) << plumb_last_error();
+    return bytes / (tokens * kTopK * 2) - 2;  // Less the slot's row number.
+  };
+  args.gate_up = gradients.gate_up = shaped(kExperts, 2 * kInner, kHidden);
+  args.down = gradients.down = shaped(kExperts, kHidden, kInner);
+  EXPECT_EQ(values_per_slot(4096), kHidden + kInner);
+  EXPECT_EQ(values_per_slot(16384), kHidden + 2 * kInner);
+  ++gradients.down.batch_stride;
+  EXPECT_EQ(values_per_slot(4096), kHidden + 2 * kInner);
+  gradients.gate_up.col_stride = -1;
+  gradients.gate_up.row_stride += 2;
+  EXPECT_EQ(values_per_slot(4096), kHidden + 3 * kInner);
+}
+
 TEST(MoeRouting, KeysSortByExpertAndThenBySlot) {
   using detail::moe::sort_key;
   constexpr int kLast = detail::moe::kFewSlots - 1, kUnrouted = detail::moe::kExpertLimit;

@@ -17,6 +17,7 @@ SMALL = [
     Case(tokens=6, top_k=2, biased=True, layout="strided", dtype=F16, options={"gate_order": "up_first"}),
     Case(hidden=131, inner=133, biased=True, dtype=F32, options={"activation": "geglu_tanh", "alpha": 0.8}),
     Case(tokens=600, top_k=2, experts=7, hidden=16, inner=8, dtype=F32, layout="strided", options=GPT_OSS),
+    Case(tokens=5, experts=9, hidden=35, inner=21, biased=True, layout="transposed"),  # Scratch fits down's gradient.
     Case(tokens=0, biased=True),
     Case(top_k=0, biased=True),
 ]
@@ -152,12 +153,12 @@ def test_one_compiled_graph_takes_any_token_count(format, device):
 
 def test_opcheck(device):
     layer = Case(biased=True, layout="transposed").draw(device)
-    layer["topk_ids"] %= 5  # opcheck would compare the kept rows of the others, which nothing writes or reads.
     plumb.moe(**layer)  # The first call registers the operators.
     options = ("swiglu", "interleaved", 1.702, 7.0, 1.0, True, None)
     leaves = [array.detach().requires_grad_(array.is_floating_point()) for array in layer.values()]
     arguments = (*leaves, None, None, "", None, None, "", True, *options)
     y, kept = (array.detach() for array in torch.ops.plumb.moe(*arguments))
+    assert not kept[((layer["topk_ids"] >= 0) & (layer["topk_ids"] < 5)).sum() :].any()
     reports = [
         torch.library.opcheck(torch.ops.plumb.moe, arguments),
         torch.library.opcheck(torch.ops.plumb.moe_backward, (y, kept, [True] * 6, *layer.values(), *options)),

@@ -144,6 +144,18 @@ __global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ St
 }
 
 template <class T, bool Whole>
+PLUMB_DEVICE void clear_unrouted_rows(const Combine& step) {
+  const int routed = load(step.routing.offsets + (step.routing.experts - 1));
+#pragma unroll 1
+  for (int row = routed + first_item(); row < step.routing.slots(); row += item_stride()) {
+    const Line<T, Whole> line(step.unfinished, 0, row, step.unfinished_width);
+#pragma unroll 1
+    for (int col = ptx::lane_index() * kChunk<T>; col < step.unfinished_width; col += 32 * kChunk<T>)
+      line.write(col, Chunk<T>{});
+  }
+}
+
+template <class T, bool Whole>
 __global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ StepParams<Combine> params) {
   constexpr int kInFlight = 8;
   const Combine& step = await_step(params);
@@ -178,6 +190,7 @@ __global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ S
     if (col < step.width)
       Line<T, Whole>(step.tokens, 0, token, step.width).write(col, chunk_of<T>(step.padded_rows.type, sums));
   }
+  if (step.unfinished.present()) clear_unrouted_rows<T, Whole>(step);
 }
 
 }  // namespace
