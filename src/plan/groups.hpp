@@ -130,6 +130,15 @@ inline Problem host_group(const GroupedProblem& problem, std::size_t index) {
                        raw_pointer(unsafe_assume<const plumb_group_scales, Space::global>(problem.scales))[index]);
 }
 
+/// Whether the scales of `rows` rows keep to kLargestScaleSpan.
+constexpr bool within_scale_span(const Scaling& scaling, std::int64_t rows) {
+  const std::int64_t steps = is_fp8(scaling.format) ? scale_rows(scaling.format, rows) - 1 : 0;
+  const std::int64_t stride = scaling.scales.row_stride;
+  if (steps <= 0 || stride == 0) return true;
+  if (steps >= kLargestScaleSpan || stride >= kLargestScaleSpan || stride <= -kLargestScaleSpan) return false;
+  return steps * (stride < 0 ? -stride : stride) < kLargestScaleSpan;
+}
+
 /// Whether a list's group can be run, as far as its description tells. One that cannot is skipped.
 constexpr bool runnable(const Problem& group) {
   if ((group.m | group.n | group.k) < 0 || group.m > kGroupLimit || group.n > kGroupLimit || group.k > kGroupLimit)
@@ -140,8 +149,9 @@ constexpr bool runnable(const Problem& group) {
            (x.type <= DType::e5m2 && x.address != 0 && (x.address & (size_of(x.type) - 1)) == 0);
   };
   const Output& output = group.output;
-  const bool inputs =
-      sound(group.a) && sound(group.b) && sound(group.a_scaling.scales) && sound(group.b_scaling.scales);
+  const bool inputs = sound(group.a) && sound(group.b) && sound(group.a_scaling.scales) &&
+                      sound(group.b_scaling.scales) && within_scale_span(group.a_scaling, group.m) &&
+                      within_scale_span(group.b_scaling, group.n);
   return group.empty() || ((group.k == 0 || inputs) && sound(output.d) && sound(output.c) && sound(output.bias) &&
                            sound(output.alpha) && sound(output.beta));
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "plan/groups.hpp"
 #include "plan/refuse.hpp"
 
 namespace plumb::detail {
@@ -130,6 +131,10 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
                  .format = format,
                  .tiled = scaling.layout == PLUMB_SCALES_128X4};
   if (result.tiled) result.scales.row_stride = stored.row_stride;
+  if (!within_scale_span(result, codes.rows)) {
+    refuse(names.scales, " has ", scales.rows, " rows with stride ", scales.row_stride,
+           "; the first and last row of FP8 scales must be less than 2^31 elements apart");
+  }
   return result;
 }
 

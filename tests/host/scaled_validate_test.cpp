@@ -135,6 +135,30 @@ TEST_F(QuantizedValidate, AddressesOfScales) {
   expect_refused("overlaps b_scaling.scales", slot(4) + 256 * 16 - 1);
 }
 
+TEST_F(QuantizedValidate, RowsOfFp8ScalesSpanLessThan2To31Elements) {
+  constexpr std::int64_t kSpan = std::int64_t{1} << 31;
+  for (const std::int64_t stride : {kSpan, -kSpan}) {
+    const std::string rule = " has 2 rows with stride " + std::to_string(stride) + "; the first and last row of FP8";
+    args.a_scaling.scales.row_stride = stride;
+    expect_refused("a_scaling.scales" + rule);
+    args.b_scaling.scales.row_stride = stride;
+    expect_refused(Groups::offsets(PLUMB_SPLIT_M, ends.data(), 1), "b_scaling.scales" + rule);
+
+    const plumb_group entry{.m = 2, .n = 1, .k = 1, .a = slot(0), .b = slot(1), .d = slot(2), .d_row_stride = 1};
+    const plumb_group_scales own{.a = slot(3), .b = slot(4), .a_row_stride = stride};
+    expect_refused(Groups::host_list(&entry, 1, &own), "group 0: a_scaling.scales" + rule);
+    std::int32_t status = 0;
+    plumb_groups unchecked = Groups::list(&entry, 1, &own);
+    unchecked.status = &status;
+    EXPECT_EQ(plumb_grouped_mm(&args, &unchecked, nullptr, 0, nullptr), PLUMB_OK);
+    EXPECT_EQ(status, PLUMB_GROUP_SKIPPED);
+    EXPECT_EQ(*slot(2), 1);
+  }
+  args.a_scaling.scales.row_stride = kSpan - 1;
+  std::size_t bytes = 0;
+  EXPECT_EQ(plumb_matmul_workspace_size(&args, &bytes), PLUMB_OK) << plumb_last_error();
+}
+
 TEST_F(QuantizedValidate, Groupings) {
   expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1),
                  "of shape [1, 2, 3]; their shape would fit if K were not split");
