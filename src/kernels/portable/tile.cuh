@@ -2,6 +2,7 @@
 // and multiplies.
 #pragma once
 
+#include "kernels/portable/plain_rows.cuh"
 #include "kernels/portable/stage_loader.cuh"
 #include "kernels/portable/stage_math.cuh"
 #include "plumb/core/arena.hpp"
@@ -75,6 +76,11 @@ PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, 
       (stages.template as<std::byte>() + threadIdx.x / 32 * Constant<kPieceBytes>{}).template as<float>();
   const TileTarget target = find_target();
   const Factors factors = read_factors(target.output);
+  if constexpr (sizeof(T) == 2) {
+    if (!target.transposed && takes_plain_rows(target.output, factors, target.tile))
+      return write_plain_rows(math.bands, target.output.d, target.tile, math.first_row(), math.first_col(),
+                              scratch.template as<T>());
+  }
 #pragma unroll 1
   for (int row = 0; row < math.kRows; row += 16) {
     finish_warp(math.bands[0], target.output, target.transposed, factors, target.tile,
