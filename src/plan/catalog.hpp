@@ -21,8 +21,7 @@ enum class Family : std::uint8_t {
 
 /// How the scales of two FP8 operands vary within a tile, which decides what a step costs.
 enum class Promotion : std::uint8_t {
-  by_row,      // B's scale is the same for 64 columns: one instruction for each sum.
-  by_column,   // A's is the same for a warp: one and a half.
+  by_row,      // B's scale is the same for a pass: one instruction for each sum.
   by_element,  // Two.
   at_end,      // Neither changes along K: one, and the last step scales the sums.
 };
@@ -39,7 +38,7 @@ struct KernelSpec {
 
   /// A stage holds 128 bytes of K; of FP4 as much of that as leaves room for B.
   [[nodiscard]] constexpr int tile_k() const {
-    if (family == Family::fp4) return tile_n <= 64 ? 256 : (tile_n <= 128 ? 128 : 64);
+    if (family == Family::fp4) return tile_m * tile_n <= 128 * 64 ? 256 : (tile_m * tile_n <= 128 * 128 ? 128 : 64);
     if (family == Family::fp8) return 128;
     return family > Family::portable_half ? 32 : 64;
   }
@@ -47,7 +46,7 @@ struct KernelSpec {
   /// What a stage holds of one row of A or one column of B, scales included.
   [[nodiscard]] constexpr int line_bytes_a() const {
     if (family == Family::fp4) return tile_k() / 2 + 16;
-    return family == Family::fp8 ? 132 : 128;
+    return family == Family::fp8 ? 136 : 128;
   }
   [[nodiscard]] constexpr int line_bytes_b() const { return family == Family::fp4 ? 2 * tile_k() : line_bytes_a(); }
 
@@ -60,7 +59,7 @@ struct KernelSpec {
     if (!hopper()) return stages * (tile_m + tile_n) * 128 + 127;
     const int shifted_lines = family == Family::shifted_k ? tile_m : (family == Family::shifted_mn ? tile_k() : 0);
     const int spare_scales = family == Family::fp8 ? -tile_n & 31 : 0;
-    const int stage = tile_m * line_bytes_a() + tile_n * line_bytes_b() + 16 * shifted_lines + 4 * spare_scales;
+    const int stage = tile_m * line_bytes_a() + tile_n * line_bytes_b() + 16 * shifted_lines + 8 * spare_scales;
     return stages * (stage + 16) + tile_m / 16 * scratch_bytes() + 1023;
   }
 };
@@ -91,12 +90,11 @@ inline constexpr std::array kCatalog = std::to_array<KernelSpec>({
     {Family::shifted_mn, 128, 64, 7},
     {Family::shifted_mn, 128, 16, 9},
     {Family::fp8, 128, 256, 3},
-    {Family::fp8, 128, 192, 4},
     {Family::fp8, 128, 128, 5},
     {Family::fp8, 128, 64, 8},
     {Family::fp8, 128, 32, 9},
     {Family::fp8, 64, 128, 8},
-    {Family::fp8, 64, 64, 13},
+    {Family::fp8, 64, 64, 12},
     {Family::fp8, 64, 32, 16},
     {Family::fp8, 64, 16, 16},
     {Family::fp4, 128, 256, 4},
@@ -105,6 +103,7 @@ inline constexpr std::array kCatalog = std::to_array<KernelSpec>({
     {Family::fp4, 128, 32, 6},
     {Family::fp4, 128, 16, 7},
     {Family::fp4, 256, 16, 4},
+    {Family::fp4, 256, 64, 5},
     {Family::portable_half, 128, 256, 3},
     {Family::portable_half, 128, 128, 3},
     {Family::portable_half, 64, 64, 4},

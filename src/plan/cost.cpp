@@ -37,9 +37,10 @@ constexpr double kShiftedLines = 3.59;
 constexpr double kShiftedStep = 0.12;
 
 // In cycles.
-constexpr double kFp8Latency = 220;    // From a warpgroup's last wgmma of a pass to its first of the next.
-constexpr double kFp8PerScale = 1.25;  // For each column whose scale is its own.
-constexpr double kFp4PerValue = 1 / 28.0;
+constexpr double kFp8Latency = 150;   // From a warpgroup's last wgmma of a pass to its first of the next.
+constexpr double kFp8PerScale = 3.0;  // For each column whose scale is its own.
+constexpr double kFp4PerValue = 1 / 21.0;
+constexpr double kFp4MoreWarps = 0.9;
 constexpr double kFp4Step = 60;
 
 constexpr double kPortableSlowdown[] = {1.95, 1.76, 8.7};  // Against wgmma: 16-bit, TF32, FP32.
@@ -91,7 +92,8 @@ double tensor_cycles(const KernelSpec& spec) {
 double hopper_cycles(const Profile& profile, const Plan& plan) {
   const KernelSpec& spec = plan.spec();
   if (spec.family == Family::fp4)
-    return kFp4Step + soft_max<2>(tensor_cycles(spec), kFp4PerValue * spec.tile_m * spec.tile_k());
+    return kFp4Step + soft_max<2>(tensor_cycles(spec),
+                                  kFp4PerValue * spec.tile_m * spec.tile_k() * (spec.tile_m > 128 ? kFp4MoreWarps : 1));
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * spec.tile_n, 64 + spec.tile_n);
   if (spec.family != Family::fp8) return spec.tile_m / 64.0 * warpgroup;

@@ -20,7 +20,8 @@ struct GroupKernels {
   int cluster = 1;  ///< Blocks, one below the other, that share their B.
   int widest = kWidestGroupTile;
   int step_k = 64;
-  bool banded = false;  ///< A is loaded in bands from either half, for a gate.
+  bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
+  bool banded = false;        ///< A is loaded in bands from either half, for a gate.
 };
 
 /// One group, as the kernels see it.
@@ -57,7 +58,10 @@ constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
 constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
   if (keeps_sides(group, grouping)) group = group.transposed();
   if (grouping == Grouping::split_k) group = with_row_major_output(group);
-  const bool transposed = !has_column_major_output(group);
+  const bool weights_as_b = kernels.weights_as_b && tma_can_read(group);
+  if (weights_as_b) group = group.transposed();
+  // With one row or column either way is right, and each kernel takes the one that it writes faster.
+  const bool transposed = weights_as_b ? has_column_major_output(group.transposed()) : !has_column_major_output(group);
   GroupPlan plan{.a = lines_of_b(group),
                  .b = lines_of_a(group),
                  .scalings = {group.b_scaling, group.a_scaling},
@@ -72,7 +76,9 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
                  .n = rows,
                  .steps = ceil_div(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
                  .tile_m = kGroupTileM,
-                 .tile_n = plan.hopper ? group_tile_width(rows, plan.b.major, kernels.widest) : kPortableGroupTileN,
+                 .tile_n = !plan.hopper
+                               ? kPortableGroupTileN
+                               : (weights_as_b ? kernels.widest : group_tile_width(rows, plan.b.major, kernels.widest)),
                  .cluster = {plan.hopper ? kernels.cluster : 1, 1},
                  .across = true};
   return plan;

@@ -31,7 +31,7 @@ struct Plan {
 
   [[nodiscard]] Promotion promotion(const Profile& profile) const {
     const Format finest = std::max(profile.a.format, profile.b.format);
-    if (finest == Format::fp8_row) return Promotion::at_end;
+    if (finest <= Format::fp8_row) return Promotion::at_end;
     return input_b(profile).coarse_scales() ? Promotion::by_row : Promotion::by_element;
   }
 

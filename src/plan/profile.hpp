@@ -28,7 +28,7 @@ struct InputProfile {
   bool unit_step = true;    ///< A repack can read it in whole chunks.
   bool whole_lines = true;  ///< Its lines start where the lines of L2 do.
 
-  /// Whether any 64 rows of a tile that starts on a multiple of 64 share their FP8 scale.
+  /// Whether each 128 rows, from the first, share their FP8 scale.
   [[nodiscard]] bool coarse_scales() const {
     return format == Format::fp8_tensor || (format == Format::fp8_128x128 && whole_blocks);
   }

@@ -31,7 +31,7 @@ KernelSpec hopper_spec(const GroupedProblem& problem) {
     if (problem.has_tail() && ragged_b) return problem.axis() <= rows * whole.batch;
     return problem.grouping == Grouping::masked && ragged_b && whole.m <= 2 * rows;
   };
-  if (is_fp8(whole.a_scaling.format)) return at_most_rows(32) ? kGroupedFp8Narrow : kGroupedFp8;
+  if (is_fp8(whole.a_scaling.format)) return at_most_rows(48) ? kGroupedFp8Narrow : kGroupedFp8;
   return at_most_rows(64) ? kGroupedFp4Narrow : kGroupedFp4;
 }
 
@@ -50,8 +50,11 @@ GroupedPlan plan_for(const GroupedProblem& problem) {
   const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
   const KernelSpec spec = hopper_spec(problem);
   const bool banded = problem.gate.present() && problem.gate.order != GateOrder::interleaved;
-  return {
-      {hopper, few_rows ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), banded}, spec, !hopper || !aligned, sms};
+  const bool weights_as_b = hopper && spec == kGroupedFp8;
+  return {{hopper, few_rows || weights_as_b ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), weights_as_b, banded},
+          spec,
+          !hopper || !aligned,
+          sms};
 }
 
 template <class T, int AlignBits>
@@ -104,7 +107,11 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
   const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
   const int cluster = plan.kernels.cluster;
   const RowBands bands{plan.kernels.banded ? static_cast<int>(whole.n / 2) : 0};
-  const GroupedFeeds groups{table, {cluster, 1}, whole.a.type, bands};
+  const Format weights =
+      (problem.grouping == Grouping::split_k ? with_row_major_output(whole) : whole).b_scaling.format;
+  const bool coarse = plan.kernels.weights_as_b && (weights == Format::fp8_tensor || weights == Format::fp8_128x128);
+  const GroupedFeeds groups{
+      table, {cluster, 1}, whole.a.type, coarse ? Promotion::by_row : Promotion::by_element, bands};
   const auto feeds = [&]() -> typename Kernel::MathParams {
     if constexpr (Spec.family == Family::fp4) {
       if (whole.k == 0 || whole.empty()) return {{.format = whole.b_scaling.format}, groups};
@@ -153,8 +160,9 @@ bool fuses_gate(const GroupedProblem& problem) {
     return size_of(x.type) == 2 && x.address % 16 == 0 && x.row_stride % 8 == 0 && x.col_stride == 1;
   };
   const GroupedPlan plan = plan_for(problem);
-  return problem.grouping == Grouping::split_m && !plan.portable && !keeps_sides(whole, problem.grouping) &&
-         whole.n % 16 == 0 && (!plan.kernels.banded || lines_of_b(whole).major == Major::k) && in_chunks(output.d) &&
+  return problem.grouping == Grouping::split_m && !plan.portable && !plan.kernels.weights_as_b &&
+         !keeps_sides(whole, problem.grouping) && whole.n % 16 == 0 &&
+         (!plan.kernels.banded || lines_of_b(whole).major == Major::k) && in_chunks(output.d) &&
          !has_column_major_output(whole) && in_chunks(problem.gate.gated) && !output.c.present() &&
          output.bias.row_stride == 0 && output.activation == Activation::none;
 }

@@ -3,7 +3,8 @@
 //
 //   Walk      for_each() gives each role the block's work items; a spare warp may serve() them
 //   Math      a Loader, whose writers fill the stages; begin(), consume() and finish() that empty them
-//   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile
+//   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile. A
+//             math step that leaves no wgmma in flight between its steps calls its trickle() while one is
 #pragma once
 
 #include <cstddef>
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
 #pragma unroll 1
       do {
         const int end = epilogue.busy() ? step + 1 : work.steps;
-        math.consume(ring, sums, work, step, end);
+        math.consume(ring, sums, work, step, end, epilogue);
         epilogue.advance();
         step = end;
       } while (step < work.steps);

@@ -94,8 +94,9 @@ class PlainMath : public detail::StageMultiplier<Config> {
   PLUMB_DEVICE PlainMath(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
       : Base(stages, warp), params_(params) {}
 
+  template <class Epilogue>
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const WorkItem& /*work*/, int step,
-                            int end) {
+                            int end, Epilogue& /*epilogue*/) {
     detail::with_form<Config.tile_n>(
         params_.type, params_.b.geometry.major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
           this->template multiply<Type, B>(params_.a.geometry.major, ring, sums, step, end);

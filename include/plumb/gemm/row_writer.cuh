@@ -9,6 +9,7 @@
 #include "plumb/gemm/realign.cuh"
 #include "plumb/gemm/work.hpp"
 #include "plumb/ptx/thread.cuh"
+#include "plumb/ptx/tma.cuh"
 #include "plumb/tile/access.cuh"
 
 namespace plumb::detail {
@@ -21,6 +22,7 @@ class RowWriter {
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
   static constexpr int kStagedRows = 16 * kPitch * sizeof(Element) <= ScratchBytes ? 16 : 8;
+  static constexpr bool kInBulk = kStagedRows == 16 && Cols > 128;
   static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
  public:
@@ -33,7 +35,7 @@ class RowWriter {
 
   /// Not while busy. `corner` is the tile's first element.
   PLUMB_DEVICE void start(const EightRows& upper, const EightRows& lower, Ptr<Element, Space::global> corner,
-                          const OutputTile& tile) {
+                          std::int64_t pitch, const OutputTile& tile) {
     stage<0>(upper);
     if constexpr (kStagedRows == 16) stage<8>(lower);
     lower_ = lower;
@@ -41,6 +43,38 @@ class RowWriter {
     tile_rows_ = tile.rows;
     tile_cols_ = tile.cols;
     next_row_ = rows_.first < tile.rows && tile.cols > 0 ? 0 : 16;
+    if (kInBulk && tile.cols > 0 && ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0) {
+      ptx::fence_proxy_async();
+      __syncwarp();
+      bulk_rows_ = min(16, tile.rows - rows_.first);
+      corner_ = corner + rows_.first * pitch;
+      bulk_from_ = scratch_;
+      next_row_ = 16;
+    }
+  }
+
+  /// Rows of whole chunks that all wait in scratch do not make the writer busy: this hands up to `count` of them to the
+  /// copy engine. More at a time would hold up the loads.
+  PLUMB_DEVICE void trickle(std::int64_t pitch, int count) {
+    if (!kInBulk || bulk_rows_ <= 0) return;
+#pragma unroll
+    for (int i = 0; i < count; ++i, corner_ = corner_ + pitch, bulk_from_ = bulk_from_ + Constant<kPitch>{}) {
+      if (i < bulk_rows_ && ptx::elect_one())
+        ptx::bulk_store(corner_.template align_down<16>().address(), bulk_from_.address(), 2 * tile_cols_);
+    }
+    bulk_rows_ -= count;
+  }
+
+  /// Afterwards the scratch is free.
+  PLUMB_DEVICE void finish(std::int64_t pitch) {
+#pragma unroll 1
+    while (busy()) advance(pitch);
+    if constexpr (kInBulk) {
+#pragma unroll 1
+      while (bulk_rows_ > 0) trickle(pitch, 2);
+      ptx::bulk_commit();
+      ptx::bulk_wait_read<0>();
+    }
   }
 
   /// Frees the registers of an idle writer for other work.
@@ -122,7 +156,9 @@ class RowWriter {
   EightRows lower_ = {};
   Ptr<Element, Space::global> corner_;
   int tile_rows_ = 0, tile_cols_ = 0;
+  Ptr<Element, Space::shared, 16> bulk_from_;
   int next_row_ = 16;
+  int bulk_rows_ = 0;  ///< Left to trickle. They are consecutive wherever all 16 are staged.
 };
 
 }  // namespace plumb::detail

@@ -32,7 +32,9 @@ class ShiftedMath {
   PLUMB_DEVICE static void begin(Sums& /*sums*/, const WorkItem& /*work*/) {}
 
   /// wgmma reads its registers until it ends, so no group stays in flight; the other warpgroup fills the gap.
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const WorkItem& /*work*/, int step, int end) const {
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const WorkItem& /*work*/, int step, int end,
+                            Epilogue& /*epilogue*/) const {
     with_form<Config.tile_n>(params_.type, params_.b.geometry.major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
 #pragma unroll 1
       do {

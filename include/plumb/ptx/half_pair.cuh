@@ -9,7 +9,11 @@ namespace plumb::ptx {
 
 PLUMB_DEVICE std::uint32_t multiply_bf16x2(std::uint32_t a, std::uint32_t b) {
   std::uint32_t product = 0;
+#if __CUDA_ARCH__ >= 900
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+#else
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000U));
+#endif
   return product;
 }
 
@@ -28,9 +32,17 @@ PLUMB_DEVICE std::uint32_t both_halves(std::uint32_t pair, bool high) {
 }
 
 PLUMB_DEVICE std::uint32_t widen_e4m3x2(std::uint16_t codes) {
+#if __CUDA_ARCH__ >= 890
   std::uint32_t f16x2 = 0;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(f16x2) : "h"(codes));
   return f16x2;
+#else
+  // E4M3 lacks one bit of exponent, which is set for its NaN alone. The product by 256 makes up for the bias.
+  const std::uint32_t high = __byte_perm(codes, 0, 0x1404);
+  const std::uint32_t magnitudes = high & 0x7F007F00;
+  const std::uint32_t extended = magnitudes | ((magnitudes + 0x01000100) & 0x80008000);
+  return multiply_f16x2(extended >> 1 | (high & 0x80008000), 0x5C005C00);
+#endif
 }
 
 }  // namespace plumb::ptx

@@ -32,6 +32,8 @@ struct RingCursor {
   int next = 0;
   int parity = 0;
 
+  [[nodiscard]] PLUMB_DEVICE int slot() const { return 2 * next + parity; }
+
   PLUMB_DEVICE int advance() {
     const int stage = next;
     if (++next == Stages) {
@@ -77,12 +79,12 @@ class Ring {
     return {stage, full(stage)};
   }
 
-  /// Writer, as a whole warp that counts as one: waits for the next stage to be free, and calls `fill(stage)`, which
-  /// may use stores and cp.async.
+  /// Writer, as a whole warp that counts as one: adds side data to the next stage. Such data has two slots for each
+  /// stage, so `fill(slot)`, which may use stores and cp.async, runs before the stage is free.
   template <class Fill>
   PLUMB_DEVICE void fill_as_warp(Fill fill) {
+    fill(writer_.slot());
     const int stage = wait_until_free();
-    fill(stage);
     ptx::mbarrier_track_cp_async(full(stage).address());
     __syncwarp();
     if (ptx::lane_index() == 0) ptx::mbarrier_arrive(full(stage).address());
@@ -108,6 +110,9 @@ class Ring {
     wait_for_phase(full(reader_.next), reader_.parity);
     return reader_.advance();
   }
+
+  /// Reader: the slot of side data for the stage that wait() returns next.
+  [[nodiscard]] PLUMB_DEVICE int next_slot() const { return reader_.slot(); }
 
   /// Reader, as a whole warp: the warp has finished with this stage.
   PLUMB_DEVICE void release(int stage) const {

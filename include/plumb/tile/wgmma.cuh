@@ -94,7 +94,7 @@ template <int Count>
 PLUMB_DEVICE void wgmma_finish(Fragment<float, Count>& sums) {
   ptx::wgmma_wait<0>();
 #pragma unroll
-  for (float& sum : sums.words) ptx::pin(sum);
+  for (int i = 0; i < Count; ++i) ptx::pin(sums.words[i]);
 }
 
 }  // namespace plumb

@@ -27,6 +27,8 @@ class GroupedEpilogue {
     if (writer_.busy()) writer_.advance();
   }
 
+  PLUMB_DEVICE static void trickle(int /*rows*/) {}
+
   PLUMB_DEVICE void finish() {
 #pragma unroll 1
     while (writer_.busy()) writer_.advance();

@@ -2,6 +2,7 @@
 
 #include "kernels/grouped/epilogue.cuh"
 #include "kernels/grouped/math.cuh"
+#include "kernels/grouped/row_epilogue.cuh"
 #include "plumb/gemm/hopper_kernel.cuh"
 
 namespace plumb::detail {
@@ -13,8 +14,9 @@ auto GroupedInstance<F, TileN, Stages>::entry() -> Entry<Params> {
       std::conditional_t<F == Family::fp8, GroupedFp8Math<kConfig>, GroupedFp4Math<kConfig, kSpec.tile_k()>>;
   using Math = std::conditional_t<kSpec.scaled(), ScaledMath, GroupedMath<kConfig>>;
   using Walk = GroupedWalk<typename Math::Queued>;
-  return {hopper_gemm<Math, Walk, GroupedEpilogue<TileN, kConfig.scratch_bytes>>, kConfig.threads(),
-          kHopperSharedBytes<Math, Walk>};
+  using Epilogue = std::conditional_t<kSpec == kGroupedFp8, GroupedRowEpilogue<TileN, kConfig.scratch_bytes>,
+                                      GroupedEpilogue<TileN, kConfig.scratch_bytes>>;
+  return {hopper_gemm<Math, Walk, Epilogue>, kConfig.threads(), kHopperSharedBytes<Math, Walk>};
 }
 
 }  // namespace plumb::detail

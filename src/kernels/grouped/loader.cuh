@@ -44,7 +44,7 @@ PLUMB_DEVICE const Pending<FeedMapOf<T>>& group_map(const GroupedFeeds& feeds, c
 }
 
 /// For two operands of 16-bit or FP8 elements.
-template <class T>
+template <class T, bool WeightsAsA = true>
 struct GroupedLoader {
   static constexpr int kWarpWriters = sizeof(T) == 1 ? 1 : 0;
   static constexpr int kWriters = 2 + kWarpWriters;
@@ -58,7 +58,7 @@ struct GroupedLoader {
     const auto& map = group_map<T>(feeds, waited, work.queued.group, writer);
     const FeedGeometry geometry = work.queued.feeds[writer];
     const Share share = share_of(feeds.cluster, writer == 0);
-    if (writer == 0 && feeds.bands.up_gap != 0)
+    if (WeightsAsA && writer == 0 && feeds.bands.up_gap != 0)
       return load_steps(BandBoxes<T>(map, feeds.bands, geometry.eviction), true, share, waited, work, stages, ring);
     load_steps(StripBoxes<T>(map, geometry, share), writer == 0, share, waited, work, stages, ring);
   }
@@ -66,8 +66,8 @@ struct GroupedLoader {
   template <class Work, class Stages, class StageRing>
   PLUMB_DEVICE static void load_as_warp(const GroupedFeeds& feeds, const GridToken& /*waited*/, const Work& work,
                                         Stages stages, StageRing& ring) {
-    load_scales(work.queued.scalings[0], work.queued.scalings[1], Promotion::by_element, feeds.bands, work, stages,
-                ring);
+    load_scales(work.queued.scalings[0], work.queued.scalings[1], WeightsAsA ? Promotion::by_element : feeds.promotion,
+                WeightsAsA ? feeds.bands : RowBands{}, work, stages, ring);
   }
 };
 

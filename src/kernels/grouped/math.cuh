@@ -7,19 +7,17 @@
 
 namespace plumb::detail {
 
-/// Calls `body(part)` with the sums of the narrowest width that holds `cols`. The others become zero if `Frees`, so
-/// that their registers are free meanwhile.
-template <bool Frees, int Width, int... Narrower, int Count, class Body>
+/// Calls `body(part)` with the sums of the narrowest width that holds `cols`.
+template <int Width, int... Narrower, int Count, class Body>
 PLUMB_DEVICE void with_width([[maybe_unused]] int cols, Fragment<float, Count>& sums, Body body) {
 #ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
   if constexpr (sizeof...(Narrower) > 0) {
     // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
-    if (((cols <= Narrower) || ...)) return with_width<Frees, Narrower...>(cols, sums, body);
+    if (((cols <= Narrower) || ...)) return with_width<Narrower...>(cols, sums, body);
   }
 #endif
   Accumulator<Width> part = sums.template run<Width / 2>(0);
   body(part);
-  if (Frees) sums = {};
   sums.set_run(0, part);
 }
 
@@ -39,8 +37,9 @@ class GroupedMath : public StageMultiplier<Config> {
   /// A tile may have no steps, or be narrower than its sums.
   PLUMB_DEVICE static void begin(typename Base::Sums& sums, const WorkItem& /*work*/) { sums = {}; }
 
+  template <class Epilogue>
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
-                            int step, int end) {
+                            int step, int end, Epilogue& /*epilogue*/) {
     if (work.steps == 0) return;
     const Major major_a = work.queued.feeds[0].major;
     with_form<Config.tile_n>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
@@ -48,9 +47,9 @@ class GroupedMath : public StageMultiplier<Config> {
                            PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
       // Narrow tiles are bound by memory, so their widths can be coarse.
       if constexpr (B == Major::k) {
-        with_width<false, 256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, sums, run);
+        with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, sums, run);
       } else {
-        with_width<false, 256, 192, 128>(work.queued.width, sums, run);
+        with_width<256, 192, 128>(work.queued.width, sums, run);
       }
     });
   }
@@ -59,42 +58,38 @@ class GroupedMath : public StageMultiplier<Config> {
   DType type_;
 };
 
+/// The narrow kernel has the weights as its A, like the others. The wide one has them as B, where their scales cost
+/// least.
 template <HopperConfig Config>
 class GroupedFp8Math : public Fp8Multiplier<Config> {
   using Base = Fp8Multiplier<Config>;
 
  public:
   using Params = GroupedFeeds;
-  using Loader = GroupedLoader<Byte>;
+  using Loader = GroupedLoader<Byte, (Config.tile_n < kWidestGroupTile)>;
   using Queued = ScaledQueuedWork;
 
   PLUMB_DEVICE GroupedFp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
       : Base(stages, warp), params_(params) {}
 
+  template <class Epilogue>
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
-                            int step, int end) const {
+                            int step, int end, Epilogue& epilogue) const {
     if (work.steps == 0) return;
-    const Queued& queued = work.queued;
-    const auto runner = [&]<class Text, Promotion How>() {
-      return [&](auto& part)
-                 PLUMB_INLINE_LAMBDA { this->template multiply<Text, How>(ring, part, step, end, work.steps); };
-    };
-    const Format weights = queued.scalings[0].format;
-    // Checkpoints' form gets the fine widths.
-    if (queued.types[0] == queued.types[1] && (weights == Format::fp8_128x128 || weights == Format::fp8_tensor) &&
-        params_.bands.up_gap % 16 == 0) {
-      const auto run = runner.template operator()<Fp8WgmmaText<DType::e4m3, DType::e4m3>, Promotion::by_column>();
-      if constexpr (Config.tile_n > 64)
-        return with_width<true, 256, 224, 192, 176, 160, 144, 128, 96, 48>(queued.width, sums, run);
-      else
-        return with_width<true, 64, 16>(queued.width, sums, run);
-    }
-    with_fp8_types(queued.types[0], queued.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
-      const auto run = runner.template operator()<Text, Promotion::by_element>();
-      if constexpr (Config.tile_n > 64)
-        with_width<true, 256, 160>(queued.width, sums, run);
-      else
-        with_width<true, 64>(queued.width, sums, run);
+    if ((this->rows().first & ~63) >= work.output.rows) return this->skip(ring, end - step, epilogue);
+    with_fp8_types(work.queued.types[0], work.queued.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&]<Promotion How>(auto& part) PLUMB_INLINE_LAMBDA {
+        this->template multiply<Text, How>(ring, part, step, end, work.steps, epilogue);
+      };
+      if constexpr (Config.tile_n < kWidestGroupTile) {
+        with_width<64, 16>(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
+          run.template operator()<Promotion::by_element>(part);
+        });
+      } else if (params_.promotion == Promotion::by_row) {
+        run.template operator()<Promotion::by_row>(sums);
+      } else {
+        run.template operator()<Promotion::by_element>(sums);
+      }
     });
   }
 
@@ -118,16 +113,17 @@ class GroupedFp4Math : public Fp4Multiplier<Config, StepK> {
     this->start(sums, work.queued.scalings[0], work.queued.scalings[1], work);
   }
 
+  template <class Epilogue>
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
-                            int step, int end) const {
+                            int step, int end, Epilogue& /*epilogue*/) const {
     if (work.steps == 0) return;
     with_fp4_form(params_.groups.type, params_.weights.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
       const auto run = [&](auto& part)
                            PLUMB_INLINE_LAMBDA { this->template multiply<Type, Scales>(ring, part, step, end); };
       if constexpr (Config.tile_n > 64)
-        with_width<false, 256, 192, 128>(work.queued.width, sums, run);
+        with_width<256, 192, 128>(work.queued.width, sums, run);
       else
-        with_width<false, 64, 16>(work.queued.width, sums, run);
+        with_width<64, 16>(work.queued.width, sums, run);
     });
   }
 

@@ -227,7 +227,7 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
 
 /// A warp describes one operand of each of its groups.
 template <bool Hopper, int Operand>
-PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTable& table,
+PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTable& table, GroupKernels kernels,
                                   const GroupSetupParams& params, const GridToken& waited) {
   const int role = max(0, static_cast<int>(blockIdx.x) - 1) * kSetupRolesPerBlock + ptx::warp_index() / 2;
   const int first = min(role * params.groups_per_role, table.groups);
@@ -237,8 +237,8 @@ PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTabl
   for (int index = first; index < last; ++index) {
     const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
     if (!found.group.empty())
-      describe_group<Hopper, Operand>(plan_group(found.group, problem.grouping, params.kernels), index, begin, table,
-                                      params, waited);
+      describe_group<Hopper, Operand>(plan_group(found.group, problem.grouping, kernels), index, begin, table, params,
+                                      waited);
     begin = found.end;
   }
 }
@@ -252,12 +252,14 @@ __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_c
   GroupedProblem problem = params.problem.open(waited);
   if constexpr (RowsSplit) problem.grouping = Grouping::split_m;
   if constexpr (!MayBeQuantized) problem.whole.a_scaling = problem.whole.b_scaling = {};
+  GroupKernels kernels = params.kernels;
+  kernels.weights_as_b &= MayBeQuantized;
   const GroupTable& table = params.table.open(waited);
 
-  if (blockIdx.x == 0) order_groups(problem, table, params.kernels);
+  if (blockIdx.x == 0) order_groups(problem, table, kernels);
   if (blockIdx.x == 0 && gridDim.x > 1) return;
-  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, 0>(problem, table, params, waited);
-  describe_groups<Hopper, 1>(problem, table, params, waited);
+  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, 0>(problem, table, kernels, params, waited);
+  describe_groups<Hopper, 1>(problem, table, kernels, params, waited);
 }
 
 }  // namespace plumb::detail

@@ -97,6 +97,7 @@ struct GroupedFeeds {
   Pending<GroupTable> table;
   ClusterShape cluster;
   DType type;  ///< Of the 16-bit operands.
+  Promotion promotion;
   RowBands bands;
 };
 
@@ -119,7 +120,7 @@ struct GateParams {
 /// The Hopper kernels for groups. The narrow ones have more stages, for products that are bound by their weights.
 inline constexpr KernelSpec kGroupedPlain{Family::plain, kGroupTileM, kWidestGroupTile, 4};
 inline constexpr KernelSpec kGroupedFp8{Family::fp8, kGroupTileM, kWidestGroupTile, 3};
-inline constexpr KernelSpec kGroupedFp8Narrow{Family::fp8, kGroupTileM, 64, 8};
+inline constexpr KernelSpec kGroupedFp8Narrow{Family::fp8, kGroupTileM, 64, 7};
 inline constexpr KernelSpec kGroupedFp4{Family::fp4, kGroupTileM, kWidestGroupTile, 4};
 inline constexpr KernelSpec kGroupedFp4Narrow{Family::fp4, kGroupTileM, 64, 4};
 

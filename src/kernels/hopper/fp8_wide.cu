@@ -3,7 +3,6 @@
 namespace plumb::detail {
 
 template struct Instance<Family::fp8, 128, 256, 3>;
-template struct Instance<Family::fp8, 128, 192, 4>;
 template struct Instance<Family::fp8, 128, 128, 5>;
 
 }  // namespace plumb::detail

@@ -23,7 +23,7 @@ PLUMB_DEVICE void with_fp4_form(DType type, Format format, Body body) {
 template <HopperConfig Config, int StepK>
 class Fp4Multiplier {
   /// The values of K that are decoded at a time.
-  static constexpr int kGroupK = StepK > 64 ? 64 : 32;
+  static constexpr int kGroupK = StepK > 128 || (StepK > 64 && Config.tile_m <= 128) ? 64 : 32;
 
  public:
   static constexpr HopperConfig kConfig = Config;
@@ -182,7 +182,9 @@ class Fp4Math : public Fp4Multiplier<Config, StepK> {
     this->start(sums, params_.scalings[0].open(waited_), params_.scalings[1].open(waited_), work);
   }
 
-  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end) const {
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
+                            Epilogue& /*epilogue*/) const {
     with_fp4_form(params_.type, params_.a.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
       this->template multiply<Type, Scales>(ring, sums, work.first_step + step, work.first_step + end);
     });

@@ -49,67 +49,130 @@ class Fp8Multiplier {
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
-  PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& /*work*/) { sums = {}; }
-  PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& /*sums*/, const WorkItem& /*work*/) {}
+  PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& work) { sums = {}; }
+  /// Stores want their sums in pairs of registers, which puts each in the bank of its partial sum and makes every
+  /// promotion wait for that bank. A product by a 1 that ptxas cannot see frees the main loop from this.
+  PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) {
+    const float one = work.steps >= 0 ? 1 : 2;
+#pragma unroll
+    for (float& sum : sums.words) sum *= one;
+  }
 
  protected:
   /// Steps `step` to `end - 1` of `steps`, as wide as `sums`. Every Promotion but at_end gives the same bits.
-  template <class Text, Promotion How, int Count>
-  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end,
-                             int steps) const {
+  ///
+  /// The tensor cores stand idle unless a warpgroup gets from one pass to the next within the other's pass. So the loop
+  /// turns round, and results leave, while a pass runs.
+  template <class Text, Promotion How, int Count, class Epilogue>
+  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end, int steps,
+                             Epilogue& epilogue) const {
     // There are registers for 192 sums, real and partial.
     constexpr int kPasses = Count > 96 ? 2 : 1;
     constexpr int kCount = Count / kPasses;
+    Fragment<float, kCount> part;
+    int slot = ring.next_slot();
+    int stage = ring.wait();
+    auto scales = early_scales<How, Count>(slot);
+
+    const auto promote = [&](int pass, bool frees_stage) PLUMB_INLINE_LAMBDA {
+      constexpr bool kReadsMore = How != Promotion::at_end && !decltype(scales)::kComplete;
+      wgmma_finish(part);
+      if (frees_stage && !kReadsMore) ring.release(stage);
+      float* const to = &sums.words[pass * kCount];
+      const auto add = [&](int i, float factor) { to[i] = __fmaf_rn(part.words[i], factor, to[i]); };
+      if constexpr (kReadsMore) {
+        for_each_factor<kCount>(slot, pass * Constant<2 * kCount>{}, scales.rows, add);
+        if (frees_stage) ring.release(stage);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) add(i, How == Promotion::at_end ? 1 : scales.factor(pass * kCount + i));
+      }
+      // Otherwise the next pass may start first, and need registers of its own.
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) ptx::pin(to[i]);
+    };
+    const auto start_all_passes = [&]() PLUMB_INLINE_LAMBDA {
+      start<Text>(part, stage, Constant<0>{});
+      if constexpr (kPasses == 2) {
+        promote(0, false);
+        start<Text>(part, stage, Constant<2 * kCount>{});
+      }
+    };
+
+    start_all_passes();
 #pragma unroll 1
-    do {
-      const int stage = ring.wait();
-#pragma unroll
-      for (int pass = 0; pass < kPasses; ++pass) {
-        Fragment<float, kCount> part;
-        start<Text>(part, stage, pass * Constant<2 * kCount>{});
-        float* const to = &sums.words[pass * kCount];
-        if constexpr (How == Promotion::by_row) {
-          const RowScales scale = row_scales(stage);
-          float factors[ceil_div(kCount, 32)][2];
-#pragma unroll
-          for (int i = 0; 32 * i < kCount; ++i) {
-            const float column = load(stages_.column_scales(stage) + (pass * kCount / 32 + i));
-            factors[i][0] = scale.at[0] * column;
-            factors[i][1] = scale.at[1] * column;
-          }
-          wgmma_finish(part);
-          if (pass == kPasses - 1) ring.release(stage);
-#pragma unroll
-          for (int i = 0; i < kCount; ++i) to[i] = __fmaf_rn(part.words[i], factors[i / 32][i / 2 % 2], to[i]);
-        } else if constexpr (How == Promotion::at_end) {
-          wgmma_finish(part);
-          if (pass == kPasses - 1 && step + 1 < steps) ring.release(stage);
-#pragma unroll
-          for (int i = 0; i < kCount; ++i) to[i] += part.words[i];
-        } else {
-          RowScales scale = row_scales(stage);
-          if (How == Promotion::by_column) scale.at[1] = scale.at[0];
-          wgmma_finish(part);
-          for_each_factor<kCount>(stage, pass * Constant<2 * kCount>{}, scale,
-                                  [&](int i, float factor) { to[i] = __fmaf_rn(part.words[i], factor, to[i]); });
-          if (pass == kPasses - 1) ring.release(stage);
-        }
-        // Otherwise the next pass may start first, and need registers of its own.
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) ptx::pin(to[i]);
-      }
-      if (How == Promotion::at_end && step + 1 == steps) {
-        for_each_factor<Count>(stage, Constant<0>{}, row_scales(stage),
+    while (++step < end) {
+      epilogue.trickle(2);
+      promote(kPasses - 1, true);
+      slot = ring.next_slot();
+      stage = ring.wait();
+      scales = early_scales<How, Count>(slot);
+      start_all_passes();
+    }
+    promote(kPasses - 1, How != Promotion::at_end);
+    if constexpr (How == Promotion::at_end) {
+      if (end == steps)
+        for_each_factor<Count>(slot, Constant<0>{}, row_scales(slot),
                                [&](int i, float factor) { sums.words[i] *= factor; });
-        ring.release(stage);
-      }
-    } while (++step < end);
+      ring.release(stage);
+    }
+  }
+
+  /// For a warpgroup that has no rows.
+  template <class Epilogue>
+  PLUMB_DEVICE static void skip(Ring<Config.stages>& ring, int steps, Epilogue& epilogue) {
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      epilogue.trickle(4);
+      ring.release(ring.wait());
+    }
   }
 
  private:
   struct RowScales {
     float at[2];
   };
+
+  /// What a thread holds of a stage's scales before it has the sums for them.
+  template <Promotion How, int Count>
+  struct EarlyScales {
+    static constexpr bool kCoarse = How == Promotion::by_row;
+    static constexpr bool kComplete = kCoarse || (How != Promotion::at_end && Count <= 32);
+    static constexpr int kSumsPerScale = 64;
+    static constexpr int kColumns = kCoarse ? ceil_div(Count, kSumsPerScale) : (kComplete ? Count / 2 : 1);
+
+    RowScales rows;
+    float columns[kColumns];
+
+    [[nodiscard]] PLUMB_DEVICE float factor(int sum) const {
+      return rows.at[sum / 2 % 2] * columns[kCoarse ? sum / kSumsPerScale : sum / 4 * 2 + sum % 2];
+    }
+  };
+
+  template <Promotion How, int Count>
+  [[nodiscard]] PLUMB_DEVICE EarlyScales<How, Count> early_scales(int slot) const {
+    using Scales = EarlyScales<How, Count>;
+    Scales scales{};
+    if (How != Promotion::at_end) scales.rows = row_scales(slot);
+    if constexpr (Scales::kCoarse) {
+#pragma unroll
+      for (int i = 0; i < Scales::kColumns; ++i) scales.columns[i] = load(stages_.column_scales(slot) + i);
+    } else if constexpr (Scales::kComplete) {
+#pragma unroll
+      for (int j = 0; j < Scales::kColumns / 4; ++j) {
+        const auto four = my_column_scales(slot, j * Constant<16>{});
+#pragma unroll
+        for (int i = 0; i < 4; ++i) scales.columns[4 * j + i] = four.get(i);
+      }
+    }
+    return scales;
+  }
+
+  /// Those of 16 columns that this thread has sums of.
+  template <Integer Col>
+  [[nodiscard]] PLUMB_DEVICE Fragment<float, 4> my_column_scales(int slot, Col first) const {
+    return load<4>(stages_.column_scales(slot) + (first + ptx::lane_index() % 4 * Constant<4>{}));
+  }
 
   template <class Text, int Count, Integer Col>
   PLUMB_DEVICE void start(Fragment<float, Count>& part, int stage, Col first_col) const {
@@ -125,19 +188,18 @@ class Fp8Multiplier {
     wgmma_commit();
   }
 
-  [[nodiscard]] PLUMB_DEVICE RowScales row_scales(int stage) const {
-    const auto mine = stages_.row_scales(stage) + (16 * warp_ + ptx::lane_index() / 4);
+  [[nodiscard]] PLUMB_DEVICE RowScales row_scales(int slot) const {
+    const auto mine = stages_.row_scales(slot) + (16 * warp_ + ptx::lane_index() / 4);
     return {{load(mine), load(mine + 8)}};
   }
 
   /// Calls `visit(i, product of its scales)` for `Count` sums from a column on.
   template <int Count, Integer Col, class Visit>
-  PLUMB_DEVICE void for_each_factor(int stage, Col first_col, RowScales scale, Visit visit) const {
+  PLUMB_DEVICE void for_each_factor(int slot, Col first_col, RowScales scale, Visit visit) const {
     static_assert(Count % 8 == 0);
-    const auto mine = stages_.column_scales(stage) + (first_col + ptx::lane_index() % 4 * Constant<4>{});
 #pragma unroll
     for (int j = 0; j < Count / 8; ++j) {
-      const auto columns = load<4>(mine + j * Constant<16>{});
+      const auto columns = my_column_scales(slot, first_col + j * Constant<16>{});
 #pragma unroll
       for (int i = 0; i < 8; ++i) visit(8 * j + i, scale.at[i / 2 % 2] * columns.get(i / 4 * 2 + i % 2));
     }
@@ -184,14 +246,16 @@ class Fp8Math : public Fp8Multiplier<Config> {
   PLUMB_DEVICE Fp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
       : Base(stages, warp), params_(params) {}
 
-  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end) const {
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
+                            Epilogue& epilogue) const {
     with_fp8_types(params_.types[0], params_.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
       if (params_.promotion == Promotion::by_row) {
-        this->template multiply<Text, Promotion::by_row>(ring, sums, step, end, work.steps);
+        this->template multiply<Text, Promotion::by_row>(ring, sums, step, end, work.steps, epilogue);
       } else if (params_.promotion == Promotion::at_end) {
-        this->template multiply<Text, Promotion::at_end>(ring, sums, step, end, work.steps);
+        this->template multiply<Text, Promotion::at_end>(ring, sums, step, end, work.steps, epilogue);
       } else {
-        this->template multiply<Text, Promotion::by_element>(ring, sums, step, end, work.steps);
+        this->template multiply<Text, Promotion::by_element>(ring, sums, step, end, work.steps, epilogue);
       }
     });
   }

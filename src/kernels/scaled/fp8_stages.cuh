@@ -9,7 +9,8 @@
 
 namespace plumb::detail {
 
-/// The scales of all stages follow the tiles, which keeps those on their swizzle pattern.
+/// The scales of all stages follow the tiles, which keeps those on their swizzle pattern. They have two slots
+/// for each stage, so that they can be asked for before the stage is free.
 template <HopperConfig Config>
 struct Fp8Stages {
   using Tiles = StageLayout<Config.tile_m * 64, Config.tile_n * 64>;
@@ -17,18 +18,18 @@ struct Fp8Stages {
   static constexpr int kElementsA = Tiles::kElementsA;
   static constexpr int kColumnScales = round_up<32>(Config.tile_n).value();
   static constexpr int kScales = Config.tile_m + kColumnScales;
-  static constexpr int kBytes = Tiles::kBytes + 4 * kScales;
+  static constexpr int kBytes = Tiles::kBytes + 2 * 4 * kScales;
 
   Ptr<std::byte, Space::shared, 1024> stages;
 
   [[nodiscard]] PLUMB_DEVICE StagePtr a(int stage) const { return Tiles{stages}.a(stage); }
   [[nodiscard]] PLUMB_DEVICE StagePtr b(int stage) const { return Tiles{stages}.b(stage); }
-  [[nodiscard]] PLUMB_DEVICE Scales row_scales(int stage) const {
-    return (stages + Constant<Config.stages * Tiles::kBytes>{}).template as<float>() + stage * Constant<kScales>{};
+  [[nodiscard]] PLUMB_DEVICE Scales row_scales(int slot) const {
+    return (stages + Constant<Config.stages * Tiles::kBytes>{}).template as<float>() + slot * Constant<kScales>{};
   }
-  /// One for each 64 columns under Promotion::by_row. Otherwise one for each column, at column_slot().
-  [[nodiscard]] PLUMB_DEVICE Scales column_scales(int stage) const {
-    return row_scales(stage) + Constant<Config.tile_m>{};
+  /// One for each 128 columns under Promotion::by_row. Otherwise one for each column, at column_slot().
+  [[nodiscard]] PLUMB_DEVICE Scales column_scales(int slot) const {
+    return row_scales(slot) + Constant<Config.tile_m>{};
   }
 };
 
@@ -36,63 +37,98 @@ struct Fp8Stages {
 PLUMB_DEVICE int column_slot(int col) { return (col & ~14) | (col & 6) << 1 | (col & 8) >> 2; }
 
 /// One lane's way through an operand's scales. Rows past `last_row` take that row's scale, which needs no predicate.
-class ScaleCursor {
+class LaneScales {
  public:
-  PLUMB_DEVICE ScaleCursor(const Scaling& scaling, int batch, int first_step, int row, int last_row)
+  PLUMB_DEVICE LaneScales(const Scaling& scaling, int batch, int first_step, int row, int last_row)
       : scales_(scaling.scales),
         shift_(scaling.format == Format::fp8_128x128 ? 7 : 0),
-        position_(batch * scales_.batch_stride + (scaling.first_row >> shift_) * scales_.row_stride +
-                  first_step * scales_.col_stride) {
+        column_(scales_.address_of(batch, scaling.first_row >> shift_, first_step)) {
     const int phase = static_cast<int>(scaling.first_row) & ((1 << shift_) - 1);
     row_ = phase + row;
     last_row_ = phase + last_row;
   }
 
-  PLUMB_DEVICE void advance() { position_ += scales_.col_stride; }
+  PLUMB_DEVICE void advance() { column_ += scales_.col_stride << (scales_.type == DType::f32 ? 2 : 1); }
 
-  /// Copies to `to + 32 * i` the scale that is `rows_on(i)` rows further, for each i below `Count`.
-  template <int Count, class RowsOn>
+  /// Copies to `to + 32 * i` the scale that is `rows_on(i)` rows further, for each i below `Count`. Unless `Hoists`,
+  /// the addresses are worked out anew each time, which saves a register for each.
+  template <int Count, bool Hoists, class RowsOn>
   PLUMB_DEVICE void copy(Ptr<float, Space::shared> to, RowsOn rows_on) const {
-    const int row = ptx::opaque(row_);
+    const int row = Hoists ? row_ : ptx::opaque(row_);
+    const auto stride = static_cast<int>(scales_.row_stride);  // See kLargestScaleSpan.
     const auto place = [&]<class T>(T /*tag*/, int i) {
-      const auto scale_row = static_cast<unsigned>(min(row + rows_on(i), last_row_) >> shift_);
-      return unsafe_assume<T, Space::global>(scales_.address) + (position_ + scale_row * scales_.row_stride);
+      return unsafe_assume<T, Space::global>(column_) +
+             ptx::opaque((min(row + rows_on(i), last_row_) >> shift_) * stride);
     };
     if (scales_.type == DType::f32) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) load_async<1>(to + 32 * i, place(float{}, i));
       return;
     }
-#pragma unroll 2
+#pragma unroll
     for (int i = 0; i < Count; ++i) store(to + 32 * i, ptx::unpack_bf16(load(place(std::uint16_t{}, i))));
   }
 
  private:
   const Operand& scales_;
   int shift_;
-  std::int64_t position_;
+  std::uintptr_t column_;
   int row_, last_row_;
 };
+
+/// The form that large products have: FP32 scales for each row of A, and coarse ones for B. Every instruction of this
+/// loop delays the consumers, and LaneScales would cost them 4%.
+template <HopperConfig Config, Integer Stride>
+PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Scaling& b, const WorkItem& work,
+                                  Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
+  const int lane = ptx::opaque(ptx::lane_index());
+  const int rows_left = work.output.rows - lane;
+  const bool has_column = 128 * lane < work.output.cols;
+  const bool columns_in_fp32 = b.scales.type == DType::f32;
+  const std::int64_t row_step = a.scales.col_stride;
+  const std::int64_t column_step = b.scales.col_stride * size_of(b.scales.type);
+  auto row = unsafe_assume<float, Space::global>(a.address_of(work.a.batch, work.output.row + lane, work.first_step));
+  std::uintptr_t column = b.address_of(work.b.batch, work.output.col + 128 * lane, work.first_step);
+#pragma unroll 1
+  for (int left = work.steps; left > 0; --left, row = row + row_step, column += column_step) {
+    ring.fill_as_warp([&](int slot) {
+#pragma unroll
+      for (int i = 0; i < Config.tile_m; i += 32) {
+        if (i < rows_left) load_async<1>(stages.row_scales(slot) + lane + i, row + i * row_stride);
+      }
+      const auto to = stages.column_scales(slot) + lane;
+      if (has_column && columns_in_fp32) load_async<1>(to, unsafe_assume<float, Space::global>(column));
+      if (has_column && !columns_in_fp32)
+        store(to, ptx::unpack_bf16(load(unsafe_assume<std::uint16_t, Space::global>(column))));
+    });
+  }
+}
 
 /// A whole warp loads the scales for every step of a tile.
 template <HopperConfig Config>
 PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion promotion, RowBands bands,
                               const WorkItem& work, Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
+  if (promotion == Promotion::by_row && a.scales.type == DType::f32 && a.format != Format::fp8_128x128) {
+    if (a.scales.row_stride == 1) return load_row_scales(a, Constant<1>{}, b, work, stages, ring);
+    return load_row_scales(a, static_cast<int>(a.scales.row_stride), b, work, stages, ring);
+  }
   const int lane = ptx::lane_index();
   const OutputTile& tile = work.output;
   const bool coarse = promotion == Promotion::by_row;
-  ScaleCursor rows(a, work.a.batch, work.first_step, bands.row(tile.row, 0) + lane,
-                   bands.last_row(tile.row + tile.rows));
-  ScaleCursor cols(b, work.b.batch, work.first_step, tile.col + (coarse ? 64 : 1) * lane, tile.col + tile.cols - 1);
-  const auto rows_to = stages.row_scales(0) + ptx::opaque(lane);
-  const auto cols_to = stages.column_scales(0) + ptx::opaque(coarse ? lane : column_slot(lane));
+  // The widest tile leaves its producers 40 registers.
+  constexpr bool kHoists = Config.tile_n <= 128;
+  LaneScales rows(a, work.a.batch, work.first_step, bands.row(tile.row, 0) + lane,
+                  bands.last_row(tile.row + tile.rows));
+  LaneScales cols(b, work.b.batch, work.first_step, tile.col + (coarse ? 128 : 1) * lane, tile.col + tile.cols - 1);
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, rows.advance(), cols.advance()) {
-    ring.fill_as_warp([&](int stage) {
+    ring.fill_as_warp([&](int slot) {
       if (promotion == Promotion::at_end && left > 1) return;
-      rows.copy<Config.tile_m / 32>(rows_to + stage * stages.kScales, [&](int band) { return bands.row(0, band); });
-      if (coarse) return cols.copy<1>(cols_to + stage * stages.kScales, [](int /*i*/) { return 0; });
-      cols.copy<stages.kColumnScales / 32>(cols_to + stage * stages.kScales, [](int i) { return 32 * i; });
+      rows.copy<Config.tile_m / 32, kHoists>(stages.row_scales(slot) + lane,
+                                             [&](int band) { return bands.row(0, band); });
+      if (coarse) return cols.copy<1, kHoists>(stages.column_scales(slot) + lane, [](int /*i*/) { return 0; });
+      cols.copy<stages.kColumnScales / 32, kHoists>(stages.column_scales(slot) + column_slot(lane),
+                                                    [](int i) { return 32 * i; });
     });
   }
 }
