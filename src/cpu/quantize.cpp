@@ -203,6 +203,14 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   conversion.scaling.scales = {address, matrix_rows * cols, cols, blocks ? 1 : 0, DType::f32};
   conversion.codes = {address + rows * cols * sizeof(float), matrix_rows * problem.k, problem.k, 1, DType::e4m3};
+  // What lies past the last offset must not change a row's scale.
+  if (!blocks && offsets.count != kUnsplit) {
+    conversion.k = 0;
+    for (std::int64_t group = 0; group < offsets.count; ++group) {
+      const std::int64_t end = read_index(offsets.address, offsets.index_bytes, group);
+      conversion.k = std::clamp(end, conversion.k, problem.k);
+    }
+  }
   quantize(conversion);
 
   problem.a = conversion.codes;
