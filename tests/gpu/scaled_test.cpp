@@ -13,6 +13,10 @@ std::vector<ScaledCase> cases_for(const Pair& pair) {
   problems.back().base.a.offset = problems.back().base.b.offset = 1;
   for (const int grouping : groupings_for(pair))
     problems.push_back(scaled_groups(pair, grouping, {40, 0, 133}, 136, 288));
+  if (pair.b.is_fp4()) {  // The streaming kernel, with and without a split of K.
+    problems.push_back(scaled(pair, 9, 48, 4352));
+    problems.push_back(scaled_groups(pair, PLUMB_SPLIT_M, {3, 0, 18}, 48, 512));
+  }
   return problems;
 }
 

@@ -53,7 +53,8 @@ TEST_P(Scaled, EveryTileWidth) {
 
 // On one multiprocessor the planner takes the tile that has the product's shape. K goes round the longest ring.
 TEST_P(Scaled, EveryTileShape) {
-  for (const int height : {61, 128}) {
+  // The streaming kernel would take 128 rows of FP4 weights.
+  for (const int height : {61, GetParam().b.is_fp4() ? 127 : 128}) {
     for (const int width : {16, 29, 64, 125, 192, 250}) {
       for (const bool swapped : {false, true}) {
         ScaledCase problem = dense(swapped ? width : height, swapped ? height : width, on_gpu() ? 2200 : 32);
@@ -75,7 +76,7 @@ TEST_P(Scaled, SeveralWaves) {
   expect_right(dense(2304, 2304, 256));
   expect_right(dense(2100, 2177, 650));
   expect_right(dense(24, 20000, 256));
-  expect_right(dense(8, 36000, 256));
+  expect_right(dense(8, 36008, 256));
 }
 
 TEST_P(Scaled, RealsStayWithinTheBound) {
@@ -304,6 +305,7 @@ void expect_exact_scales(Coding activations, plumb_format format, int first, int
   weights.last_scale = last;
   for (const int m : {8, 600}) expect_right(with_wide_output(scaled({activations, weights}, m, 128, 32)));
   expect_right(with_wide_output(scaled_groups({activations, weights}, PLUMB_SPLIT_M, {3, 20}, 128, 256)));
+  expect_right(with_wide_output(scaled({activations, weights}, 9, 128, 128)));  // Streamed.
 }
 
 TEST_F(Fp4, EveryFiniteNvfp4Scale) {
@@ -314,6 +316,36 @@ TEST_F(Fp4, TheExactRangeOfMxfp4Scales) {
   expect_exact_scales({.type = PLUMB_BF16, .exponent = 20}, PLUMB_MXFP4, 1, 126);
   expect_exact_scales({.type = PLUMB_BF16, .exponent = -20}, PLUMB_MXFP4, 127, 252);
   expect_exact_scales(plain(PLUMB_F16), PLUMB_MXFP4, 127 - 23, 127 + 13);
+}
+
+// Few rows by whole tiles of 16 weights go to the streaming kernel. Most other tests have ragged weights, which do not.
+class Streamed : public Scaled {};
+INSTANTIATE_TEST_SUITE_P(Fp4, Streamed, testing::ValuesIn(main_fp4_pairs()), pair_name);
+
+TEST_P(Streamed, Dense) {
+  for (const auto& [m, n, k] :
+       {std::array{1, 16, 128}, {8, 720, 768}, {9, 208, 2880}, {16, 176, 4096}, {13, 80, 4160}, {144, 3, 1088}}) {
+    for (const int sm_limit : {0, 2}) {
+      ScaledCase problem = dense(m, n, k);
+      problem.a.scales = problem.b.scales = {};  // Rows as close as a checkpoint has them.
+      if (sm_limit != 0) problem.base = with_every_input(problem.base);
+      problem.base.sm_limit = sm_limit;
+      expect_right(sm_limit == 0 ? placed(problem, Place::last) : problem);
+    }
+  }
+}
+
+TEST_P(Streamed, Groups) {
+  for (const auto& [n, k] : {std::pair{176, 768}, {48, 4160}}) {
+    ScaledCase problem = scaled_groups(GetParam(), PLUMB_SPLIT_M, {0, 5, 35, 0, 0, 8, 1, 9, 16, 0}, n, k);
+    problem.tail = 7;
+    expect_right(placed(problem, Place::last));
+    problem.base = with_every_input(problem.base);
+    problem.base.sm_limit = 3;
+    expect_right(with_reals(problem));
+    problem.sizes = {0, 0};
+    expect_right(problem);
+  }
 }
 
 // FlashInfer 2861 and Triton 10772.

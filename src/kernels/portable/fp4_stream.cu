@@ -1,0 +1,163 @@
+// FP4 weights as stored by a few rows of activations, dense or grouped. plan/fp4_stream.hpp describes the scheme.
+#include "kernels/stream/math.cuh"
+#include "plumb/tile/pdl.cuh"
+
+namespace plumb::detail::stream {
+namespace {
+
+constexpr int kAddThreads = 256;
+
+/// The warps' sums of consecutive tiles wait in shared memory, as [tile, slice], until the block adds them.
+struct HeldSums {
+  std::uint32_t memory;
+  Band band;
+
+  [[nodiscard]] PLUMB_DEVICE int pitch() const { return band.wide() ? 2 * kHalfSumBytes : kHalfSumBytes; }
+
+  PLUMB_DEVICE void put(int index, const float (&sums)[2][4]) const {
+    const std::uint32_t at = memory + index * pitch() + sum_offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 2);
+    const auto by_row = [](const float (&x)[4]) {
+      return ptx::Words<16>{
+          {__float_as_uint(x[0]), __float_as_uint(x[2]), __float_as_uint(x[1]), __float_as_uint(x[3])}};
+    };
+    ptx::st_shared<16>(at, by_row(sums[0]));
+    if (band.wide()) ptx::st_shared<16>(at + kHalfSumBytes, by_row(sums[1]));
+  }
+
+  PLUMB_DEVICE void add_and_finish(const Operands& operands, const Shape& shape, int first_tile, int tiles,
+                                   float global) const {
+    const Factors factors = read_factors(operands.output);
+    const float shortfall = shape.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
+    const int g = ptx::lane_index() % 8;
+#pragma unroll 1
+    for (auto line = static_cast<int>(threadIdx.x / 8); line < tiles * band.rows(); line += kThreads / 8) {
+      const auto [tile, row] = PlainDivisor(band.rows()).divide(line);
+      const std::uint32_t at = memory + tile * shape.slices.value() * pitch() + sum_offset(g, row);
+      Patch<2, 1> sum = {};
+#pragma unroll 4
+      for (int slice = 0; slice < shape.slices.value(); ++slice) {
+        const ptx::Words<8> terms = ptx::ld_shared<8>(at + slice * pitch());
+        sum.at[0][0] += __uint_as_float(terms.at[0]);
+        sum.at[1][0] += __uint_as_float(terms.at[1]);
+      }
+#pragma unroll
+      for (auto& value : sum.at) value[0] = value[0] * shortfall * global;
+      const Place place{band.group(), (first_tile + tile) * kTileRows + g, band.first_row() + row, 2, 8};
+      if (shape.splits.value() == 1) {
+        finish(operands.output, factors, place, sum);
+        continue;
+      }
+      const int split = shape.splits.divide(static_cast<int>(blockIdx.x)).remainder;
+      const std::int64_t index = std::int64_t{split * shape.rows + place.col} * (shape.tiles * kTileRows) + place.row;
+      store_patch(DType::f32, operands.partials + 4 * index, place.row_step, 2, sum);
+    }
+  }
+};
+
+PLUMB_DEVICE float read_global(const Operand& global, int group) {
+  if (!global.present()) return 1;
+  return load(unsafe_assume<float, Space::global>(global.address + 4 * group * global.batch_stride));
+}
+
+__global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant__ Params params) {
+  const Shape& shape = params.shape;
+  const Tuning& tuning = params.tuning;
+  const int warp = ptx::warp_index();
+  const Division block = shape.splits.divide(static_cast<int>(blockIdx.x));
+  const Division in_round = shape.slices.divide(warp);
+  const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
+  if (shape.groups == 0) {
+    const Steps first = shape.steps_of(block.quotient, 1);
+    warm(GridAccess::unopened(params.operands), shape, seat, first.first, min(first.count, tuning.warm_rounds));
+  }
+
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+  const Operands& operands = params.operands.open(waited);
+  const auto memory = dynamic_shared().align_up<128>();
+  BandTable& table = object_at(memory.as<BandTable>());
+  const BandCount count = list_bands(operands, shape, table);
+  if (shape.groups > 0) settle_rows(operands, shape, table, count);
+  const Steps steps = shape.steps_of(block.quotient, count.bands);
+  if (steps.count == 0) return;
+
+  const auto slot = [&](int stage) { return memory.address() + kTableBytes + (stage * kWarps + warp) * kSlotBytes; };
+  Loader loader(operands, shape, table, seat, steps);
+#pragma unroll 1
+  for (int early = 0; early < tuning.early_stages; ++early) loader.fill(slot(early));
+
+  int stage = 0;
+#pragma unroll 1
+  for (int step = steps.first; step < steps.first + steps.count;) {
+    const Division start = shape.rounds.divide(step);
+    const HeldSums held{memory.address() + kTableBytes + tuning.ring_bytes(), table.bands[start.quotient]};
+    Activations activations;
+    activations.request(operands.activations, shape, seat, held.band);
+    const float globals[2] = {read_global(operands.globals[0], held.band.group()),
+                              read_global(operands.globals[1], held.band.group())};
+#pragma unroll 1
+    for (int late = tuning.early_stages; step == steps.first && late < tuning.stages; ++late) loader.fill(slot(late));
+    activations.pair_up();
+    const float global = globals[0] * globals[1];
+
+    const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
+    step += end - start.remainder;
+    int rounds_held = 0;
+#pragma unroll 1
+    for (int round = start.remainder; round < end; ++round) {
+      const bool works = seat.works(shape, round);
+      float sums[2][4] = {};
+      await_oldest(tuning.stages);
+      if (works) activations.multiply(operands, shape, held.band.wide(), slot(stage), sums);
+      __syncwarp();
+      loader.fill(slot(stage));
+      stage = stage + 1 == tuning.stages ? 0 : stage + 1;
+
+      if (rounds_held == 0) __syncthreads();  // The sums held before have been read.
+      if (works) held.put(rounds_held * shape.ways * shape.slices.value() + warp, sums);
+      if (++rounds_held < tuning.held_rounds * (held.band.wide() ? 1 : 2) && round + 1 < end) continue;
+      __syncthreads();
+      const int first_tile = (round + 1 - rounds_held) * shape.ways;
+      held.add_and_finish(operands, shape, first_tile, min(rounds_held * shape.ways, shape.tiles - first_tile), global);
+      rounds_held = 0;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kAddThreads) add_fp4_splits(const __grid_constant__ Params params) {
+  const GridToken waited = grid_wait();
+  if (params.release_early) launch_dependents();
+  const Operands& operands = params.operands.open(waited);
+  const Shape& shape = params.shape;
+  const Factors factors = read_factors(operands.output);
+  const int quads_per_row = shape.tiles * kTileRows / 4;
+  const int quads = shape.rows * quads_per_row;
+#pragma unroll 1
+  for (auto quad = static_cast<int>(blockIdx.x * kAddThreads + threadIdx.x); quad < quads;
+       quad += static_cast<int>(gridDim.x) * kAddThreads) {
+    const auto [row, in_row] = PlainDivisor(quads_per_row).divide(quad);
+    const int group = shape.groups == 0 ? 0 : read_word(operands.row_groups, row);
+    if (group < 0) continue;
+    constexpr int kInFlight = 4;
+    Patch<4, 1> sum = {};
+#pragma unroll 1
+    for (int split = 0; split < shape.splits.value(); split += kInFlight) {
+      const auto terms =
+          load_patch<kInFlight, 4>(DType::f32, operands.partials + 16 * (std::int64_t{split} * quads + quad),
+                                   std::int64_t{4} * quads, shape.splits.value() - split);
+#pragma unroll
+      for (int i = 0; i < 4 * kInFlight; ++i) sum.at[i % 4][0] += terms.at[i / 4][i % 4];
+    }
+    finish(operands.output, factors, {.batch = group, .row = 4 * in_row, .col = row, .rows = 4}, sum);
+  }
+}
+
+}  // namespace
+
+Entry<Params> multiply_entry(const Tuning& tuning) {
+  return {stream_fp4, kThreads, static_cast<std::size_t>(tuning.shared_bytes())};
+}
+
+Entry<Params> add_splits_entry() { return {add_fp4_splits, kAddThreads}; }
+
+}  // namespace plumb::detail::stream

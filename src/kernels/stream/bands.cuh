@@ -1,0 +1,107 @@
+// Cuts the groups into bands of rows. Every block does so for itself, which is quicker than a set-up launch.
+#pragma once
+
+#include "kernels/stream/entries.hpp"
+#include "plumb/gemm/finish.cuh"
+#include "plumb/ptx/thread.cuh"
+
+namespace plumb::detail::stream {
+
+class Band {
+ public:
+  PLUMB_DEVICE Band(int group, int first_row, int rows) : bits_(first_row << 16 | group << 5 | rows) {}
+  [[nodiscard]] PLUMB_DEVICE int group() const { return bits_ >> 5 & 0x7FF; }
+  [[nodiscard]] PLUMB_DEVICE int first_row() const { return bits_ >> 16; }
+  [[nodiscard]] PLUMB_DEVICE int rows() const { return bits_ & 31; }
+  [[nodiscard]] PLUMB_DEVICE bool wide() const { return rows() > 8; }
+
+ private:
+  static_assert(kMostGroups <= 0x800 && kMostGroups * kMostMeanRows < 0x8000);
+  int bits_;
+};
+
+struct BandTable {
+  int warp_ends[kWarps], warp_bands[kWarps];
+  Band bands[kMostBands];
+};
+static_assert(sizeof(BandTable) <= kTableBytes);
+
+struct BandCount {
+  int bands, tail_row;
+};
+
+// With object_at() in place of these two, nvcc 13.0 never finishes optimising the kernel.
+PLUMB_DEVICE int read_word(std::uintptr_t words, int index) {
+  return static_cast<int>(ptx::ld_global<4>(words + std::int64_t{4} * index).at[0]);
+}
+PLUMB_DEVICE void write_word(std::uintptr_t words, int index, int value) {
+  ptx::st_global<4>(words + std::int64_t{4} * index, {{static_cast<std::uint32_t>(value)}});
+}
+
+/// A thread for each group. Offsets are clamped as GroupedProblem::clamp() says.
+PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, BandTable& table) {
+  const auto group = static_cast<int>(threadIdx.x);
+  const int lane = ptx::lane_index();
+  const int warp = group / 32;
+  if (shape.groups == 0) {
+    if (group == 0) table.bands[0] = {0, 0, shape.rows};
+    __syncthreads();
+    return {1, shape.rows};
+  }
+  std::int64_t given = 0;
+  if (group < shape.groups && shape.index_bytes == 4) given = read_word(operands.offsets, group);
+  if (group < shape.groups && shape.index_bytes == 8) {
+    const ptx::Words<8> halves = ptx::ld_global<8>(operands.offsets + std::int64_t{8} * group);
+    given = static_cast<std::int64_t>(std::uint64_t{halves.at[1]} << 32 | halves.at[0]);
+  }
+  int end = given < 0 ? 0 : static_cast<int>(given < shape.rows ? given : shape.rows);
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0U, end, distance));
+  if (lane == 31) table.warp_ends[warp] = end;
+  __syncthreads();
+  const int warp_end = table.warp_ends[lane % kWarps];
+  const int floor = __reduce_max_sync(~0U, lane < warp ? warp_end : 0);
+  end = max(end, floor);
+  const int end_before = __shfl_up_sync(~0U, end, 1);
+  const int begin = lane == 0 ? floor : end_before;
+
+  const int mine = ceil_div(end - begin, kBandRows);
+  int through = mine;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int before = __shfl_up_sync(~0U, through, distance);
+    through += lane >= distance ? before : 0;
+  }
+  if (lane == 31) table.warp_bands[warp] = through;
+  const bool clamped = __syncthreads_or(group < shape.groups && given != end ? 1 : 0) != 0;
+  const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
+  int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
+#pragma unroll 1
+  for (int row = begin; row < end; row += kBandRows) table.bands[index++] = {group, row, min(kBandRows, end - row)};
+  if (blockIdx.x == 0 && group == 0 && operands.status != 0)
+    write_word(operands.status, 0, clamped ? PLUMB_SIZES_CLAMPED : 0);
+  __syncthreads();
+  return {__reduce_add_sync(~0U, warp_bands), __reduce_max_sync(~0U, warp_end)};
+}
+
+/// Zeroes the rows past the last group, and tells the kernel that adds splits which group each row is in.
+PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, const BandTable& table, BandCount count) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto block = static_cast<int>(blockIdx.x);
+  const bool split = shape.splits.value() > 1;
+  const Operand& d = operands.output.d;
+#pragma unroll 1
+  for (int row = count.tail_row + block; row < shape.rows; row += shape.blocks()) {
+    if (split && thread == 0) write_word(operands.row_groups, row, -1);
+#pragma unroll 1
+    for (int col = thread; col < shape.tiles * kTileRows; col += kThreads)
+      store_patch(d.type, d.address_of(0, col, row), 0, 1, Patch<1, 1>{});
+  }
+#pragma unroll 1
+  for (int index = block; split && index < count.bands; index += shape.blocks()) {
+    const Band band = table.bands[index];
+    if (thread < band.rows()) write_word(operands.row_groups, band.first_row() + thread, band.group());
+  }
+}
+
+}  // namespace plumb::detail::stream

@@ -1,0 +1,107 @@
+// A warp's slice of one tile by one band. mma.sync leaves the order of K free, so a word's codes i and i + 4, which
+// are cheap to decode together, make a pair, and the activations are shuffled to match.
+#pragma once
+
+#include "kernels/scaled/fp4_decode.cuh"
+#include "kernels/stream/loader.cuh"
+#include "plumb/ptx/mma.cuh"
+
+namespace plumb::detail::stream {
+
+/// One pair of a word, times a scale from Fp4Decoder::scale_pair(). The values are those of Fp4Decoder::decode().
+template <DType Type, Format Scales>
+PLUMB_DEVICE std::uint32_t decode_pair(std::uint32_t word, int pair, std::uint32_t scale) {
+  constexpr bool kBf16 = Type == DType::bf16;
+  const auto multiply = [](std::uint32_t a, std::uint32_t b) {
+    return kBf16 ? ptx::multiply_bf16x2(a, b) : ptx::multiply_f16x2(a, b);
+  };
+  const int low = pair % 2 * 4;
+  const std::uint32_t codes = word >> pair / 2 * 8;
+  const std::uint32_t tiny = kBf16 ? (codes & 0x000F000FU << low) * (0x1040U >> low) & 0x81C081C0U
+                                   : (codes << (9 - low) & 0x0E000E00U) | (word << (12 - 4 * pair) & 0x80008000U);
+  constexpr std::uint32_t kUnit = kBf16 ? 0x7E807E80U : 0x74007400U;  // 2^126 and 2^14 undo `tiny`.
+  return multiply(Scales == Format::mxfp4 ? multiply(tiny, kUnit) : tiny, scale);
+}
+
+class Activations {
+ public:
+  /// Rows past the band's and values past K are zeros.
+  PLUMB_DEVICE void request(const Operand& from, const Shape& shape, Seat seat, Band band) {
+    const int lane = ptx::lane_index();
+    const int k = seat.first_k + lane % 4 * 16;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = 8 * half + lane / 4;
+      const int length = row < band.rows() && seat.way < shape.ways ? shape.k - k : 0;
+      const std::uintptr_t line = from.address + 2 * ((band.first_row() + row) * from.row_stride + k);
+#pragma unroll
+      for (int word = 0; word < kWords; ++word) {
+        runs_[half][word] = {};
+        if (word / 2 * 64 < length) runs_[half][word] = ptx::ld_global<16>(line + (word / 2 * 128 + word % 2 * 16));
+      }
+    }
+  }
+
+  PLUMB_DEVICE void pair_up() {
+#pragma unroll
+    for (int i = 0; i < 2 * kWords; ++i) {
+      ptx::Words<16>& run = runs_[i / kWords][i % kWords];
+      run = {{__byte_perm(run.at[0], run.at[2], 0x5410), __byte_perm(run.at[0], run.at[2], 0x7632),
+              __byte_perm(run.at[1], run.at[3], 0x5410), __byte_perm(run.at[1], run.at[3], 0x7632)}};
+    }
+  }
+
+  PLUMB_DEVICE void multiply(const Operands& operands, const Shape& shape, bool wide, std::uint32_t slot,
+                             float (&sums)[2][4]) const {
+    const auto of_form = [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+      const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
+      wide ? multiply_as<Type, Scales, 2>(slot, skew, sums) : multiply_as<Type, Scales, 1>(slot, skew, sums);
+    };
+    if (operands.activations.type == DType::bf16) {
+      if (shape.format == Format::nvfp4) return of_form.template operator()<DType::bf16, Format::nvfp4>();
+      return of_form.template operator()<DType::bf16, Format::mxfp4>();
+    }
+    if (shape.format == Format::nvfp4) return of_form.template operator()<DType::f16, Format::nvfp4>();
+    of_form.template operator()<DType::f16, Format::mxfp4>();
+  }
+
+ private:
+  static constexpr int kWords = kSliceK / 32;  ///< Of codes, in a lane's share of a row.
+
+  template <DType Type, Format Scales, int Halves>
+  PLUMB_DEVICE void multiply_as(std::uint32_t slot, int skew, float (&sums)[2][4]) const {
+    constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
+    constexpr int kScalesPerRun = 64 / block_k(Scales);
+    const int g = ptx::lane_index() / 4;
+    const int q = ptx::lane_index() % 4;
+    const std::uint32_t first_scale = slot + scale_offset(g, skew + 16 * q / block_k(Scales));
+    const std::uint32_t first_code = slot + code_offset(g, 8 * q);
+#pragma unroll
+    for (int run = 0; run < kSliceK / 64; ++run) {
+      // Slots start on multiples of 128, so the swizzle can be applied to the address.
+      const std::uint32_t at = first_code ^ 32 * run;
+      const ptx::Words<8> codes[2] = {ptx::ld_shared<8>(at), ptx::ld_shared<8>(at + code_offset(8, 0))};
+      const std::uint32_t scale = first_scale + run * kScalesPerRun;
+      const std::uint32_t scales = Fp4Decoder<Type, Scales>::scale_pair(ptx::ld_shared<1>(scale).at[0] +
+                                                                        256 * ptx::ld_shared<1>(scale + 8 * 16).at[0]);
+#pragma unroll
+      for (int step = 0; step < 4; ++step) {
+        const int word = step / 2;
+        const int pair = step % 2 * 2;
+        std::uint32_t a[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          a[i] = decode_pair<Type, Scales>(codes[i % 2].at[word], pair + i / 2, ptx::both_halves(scales, i % 2 != 0));
+#pragma unroll
+        for (int half = 0; half < Halves; ++half) {
+          const ptx::Words<16>& b = runs_[half][2 * run + word];
+          ptx::mma<kInput>(sums[half], a, {b.at[pair], b.at[pair + 1]});
+        }
+      }
+    }
+  }
+
+  ptx::Words<16> runs_[2][kWords];
+};
+
+}  // namespace plumb::detail::stream
