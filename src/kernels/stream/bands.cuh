@@ -81,7 +81,9 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   if (blockIdx.x == 0 && group == 0 && operands.status != 0)
     write_word(operands.status, 0, clamped ? PLUMB_SIZES_CLAMPED : 0);
   __syncthreads();
-  return {__reduce_add_sync(~0U, warp_bands), __reduce_max_sync(~0U, warp_end)};
+  const int bands = __reduce_add_sync(~0U, warp_bands);
+  const int tail_row = __reduce_max_sync(~0U, warp_end);
+  return {bands, tail_row};
 }
 
 /// Zeroes the rows past the last group, and tells the kernel that adds splits which group each row is in.
