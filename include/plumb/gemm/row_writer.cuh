@@ -56,7 +56,7 @@ class RowWriter {
   /// Rows of whole chunks that all wait in scratch do not make the writer busy: this hands up to `count` of them to the
   /// copy engine. More at a time would hold up the loads.
   PLUMB_DEVICE void trickle(std::int64_t pitch, int count) {
-    if (!kInBulk || bulk_rows_ <= 0) return;
+    if (bulk_rows_ <= 0) return;
 #pragma unroll
     for (int i = 0; i < count; ++i, corner_ = corner_ + pitch, bulk_from_ = bulk_from_ + Constant<kPitch>{}) {
       if (i < bulk_rows_ && ptx::elect_one())
