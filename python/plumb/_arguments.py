@@ -46,7 +46,7 @@ class Arguments(NamedTuple):
     @staticmethod
     def from_call(call: Call) -> "Arguments":
         activation, pdl, batch_invariant, sm_limit, tf32 = call.options
-        (a, *a_rest), (b, *b_rest) = _taken_apart(call.a), _taken_apart(call.b)
+        (a, *a_rest), (b, *b_rest) = taken_apart(call.a), taken_apart(call.b)
         alpha, alpha_tensor = _number_or_tensor(call.alpha)
         beta, beta_tensor = _number_or_tensor(call.beta)
         options = (sm_limit, pdl, batch_invariant, tf32, activation, call.out_dtype)
@@ -58,8 +58,8 @@ class Arguments(NamedTuple):
 
     def as_call(self, grouped: bool) -> Call:
         return Call(
-            _put_together(self.a, self.a_form, self.a_scales, self.a_global),
-            _put_together(self.b, self.b_form, self.b_scales, self.b_global),
+            put_together(self.a, self.a_form, self.a_scales, self.a_global),
+            put_together(self.b, self.b_form, self.b_scales, self.b_global),
             self.bias,
             self.c,
             self.alpha if self.alpha_tensor is None else self.alpha_tensor,
@@ -85,7 +85,7 @@ _TENSOR_PLACES = tuple(
 )
 
 
-def _taken_apart(operand: Any) -> tuple[Any, ...]:
+def taken_apart(operand: Any) -> tuple[Any, ...]:
     if not isinstance(operand, Quantized):
         return (operand, None, None, None)
     form = f"{operand.format} {operand.scale_layout}{' mT' if operand.transposed else ''}"
@@ -96,7 +96,7 @@ def _number_or_tensor(value: Any) -> tuple[float, Tensor | None]:
     return (float(value), None) if isinstance(value, float) or not isinstance(value, Tensor) else (1.0, value)
 
 
-def _put_together(data: Any, form: str | None, scales: Any, global_scale: Any) -> Any:
+def put_together(data: Any, form: str | None, scales: Any, global_scale: Any) -> Any:
     if form is None or data is None:
         return data
     format, layout, *transposed = form.split()

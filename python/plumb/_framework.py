@@ -54,10 +54,13 @@ class Framework(ABC):
         It knows nothing of gradients.
         """
 
-    def plain_product(self, a: Any, b: Any, offs: Any, bias: Any, c: Any, out: Any, dtype: Any, rest: Values) -> Any:
-        """A short cut for the commonest eager calls. None leaves the call, and its errors, to the general path.
+    def plain_product(
+        self, a: Any, b: Any, out: Any, dtype: Any, terms: Values, groups: Values, options: Values
+    ) -> Any:
+        """A short cut for eager calls without a gradient. None leaves the call, and its errors, to the general path.
 
-        The product is dense if `offs` is None. `rest` holds the shim's arguments from alpha on.
+        `terms` holds workspace, bias, c, alpha and beta. `groups` holds offs, counts and status, or nothing if the
+        product is dense. A grouped product has `offs`, or else `counts` and `out`.
         """
         return None
 

@@ -30,8 +30,8 @@ class Outline(NamedTuple):
     column_major: bool
 
     @staticmethod
-    def of(x: Tensor) -> "Outline | None":
-        if not x.requires_grad:
+    def of(x: object) -> "Outline | None":
+        if not isinstance(x, Tensor) or not x.requires_grad:
             return None
         strides = x.stride()
         return Outline(
@@ -43,6 +43,11 @@ def refuse(gradient: Tensor, outline: Outline | None, what: str) -> Any:
     import plumb._operators  # noqa: F401
 
     return None if outline is None else torch.ops.plumb.no_gradient(gradient, outline.shape, outline.dtype, what)
+
+
+def refuse_transforms() -> None:
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("this call is inside a torch.func transform, which Plumb does not support")
 
 
 class _Recorded(torch.autograd.Function):
@@ -60,6 +65,7 @@ class _Recorded(torch.autograd.Function):
 
 
 def record(call: Call, result: Tensor) -> Tensor:
+    refuse_transforms()
     given = Arguments.from_call(call)
     tensors = [given[place] for place in given.tensor_places()]
     return _Recorded.apply((given, call.grouped, result), *tensors)  # type: ignore[no-any-return, no-untyped-call]
@@ -122,8 +128,9 @@ def _linear(call: Call, dtype: torch.dtype) -> Tensor:
     a, b, bias, c, alpha, beta = call[:6]
     options = (None, *call.options[1:])
     result = None
-    if not call.grouped and type(alpha) is type(beta) is float:
-        result = TORCH.plain_product(a, b, None, bias, c, None, dtype, (alpha, beta, *options))
+    if call.offs is not None or not call.grouped:
+        groups = () if call.offs is None else (call.offs, None, None)
+        result = TORCH.plain_product(a, b, None, dtype, (None, bias, c, alpha, beta), groups, options)
     if result is None:
         result = TORCH.uncast_products([call._replace(out_dtype=dtype, options=options)], run_products)[0]
     return result
@@ -190,10 +197,8 @@ def _dense_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outli
     if other.ndim == 1:
         other = other.unsqueeze(1 - side)
     x, y = (dz, other.mT) if side == 0 else (other.mT, dz)
-    if (
-        len(shape) <= 2 < dz.ndim and _can_flatten(other) and _can_flatten(dz)
-    ):  # The batch joins the dimension that is summed.
-        x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)
+    if len(shape) <= 2 < dz.ndim and _can_flatten(other) and _can_flatten(dz):
+        x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)  # The batch joins the dimension that is summed.
     if shape[:-2] == tuple((x, y)[side].shape[:-2]):
         found = _product(call, x, y, dz.dtype, outline.column_major)
         return found.squeeze(side) if len(shape) == 1 else found

@@ -82,8 +82,9 @@ def grouped_mm(
         return results if out is None else out  # type: ignore[return-value]
     framework = framework_of(type(storage_of(a)))
     result: OperandT
-    if offs is not None and counts is status is workspace is None and type(alpha) is type(beta) is float:
-        result = framework.plain_product(a, b, offs, bias, c, out, out_dtype, (alpha, beta, offs, None, None, *options))
+    if (offs is not None) if counts is None else (out is not None):  # With counts, a new result must be cleared.
+        terms = (workspace, bias, c, alpha, beta)
+        result = framework.plain_product(a, b, out, out_dtype, terms, (offs, counts, status), options)
         if result is not None:
             return result
     call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)

@@ -53,15 +53,11 @@ def matmul(
         RuntimeError: The GPU, driver or build cannot run the call.
     """
     framework = framework_of(type(a.data if isinstance(a, Quantized) else a))
-    result: ArrayT
-    if workspace is None and type(alpha) is type(beta) is float:
-        rest = (alpha, beta, activation, pdl, batch_invariant, sm_limit, tf32)
-        result = framework.plain_product(a, b, None, bias, c, out, out_dtype, rest)
-        if result is not None:
-            return result
     options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    call = Call(a, b, bias, c, alpha, beta, out, workspace, None, None, None, out_dtype, options, False)
-    result = framework.products([call], run_products)[0]
+    result: ArrayT = framework.plain_product(a, b, out, out_dtype, (workspace, bias, c, alpha, beta), (), options)
+    if result is None:
+        call = Call(a, b, bias, c, alpha, beta, out, workspace, None, None, None, out_dtype, options, False)
+        result = framework.products([call], run_products)[0]
     return result
 
 

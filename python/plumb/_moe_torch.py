@@ -7,23 +7,24 @@ import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 
-from plumb._gradients import Outline, refuse
+from plumb._arguments import put_together, taken_apart
+from plumb._gradients import Outline, refuse, refuse_transforms
 from plumb._moe import NAMES, Layer, forward, pre_activation_shape
 from plumb._native import load_function
 from plumb._operators import _define
-from plumb._quantized import Quantized, assemble
+from plumb._quantized import Quantized
 from plumb._torch import TORCH, _needs_dispatcher, _needs_gradient, _tensors
 
 _ARRAYS = len(Layer._fields)
 _DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
 _BACKWARD_NAMES = (*NAMES, *(f"{name}'s gradient" for name in _DIFFERENTIABLE))
 
-# An operator takes a Quantized as its data, in the layer, and its scales, global scale and form, in _SCALINGS.
+# An operator takes a Quantized as its data, in the layer, and its form, scales and global scale, in _SCALINGS.
 _LAYER = (
     "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
     "Tensor? down_bias"
 )
-_SCALINGS = ", ".join(f"Tensor? {w}_scales, Tensor? {w}_global_scale, str {w}_form" for w in ("gate_up", "down"))
+_SCALINGS = ", ".join(f"str? {w}_form, Tensor? {w}_scales, Tensor? {w}_global" for w in ("gate_up", "down"))
 _OPTIONS = "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit"
 
 
@@ -35,6 +36,7 @@ def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
     if _needs_dispatcher(tensors):
         return _forward_operator(*_flattened(layer, recorded, options))[0]
     if recorded:
+        refuse_transforms()
         return _Recorded.apply(*_flattened(layer, recorded, options))  # type: ignore[no-untyped-call]
     return forward(TORCH, layer, None, options)
 
@@ -55,26 +57,14 @@ def _autocast(layer: Layer) -> Layer:
 
 
 def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
-    def parts(weights: Any) -> tuple[Any, ...]:
-        if not isinstance(weights, Quantized):
-            return weights, None, None, ""
-        form = f"{weights.format} {weights.scale_layout} {int(weights.transposed)}"
-        return weights.data, weights.scales, weights.global_scale, form
-
-    gate_up, down = parts(layer.gate_up), parts(layer.down)
-    keep = recorded and not gate_up[-1] and not down[-1]
+    gate_up, down = taken_apart(layer.gate_up), taken_apart(layer.down)
+    keep = recorded and gate_up[1] is None and down[1] is None
     return (*layer._replace(gate_up=gate_up[0], down=down[0]), *gate_up[1:], *down[1:], keep, *options)
 
 
 def _unflattened(arguments: Sequence[Any]) -> tuple[Layer, bool, tuple[Any, ...]]:
-    def whole(data: Tensor, scales: Any, global_scale: Any, form: str) -> Any:
-        if not form:
-            return data
-        format, layout, transposed = form.split()
-        return assemble(format, layout, transposed == "1", data, scales, global_scale)
-
     layer, rest = Layer(*arguments[:_ARRAYS]), arguments[_ARRAYS:]
-    layer = layer._replace(gate_up=whole(layer.gate_up, *rest[:3]), down=whole(layer.down, *rest[3:6]))
+    layer = layer._replace(gate_up=put_together(layer.gate_up, *rest[:3]), down=put_together(layer.down, *rest[3:6]))
     return layer, rest[6], tuple(rest[7:])
 
 
@@ -112,15 +102,11 @@ def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *re
     return gradients
 
 
-def _outlines(inputs: Sequence[Any]) -> list[Outline | None]:
-    return [Outline.of(value) if isinstance(value, Tensor) else None for value in inputs]
-
-
 def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
     layer, _, ctx.options = _unflattened(inputs)
     ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
     if ctx.quantized:
-        ctx.outlines = _outlines(inputs)
+        ctx.outlines = [Outline.of(value) for value in inputs]
     else:
         ctx.save_for_backward(pre_activation, *layer)
 
@@ -163,7 +149,7 @@ def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Te
 
 
 def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.outlines = _outlines(inputs)
+    ctx.outlines = [Outline.of(value) for value in inputs]
 
 
 _forward_operator = _define(

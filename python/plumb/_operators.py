@@ -101,7 +101,7 @@ def _define_conversion(schema: str, kernel: Any, fake: Any) -> Any:
     name = schema.partition("(")[0]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.inputs = [_gradients.Outline.of(value) if isinstance(value, Tensor) else None for value in inputs]
+        ctx.inputs = [_gradients.Outline.of(value) for value in inputs]
 
     def backward(context: Any, gradients: Any) -> tuple[Any, ...]:
         gradient = gradients if isinstance(gradients, Tensor) else gradients[1]

@@ -1,6 +1,7 @@
 """Makes quantised operands, laid out as the kernels read them fastest."""
 
 from math import prod
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from plumb._formats import (
@@ -22,6 +23,7 @@ from plumb._quantized import Quantized, as_global_scale, assemble, require_besid
 _ROUNDINGS = ("ceil", "floor", "even")
 _FP8_TYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _PITCH_BYTES = 16
+_LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 
 
 class Recipe(NamedTuple):
@@ -62,6 +64,8 @@ def quantize(
     framework = framework_of(type(x), "x")
     require_type("x", x.dtype, VALUE_TYPES)
     if global_scale is not None or offs is not None:
+        if isinstance(global_scale, (float, int, Real)) and not _LEAST_FP32 <= float(global_scale) <= _LARGEST_FP32:
+            raise ValueError(f"global_scale is {global_scale}; it must be positive and finite in FP32")
         global_scale = as_global_scale(framework, x, global_scale)
         require_beside(framework, "x", x, global_scale=global_scale, offs=offs)
     if global_scale is not None and format != "nvfp4":
@@ -135,9 +139,10 @@ def _data_type(framework: Framework, format: str, dtype: Any) -> str:
         raise ValueError(f"dtype is for the FP8 formats, not {format}")
     if isinstance(dtype, str) and dtype in _FP8_TYPES:
         return _FP8_TYPES[dtype]
-    dtype = framework.checked_dtype("dtype", dtype)
-    require_type("dtype", dtype, tuple(_FP8_TYPES.values()))
-    return type_name(dtype)
+    name = type_name(framework.as_dtype(dtype))
+    if name not in _FP8_TYPES.values():
+        raise TypeError(f"dtype is {dtype!r}; it must be 'e4m3' or 'e5m2', or the type float8_e4m3fn or float8_e5m2")
+    return name
 
 
 def _untiled(tiles: Any, w: Quantized) -> Any:

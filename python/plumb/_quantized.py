@@ -106,7 +106,10 @@ class Quantized:
         """One or some of the matrices, by their first batch dimension."""
         if self.ndim == 2:
             raise IndexError("a Quantized can be indexed only in its batch dimensions, and this one has none")
-        which = which if isinstance(which, slice) else index(which)
+        try:
+            which = which if isinstance(which, slice) else index(which)
+        except TypeError:
+            raise TypeError(f"the index is {which!r}; a Quantized takes one integer or one slice") from None
         blocks, scales = FORMATS[self.format], self.scales
         if self.scale_layout == "128x4":
             scales = scales.reshape(blocks.scale_shape(value_shape(blocks, self.data), "128x4"))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _get_tracing_state, _is_any_autocast_enabled, _len_torch_dispatch_stack
+from torch._C import _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
@@ -38,7 +38,7 @@ def _tensors(values: Iterable[Any]) -> list[Tensor]:
 
 
 def _needs_dispatcher(tensors: list[Tensor]) -> bool:
-    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _get_tracing_state():
+    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
         return True
     for tensor in tensors:
         if type(tensor) not in _PLAIN:
@@ -111,35 +111,47 @@ class Torch(Framework):
         return dtype
 
     def plain_product(
-        self, a: Any, b: Any, offs: Any, bias: Any, c: Any, out: Any, dtype: Any, rest: Values
+        self, a: Any, b: Any, out: Any, dtype: Any, terms: Values, groups: Values, options: Values
     ) -> Tensor | None:
-        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _get_tracing_state() or _is_any_autocast_enabled():
+        # It is all one function, since each call of another would add a percent to the host's time.
+        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing() or _is_any_autocast_enabled():
             return None
-        if b is None or forward_ad._current_level >= 0:
+        if forward_ad._current_level >= 0 or (
+            dtype is not None and (out is not None or type(dtype) is not torch.dtype)
+        ):
             return None
-        if dtype is not None and (out is not None or type(dtype) is not torch.dtype):
-            return None
-        like, tensors = a, [a, b, offs, bias, c, out]
-        if type(a) is Quantized or type(b) is Quantized:
-            like, tensors[:2] = storage_of(a), parts_of(a) + parts_of(b)
-        for tensor in tensors:
-            if tensor is not None and (
-                type(tensor) not in _PLAIN or tensor.is_neg() or (tensor.requires_grad and is_grad_enabled())
-            ):
+        workspace, bias, c, alpha, beta = terms
+        like = a
+        others: Values = ()
+        if type(a) in _PLAIN and type(b) in _PLAIN:
+            if a.is_neg() or b.is_neg() or ((a.requires_grad or b.requires_grad) and is_grad_enabled()):
                 return None
+        elif b is None:
+            return None
+        else:
+            like, others = storage_of(a), parts_of(a) + parts_of(b)
+        if not type(alpha) is type(beta) is float:
+            if alpha is None or beta is None:
+                return None
+            alpha, beta = float(alpha) if type(alpha) is int else alpha, float(beta) if type(beta) is int else beta
+            others += (None if type(alpha) is float else alpha, None if type(beta) is float else beta)
+        if others or groups or not out is workspace is bias is c is None:
+            for x in (out, workspace, bias, c) + groups + others:  # noqa: RUF005
+                if x is not None and (type(x) not in _PLAIN or x.is_neg() or (x.requires_grad and is_grad_enabled())):
+                    return None
         try:
             result: Tensor = out
             if out is None:
-                shape = (
-                    matmul_shape(a.shape, b.shape)
-                    if offs is None
-                    else grouped_shape(a.shape, b.shape, offs.shape, None)
-                )
+                if groups:
+                    shape = grouped_shape(a.shape, b.shape, groups[0].shape, None)
+                else:
+                    shape = matmul_shape(a.shape, b.shape)
                 if dtype is None and like is a:
                     result = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
                 else:
                     result = like.new_empty(size=shape, dtype=dtype or default_dtype(self, a, b))
-            if (_matmul if offs is None else _grouped)(None, result, None, a, b, bias, c, *rest):
+            arguments = (None, result, workspace, a, b, bias, c, alpha, beta) + groups + options  # noqa: RUF005
+            if (_grouped if groups else _matmul)(*arguments):
                 return None
         except (RuntimeError, BufferError):
             return None

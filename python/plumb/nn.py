@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+import plumb._moe_torch
 import plumb._operators  # noqa: F401
 from plumb._formats import FORMATS, Format, require_choice
 from plumb._matmul import matmul
@@ -101,6 +102,8 @@ def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Collecti
         format: Quantises the weights too. A module of another kind that shares one keeps the original.
         skip: Modules to leave alone with all that they hold, named as `named_modules()` names them.
     """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
     modules = dict(model.named_modules(remove_duplicate=False))
     skip = [skip] if isinstance(skip, str) else skip
     if unknown := [name for name in skip if name not in modules]:

@@ -106,6 +106,8 @@ def test_what_has_no_gradient_says_so():
     (gradient,) = torch.autograd.grad(plumb.moe(**arrays).sum(), x, create_graph=True)
     with pytest.raises(NotImplementedError, match=r"backward of plumb.moe has no gradient"):
         gradient.sum().backward()
+    with pytest.raises(NotImplementedError, match=r"torch.func transform"):
+        torch.func.grad(lambda x: plumb.moe(**arrays | {"x": x}).sum())(x)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
         plumb.moe(**arrays | {"x": torch.autograd.forward_ad.make_dual(x, x.detach())})
 
@@ -156,7 +158,7 @@ def test_opcheck(device):
     plumb.moe(**layer)  # The first call registers the operators.
     options = ("swiglu", "interleaved", 1.702, 7.0, 1.0, True, None)
     leaves = [array.detach().requires_grad_(array.is_floating_point()) for array in layer.values()]
-    arguments = (*leaves, None, None, "", None, None, "", True, *options)
+    arguments = (*leaves, *[None] * 6, True, *options)
     y, kept = (array.detach() for array in torch.ops.plumb.moe(*arguments))
     assert not kept[((layer["topk_ids"] >= 0) & (layer["topk_ids"] < 5)).sum() :].any()
     reports = [

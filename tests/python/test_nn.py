@@ -1,6 +1,8 @@
 """plumb.nn."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -77,3 +79,14 @@ def test_a_layer_that_cannot_be_quantised_is_named_and_nothing_changes():
     with pytest.raises(ValueError, match=r"^layer '1' cannot be quantised.* K = 20"):
         plumb.nn.swap_linears(model, format="nvfp4")
     assert type(model[0]) is nn.Linear
+
+
+def test_only_a_module_can_be_swapped():
+    with pytest.raises(TypeError, match=r"^model is a Tensor"):
+        plumb.nn.swap_linears(torch.ones(2, 2))
+
+
+def test_importing_it_registers_every_operator():
+    names = "matmul", "grouped_mm", "moe", "moe_backward", "quantize", "dequantize"
+    program = f"import torch, plumb.nn; [getattr(torch.ops.plumb, name) for name in {names}]"
+    subprocess.run([sys.executable, "-c", program], check=True)

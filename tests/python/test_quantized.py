@@ -182,3 +182,16 @@ def test_scales_replaced_afterwards_are_not_read_past_their_end(typed_xp, rng, f
             call()
     with pytest.raises((ValueError, TypeError), match=r"scales|FP4"):
         plumb.grouped_mm([x], [q.mT])
+
+
+@pytest.mark.parametrize("value", [0, -1.0, float("nan"), float("inf"), 1e-50, 1e39])
+def test_a_given_global_scale_is_positive_and_finite(value):
+    with pytest.raises(ValueError, match=r"^global_scale is .* positive and finite"):
+        plumb.quantize(torch.ones(2, 16), "nvfp4", global_scale=value)
+
+
+def test_a_wrong_code_type_or_index_is_told_what_fits():
+    with pytest.raises(TypeError, match=r"^dtype is 'e3m4'; it must be 'e4m3' or 'e5m2'"):
+        plumb.quantize(torch.ones(2, 16), "fp8_row", dtype="e3m4")
+    with pytest.raises(TypeError, match="one integer or one slice"):
+        plumb.quantize(torch.ones(2, 2, 16), "nvfp4")[0, 1]

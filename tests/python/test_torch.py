@@ -79,3 +79,22 @@ def test_the_result_is_an_ordinary_tensor(device):
 def test_tensors_that_are_not_plain_memory(make, error, message, name):
     with pytest.raises(error, match=f"^{name} {message}"):
         plumb.matmul(**{"a": torch.eye(2), "b": torch.eye(2), name: make()})
+
+
+def test_eager_calls_without_a_gradient_take_the_short_cut(monkeypatch):
+    """The general path costs the host twice as much."""
+    a, out, ends = torch.ones(1, 2, 2), torch.ones(1, 2, 2), torch.tensor([2])
+    monkeypatch.setattr("plumb._torch.Torch.products", None)
+    results = [
+        plumb.matmul(a, a, workspace=torch.empty(8, dtype=torch.uint8), alpha=torch.tensor(2.0)),
+        plumb.matmul(a, a, c=a, beta=2),
+        plumb.grouped_mm(a[0], a, ends, bias=a[0, 0] * 2, status=torch.empty(1, dtype=torch.int32)),
+        plumb.grouped_mm(a, a, counts=ends, out=out, alpha=2),
+    ]
+    assert [result.unique().item() for result in results] == [4] * 4
+
+
+def test_a_recorded_call_inside_a_transform_is_refused():
+    a = torch.ones(2, 2, requires_grad=True)
+    with pytest.raises(NotImplementedError, match=r"torch.func transform"):
+        torch.vmap(lambda row: row + plumb.matmul(a, a))(a)
