@@ -79,8 +79,10 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& pl
   // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
   constexpr double kStreamBytes = 16e6;
   const bool streams = estimate.memory_bound && input_bytes(profile) > kStreamBytes;
+  // FP4's lines may be shorter than those of L2, whose other half the next step needs.
+  const bool whole_lines = plan.spec().line_bytes_a() >= 128;
   const bool one_wave = tiling.items() <= plan.clusters;
-  plan.evict_a = streams && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
+  plan.evict_a = streams && whole_lines && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
   plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
 
   // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
@@ -91,7 +93,8 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Plan& pl
       (1.0 * plan.spec().line_bytes_a() * tiling.m + 1.0 * plan.spec().line_bytes_b() * tiling.n) * tiling.batch *
       tiling.splits;
   const bool repacks = plan.repack_a || plan.repack_b;
-  plan.warm_steps = streams || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(warm_bytes / step_bytes));
+  plan.warm_steps =
+      (streams && whole_lines) || repacks ? 0 : std::min(kMostWarmSteps, static_cast<int>(warm_bytes / step_bytes));
 }
 
 template <class Visit>
@@ -100,8 +103,10 @@ void for_each_split(const Profile& profile, Plan plan, const Visit& visit) {
   const int slots = profile.sms() * resident_blocks(profile, plan.spec()) / tiling.cluster.size();
   const auto offer = [&] {
     // Blocks that would save no wave would only take power, and L2, from the others.
-    plan.clusters =
-        tiling.splits > 1 ? std::min(slots, tiling.items()) : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
+    // FP8 stays below the power limit, and gains a little from them.
+    plan.clusters = tiling.splits > 1 || (plan.spec().family == Family::fp8 && tiling.items() > 2 * slots)
+                        ? std::min(slots, tiling.items())
+                        : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
     const Estimate estimate = estimate_time(profile, plan);
     plan.microseconds = estimate.microseconds;
     choose_cache_use(profile, estimate, plan);

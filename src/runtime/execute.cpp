@@ -129,11 +129,16 @@ void execute(const Problem& problem, const Profile& profile, const Plan& plan, v
   const auto memory = slots.arena.bind(global_ptr(static_cast<std::byte*>(workspace)));
 
   const Output output = plan.swap && !plan.writes_transposed() ? problem.output.transposed() : problem.output;
-  Product product{
-      lines_of_a(problem),     lines_of_b(problem),
-      problem.a.type,          problem.b.type,
-      problem.a_scaling,       problem.b_scaling,
-      plan.promotion(profile), {{output, partial_output(plan, memory[slots.partials])}, plan.writes_transposed()}};
+  Product product{lines_of_a(problem),
+                  lines_of_b(problem),
+                  problem.a.type,
+                  problem.b.type,
+                  problem.a_scaling,
+                  problem.b_scaling,
+                  plan.promotion(profile),
+                  {{output, partial_output(plan, memory[slots.partials])},
+                   plan.writes_transposed(),
+                   output.plain() && !plan.writes_transposed()}};
   if (plan.swap) {
     std::swap(product.a, product.b);
     std::swap(product.type_a, product.type_b);

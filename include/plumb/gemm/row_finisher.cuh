@@ -12,6 +12,7 @@ struct Finishing {
   const Output& output;
   Factors factors;
   bool transposed;
+  bool plain;  ///< As in Destination: one test in place of a dozen, between two tiles.
 
   [[nodiscard]] PLUMB_DEVICE bool in_background() const { return !transposed && in_registers(output, factors); }
   [[nodiscard]] PLUMB_DEVICE bool bias_by_row() const { return output.bias.row_stride != 0; }
@@ -31,18 +32,27 @@ class RowFinisher {
   /// C.
   PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) const {
     __syncwarp();
-    if (tile.partial >= 0 || rows_.first >= tile.rows) return;
+    if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
     if (to.in_background() && to.output.bias.present()) stage_bias(to, tile);
     if (to.factors.beta != 0 && !to.transposed) prefetch_c(to.output.c, tile);
   }
 
   /// `now` is the output, or that of partial sums.
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile) {
-    if (!to.in_background() || tile.partial >= 0) {
-      finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, scratch_);
-      writer.forget();
-      return;
+    if (!to.plain || tile.partial >= 0) {
+      if (!to.in_background() || tile.partial >= 0) {
+        finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, scratch_);
+        writer.forget();
+        return;
+      }
+      finish_in_place(sums, to);
     }
+    if (to.output.d.type == DType::bf16) return start_writing<DType::bf16>(sums, to.output.d, tile);
+    start_writing<DType::f16>(sums, to.output.d, tile);
+  }
+
+ private:
+  PLUMB_DEVICE void finish_in_place(Accumulator<Cols>& sums, const Finishing& to) const {
     if (to.output.bias.present()) {
       add_staged_bias(sums, to);
     } else if (to.factors.alpha != 1) {
@@ -53,11 +63,8 @@ class RowFinisher {
 #pragma unroll
       for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
     }
-    if (to.output.d.type == DType::bf16) return start_writing<DType::bf16>(sums, to.output.d, tile);
-    start_writing<DType::f16>(sums, to.output.d, tile);
   }
 
- private:
   /// Leaves in scratch the bias of each of the tile's columns, or of each of the warp's rows.
   PLUMB_DEVICE void stage_bias(const Finishing& to, const OutputTile& tile) const {
     constexpr int kPerLane = ceil_div(Cols, 32);

@@ -68,10 +68,8 @@ class RowWriter {
   /// Afterwards the scratch is free.
   PLUMB_DEVICE void finish(std::int64_t pitch) {
 #pragma unroll 1
-    while (busy()) advance(pitch);
+    while (busy() || (kInBulk && bulk_rows_ > 0)) busy() ? advance(pitch) : trickle(pitch, 2);
     if constexpr (kInBulk) {
-#pragma unroll 1
-      while (bulk_rows_ > 0) trickle(pitch, 2);
       ptx::bulk_commit();
       ptx::bulk_wait_read<0>();
     }

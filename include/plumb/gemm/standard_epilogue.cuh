@@ -33,7 +33,9 @@ class StandardEpilogue {
 
  private:
   [[nodiscard]] PLUMB_DEVICE const Output& output() const { return destination_.outputs[0].open(waited_); }
-  [[nodiscard]] PLUMB_DEVICE Finishing finishing() const { return {output(), factors_, destination_.transposed}; }
+  [[nodiscard]] PLUMB_DEVICE Finishing finishing() const {
+    return {output(), factors_, destination_.transposed, destination_.plain};
+  }
 
   const Destination& destination_;
   const GridToken& waited_;

@@ -26,15 +26,15 @@ class GroupedRowEpilogue {
   template <class Work>
   PLUMB_DEVICE void prepare(const Work& work) {
     finish();
-    factors_ = read_factors(work.queued.output);
-    finisher_.prepare({work.queued.output, factors_, work.queued.transposed}, tile_of(work.queued));
+    if (!work.queued.plain) factors_ = read_factors(work.queued.output);
+    finisher_.prepare({work.queued.output, factors_, work.queued.transposed, work.queued.plain}, tile_of(work.queued));
   }
 
   template <class Work>
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
     const Output& output = work.queued.output;
     pitch_ = output.d.row_stride;
-    finisher_.take(sums, {output, factors_, work.queued.transposed}, output, tile_of(work.queued));
+    finisher_.take(sums, {output, factors_, work.queued.transposed, work.queued.plain}, output, tile_of(work.queued));
   }
 
  private:

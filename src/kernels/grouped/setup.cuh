@@ -200,6 +200,7 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
   if (first_lane && quantized) {
     record.scalings[Operand] = plan.scalings[Operand];
     record.types[Operand] = plan.types[Operand];
+    if (Operand == 0) record.plain = plan.output.plain() && !plan.transposed;
   }
   const Lines lines = Operand == 0 ? plan.a : plan.b;
   if (!plan.hopper) {

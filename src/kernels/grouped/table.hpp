@@ -20,6 +20,7 @@ struct alignas(16) GroupRecord {
   DType types[2];           ///< Likewise.
   int begin;                ///< On the axis of the offsets.
   bool transposed;
+  bool plain;  ///< Only if the product is quantised.
 };
 
 /// Each kernel numbers its work in the order of the entries, and deals it out to its blocks in turn. The dearest tiles

@@ -25,6 +25,7 @@ struct alignas(16) QueuedWork {
 struct ScaledQueuedWork : QueuedWork {
   Scaling scalings[2];
   DType types[2];
+  bool plain;
 };
 
 /// What steers the main loop is in registers; the rest stays in the queue until the item is done.
@@ -110,6 +111,7 @@ class GroupedWalk {
     if constexpr (std::is_same_v<Queued, ScaledQueuedWork>) {
       copy_words(work.scalings, record.scalings);
       if (lane < 2) work.types[lane] = record.types[lane];
+      if (lane == 0) work.plain = record.plain;
     }
     // Constants, so that little of the schedule's arithmetic is left.
     tiling = {.m = tiling.m,

@@ -13,6 +13,17 @@ namespace plumb::detail {
 /// An NVFP4 scale is raised as far as its type allows, which leaves the products this much too small.
 inline constexpr float kNvfp4Shortfall = 128;
 
+/// Calls `body.operator()<Type, Scales>()` with the run-time values as constants.
+template <class Body>
+PLUMB_DEVICE void with_fp4_form(DType type, Format format, Body body) {
+  if (type == DType::bf16) {
+    if (format == Format::nvfp4) return body.template operator()<DType::bf16, Format::nvfp4>();
+    return body.template operator()<DType::bf16, Format::mxfp4>();
+  }
+  if (format == Format::nvfp4) return body.template operator()<DType::f16, Format::nvfp4>();
+  body.template operator()<DType::f16, Format::mxfp4>();
+}
+
 template <DType Type, Format Scales>
 struct Fp4Decoder {
   /// The two scales in the low bytes of a word, in the form that decode() takes.

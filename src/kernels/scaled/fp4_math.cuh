@@ -9,17 +9,6 @@
 
 namespace plumb::detail {
 
-/// Calls `body.operator()<Type, Scales>()` with the run-time values as constants.
-template <class Body>
-PLUMB_DEVICE void with_fp4_form(DType type, Format format, Body body) {
-  if (type == DType::bf16) {
-    if (format == Format::nvfp4) return body.template operator()<DType::bf16, Format::nvfp4>();
-    return body.template operator()<DType::bf16, Format::mxfp4>();
-  }
-  if (format == Format::nvfp4) return body.template operator()<DType::f16, Format::nvfp4>();
-  body.template operator()<DType::f16, Format::mxfp4>();
-}
-
 template <HopperConfig Config, int StepK>
 class Fp4Multiplier {
   /// The values of K that are decoded at a time.

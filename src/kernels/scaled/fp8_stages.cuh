@@ -78,7 +78,7 @@ class LaneScales {
 
 /// The form that large products have: FP32 scales for each row of A, and coarse ones for B. Every instruction of this
 /// loop delays the consumers, and LaneScales would cost them 4%.
-template <HopperConfig Config, Integer Stride>
+template <bool InChunks = false, HopperConfig Config, Integer Stride>
 PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Scaling& b, const WorkItem& work,
                                   Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
   const int lane = ptx::opaque(ptx::lane_index());
@@ -87,14 +87,20 @@ PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Sca
   const bool columns_in_fp32 = b.scales.type == DType::f32;
   const std::int64_t row_step = a.scales.col_stride;
   const std::int64_t column_step = b.scales.col_stride * size_of(b.scales.type);
-  auto row = unsafe_assume<float, Space::global>(a.address_of(work.a.batch, work.output.row + lane, work.first_step));
+  auto row = unsafe_assume<float, Space::global>(
+      a.address_of(work.a.batch, work.output.row + (InChunks ? 4 : 1) * lane, work.first_step));
   std::uintptr_t column = b.address_of(work.b.batch, work.output.col + 128 * lane, work.first_step);
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, row = row + row_step, column += column_step) {
     ring.fill_as_warp([&](int slot) {
+      if constexpr (InChunks) {
+        if (4 * lane < Config.tile_m)
+          load_async<4>(stages.row_scales(slot) + lane * Constant<4>{}, row.align_down<16>());
+      } else {
 #pragma unroll
-      for (int i = 0; i < Config.tile_m; i += 32) {
-        if (i < rows_left) load_async<1>(stages.row_scales(slot) + lane + i, row + i * row_stride);
+        for (int i = 0; i < Config.tile_m; i += 32) {
+          if (i < rows_left) load_async<1>(stages.row_scales(slot) + lane + i, row + i * row_stride);
+        }
       }
       const auto to = stages.column_scales(slot) + lane;
       if (has_column && columns_in_fp32) load_async<1>(to, unsafe_assume<float, Space::global>(column));
@@ -109,6 +115,9 @@ template <HopperConfig Config>
 PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion promotion, RowBands bands,
                               const WorkItem& work, Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
   if (promotion == Promotion::by_row && a.scales.type == DType::f32 && a.format != Format::fp8_128x128) {
+    const std::uintptr_t first = a.address_of(work.a.batch, work.output.row, 0);
+    if (a.scales.row_stride == 1 && work.output.rows == Config.tile_m && (first | 4 * a.scales.col_stride) % 16 == 0)
+      return load_row_scales<true>(a, Constant<1>{}, b, work, stages, ring);
     if (a.scales.row_stride == 1) return load_row_scales(a, Constant<1>{}, b, work, stages, ring);
     return load_row_scales(a, static_cast<int>(a.scales.row_stride), b, work, stages, ring);
   }
