@@ -175,7 +175,7 @@ typedef struct plumb_group_scales {
 
 /* The bits of a status word. */
 #define PLUMB_SIZES_CLAMPED 1 /* An offset or a count was negative or too large, or an offset decreased. */
-#define PLUMB_GROUP_SKIPPED 2 /* A group of a list had a size outside 0..2^30, or a null or misaligned pointer. */
+#define PLUMB_GROUP_SKIPPED 2 /* A group of a list was past a limit on sizes, or had a null or misaligned pointer. */
 
 typedef struct plumb_groups {
   size_t size;                      /* sizeof(plumb_groups). Later releases add fields whose default is zero. */

@@ -25,24 +25,24 @@ inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kB
 inline constexpr int kCodeBytes = kTileRows * kSliceK / 2;
 inline constexpr int kSlotBytes = kCodeBytes + kTileRows * 16;  ///< A warp's codes and scales for one round.
 inline constexpr int kHalfSumBytes = kTileRows * 8 * 4;         ///< A warp's sums for eight rows of a band.
+inline constexpr int kStages = 2;  ///< Rounds of weights on their way. More would only delay the activations.
+inline constexpr int kRingBytes = kStages * kWarps * kSlotBytes;
 inline constexpr int kTableBytes = 4096;
 
 struct Tuning {
-  int stages;        ///< Rounds of weights in shared memory or on their way: 2 to 5.
   int held_rounds;   ///< Rounds of a full band between two additions of the warps' sums.
   int early_stages;  ///< Those asked for ahead of the first activations, which queue behind them.
   int warm_rounds;   ///< Those that a dense product prefetches into L2 before the grid wait.
 
-  [[nodiscard]] constexpr int ring_bytes() const { return stages * kWarps * kSlotBytes; }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 128 + kTableBytes + ring_bytes() + held_rounds * kWarps * 2 * kHalfSumBytes;
+    return 128 + kTableBytes + kRingBytes + held_rounds * kWarps * 2 * kHalfSumBytes;
   }
 
   bool operator==(const Tuning&) const = default;
 };
 
-inline constexpr Tuning kRoomy{.stages = 3, .held_rounds = 4, .early_stages = 1, .warm_rounds = 3};
-inline constexpr Tuning kTight{.stages = 2, .held_rounds = 1, .early_stages = 1, .warm_rounds = 3};
+inline constexpr Tuning kRoomy{.held_rounds = 7, .early_stages = 1, .warm_rounds = 1};
+inline constexpr Tuning kTight{.held_rounds = 1, .early_stages = 1, .warm_rounds = 1};
 
 /// What the kernel reads and writes. The output is [group, row of weights, row of activations].
 struct Operands {
@@ -50,6 +50,7 @@ struct Operands {
   std::int64_t codes_per_round = 0, scales_per_round = 0;  ///< The bytes from one round's rows to the next's.
   Operand globals[2];
   Output output;
+  bool plain = false;                      ///< Of the output transposed.
   std::uintptr_t offsets = 0, status = 0;  ///< No offsets in a dense product.
   std::uintptr_t partials = 0;             ///< FP32 [split, row of activations, row of weights], if K is split.
   std::uintptr_t row_groups = 0;           ///< Beside grouped partials, each row's group, or -1 in the tail.

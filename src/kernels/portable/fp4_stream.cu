@@ -7,6 +7,11 @@ namespace {
 
 constexpr int kAddThreads = 256;
 
+PLUMB_DEVICE std::uintptr_t plain_address(const Operands& operands, Place place) {
+  const Operand& d = operands.output.d;
+  return d.address + 2 * (place.col * d.col_stride + place.row);
+}
+
 /// The warps' sums of consecutive tiles wait in shared memory, as [tile, slice], until the block adds them.
 struct HeldSums {
   std::uint32_t memory;
@@ -14,24 +19,29 @@ struct HeldSums {
 
   [[nodiscard]] PLUMB_DEVICE int pitch() const { return band.wide() ? 2 * kHalfSumBytes : kHalfSumBytes; }
 
+  template <int Halves>
   PLUMB_DEVICE void put(int index, const float (&sums)[2][4]) const {
-    const std::uint32_t at = memory + index * pitch() + sum_offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 2);
+    const std::uint32_t at =
+        memory + index * Halves * kHalfSumBytes + sum_offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 2);
     const auto by_row = [](const float (&x)[4]) {
       return ptx::Words<16>{
           {__float_as_uint(x[0]), __float_as_uint(x[2]), __float_as_uint(x[1]), __float_as_uint(x[3])}};
     };
     ptx::st_shared<16>(at, by_row(sums[0]));
-    if (band.wide()) ptx::st_shared<16>(at + kHalfSumBytes, by_row(sums[1]));
+    if (Halves == 2) ptx::st_shared<16>(at + kHalfSumBytes, by_row(sums[1]));
   }
 
+  /// A thread takes weights g and g + 8 by one row. The whole block waits for this, so it is kept short.
   PLUMB_DEVICE void add_and_finish(const Operands& operands, const Shape& shape, int first_tile, int tiles,
                                    float global) const {
-    const Factors factors = read_factors(operands.output);
     const float shortfall = shape.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
-    const int g = ptx::lane_index() % 8;
+    const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
+    const int g = thread % 8;
+    const int row_bits = band.wide() ? 4 : 3;
+    const int row = thread / 8 & ((1 << row_bits) - 1);
+    if (row >= band.rows()) return;
 #pragma unroll 1
-    for (auto line = static_cast<int>(threadIdx.x / 8); line < tiles * band.rows(); line += kThreads / 8) {
-      const auto [tile, row] = PlainDivisor(band.rows()).divide(line);
+    for (int tile = thread / 8 >> row_bits; tile < tiles; tile += kThreads / 8 >> row_bits) {
       const std::uint32_t at = memory + tile * shape.slices.value() * pitch() + sum_offset(g, row);
       Patch<2, 1> sum = {};
 #pragma unroll 4
@@ -42,15 +52,19 @@ struct HeldSums {
       }
 #pragma unroll
       for (auto& value : sum.at) value[0] = value[0] * shortfall * global;
-      const Place place{band.group(), (first_tile + tile) * kTileRows + g, band.first_row() + row, 2, 8};
-      if (shape.splits.value() == 1) {
-        finish(operands.output, factors, place, sum);
-        continue;
-      }
+      write(operands, shape, {band.group(), (first_tile + tile) * kTileRows + g, band.first_row() + row, 2, 8}, sum);
+    }
+  }
+
+  PLUMB_DEVICE static void write(const Operands& operands, const Shape& shape, Place place, Patch<2, 1> sum) {
+    if (shape.splits.value() > 1) {
       const int split = shape.splits.divide(static_cast<int>(blockIdx.x)).remainder;
       const std::int64_t index = std::int64_t{split * shape.rows + place.col} * (shape.tiles * kTileRows) + place.row;
-      store_patch(DType::f32, operands.partials + 4 * index, place.row_step, 2, sum);
+      return store_patch(DType::f32, operands.partials + 4 * index, place.row_step, 2, sum);
     }
+    if (operands.plain)
+      return store_patch(operands.output.d.type, plain_address(operands, place), place.row_step, 2, sum);
+    finish(operands.output, read_factors(operands.output), place, sum);
   }
 };
 
@@ -68,6 +82,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
   if (shape.groups == 0) {
     const Steps first = shape.steps_of(block.quotient, 1);
+    warm_activations(GridAccess::unopened(params.operands).activations, shape);
     warm(GridAccess::unopened(params.operands), shape, seat, first.first, min(first.count, tuning.warm_rounds));
   }
 
@@ -90,36 +105,40 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
 #pragma unroll 1
   for (int step = steps.first; step < steps.first + steps.count;) {
     const Division start = shape.rounds.divide(step);
-    const HeldSums held{memory.address() + kTableBytes + tuning.ring_bytes(), table.bands[start.quotient]};
+    const HeldSums held{memory.address() + kTableBytes + kRingBytes, table.bands[start.quotient]};
     Activations activations;
     activations.request(operands.activations, shape, seat, held.band);
     const float globals[2] = {read_global(operands.globals[0], held.band.group()),
                               read_global(operands.globals[1], held.band.group())};
 #pragma unroll 1
-    for (int late = tuning.early_stages; step == steps.first && late < tuning.stages; ++late) loader.fill(slot(late));
+    for (int late = tuning.early_stages; step == steps.first && late < kStages; ++late) loader.fill(slot(late));
     activations.pair_up();
     const float global = globals[0] * globals[1];
 
     const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
     step += end - start.remainder;
-    int rounds_held = 0;
 #pragma unroll 1
-    for (int round = start.remainder; round < end; ++round) {
-      const bool works = seat.works(shape, round);
-      float sums[2][4] = {};
-      await_oldest(tuning.stages);
-      if (works) activations.multiply(operands, shape, held.band.wide(), slot(stage), sums);
-      __syncwarp();
-      loader.fill(slot(stage));
-      stage = stage + 1 == tuning.stages ? 0 : stage + 1;
-
-      if (rounds_held == 0) __syncthreads();  // The sums held before have been read.
-      if (works) held.put(rounds_held * shape.ways * shape.slices.value() + warp, sums);
-      if (++rounds_held < tuning.held_rounds * (held.band.wide() ? 1 : 2) && round + 1 < end) continue;
+    for (int round = start.remainder; round < end;) {
+      const int first = round;
+      const int last = min(end, first + tuning.held_rounds * (held.band.wide() ? 1 : 2));
+      with_form(operands, shape, held.band.wide(), [&]<DType Type, Format Scales, int Halves>() PLUMB_INLINE_LAMBDA {
+#pragma unroll 1
+        do {
+          const bool works = seat.works(shape, round);
+          float sums[2][4] = {};
+          await_oldest();
+          if (works) activations.multiply<Type, Scales, Halves>(operands, slot(stage), sums);
+          __syncwarp();
+          loader.fill(slot(stage));
+          stage ^= 1;
+          if (round == first) __syncthreads();  // The sums held before have been read.
+          if (works) held.put<Halves>((round - first) * shape.ways * shape.slices.value() + warp, sums);
+        } while (++round < last);
+      });
       __syncthreads();
-      const int first_tile = (round + 1 - rounds_held) * shape.ways;
-      held.add_and_finish(operands, shape, first_tile, min(rounds_held * shape.ways, shape.tiles - first_tile), global);
-      rounds_held = 0;
+      const int first_tile = first * shape.ways;
+      held.add_and_finish(operands, shape, first_tile, min((last - first) * shape.ways, shape.tiles - first_tile),
+                          global);
     }
   }
 }
@@ -148,7 +167,12 @@ __global__ void __launch_bounds__(kAddThreads) add_fp4_splits(const __grid_const
 #pragma unroll
       for (int i = 0; i < 4 * kInFlight; ++i) sum.at[i % 4][0] += terms.at[i / 4][i % 4];
     }
-    finish(operands.output, factors, {.batch = group, .row = 4 * in_row, .col = row, .rows = 4}, sum);
+    const Place place{.batch = group, .row = 4 * in_row, .col = row, .rows = 4};
+    if (operands.plain) {
+      store_patch(operands.output.d.type, plain_address(operands, place), 1, 4, sum);
+    } else {
+      finish(operands.output, factors, place, sum);
+    }
   }
 }
 

@@ -6,11 +6,9 @@
 
 namespace plumb::detail {
 
-PLUMB_DEVICE bool takes_plain_rows(const Output& output, Factors factors, const OutputTile& tile) {
-  const Operand& d = output.d;
-  return tile.partial < 0 && in_registers(output, factors) && factors.alpha == 1 && !output.bias.present() &&
-         output.activation == Activation::none && d.address_of(tile.batch, 0, 0) % 16 == 0 &&
-         (d.row_stride | tile.cols) % 8 == 0;
+PLUMB_DEVICE bool takes_plain_rows(const Output& output, bool transposed, const OutputTile& tile) {
+  return tile.partial < 0 && output.plain() && !transposed && output.d.address_of(tile.batch, 0, 0) % 16 == 0 &&
+         (output.d.row_stride | tile.cols) % 8 == 0;
 }
 
 /// Writes a warp's bands of 16 rows, which start at `row` and `col` of the tile. `scratch` holds kPieceBytes.

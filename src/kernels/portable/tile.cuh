@@ -77,7 +77,7 @@ PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, 
   const TileTarget target = find_target();
   const Factors factors = read_factors(target.output);
   if constexpr (sizeof(T) == 2) {
-    if (!target.transposed && takes_plain_rows(target.output, factors, target.tile))
+    if (takes_plain_rows(target.output, target.transposed, target.tile))
       return write_plain_rows(math.bands, target.output.d, target.tile, math.first_row(), math.first_col(),
                               scratch.template as<T>());
   }

@@ -37,6 +37,13 @@ PLUMB_DEVICE void warm(const Operands& operands, const Shape& shape, Seat seat, 
   }
 }
 
+/// Likewise. The blocks share the activations' lines among them.
+PLUMB_DEVICE void warm_activations(const Operand& activations, const Shape& shape) {
+  const int row = static_cast<int>(threadIdx.x % kBandRows);
+  const int k = 64 * static_cast<int>(blockIdx.x + threadIdx.x / kBandRows * gridDim.x);
+  if (row < shape.rows && k < shape.k) ptx::prefetch_l2(activations.address + 2 * (row * activations.row_stride + k));
+}
+
 class Loader {
  public:
   PLUMB_DEVICE Loader(const Operands& operands, const Shape& shape, const BandTable& table, Seat seat, Steps steps)
@@ -97,11 +104,8 @@ class Loader {
 };
 
 /// Until the oldest of the ring's rounds has arrived for the whole warp.
-PLUMB_DEVICE void await_oldest(int stages) {
-  ptx::cp_async_wait<4>();
-  if (stages <= 4) ptx::cp_async_wait<3>();
-  if (stages <= 3) ptx::cp_async_wait<2>();
-  if (stages <= 2) ptx::cp_async_wait<1>();
+PLUMB_DEVICE void await_oldest() {
+  ptx::cp_async_wait<kStages - 1>();
   __syncwarp();
 }
 

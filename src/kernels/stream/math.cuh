@@ -23,6 +23,14 @@ PLUMB_DEVICE std::uint32_t decode_pair(std::uint32_t word, int pair, std::uint32
   return multiply(Scales == Format::mxfp4 ? multiply(tiny, kUnit) : tiny, scale);
 }
 
+/// Calls `body.operator()<Type, Scales, halves of a band>()` with the run-time values as constants.
+template <class Body>
+PLUMB_DEVICE void with_form(const Operands& operands, const Shape& shape, bool wide, Body body) {
+  with_fp4_form(operands.activations.type, shape.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+    wide ? body.template operator()<Type, Scales, 2>() : body.template operator()<Type, Scales, 1>();
+  });
+}
+
 class Activations {
  public:
   /// Rows past the band's and values past K are zeros.
@@ -51,25 +59,9 @@ class Activations {
     }
   }
 
-  PLUMB_DEVICE void multiply(const Operands& operands, const Shape& shape, bool wide, std::uint32_t slot,
-                             float (&sums)[2][4]) const {
-    const auto of_form = [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
-      const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
-      wide ? multiply_as<Type, Scales, 2>(slot, skew, sums) : multiply_as<Type, Scales, 1>(slot, skew, sums);
-    };
-    if (operands.activations.type == DType::bf16) {
-      if (shape.format == Format::nvfp4) return of_form.template operator()<DType::bf16, Format::nvfp4>();
-      return of_form.template operator()<DType::bf16, Format::mxfp4>();
-    }
-    if (shape.format == Format::nvfp4) return of_form.template operator()<DType::f16, Format::nvfp4>();
-    of_form.template operator()<DType::f16, Format::mxfp4>();
-  }
-
- private:
-  static constexpr int kWords = kSliceK / 32;  ///< Of codes, in a lane's share of a row.
-
   template <DType Type, Format Scales, int Halves>
-  PLUMB_DEVICE void multiply_as(std::uint32_t slot, int skew, float (&sums)[2][4]) const {
+  PLUMB_DEVICE void multiply(const Operands& operands, std::uint32_t slot, float (&sums)[2][4]) const {
+    const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
     constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
     constexpr int kScalesPerRun = 64 / block_k(Scales);
     const int g = ptx::lane_index() / 4;
@@ -100,6 +92,9 @@ class Activations {
       }
     }
   }
+
+ private:
+  static constexpr int kWords = kSliceK / 32;  ///< Of codes, in a lane's share of a row.
 
   ptx::Words<16> runs_[2][kWords];
 };
