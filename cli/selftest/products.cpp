@@ -62,6 +62,8 @@ std::vector<Check> product_checks(bool on_gpu) {
                  {.m = 131, .n = 259, .k = 416, .alpha = 0.125, .beta = 1, .bias = true, .activation = PLUMB_GELU});
     products.add_groups(kinds, PLUMB_SPLIT_M);
   }
+  products.add(weights(PLUMB_BF16, PLUMB_NVFP4), "streamed", {.m = 7, .n = 1024, .k = 4352});
+  products.add(weights(PLUMB_F16, PLUMB_MXFP4), "streamed", {.m = 13, .n = 1024, .k = 2880});
   products.add(kBf16, "repacked", {.m = 1025, .n = 1027, .k = 1029});
   products.add(kBf16, "odd weights", {.m = 16, .n = 4096, .k = 2049});
   products.add(kBf16, "odd and column-major", {.m = 4097, .n = 16, .k = 2048, .a = {.col_major = true}});

@@ -30,9 +30,7 @@ inline constexpr int kRingBytes = kStages * kWarps * kSlotBytes;
 inline constexpr int kTableBytes = 4096;
 
 struct Tuning {
-  int held_rounds;   ///< Rounds of a full band between two additions of the warps' sums.
-  int early_stages;  ///< Those asked for ahead of the first activations, which queue behind them.
-  int warm_rounds;   ///< Those that a dense product prefetches into L2 before the grid wait.
+  int held_rounds;  ///< Rounds of a full band between two additions of the warps' sums.
 
   [[nodiscard]] constexpr int shared_bytes() const {
     return 128 + kTableBytes + kRingBytes + held_rounds * kWarps * 2 * kHalfSumBytes;
@@ -41,8 +39,8 @@ struct Tuning {
   bool operator==(const Tuning&) const = default;
 };
 
-inline constexpr Tuning kRoomy{.held_rounds = 7, .early_stages = 1, .warm_rounds = 1};
-inline constexpr Tuning kTight{.held_rounds = 1, .early_stages = 1, .warm_rounds = 1};
+inline constexpr Tuning kRoomy{.held_rounds = 7};
+inline constexpr Tuning kTight{.held_rounds = 1};
 
 /// What the kernel reads and writes. The output is [group, row of weights, row of activations].
 struct Operands {

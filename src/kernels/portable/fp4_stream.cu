@@ -81,9 +81,8 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const Division in_round = shape.slices.divide(warp);
   const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
   if (shape.groups == 0) {
-    const Steps first = shape.steps_of(block.quotient, 1);
     warm_activations(GridAccess::unopened(params.operands).activations, shape);
-    warm(GridAccess::unopened(params.operands), shape, seat, first.first, min(first.count, tuning.warm_rounds));
+    warm(GridAccess::unopened(params.operands), shape, seat, shape.steps_of(block.quotient, 1).first);
   }
 
   const GridToken waited = grid_wait();
@@ -98,8 +97,6 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
 
   const auto slot = [&](int stage) { return memory.address() + kTableBytes + (stage * kWarps + warp) * kSlotBytes; };
   Loader loader(operands, shape, table, seat, steps);
-#pragma unroll 1
-  for (int early = 0; early < tuning.early_stages; ++early) loader.fill(slot(early));
 
   int stage = 0;
 #pragma unroll 1
@@ -110,8 +107,9 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
     activations.request(operands.activations, shape, seat, held.band);
     const float globals[2] = {read_global(operands.globals[0], held.band.group()),
                               read_global(operands.globals[1], held.band.group())};
+    // The activations are needed first, so they are asked for first.
 #pragma unroll 1
-    for (int late = tuning.early_stages; step == steps.first && late < kStages; ++late) loader.fill(slot(late));
+    for (int first = 0; step == steps.first && first < kStages; ++first) loader.fill(slot(first));
     activations.pair_up();
     const float global = globals[0] * globals[1];
 

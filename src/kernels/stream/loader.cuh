@@ -25,16 +25,14 @@ PLUMB_DEVICE int scale_skew(const Operand& scales) {
 }
 
 /// Only a hint, so it may come before the grid wait.
-PLUMB_DEVICE void warm(const Operands& operands, const Shape& shape, Seat seat, int first_round, int rounds) {
+PLUMB_DEVICE void warm(const Operands& operands, const Shape& shape, Seat seat, int round) {
   const int lane = ptx::lane_index();
   const int k = seat.first_k + lane % 2 * kSliceK / 2;
-#pragma unroll 1
-  for (int round = first_round; round < first_round + rounds && seat.works(shape, round) && k < shape.k; ++round) {
-    const int row = seat.tile(shape, round) * kTileRows + lane / 2;
-    ptx::prefetch_l2(operands.codes.address + row * operands.codes.row_stride + k / 2);
-    if (k % (2 * kSliceK) == 0)
-      ptx::prefetch_l2(operands.scales.address + row * operands.scales.row_stride + (k >> log_block_k(shape)));
-  }
+  if (!seat.works(shape, round) || k >= shape.k) return;
+  const int row = seat.tile(shape, round) * kTileRows + lane / 2;
+  ptx::prefetch_l2(operands.codes.address + row * operands.codes.row_stride + k / 2);
+  if (k % (2 * kSliceK) == 0)
+    ptx::prefetch_l2(operands.scales.address + row * operands.scales.row_stride + (k >> log_block_k(shape)));
 }
 
 /// Likewise. The blocks share the activations' lines among them.
