@@ -61,6 +61,7 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
         kernels.insert(plan.kernel);
         ASSERT_LE(plan.spec().shared_bytes(), gpu.shared_bytes) << kernel_name(plan);
         ASSERT_TRUE(gpu.hopper || !plan.spec().hopper());
+        ASSERT_FALSE(plan.spec().scaled()) << kernel_name(plan);
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
         ASSERT_TRUE(problem.options.sm_limit == 0 ||
                     plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
@@ -70,7 +71,7 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
       }
     }
   }
-  EXPECT_EQ(kernels.size(), kCatalog.size());
+  EXPECT_EQ(std::ssize(kernels), std::ssize(kCatalog) - std::ranges::count_if(kCatalog, &KernelSpec::scaled));
 }
 
 TEST(Plan, LessWorkspaceSelectsAPlanThatNeedsLess) {
