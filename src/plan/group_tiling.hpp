@@ -17,8 +17,8 @@ inline constexpr int kPortableGroupTileN = 128;
 /// What the host knows of the kernels that will run.
 struct GroupKernels {
   bool hopper = false;
-  int cluster = 1;  ///< Blocks, one below the other, that share their B.
-  int widest = kWidestGroupTile;
+  int cluster = 1;                ///< Blocks, one below the other, that share their B.
+  int widest = kWidestGroupTile;  ///< This and the next are powers of two.
   int step_k = 64;
   bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;        ///< A is loaded in bands from either half, for a gate.
@@ -42,9 +42,18 @@ constexpr bool tma_can_read(const Problem& group) {
   return group.k == 0 || (readable(lines_of_a(group)) && readable(lines_of_b(group)));
 }
 
+/// ceil_div() for a power of two that the compiler cannot see. Every product waits for the set-up kernel's divisions.
+constexpr int ceil_div_by_power(int value, int power) {
+#ifdef __CUDA_ARCH__
+  return (value + power - 1) >> (31 - __clz(power));
+#else
+  return ceil_div(value, power);
+#endif
+}
+
 /// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
 constexpr int group_tile_width(int extent, Major major, int widest = kWidestGroupTile) {
-  const int share = ceil_div(extent, ceil_div(extent, widest));
+  const int share = ceil_div(extent, ceil_div_by_power(extent, widest));
   return major == Major::k ? round_up<16>(share).value() : round_up<64>(share).value();
 }
 
@@ -71,10 +80,10 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
                  .hopper = kernels.hopper && tma_can_read(group),
                  .tiling = {}};
   const auto rows = static_cast<int>(group.m);
-  const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) / plan.b.element_bytes;
+  const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) >> plan.b.element_bytes / 2;
   plan.tiling = {.m = static_cast<int>(group.n),
                  .n = rows,
-                 .steps = ceil_div(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
+                 .steps = ceil_div_by_power(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
                  .tile_m = kGroupTileM,
                  .tile_n = !plan.hopper
                                ? kPortableGroupTileN

@@ -38,7 +38,9 @@ KernelSpec hopper_spec(const GroupedProblem& problem) {
 GroupedPlan plan_for(const GroupedProblem& problem) {
   const Gpu& gpu = gpu_facts(problem.whole.device);
   const int sms = Profile{.options = problem.whole.options, .gpu = gpu}.sms();
-  const bool hopper = gpu.hopper && problem.whole.a.type != DType::f32 && !is_fp4_pair(problem.whole);
+  // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
+  const bool one_kernel = problem.is_list() && problem.whole.quantized() && problem.whole.options.batch_invariant;
+  const bool hopper = gpu.hopper && problem.whole.a.type != DType::f32 && !is_fp4_pair(problem.whole) && !one_kernel;
   bool aligned = always_aligned(problem);
   if (problem.grouping == Grouping::host_list) {
     aligned = std::ranges::all_of(host_entries(problem), [&](const plumb_group& entry) {
@@ -96,7 +98,8 @@ void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan
                           .release_early = queue.release_early()};
   if (!plan.kernels.hopper) return launch_portable(queue, blocks, 1, params);
   plan.spec.family == Family::fp8 ? make_models(params.models.bytes, table) : make_models(params.models.halves, table);
-  launch_hopper[int{problem.grouping == Grouping::split_m}][int{plan.spec.scaled()}](queue, blocks, 1, params);
+  launch_hopper[int{problem.grouping == Grouping::split_m}][int{plan.spec.scaled() || problem.group_alphas != 0}](
+      queue, blocks, 1, params);
 }
 
 template <KernelSpec Spec>

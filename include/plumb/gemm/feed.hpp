@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "plumb/core/operand.hpp"
 #include "plumb/gemm/hopper_config.hpp"
@@ -69,7 +70,7 @@ using Feed = FeedOf<Half>;
 
 static_assert(offsetof(Feed, map) % 64 == 0);
 
-template <class OperandView, class T = typename OperandView::Element>
+template <class OperandView, class T = std::remove_const_t<typename OperandView::Element>>
 FeedOf<T> make_feed(const OperandView& view, FeedShape shape) {
   const std::int64_t extent = shape.major == Major::k ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
   const FeedGeometry geometry = feed_geometry(shape, value_of(get<0>(view.extents)), extent);

@@ -63,9 +63,9 @@ class ColumnWriter {
     held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
     const int halving = gating() ? 1 : 0;
     const int first = (warp_ & ~3) * 16 >> halving;
-    const int mine = first + 8 * my_chunk();
+    const int mine = first + 8 * my_chunk(gating());
     const int col = (tile.col >> halving) + mine;
-    const int row = tile.row + my_row();
+    const int row = tile.row + my_row(gating());
     pitch_ = (d.row_stride >> 3) * Constant<8>{};
     to_ = place(d, row, gate_.order == GateOrder::interleaved ? 2 * col : col);
     if (gating()) gated_to_ = place(gated_, begin + row, col);
@@ -93,18 +93,21 @@ class ColumnWriter {
   }
 
   /// Eight lanes write a row, or four a gated one.
-  [[nodiscard]] PLUMB_DEVICE int my_chunk() const { return ptx::lane_index() & (gating() ? 3 : 7); }
-  [[nodiscard]] PLUMB_DEVICE int my_row() const { return (32 * (warp_ & 3) + ptx::lane_index()) >> (gating() ? 2 : 3); }
+  PLUMB_DEVICE static int my_chunk(bool gated) { return ptx::lane_index() & (gated ? 3 : 7); }
+  [[nodiscard]] PLUMB_DEVICE int my_row(bool gated) const {
+    return (32 * (warp_ & 3) + ptx::lane_index()) >> (gated ? 2 : 3);
+  }
 
   PLUMB_DEVICE void write_plain() {
     constexpr int kPasses = 4;
     Chunk chunks[kPasses];
-    const auto from = staged(my_chunk() >> 1, my_row(), my_chunk() & 1) + next_row_ % kStagedRows * Constant<16>{};
+    const auto from =
+        staged(my_chunk(false) >> 1, my_row(false), my_chunk(false) & 1) + next_row_ % kStagedRows * Constant<16>{};
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
-      if (inside_ && next_row_ + 16 * i + my_row() < rows_) store(to_, chunks[i]);
+      if (inside_ && next_row_ + 16 * i + my_row(false) < rows_) store(to_, chunks[i]);
       to_ = to_ + pitch_ * Constant<16>{};
     }
     next_row_ += 16 * kPasses;
@@ -112,11 +115,11 @@ class ColumnWriter {
 
   PLUMB_DEVICE void write_gated() {
     const bool interleaved = gate_.order == GateOrder::interleaved;
-    const int j = my_chunk();
+    const int j = my_chunk(true);
     const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
-    const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(), interleaved ? 0 : j & 1) + rows_on);
-    const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(), interleaved ? 1 : j & 1) + rows_on);
-    if (inside_ && next_row_ + my_row() < rows_) {
+    const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(true), interleaved ? 0 : j & 1) + rows_on);
+    const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(true), interleaved ? 1 : j & 1) + rows_on);
+    if (inside_ && next_row_ + my_row(true) < rows_) {
       if (gate_.writes_d) {
         store(to_, x);
         store(to_ + (interleaved ? 1 : gate_.bands.up_gap >> 3) * Constant<8>{}, y);

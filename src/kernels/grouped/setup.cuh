@@ -252,9 +252,14 @@ __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_c
   if (params.release_early) launch_dependents();
   GroupedProblem problem = params.problem.open(waited);
   if constexpr (RowsSplit) problem.grouping = Grouping::split_m;
-  if constexpr (!MayBeQuantized) problem.whole.a_scaling = problem.whole.b_scaling = {};
   GroupKernels kernels = params.kernels;
-  kernels.weights_as_b &= MayBeQuantized;
+  if constexpr (!MayBeQuantized) {
+    problem.whole.a_scaling = problem.whole.b_scaling = {};
+    problem.whole.a.type = problem.whole.b.type = DType::bf16;  // Only their size matters here.
+    problem.spread_k = false;
+    problem.group_alphas = 0;
+    kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded};
+  }
   const GroupTable& table = params.table.open(waited);
 
   if (blockIdx.x == 0) order_groups(problem, table, kernels);

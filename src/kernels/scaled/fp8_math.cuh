@@ -69,6 +69,10 @@ class Fp8Multiplier {
     // There are registers for 192 sums, real and partial.
     constexpr int kPasses = Count > 96 ? 2 : 1;
     constexpr int kCount = Count / kPasses;
+    if constexpr (Count <= 32) {
+#pragma unroll 1
+      for (; step + 2 < end; step += 2) multiply_two<Text, How>(ring, sums);
+    }
     Fragment<float, kCount> part;
     int slot = ring.next_slot();
     int stage = ring.wait();
@@ -166,6 +170,29 @@ class Fp8Multiplier {
       }
     }
     return scales;
+  }
+
+  /// A narrow step is mostly wgmma's latency, which two steps can share.
+  template <class Text, Promotion How, int Count>
+  PLUMB_DEVICE void multiply_two(Ring<Config.stages>& ring, Fragment<float, Count>& sums) const {
+    Fragment<float, Count> parts[2];
+    EarlyScales<How, Count> scales[2];
+    int stages[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int slot = ring.next_slot();
+      stages[i] = ring.wait();
+      scales[i] = early_scales<How, Count>(slot);
+      start<Text>(parts[i], stages[i], Constant<0>{});
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      wgmma_finish(parts[i]);
+      ring.release(stages[i]);
+#pragma unroll
+      for (int j = 0; j < Count; ++j)
+        sums.words[j] = __fmaf_rn(parts[i].words[j], How == Promotion::at_end ? 1 : scales[i].factor(j), sums.words[j]);
+    }
   }
 
   /// Those of 16 columns that this thread has sums of.
