@@ -176,7 +176,8 @@ Staging stage_dense(const Problem& problem, const Gpu& gpu, std::uintptr_t works
   if (problem.empty() || problem.k == 0) {
     stager.drop_operands();
   } else if (stager.has_fp8()) {
-    stager.to_fp8(!frugal);
+    // The portable kernel rounds differently, and whether A needs a copy depends on M.
+    stager.to_fp8(!frugal || (gpu.hopper && problem.options.batch_invariant));
     const Problem& ready = staging.ready.whole;
     if (!gpu.hopper || !readable(lines_of_a(ready)) || !readable(lines_of_b(ready)))
       staging.multiplier = Multiplier::portable_fp8;

@@ -108,9 +108,9 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
                    std::int64_t k_groups) {
   const auto format = static_cast<Format>(scaling.format);
   if (format == Format::none) return {};
-  if (codes.rows > std::int64_t{1} << 40 || codes.cols > std::int64_t{1} << 35) {
+  if (codes.rows > std::int64_t{1} << 40 || codes.cols > std::int64_t{1} << 30) {
     refuse(names.codes, " has ", codes.rows, " rows and K = ", codes.cols,
-           "; a quantised operand may have at most 2^40 rows and K = 2^35");
+           "; a quantised operand may have at most 2^40 rows and K = 2^30");
   }
   if (is_fp4(format) && codes.cols % block_k(format) != 0) {
     refuse(names.codes, " has K = ", codes.cols, "; for ", name_of(format), " it must be a multiple of ",

@@ -9,7 +9,7 @@ namespace plumb {
 
 /// Blocks that work on neighbouring tiles and share their loads. Ranks run down the rows first.
 struct ClusterShape {
-  int m = 1, n = 1;  ///< Powers of two, whose product is at most 4.
+  int m = 1, n = 1;  ///< Their product is 1 or 2.
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row_of(int rank) const { return rank & (m - 1); }
