@@ -111,6 +111,8 @@ TEST_F(QuantizedValidate, FormatsAndTypes) {
   expect_refused("a has type FP32; beside a quantised operand it must be BF16 or FP16");
   args.a.cols = args.b.rows = 250;
   expect_refused("b has K = 250; for nvfp4 it must be a multiple of 16");
+  args.a.cols = args.b.rows = (1 << 30) + 16;
+  expect_refused("a quantised operand may have at most 2^40 rows and K = 2^30");
   args.b_scaling.global_scale.dtype = PLUMB_BF16;
   expect_refused("b_scaling.global_scale has type BF16; it must be FP32");
   args.b_scaling.global_scale.batch = 2;

@@ -55,6 +55,14 @@ TEST(Staging, OddFp8IsRepackedIfThereIsRoom) {
   EXPECT_EQ(tight.multiplier, Multiplier::portable_fp8);
 }
 
+TEST(Staging, InvariantFp8NeverChangesKernelForLackOfRoom) {
+  Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
+  problem.options.batch_invariant = true;
+  const Staging tight = plan_staging(problem, kHopper, kSomeWorkspace, 0);
+  EXPECT_EQ(tight.multiplier, Multiplier::planned);
+  EXPECT_GT(tight.bytes, 0);
+}
+
 TEST(Staging, CopiesLieApartInsideAnyWorkspace) {
   for (const std::uintptr_t workspace : {4096, 4097, 4223}) {
     const Staging staging = plan_staging(product(Format::none, Format::fp8_128x128, 7, 9, 1000), kHopper, workspace);

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from frameworks import bfloat16, integers
 from numpy.testing import assert_array_equal
 from quantized import BLOCKS, FP4, FP8, operand
@@ -147,3 +148,17 @@ def test_bad_pairs(typed_xp, rng):
             call()
     with pytest.raises(ValueError, match="FP4"):
         plumb.grouped_mm(fp4, fp4.mT, indices(xp, [32]))
+
+
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4"])
+def test_invariant_groups_keep_their_bits_among_many_rows(device, format):
+    """Few rows and many take different kernels."""
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(600, 640, generator=generator).to(device, torch.bfloat16)
+    w = plumb.quantize(torch.randn(2, 272, 640, generator=generator).to(device, torch.bfloat16), format)
+
+    def first_group(rows):
+        offs = torch.tensor([5, rows], dtype=torch.int32, device=device)
+        return plumb.grouped_mm(x[:rows], w.mT, offs, out_dtype=torch.float32, batch_invariant=True)[:5]
+
+    assert torch.equal(first_group(9), first_group(600))
