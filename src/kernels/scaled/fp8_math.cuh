@@ -49,7 +49,7 @@ class Fp8Multiplier {
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
-  PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& work) { sums = {}; }
+  PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& /*work*/) { sums = {}; }
   /// Stores want their sums in pairs of registers, which puts each in the bank of its partial sum and makes every
   /// promotion wait for that bank. A product by a 1 that ptxas cannot see frees the main loop from this.
   PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) {
