@@ -1,4 +1,5 @@
 // Whether a phase of an mbarrier needs something that only happens after the grid wait.
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -6,6 +7,11 @@
 #include "analysis/origin.hpp"
 
 namespace plumb::check {
+namespace {
+
+constexpr uint32_t kLongestArray = 4096;  // An extent beyond this only says that nothing bounds the stage number.
+
+}  // namespace
 
 bool Order::Extent::overlaps(const Extent& other) const {
   const uint32_t step = std::gcd(stride, other.stride);
@@ -13,6 +19,7 @@ bool Order::Extent::overlaps(const Extent& other) const {
 }
 
 // A barrier picked by a stage number starts at its first stage, and ends where the next such array begins.
+// If nothing bounds the number, it also ends at a barrier with another count.
 void Order::locate_mbarriers() {
   for (const uint32_t index : mbarriers_) {
     const NodeId address = kernel_.events[index].a;
@@ -35,12 +42,21 @@ void Order::locate_mbarriers() {
     (extent.stride ? staged_ : at_address_[extent.first]).push_back(index);
   }
   std::set<std::pair<uint32_t, uint32_t>> arrays;
+  std::map<uint32_t, uint64_t> counts;
   for (const auto& [index, extent] : extents_) {
     const Event& event = kernel_.events[index];
     if (extent.stride && !event.is(Sync::kMbarrierInit)) arrays.emplace(extent.first, extent.stride);
+    if (!extent.stride && event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant())
+      counts[extent.first] = values_.bits(event.b).one;
   }
   for (auto& [index, extent] : extents_) {
     if (kernel_.events[index].is(Sync::kMbarrierInit)) continue;
+    if (const auto own = counts.find(extent.first); own != counts.end() && extent.last - extent.first > kLongestArray) {
+      const auto other = std::find_if(own, counts.end(), [own, stride = extent.stride](const auto& next) {
+        return next.second != own->second && (next.first - own->first) % stride == 0;
+      });
+      if (other != counts.end()) extent.last = std::min(extent.last, other->first - 1);
+    }
     for (auto next = arrays.upper_bound({extent.first, kNone}); next != arrays.end() && next->first <= extent.last;
          ++next) {
       if ((next->first - extent.first) % extent.stride == 0) extent.last = next->first - 1;
@@ -48,42 +64,65 @@ void Order::locate_mbarriers() {
   }
 }
 
-std::vector<uint32_t> Order::operands_in(const Extent& extent) {
-  std::vector<uint32_t> peers = extent.stride ? mbarriers_ : at_address_[extent.first];
-  if (!extent.stride) peers.insert(peers.end(), staged_.begin(), staged_.end());
-  std::erase_if(peers, [&](uint32_t other) { return !extents_[other].overlaps(extent); });
+// An extent is a guess. For the threads that are unordered the address itself is often known, and overrules it.
+const Phases::Addresses& Order::early_addresses(uint32_t event) {
+  const auto [entry, added] = early_addresses_.try_emplace(event);
+  if (added && extents_[event].stride) entry->second = early_.phases().addresses(event, early_.at(event));
+  return entry->second;
+}
+
+std::vector<Order::Peer> Order::peers_in(const Extent& extent) {
+  std::vector<uint32_t> candidates = extent.stride ? mbarriers_ : at_address_[extent.first];
+  if (!extent.stride) candidates.insert(candidates.end(), staged_.begin(), staged_.end());
+  std::vector<Peer> peers;
+  for (const uint32_t other : candidates) {
+    if (kernel_.events[other].is(Sync::kMbarrierTest)) continue;
+    const Extent& guess = extents_[other];
+    if (!guess.stride || early_.at(other).none() || early_addresses(other).empty()) {
+      if (guess.overlaps(extent)) peers.push_back({other, early_.at(other)});
+      continue;
+    }
+    ThreadSet early;
+    for (const auto& [address, threads] : early_addresses(other)) {
+      if (extent.overlaps({address, address})) early |= threads;
+    }
+    if (early.any() || guess.overlaps(extent)) peers.push_back({other, early});
+  }
   return peers;
 }
 
-ThreadSet Order::escapes_mbarrier(uint32_t test) {
-  const std::vector<uint32_t> peers = operands_in(extents_[test]);
-  const bool carries_data =
-      std::ranges::any_of(peers, [&](uint32_t peer) { return kernel_.events[peer].is(Sync::kMbarrierExpect); });
+bool Order::holds(uint32_t test, const Extent& extent) {
+  const std::vector<Peer> peers = peers_in(extent);
+  const bool carries_data = std::ranges::any_of(
+      peers, [&](const Peer& peer) { return kernel_.events[peer.event].is(Sync::kMbarrierExpect); });
   // The wait for a free slot passes at once on the first trip. A wait for data does not.
-  const bool may_pass_at_once = early_.held_as_repeat(test) || (early_.parity_unknown(test) && !carries_data);
-  if (!may_pass_at_once &&
-      (arrivals_fall_short(peers, std::max(early_.phases().needed(test), 1)) || bytes_fall_short(peers)))
-    return {};
-
-  // Groups of threads that take turns may each have a barrier, or a parity, of their own.
-  ThreadSet escaping = threads_.all();
-  if (!may_pass_at_once && !extents_[test].stride) return escaping;
-  const Phases::Groups groups = early_.phases().needed_by(test, early_.at(test));
-  for (const auto& [need, group] : groups) {
-    const auto [address, phases] = need;
-    if (arrivals_fall_short(operands_in({address, address}), phases)) escaping &= ~group;
-  }
-  // Threads that have yet to come here are judged when they do.
-  return groups.empty() ? escaping : escaping & early_.at(test);
+  if (early_.held_as_repeat(test) || (early_.parity_unknown(test) && !carries_data)) return false;
+  return arrivals_fall_short(peers, std::max(early_.phases().needed(test), 1)) || bytes_fall_short(peers);
 }
 
-bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
+// Threads that have yet to come here are judged when they do.
+ThreadSet Order::escapes_mbarrier(uint32_t test) {
+  ThreadSet escaping;
+  const Phases::Addresses& addresses = early_addresses(test);
+  if (addresses.empty() && !holds(test, extents_[test])) escaping = early_.at(test);
+  for (const auto& [address, threads] : addresses) {
+    if (!holds(test, {address, address})) escaping |= threads;
+  }
+  // Groups of threads that take turns may each have a barrier, or a parity, of their own.
+  for (const auto& [need, group] : early_.phases().needed_by(test, escaping)) {
+    const auto [address, phases] = need;
+    if (arrivals_fall_short(peers_in({address, address}), phases)) escaping &= ~group;
+  }
+  return escaping;
+}
+
+bool Order::arrivals_fall_short(std::span<const Peer> peers, int phases) {
   const auto size = [](const ThreadSet& set) { return std::max<uint64_t>(count_in_first_row(set), set.any()); };
   std::optional<uint64_t> stated;
   uint64_t largest_group = 0;
-  for (const uint32_t peer : peers) {
-    const Event& event = kernel_.events[peer];
-    if (event.is(Sync::kMbarrierArrive)) largest_group = std::max(largest_group, size(reaching(peer)));
+  for (const Peer& peer : peers) {
+    const Event& event = kernel_.events[peer.event];
+    if (event.is(Sync::kMbarrierArrive)) largest_group = std::max(largest_group, size(reaching(peer.event)));
     if (event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant()) {
       stated = std::min(stated.value_or(UINT64_MAX), values_.bits(event.b).one);
     }
@@ -92,13 +131,13 @@ bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
   const uint64_t count = std::max<uint64_t>(stated.value_or(largest_group), 1);
 
   uint64_t early = 0;
-  for (const uint32_t peer : peers) {
-    const Event& event = kernel_.events[peer];
-    if (!event.is(Sync::kMbarrierArrive) || early_.at(peer).none()) continue;
+  for (const Peer& peer : peers) {
+    const Event& event = kernel_.events[peer.event];
+    if (!event.is(Sync::kMbarrierArrive) || peer.early.none()) continue;
     const KnownBits each = values_.bits(event.b);
-    const uint64_t arrivals = each.is_constant() ? size(early_.at(peer)) * each.one : count;
+    const uint64_t arrivals = each.is_constant() ? size(peer.early) * each.one : count;
     // One instruction gives a phase no more than its count, and less if one of its threads always comes late.
-    const bool has_keeper = count > 1 && (reaching(peer) & ~early_.at(peer)).any();
+    const bool has_keeper = count > 1 && (reaching(peer.event) & ~early_.at(peer.event)).any();
     early += std::min(arrivals, count - has_keeper);
     // In a loop it may serve any number of phases, unless that is ptxas's own loop over a warp's threads.
     const bool own_loop =
@@ -109,13 +148,13 @@ bool Order::arrivals_fall_short(std::span<const uint32_t> peers, int phases) {
   return early < count * phases;
 }
 
-bool Order::bytes_fall_short(std::span<const uint32_t> peers) const {
+bool Order::bytes_fall_short(std::span<const Peer> peers) const {
   uint64_t expected = 0, delivered = 0;
   bool expects = false, counted = true;
   std::vector<uint64_t> early_sources, late_sources;
-  for (const uint32_t peer : peers) {
-    const Event& event = kernel_.events[peer];
-    const bool early = early_.at(peer).any();
+  for (const Peer& peer : peers) {
+    const Event& event = kernel_.events[peer.event];
+    const bool early = peer.early.any();
     const KnownBits bytes = values_.bits(event.b);
     if (event.is(Sync::kMbarrierExpect) && early) {
       expects = true;

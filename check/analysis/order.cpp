@@ -35,7 +35,7 @@ Order::Order(const Values& values, const LinearForms& forms)
       const ThreadSet escaping = escapes(wait);
       if ((escaping & early_.at(wait) & ~early_.released(wait)).none()) continue;
       early_.release(wait, escaping);
-
+      early_addresses_.clear();
       changed = true;
     }
   }

@@ -22,6 +22,12 @@ class Order {
     bool overlaps(const Extent& other) const;
   };
 
+  // An operation on some mbarrier, and the threads that may do it to that one while unordered.
+  struct Peer {
+    uint32_t event;
+    ThreadSet early;
+  };
+
   // In order.cpp. Each returns the threads that the barrier does not hold.
   ThreadSet escapes(uint32_t event);
   ThreadSet escapes_warp(uint32_t event);
@@ -34,10 +40,12 @@ class Order {
 
   // In mbarriers.cpp.
   void locate_mbarriers();
-  std::vector<uint32_t> operands_in(const Extent& extent);
+  const Phases::Addresses& early_addresses(uint32_t event);
+  std::vector<Peer> peers_in(const Extent& extent);
   ThreadSet escapes_mbarrier(uint32_t test);
-  bool arrivals_fall_short(std::span<const uint32_t> peers, int phases);
-  bool bytes_fall_short(std::span<const uint32_t> peers) const;
+  bool holds(uint32_t test, const Extent& extent);
+  bool arrivals_fall_short(std::span<const Peer> peers, int phases);
+  bool bytes_fall_short(std::span<const Peer> peers) const;
   uint64_t source_of(const Event& copy) const;
 
   const Values& values_;
@@ -50,8 +58,9 @@ class Order {
   std::unordered_map<uint32_t, std::vector<uint32_t>> turns_;
   std::unordered_map<uint32_t, ThreadSet> users_;  // of each named barrier
   std::unordered_map<uint32_t, Extent> extents_;
-  std::unordered_map<uint32_t, std::vector<uint32_t>> at_address_;  // the operands that are one mbarrier
-  std::vector<uint32_t> staged_;                                    // and those that are one of several
+  std::unordered_map<uint32_t, std::vector<uint32_t>> at_address_;   // the operands that are one mbarrier
+  std::vector<uint32_t> staged_;                                     // and those that are one of several
+  std::unordered_map<uint32_t, Phases::Addresses> early_addresses_;  // until more threads are let go
 };
 
 }  // namespace plumb::check

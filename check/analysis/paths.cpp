@@ -41,7 +41,6 @@ Paths::Paths(const Values& values, Threads& threads, Mode mode)
       mode_(mode),
       entries_(kernel_.flow.blocks.size()),
       arrived_(kernel_.events.size()),
-
       parity_unknown_(kernel_.events.size()),
       held_as_repeat_(kernel_.events.size()),
       through_(kernel_.flow.blocks.size()),
@@ -173,7 +172,7 @@ void Paths::test_mbarrier(uint32_t index, PathState& state) {
 
 void Paths::cross(const Edge& edge, PathState state) {
   if (first_edge_[edge.to] == kNone) first_edge_[edge.to] = &edge - kernel_.flow.edges.data();
-  if (edge.retreats()) phases_.note_repeat(edge);
+  if (mode_ == kUnordered) phases_.note_crossing(edge, state.threads);
   const BlockValues& target = kernel_.values[edge.to];
   const auto input_of = [&](NodeId phi) {
     return graph_[phi].op == Op::kPhi && last_use_[phi] != 0 ? graph_.inputs(phi)[kernel_.input_position(edge)]

@@ -9,11 +9,16 @@ constexpr int kTestsSearched = 256, kTestsEvaluated = 32, kEvaluationBudget = 96
 
 }  // namespace
 
-Phases::Phases(const Values& values, Threads& threads)
-    : values_(values), kernel_(values.kernel), threads_(threads), repeated_(kernel_.flow.edges.size()) {
+Phases::Phases(const Values& values, Threads& threads) : values_(values), kernel_(values.kernel), threads_(threads) {
   for (uint32_t i = 0; i < kernel_.events.size(); ++i) {
     if (kernel_.events[i].is(Sync::kMbarrierTest)) tests_.push_back(i);
   }
+}
+
+void Phases::note_crossing(const Edge& edge, const ThreadSet& threads) {
+  if (tests_.empty()) return;
+  crossed_.resize(kernel_.flow.edges.size());
+  crossed_[&edge - kernel_.flow.edges.data()] |= threads;
 }
 
 std::vector<const Event*> Phases::before(uint32_t test, int searched, NodeId address) const {
@@ -36,15 +41,26 @@ int Phases::needed(uint32_t test) const {
   return count - (values_.bits(parity) == KnownBits::constant(1));  // A new barrier has "finished" phase 1.
 }
 
-Phases::Groups Phases::needed_by(uint32_t test, const ThreadSet& threads) const {
+Phases::Addresses Phases::addresses(uint32_t event, ThreadSet threads) const {
+  Addresses found;
+  for (size_t thread = 0; thread < threads.size(); ++thread) {
+    if (!threads[thread]) continue;
+    Probe probe{thread, threads};
+    const std::optional<uint64_t> address = own_value(kernel_.events[event].a, probe);
+    if (!address) return {};
+    found[*address & kSharedAddressMask] |= probe.alike;
+    if ((threads &= ~probe.alike).none()) break;
+  }
+  return found;
+}
+
+Phases::Groups Phases::needed_by(uint32_t test, ThreadSet threads) const {
   const std::vector<const Event*> earlier = before(test, kTestsEvaluated);
   Groups groups;
   for (size_t thread = 0; thread < threads.size(); ++thread) {
     if (!threads[thread]) continue;
-    const auto value = [&](NodeId id) {
-      int budget = kEvaluationBudget;
-      return first_value(id, thread, budget);
-    };
+    Probe probe{thread, threads};
+    const auto value = [&](NodeId id) { return own_value(id, probe); };
     const std::optional<uint64_t> address = value(kernel_.events[test].a), wanted = value(kernel_.events[test].b);
     if (!address || !wanted) return {};
     int count = 1;
@@ -54,40 +70,53 @@ Phases::Groups Phases::needed_by(uint32_t test, const ThreadSet& threads) const 
       if (seen) count += std::exchange(parity, *seen) != *seen;
     }
     count -= parity == 1;
-    if (count > 0) groups[{*address & kSharedAddressMask, count}][thread] = true;
+    if (count > 0) groups[{*address & kSharedAddressMask, count}] |= probe.alike;
+    if ((threads &= ~probe.alike).none()) break;
   }
   return groups;
 }
 
-std::optional<uint64_t> Phases::first_value(NodeId id, size_t thread, int& budget) const {
+std::optional<uint64_t> Phases::own_value(NodeId id, Probe& probe) const {
+  int budget = kEvaluationBudget;
+  return own_value(id, probe, budget);
+}
+
+std::optional<uint64_t> Phases::own_value(NodeId id, Probe& probe, int& budget) const {
   const Graph& graph = kernel_.graph;
   const Node& node = graph[id];
-  const KnownBits bits = threads_.decides(id) ? threads_.value(id, thread) : values_.bits(id);
+  KnownBits bits = values_.bits(id);
+  if (!bits.is_constant() && threads_.decides(id)) {
+    bits = threads_.value(id, probe.thread);
+    probe.alike &= threads_.alike(id, probe.thread);
+  }
   if (bits.is_constant()) return bits.one;
   if (budget-- <= 0) return std::nullopt;
   // The base is the same for every barrier of the kernel.
   if (kernel_.variable(id) || (node.op == Op::kSymbol && node.index == kClusterRank)) return values_.nominal(id);
-  if (node.op == Op::kPhi) {
-    std::optional<uint64_t> common;
-    const auto inputs = graph.inputs(id);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const uint32_t number = kernel_.flow.in(node.block)[i];
-      const Edge& edge = kernel_.flow.edges[number];
-      if (repeated_[number] && inputs[i] != id)
-        return std::nullopt;  // A spin may share its start with the loop around it.
-      if (!inputs[i] || edge.retreats() || !values_.possible(edge)) continue;
-      const std::optional<uint64_t> input = first_value(inputs[i], thread, budget);
-      if (!input || (common && common != input)) return std::nullopt;
-      common = input;
-    }
-    return common;
-  }
+  if (node.op == Op::kPhi) return own_input(id, probe, budget);
   if (!is_arithmetic(node.op)) return std::nullopt;
-  const std::optional<uint64_t> a = first_value(node.a, thread, budget);
+  const std::optional<uint64_t> a = own_value(node.a, probe, budget);
   if (!a) return std::nullopt;
-  if (node.op == Op::kSelect) return first_value(*a ? node.b : node.c, thread, budget);
-  const std::optional<uint64_t> b = first_value(node.b, thread, budget);
+  if (node.op == Op::kSelect) return own_value(*a ? node.b : node.c, probe, budget);
+  const std::optional<uint64_t> b = own_value(node.b, probe, budget);
   return b ? fold(node.op, node.width, graph[node.a].width, *a, *b, 0) : std::nullopt;
+}
+
+std::optional<uint64_t> Phases::own_input(NodeId phi, Probe& probe, int& budget) const {
+  std::optional<uint64_t> common;
+  const auto inputs = kernel_.graph.inputs(phi);
+  for (size_t i = 0; i < inputs.size() && !crossed_.empty(); ++i) {
+    if (!inputs[i] || inputs[i] == phi) continue;
+    const uint32_t number = kernel_.flow.in(kernel_.graph[phi].block)[i];
+    const bool crossed = crossed_[number][probe.thread];
+    probe.alike &= crossed ? crossed_[number] : ~crossed_[number];
+    if (!crossed) continue;
+    if (kernel_.flow.edges[number].retreats()) return std::nullopt;
+    const std::optional<uint64_t> input = own_value(inputs[i], probe, budget);
+    if (!input || (common && common != input)) return std::nullopt;
+    common = input;
+  }
+  return common;
 }
 
 }  // namespace plumb::check

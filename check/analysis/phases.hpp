@@ -1,4 +1,4 @@
-// How many phases of an mbarrier must be over for a test of it to succeed.
+// Which mbarrier an unordered thread names, and how many of its phases must be over for a test to succeed.
 #pragma once
 
 #include <map>
@@ -16,22 +16,33 @@ class Phases {
   // By the earlier tests whose address is the same expression.
   int needed(uint32_t test) const;
 
-  // Sorts the threads by the address that they test and the phases that they need, leaving out those that need none.
-  // It takes each thread's own values, on the first trip of every loop that has not been repeated. Empty if unknown.
+  // These two take each thread's own values, by the edges that it has crossed, so a loop that it has not repeated is
+  // on its first trip. They are empty if some thread's value is unknown.
+  using Addresses = std::map<uint32_t, ThreadSet>;
+  Addresses addresses(uint32_t event, ThreadSet threads) const;
+  // By the address that they test and the phases that they need, leaving out the threads that need none.
   using Groups = std::map<std::pair<uint32_t, int>, ThreadSet>;
-  Groups needed_by(uint32_t test, const ThreadSet& threads) const;
-  void note_repeat(const Edge& edge) { repeated_[&edge - kernel_.flow.edges.data()] = true; }
+  Groups needed_by(uint32_t test, ThreadSet threads) const;
+  void note_crossing(const Edge& edge, const ThreadSet& threads);
 
  private:
+  // One thread, and those for which all that has been evaluated so far goes the same way.
+  struct Probe {
+    size_t thread;
+    ThreadSet alike;
+  };
+
   // The unguarded tests that are on every way to this one, nearest first, and of this address if there is one.
   std::vector<const Event*> before(uint32_t test, int searched, NodeId address = Graph::kAbsent) const;
-  std::optional<uint64_t> first_value(NodeId id, size_t thread, int& budget) const;
+  std::optional<uint64_t> own_value(NodeId id, Probe& probe) const;
+  std::optional<uint64_t> own_value(NodeId id, Probe& probe, int& budget) const;
+  std::optional<uint64_t> own_input(NodeId phi, Probe& probe, int& budget) const;
 
   const Values& values_;
   const Kernel& kernel_;
   Threads& threads_;
   std::vector<uint32_t> tests_;
-  std::vector<bool> repeated_;
+  std::vector<ThreadSet> crossed_;  // each edge; kept only if there are tests
 };
 
 }  // namespace plumb::check

@@ -85,6 +85,15 @@ KnownBits Threads::value(NodeId id, size_t thread) {
   return values[values.size() > 1 ? thread : 0];
 }
 
+const ThreadSet& Threads::alike(NodeId id, size_t thread) {
+  const auto& values = table(id, 0);
+  if (values.size() == 1) return all_;
+  const auto [entry, added] = alike_.try_emplace({id, values[thread]});
+  for (size_t i = 0; added && i < members_.size(); ++i)
+    entry->second[members_[i]] = values[members_[i]] == values[thread];
+  return entry->second;
+}
+
 const ThreadSet& Threads::where(NodeId id, uint64_t value) {
   const auto [entry, added] = sets_.try_emplace(uint64_t{id} << 32 | value);
   if (added) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bitset>
+#include <map>
 
 #include "analysis/values.hpp"
 
@@ -23,6 +24,8 @@ class Threads {
   // The threads for which the node may have the value.
   const ThreadSet& where(NodeId id, uint64_t value);
   KnownBits value(NodeId id, size_t thread);
+  // The threads of which just the same is known as of this one.
+  const ThreadSet& alike(NodeId id, size_t thread);
 
  private:
   const std::vector<KnownBits>& table(NodeId id, int depth);
@@ -35,6 +38,7 @@ class Threads {
   std::vector<uint16_t> members_;                              // of all_
   std::unordered_map<NodeId, std::vector<KnownBits>> tables_;  // one entry, or one for each thread
   std::unordered_map<uint64_t, ThreadSet> sets_;
+  std::map<std::pair<NodeId, KnownBits>, ThreadSet> alike_;
 };
 
 }  // namespace plumb::check

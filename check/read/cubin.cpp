@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_set>
 
 #include "ir/limits.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 
 constexpr uint8_t kEntryFlag = 0x10, kSharedFlag = 0x40;
 constexpr uint32_t kAllocationAlignment = 256;
-constexpr uint32_t kMaxParameters = 32768;
+constexpr uint32_t kMaxParameters = 32768, kBankBytes = 65536;
 
 // The attributes of a .nv.info section that matter here.
 enum Attribute : uint8_t {
@@ -33,6 +34,12 @@ T read_at(std::string_view bytes, uint64_t offset) {
   T value;
   slice(bytes, offset, sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
+}
+
+std::vector<uint32_t> words_of(std::string_view bytes) {
+  std::vector<uint32_t> words(bytes.size() / 4);
+  for (size_t i = 0; i < words.size(); ++i) words[i] = read_at<uint32_t>(bytes, 4 * i);
+  return words;
 }
 
 std::string_view string_at(std::string_view table, uint64_t offset) {
@@ -117,12 +124,20 @@ Cubin read_cubin(std::string_view bytes) {
           variable(entry, name, defined ? &sections[entry.st_shndx] : nullptr, header.e_type != ET_REL);
     }
   }
+  std::unordered_set<uint64_t> relocated;
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type == SHT_REL || section.sh_type == SHT_RELA) relocated.insert(section.sh_info);
+  }
   for (size_t i = 0; i < sections.size(); ++i) {
     const std::string_view name = string_at(names, sections[i].sh_name);
     if (name.starts_with(".text.")) cubin.has_code = !contents(i).empty() || cubin.has_code;
     if (name.starts_with(".nv.info.")) {
       const auto kernel = cubin.kernels.find(std::string(name.substr(9)));
       if (kernel != cubin.kernels.end()) read_attributes(contents(i), kernel->second);
+    }
+    if (name.starts_with(".nv.constant2.") && !relocated.contains(i)) {
+      const auto kernel = cubin.kernels.find(std::string(name.substr(14)));
+      if (kernel != cubin.kernels.end()) kernel->second.literals = words_of(contents(i).substr(0, kBankBytes));
     }
     if (name == ".rela.nv.constant4" || name == ".rel.nv.constant4") {
       const size_t step = sections[i].sh_type == SHT_RELA ? sizeof(Elf64_Rela) : sizeof(Elf64_Rel);

@@ -13,6 +13,7 @@ struct CubinKernel {
   std::vector<Parameter> parameters;
   uint32_t max_threads = 1024;
   std::array<uint32_t, 3> block_size{};
+  std::vector<uint32_t> literals;  // constant bank 2, where ptxas keeps numbers that fit in no instruction
 };
 
 struct Cubin {

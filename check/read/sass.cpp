@@ -60,6 +60,7 @@ void SassReader::begin_function(std::string_view name) {
   function_ = {.name = std::string(name)};
   const int arch = arch_number(module_.arch);
   uint32_t parameter_base = arch < 90 ? 0x160 : arch < 100 ? 0x210 : 0x380;
+  std::span<const uint32_t> literals;
   if (const auto found = cubin_.kernels.find(function_.name); found != cubin_.kernels.end()) {
     const CubinKernel& kernel = found->second;
     function_.kernel = true;
@@ -67,9 +68,10 @@ void SassReader::begin_function(std::string_view name) {
     function_.max_threads = kernel.max_threads;
     function_.block_size = kernel.block_size;
     if (kernel.parameter_base) parameter_base = kernel.parameter_base;
+    literals = kernel.literals;
   }
   place_ = kNone;
-  lowering_.begin_function(emitter_.emplace(function_), parameter_base);
+  lowering_.begin_function(emitter_.emplace(function_), parameter_base, literals);
 }
 
 void SassReader::end_function() {

@@ -14,7 +14,7 @@ class SassLowering {
   SassLowering(Module& module, const Cubin& cubin, const SassLine& line)
       : module_(module), cubin_(cubin), line_(line) {}
 
-  void begin_function(Emitter& emitter, uint32_t parameter_base);
+  void begin_function(Emitter& emitter, uint32_t parameter_base, std::span<const uint32_t> bank_2);
   // Sets the line's guard, and returns false if the instruction never runs.
   bool begin_line();
   // False if the opcode is not known.
@@ -104,6 +104,7 @@ class SassLowering {
   const SassLine& line_;
   Emitter* e_ = nullptr;
   uint32_t parameter_base_ = 0;
+  std::span<const uint32_t> bank_2_;
   uint32_t elected_ = kNone;       // the predicate that picks one thread in ptxas's own loops over a warp
   std::vector<bool> written_;      // the registers that the function has written so far
   std::vector<int64_t> literals_;  // the number last moved into each register, or the address table's offset

@@ -70,9 +70,10 @@ SassLowering::Handler SassLowering::handler(std::string_view opcode) {
   return found == kHandlers.end() ? nullptr : found->second;
 }
 
-void SassLowering::begin_function(Emitter& emitter, uint32_t parameter_base) {
+void SassLowering::begin_function(Emitter& emitter, uint32_t parameter_base, std::span<const uint32_t> bank_2) {
   e_ = &emitter;
   parameter_base_ = parameter_base;
+  bank_2_ = bank_2;
   elected_ = kNone;
   literals_.assign(kUniformTrue + 1, -1);
   divisors_.assign(kUniformTrue + 1, {});
@@ -187,6 +188,9 @@ Operand SassLowering::bank_word(const SassOperand& operand, int index, int bytes
   const bool direct = operand.reg == kZeroRegister && operand.uniform == kUniformZero && operand.name.empty();
   const auto offset = static_cast<int32_t>(static_cast<uint32_t>(operand.value) + 4 * index);
   if (direct && operand.bank == 0 && offset < static_cast<int64_t>(parameter_base_)) return driver_slot(offset);
+  if (const uint32_t word = static_cast<uint32_t>(offset) / 4;
+      direct && operand.bank == 2 && bytes >= 4 && offset % 4 == 0 && word < bank_2_.size())
+    return e_->constant(bank_2_[word]);
   if (const int64_t slot = literal_of(operand); slot >= 0) {
     const auto entry = cubin_.address_table.find(slot + 4 * index);
     return entry == cubin_.address_table.end() ? Operand{} : variable(entry->second);

@@ -22,13 +22,13 @@ KERNEL padded_tile_fixed(const float* in, float4* out) {
 }
 
 // assume: arg2=37
-KERNEL doubles_after_ints(const double* in, double* out, int count) {
+KERNEL doubles_after_ints(const double* in, double* /*out*/, int count) {
   double* sums = as<double>(as<int>(arena) + count);
   sums[threadIdx.x] = in[threadIdx.x];  // <- misaligned-access
 }
 
 // assume: arg2=37
-KERNEL doubles_after_ints_fixed(const double* in, double* out, int count) {
+KERNEL doubles_after_ints_fixed(const double* in, double* /*out*/, int count) {
   double* sums = as<double>(arena + (count * sizeof(int) + 7) / 8 * 8);
   sums[threadIdx.x] = in[threadIdx.x];
 }
@@ -80,14 +80,14 @@ KERNEL tests_both_pointers(const float* in, float* out) {
   }
 }
 
-KERNEL odd_stage(const int4* in, int4* out, int steps) {
+KERNEL odd_stage(const int4* in, int steps) {
   for (int step = 0; step < steps; ++step) {
     char* stage = arena + step % 3 * 2056;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(stage + 16 * threadIdx.x)), "l"(in + step));  // <- misaligned-access
   }
 }
 
-KERNEL odd_stage_fixed(const int4* in, int4* out, int steps) {
+KERNEL odd_stage_fixed(const int4* in, int steps) {
   for (int step = 0; step < steps; ++step)
     __pipeline_memcpy_async(arena + step % 3 * 2064 + 16 * threadIdx.x, in + step, 16);
 }

@@ -7,19 +7,19 @@
 
 namespace cg = cooperative_groups;
 
-KERNEL exit_on_a_device_count(const int* count, float* out) {
+KERNEL exit_on_a_device_count(const unsigned* count, float* out) {
   if (blockIdx.x >= *count) return;  // <- pdl-early-read
   cudaGridDependencySynchronize();
   out[blockIdx.x] = 1;
 }
 
-KERNEL exit_on_a_host_count(int count, float* out) {
+KERNEL exit_on_a_host_count(unsigned count, float* out) {
   if (blockIdx.x >= count) return;
   cudaGridDependencySynchronize();
   out[blockIdx.x] = 1;
 }
 
-KERNEL padding_blocks_clear(float* out, int rows) {
+KERNEL padding_blocks_clear(float* out, unsigned rows) {
   if (blockIdx.x >= rows) {
     out[blockIdx.x] = 0;  // <- pdl-early-write
     return;
@@ -72,7 +72,9 @@ KERNEL counting_barrier(float* out) {
 
 #ifndef __CUDACC_DEBUG__  // The manual lists this among the limits in debug builds.
 KERNEL library_barrier(float* out) {
-  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  using Barrier = cuda::barrier<cuda::thread_scope_block>;
+  __shared__ __align__(8) char storage[sizeof(Barrier)];
+  Barrier& barrier = *as<Barrier>(storage);
   if (threadIdx.x == 0) init(&barrier, blockDim.x);
   __syncthreads();
   if (threadIdx.x == 0) cudaGridDependencySynchronize();
@@ -87,6 +89,7 @@ KERNEL one_case_forgets(float* out, int mode) {
     case 1: cudaGridDependencySynchronize(); out[1] += 2; break;
     case 2: __nanosleep(5); out[7] = 3; break;  // <- pdl-early-write
     case 3: cudaGridDependencySynchronize(); out[3] *= 4; break;
+    default: break;
   }
 }
 
@@ -99,7 +102,7 @@ KERNEL every_case_waits(float* out, int mode) {
 
 KERNEL first_tile_of_a_persistent_block(float* out, int tiles) {
   for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    if (tile == blockIdx.x) cudaGridDependencySynchronize();
+    if (tile == int(blockIdx.x)) cudaGridDependencySynchronize();
     out[tile] += 1;
   }
 }

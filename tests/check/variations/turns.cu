@@ -49,3 +49,45 @@ KERNEL one_group_gets_two_early(int* out) {
     if (threadIdx.x == 200) out[1] = 2;
   }
 }
+
+// Only the scheduler's thread is given the barrier's address. The others hold a null one, which they never use.
+KERNEL address_set_in_a_branch(int* out, int tiles) {
+  __shared__ Turns storage[2];
+  const Turns& turns = storage[1];  // A null address is then none of them.
+  turns.set_up();
+  unsigned full;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 256; mov.u32 %0, 0; @p bra IDLE; mov.u32 %0, %2;"
+               "FREE: mbarrier.try_wait.parity.shared.b64 p, [%2 + -8], 1; @!p bra FREE;"
+               "mbarrier.arrive.shared.b64 _, [%2]; IDLE: }"
+               : "=&r"(full)
+               : "r"(threadIdx.x), "r"(turns.of(1))
+               : "memory");
+  await(turns.of(1), 0);
+  if (threadIdx.x == 256) {
+    arrive(full);
+    grid_wait();
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) arrive(turns.of(0) + 8 * (tile & 1));
+  } else {
+    await(turns.of(1), 1);
+    out[0] = 1;  // <- pdl-early-write
+    await(turns.of(1), 0);
+    out[1] = 2;
+  }
+}
+
+// Nothing bounds the stage, but a barrier with another count is no part of its array.
+KERNEL stages_known_at_run_time(int* out, int stage) {
+  __shared__ unsigned long long barriers[3];
+  const unsigned empty = shared_address(barriers), done = shared_address(barriers + 2);
+  if (threadIdx.x == 0) init(empty, 128), init(empty + 8, 128), init(done, 1);
+  __syncthreads();
+  if (threadIdx.x == 128) {
+    grid_wait();
+    arrive(done);
+  } else if (threadIdx.x < 128) {
+    arrive(empty + 8 * stage);
+    await(done, 0);
+    out[threadIdx.x] = 1;
+  }
+}
