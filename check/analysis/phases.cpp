@@ -49,7 +49,8 @@ Phases::Addresses Phases::addresses(uint32_t event, ThreadSet threads) const {
     const std::optional<uint64_t> address = own_value(kernel_.events[event].a, probe);
     if (!address) return {};
     found[*address & kSharedAddressMask] |= probe.alike;
-    if ((threads &= ~probe.alike).none()) break;
+    threads &= ~probe.alike;
+    if (threads.none()) break;
   }
   return found;
 }
@@ -71,7 +72,8 @@ Phases::Groups Phases::needed_by(uint32_t test, ThreadSet threads) const {
     }
     count -= parity == 1;
     if (count > 0) groups[{*address & kSharedAddressMask, count}] |= probe.alike;
-    if ((threads &= ~probe.alike).none()) break;
+    threads &= ~probe.alike;
+    if (threads.none()) break;
   }
   return groups;
 }
