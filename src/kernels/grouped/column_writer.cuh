@@ -56,11 +56,9 @@ class ColumnWriter {
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return next_row_ < rows_; }
 
-  /// Not while busy. `pairs` are the sums in their order, and `tile` is in the output's terms; its columns are a
-  /// multiple of 8. `begin` is the row of the gated output at which `d` starts.
-  PLUMB_DEVICE void start(const Fragment<Half, Rows / 2>& pairs, const Operand& d, const OutputTile& tile, int begin) {
-    stage(pairs.template run<Staged::kCount>(0));
-    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
+  /// Not while busy. `tile` is in the output's terms, and its columns are a multiple of 8. `begin` is the row of the
+  /// gated output at which `d` starts.
+  PLUMB_DEVICE void aim(const Operand& d, const OutputTile& tile, int begin) {
     const int halving = gating() ? 1 : 0;
     const int first = (warp_ & ~3) * 16 >> halving;
     const int mine = first + 8 * my_chunk(gating());
@@ -71,6 +69,13 @@ class ColumnWriter {
     if (gating()) gated_to_ = place(gated_, begin + row, col);
     rows_ = first < tile.cols >> halving ? tile.rows : 0;
     inside_ = mine < tile.cols >> halving;
+    next_row_ = rows_;
+  }
+
+  /// After aim(). `pairs` are the sums in their order.
+  PLUMB_DEVICE void start(const Fragment<Half, Rows / 2>& pairs) {
+    stage(pairs.template run<Staged::kCount>(0));
+    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
     next_row_ = 0;
   }
 

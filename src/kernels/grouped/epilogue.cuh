@@ -34,7 +34,7 @@ class GroupedEpilogue {
     while (writer_.busy()) writer_.advance();
   }
 
-  /// Runs while the tile's last wgmmas do, and so hides the latency of the scalars and the bias.
+  /// Runs while the tile's last wgmmas do, and so hides the latency of the scalars, the bias and the addresses.
   template <class Work>
   PLUMB_DEVICE void prepare(const Work& work) {
     finish();
@@ -44,6 +44,7 @@ class GroupedEpilogue {
     factors_ = read_factors(output);
     background_ = work.queued.transposed && in_registers(output, factors_) && output.bias.row_stride == 0 &&
                   output.d.address % 16 == 0 && (output.d.row_stride | tile.rows) % 8 == 0;
+    writer_.aim(output.d, orient(tile, true), work.queued.begin);
     bias_ = {{{kNoBias}, {kNoBias}}};
     if (background_ && output.bias.present()) {
       const int row =
@@ -71,17 +72,17 @@ class GroupedEpilogue {
 #pragma unroll
       for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
     }
-    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums, work.queued);
-    start_writing<DType::f16>(sums, work.queued);
+    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums);
+    start_writing<DType::f16>(sums);
   }
 
  private:
   template <DType Type>
-  PLUMB_DEVICE void start_writing(const Sums& sums, const QueuedWork& work) {
+  PLUMB_DEVICE void start_writing(const Sums& sums) {
     Fragment<Half, Sums::kCount> pairs;
 #pragma unroll
     for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
-    writer_.start(pairs, work.output.d, orient(work.item.output, true), work.begin);
+    writer_.start(pairs);
   }
 
   const RowBands& bands_;
