@@ -69,7 +69,8 @@ class Fp8Multiplier {
     // There are registers for 192 sums, real and partial.
     constexpr int kPasses = Count > 96 ? 2 : 1;
     constexpr int kCount = Count / kPasses;
-    if constexpr (Count <= 32) {
+    // Two steps hold two stages, which must leave enough for the loads.
+    if constexpr (Count <= 16 || (Count <= 32 && Config.stages >= 12)) {
 #pragma unroll 1
       for (; step + 2 < end; step += 2) multiply_two<Text, How>(ring, sums);
     }
