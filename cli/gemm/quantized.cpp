@@ -51,7 +51,10 @@ void round_to_codes(const plumb_matrix& values, const plumb_matrix& codes, const
   conversion.dequantize();
 }
 
-void round_to_fp8(const plumb_matrix& values, plumb_format format, const Division& division) {
+void round_to_fp8(plumb_matrix values, plumb_format format, const Division& division) {
+  // In the call, what lies past the last offset has no part in a row's scale.
+  if (format == PLUMB_FP8_ROW && division.k_groups() >= 0)
+    values.cols = std::reduce(division.sizes.begin(), division.sizes.end());
   plumb_matrix codes = values;
   codes.dtype = PLUMB_E4M3;
   plumb_scaling scaling = describe_scales(format, codes, division.k_groups());

@@ -26,6 +26,6 @@ void round_to_codes(const plumb_matrix& values, const plumb_matrix& codes, const
                     const Division& division);
 
 /// The same, for codes that nobody needs.
-void round_to_fp8(const plumb_matrix& values, plumb_format format, const Division& division);
+void round_to_fp8(plumb_matrix values, plumb_format format, const Division& division);
 
 }  // namespace plumb::cli
