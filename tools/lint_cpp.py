@@ -17,7 +17,7 @@ UNITS = {".c", ".cpp", ".cu"}
 HEADERS = {".h", ".hpp", ".cuh"}
 
 # Tests compile some files themselves, so the build has no command for them.
-DEFAULT_INCLUDES = [f"-I{ROOT / folder}" for folder in ("include", "src", "check", "examples", "tests")]
+DEFAULT_INCLUDES = [f"-I{ROOT / folder}" for folder in ("include", "src", "cli", "check", "examples", "tests")]
 NEVER_PARSED = {"tests/check/cutlass": "it needs CUTLASS", "tests/compile_fail": "it is meant not to compile"}
 
 

@@ -35,8 +35,8 @@ std::size_t needed_bytes(const Staging& staging, const Gpu& gpu) {
 
 void require_room(const Staging& staging, std::size_t needed, std::size_t workspace_limit) {
   if (workspace_limit >= needed) return;
-  refuse("workspace_bytes is ", workspace_limit, ", but this product (", pass_names(staging), "multiply) needs ",
-         needed);
+  refuse("workspace_bytes is ", workspace_limit, ", but this product (", pass_names(staging).c_str(),
+         "multiply) needs ", needed);
 }
 
 Explanation with_passes(const Staging& staging, Explanation multiplication) {
