@@ -81,3 +81,6 @@ if __name__ == "__main__":
     check_products(two_ranks)
     check_tensor_parallel_model(two_ranks)
     distributed.destroy_process_group()
+    # DTensor's caches keep the group, and so gloo's threads, alive. One that frees a tensor while Python shuts down
+    # aborts the process (pytorch/pytorch#190489).
+    os._exit(0)
