@@ -64,7 +64,11 @@ class Framework(ABC):
         """
         return None
 
-    # A framework that traces or differentiates steps in through these three. `run` does the work on plain memory.
+    def as_planned(self, call: Any) -> Any:
+        """The call in the types that it would run in. What has to be cast holds no values."""
+        return call
+
+    # A framework that traces or differentiates steps in through these four. `run` does the work on plain memory.
 
     def products(self, calls: list[Any], run: Callable[["Framework", list[Any]], list[Any]]) -> list[Any]:
         return run(self, calls)
@@ -74,6 +78,9 @@ class Framework(ABC):
 
     def dequantize(self, operand: Any, dtype: Any, run: Callable[..., Any]) -> Any:
         return run(self, operand, dtype)
+
+    def moe(self, layer: Any, options: Values, run: Callable[..., Any]) -> Any:
+        return run(self, layer, options)
 
     def checked(self, name: str, value: Any, first: str = "a") -> Any:
         if not isinstance(value, self.array_type):

@@ -15,6 +15,7 @@ from plumb._groups import bounds, live_rows
 from plumb._product import Call, run_products
 from plumb._quantized import Quantized
 from plumb._torch import TORCH
+from plumb._torch_modes import refuse_transforms
 
 _NOTHING = Arguments(*[None] * len(Arguments._fields))
 _A = ("a", "a_scales", "a_global")
@@ -45,9 +46,11 @@ def refuse(gradient: Tensor, outline: Outline | None, what: str) -> Any:
     return None if outline is None else torch.ops.plumb.no_gradient(gradient, outline.shape, outline.dtype, what)
 
 
-def refuse_transforms() -> None:
-    if torch._C._are_functorch_transforms_active():
-        raise NotImplementedError("this call is inside a torch.func transform, which Plumb does not support")
+def in_memory(gradient: Tensor) -> Tensor:
+    """Autograd may hand over a sparse gradient, a lazily negated one, or zeros that have no storage."""
+    if gradient.layout != torch.strided:
+        return gradient.to_dense()
+    return gradient.clone() if gradient._is_zerotensor() else gradient.resolve_neg()
 
 
 class _Recorded(torch.autograd.Function):
@@ -101,7 +104,7 @@ def backward(context: Any, gradient: Tensor) -> Arguments:
         if form is not None:
             what = f"{names[0]}, which is quantised,"
             found |= {name: refuse(gradient, getattr(wanted, name), what) for name in names}
-    dz = _before_activation(call, gradient.resolve_neg(), result)
+    dz = _before_activation(call, in_memory(gradient), result)
     if call.counts is not None or wanted.c or wanted.alpha_tensor or wanted.beta_tensor:
         dz = _zero_unused(call, context.ranks, dz)
     if call.offs is not None:
@@ -165,7 +168,8 @@ def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.d
     other = call[1 - side]
     if not isinstance(other, Quantized):
         return other
-    if call.offs is not None and ranks == (2, 2) and FORMATS[other.format].depth == 128:
+    blocks_run_along_k = FORMATS[other.format].depth == 128 and other.transposed == (side == 0)
+    if call.offs is not None and ranks == (2, 2) and blocks_run_along_k:
         other.offs = call.offs
     return other.dequantize(dtype)
 

@@ -121,6 +121,7 @@ def explain_grouped(
     if not calls:
         return Plan("cpu", "none", "there are no groups", 0, 0)
     framework = _list_framework(calls)
+    calls = [framework.as_planned(call) for call in calls]
     arrays = _list_arrays(framework, calls, lambda _, x, recipe: allocate(framework, x, x.shape, recipe))
     return query_plan(framework, "explain_list", _list_names(len(calls)), arrays, options)
 

@@ -1,16 +1,13 @@
 """The fused mixture-of-experts layer."""
 
-import sys
 from math import prod
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
-from plumb._product import Array
+from plumb._product import ArrayT
 from plumb._quantized import Quantized, storage_of
-
-ArrayT = TypeVar("ArrayT", bound=Array)
 
 
 class Layer(NamedTuple):
@@ -75,14 +72,7 @@ def moe(
     layer = Layer(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias)
     limit = None if limit is None else _number("limit", limit)
     options = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset), pdl, sm_limit)
-    y: ArrayT
-    torch = sys.modules.get("torch")
-    if torch is not None and framework.array_type is torch.Tensor:
-        from plumb._moe_torch import run_torch
-
-        y = run_torch(layer, options)
-    else:
-        y = forward(framework, layer, None, options)
+    y: ArrayT = framework.moe(layer, options, forward)
     return y
 
 
@@ -98,6 +88,6 @@ def pre_activation_shape(layer: Layer) -> tuple[int, int]:
     return prod(layer.topk_ids.shape), shape[1] if len(shape) == 3 else 0
 
 
-def forward(framework: Framework, layer: Layer, pre_activation: Any, options: tuple[Any, ...]) -> Any:
+def forward(framework: Framework, layer: Layer, options: tuple[Any, ...], pre_activation: Any = None) -> Any:
     y = framework.empty(layer.x, layer.x.shape, None)
     return framework.launch(load_function("moe"), NAMES, (y, None, pre_activation, *layer), options, y, False)

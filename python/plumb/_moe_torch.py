@@ -8,12 +8,13 @@ from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 
 from plumb._arguments import put_together, taken_apart
-from plumb._gradients import Outline, refuse, refuse_transforms
+from plumb._gradients import Outline, in_memory, refuse
 from plumb._moe import NAMES, Layer, forward, pre_activation_shape
 from plumb._native import load_function
-from plumb._operators import _define
+from plumb._operators import define
 from plumb._quantized import Quantized
-from plumb._torch import TORCH, _needs_dispatcher, _needs_gradient, _tensors
+from plumb._torch import TORCH
+from plumb._torch_modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
 
 _ARRAYS = len(Layer._fields)
 _DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
@@ -30,30 +31,15 @@ _OPTIONS = "str activation, str gate_order, float alpha, float? limit, float up_
 
 def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
     if _is_any_autocast_enabled():
-        layer = _autocast(layer)
-    tensors = _tensors(layer)
-    recorded = _needs_gradient(tensors)
-    if _needs_dispatcher(tensors):
+        layer = autocast(layer, ("x", "gate_up", "down", "gate_up_bias", "down_bias"), ("topk_weights",))
+    tensors = tensors_in(layer)
+    recorded = needs_gradient(tensors)
+    if needs_dispatcher(tensors):
         return _forward_operator(*_flattened(layer, recorded, options))[0]
     if recorded:
         refuse_transforms()
         return _Recorded.apply(*_flattened(layer, recorded, options))  # type: ignore[no-untyped-call]
-    return forward(TORCH, layer, None, options)
-
-
-def _autocast(layer: Layer) -> Layer:
-    """The routing weights may stay in FP32."""
-    device = layer.x.device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-        return layer
-    dtype = torch.get_autocast_dtype(device)
-
-    def cast(name: str, value: Any) -> Any:
-        if not isinstance(value, Tensor) or value.dtype not in (torch.bfloat16, torch.float16, torch.float32):
-            return value
-        return value if name == "topk_weights" and value.dtype == torch.float32 else value.to(dtype)
-
-    return Layer(*[cast(name, value) for name, value in zip(Layer._fields, layer, strict=True)])
+    return forward(TORCH, layer, options)
 
 
 def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -76,7 +62,7 @@ def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
 def _run_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     layer, keep, options = _unflattened(arguments)
     pre_activation = _empty_pre_activation(layer, keep)
-    return forward(TORCH, layer, pre_activation if keep else None, options), pre_activation
+    return forward(TORCH, layer, options, pre_activation if keep else None), pre_activation
 
 
 def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -97,7 +83,7 @@ def _spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor 
 
 def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
     gradients = _empty_gradients(y, pre_activation, wanted, *rest)
-    arrays = (y.resolve_neg(), None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
+    arrays = (y, None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
     TORCH.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, rest[_ARRAYS:], None, False)
     return gradients
 
@@ -123,10 +109,12 @@ def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None,
         return (None,) * len(needed)
     if ctx.quantized:
         return tuple(refuse(y, outline, f"plumb.moe with a quantised {ctx.quantized[0]}") for outline in ctx.outlines)
-    pre_activation, *layer = ctx.saved_tensors
+    y, (pre_activation, *layer) = in_memory(y), ctx.saved_tensors
+    if pre_activation.ndim == 1:  # The call was traced or exported when nothing needed a gradient.
+        pre_activation = _forward_operator(*_flattened(Layer(*layer), True, ctx.options))[1]
     wanted = [needed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
     # The operator also makes a second derivative fail aloud.
-    run = _backward_operator if torch.is_grad_enabled() or _needs_dispatcher([y, *_tensors(layer)]) else _run_backward
+    run = _backward_operator if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]) else _run_backward
     return tuple(_spread(run(y, pre_activation, wanted, *layer, *ctx.options), needed))
 
 
@@ -152,14 +140,14 @@ def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> N
     ctx.outlines = [Outline.of(value) for value in inputs]
 
 
-_forward_operator = _define(
+_forward_operator = define(
     f"moe({_LAYER}, {_SCALINGS}, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
     _run_forward,
     _fake_forward,
     _backward,
     _set_up_operator,
 )
-_backward_operator = _define(
+_backward_operator = define(
     f"moe_backward(Tensor y, Tensor pre_activation, bool[] wanted, {_LAYER}, {_OPTIONS}) -> Tensor[]",
     _run_backward,
     _empty_gradients,

@@ -19,7 +19,7 @@ from plumb._torch import TORCH
 _library = torch.library.Library("plumb", "FRAGMENT")
 
 
-def _define(schema: str, kernel: Any, fake: Any, backward: Any = None, setup_context: Any = None) -> Any:
+def define(schema: str, kernel: Any, fake: Any, backward: Any = None, setup_context: Any = None) -> Any:
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
@@ -35,7 +35,7 @@ def _define_product(name: str, grouped: bool) -> Any:
     def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
         return _gradients.backward(context, gradient).for_operator(grouped)
 
-    return _define(
+    return define(
         f"{name}(Tensor a, Tensor b, {'Tensor? offs=None, Tensor? counts=None, ' * grouped}{SCHEMA}) -> Tensor",
         lambda *values: run_product(TORCH, read(values).as_call(grouped)),
         lambda *values: fake_product(read(values).as_call(grouped)),
@@ -107,7 +107,7 @@ def _define_conversion(schema: str, kernel: Any, fake: Any) -> Any:
         gradient = gradients if isinstance(gradients, Tensor) else gradients[1]
         return tuple(_gradients.refuse(gradient, outline, f"plumb.{name}") for outline in context.inputs)
 
-    return _define(schema, kernel, fake, backward, save)
+    return define(schema, kernel, fake, backward, save)
 
 
 _quantize = _define_conversion(
@@ -144,7 +144,7 @@ def _no_gradient(_gradient: Tensor, _size: list[int], _dtype: torch.dtype, what:
 
 
 # An operator, so that a compiled graph fails when its backward runs, and not when that is merely traced.
-_define(
+define(
     "no_gradient(Tensor gradient, SymInt[] size, ScalarType dtype, str what) -> Tensor",
     _no_gradient,
     lambda gradient, size, dtype, _what: gradient.new_empty(size, dtype=dtype),

@@ -78,7 +78,7 @@ def query_plan(
 
 def explain_product(framework: Framework, call: Call) -> Plan:
     function, names = ("explain_grouped", NAMES + GROUP_NAMES) if call.grouped else ("explain", NAMES)
-    return query_plan(framework, function, names, product_arrays(framework, call), call.options)
+    return query_plan(framework, function, names, product_arrays(framework, framework.as_planned(call)), call.options)
 
 
 def run_products(framework: Framework, calls: list[Call]) -> list[Any]:

@@ -4,7 +4,7 @@ A call on plain memory goes straight to the shim, and is joined to autograd's gr
 must see, because it is traced or has tensor subclasses, pays for the dispatcher and goes through plumb._operators.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -19,67 +19,34 @@ from plumb._framework import Framework, Names, Values
 from plumb._native import Function, grouped_shape, load_function, matmul_shape
 from plumb._product import Call, default_dtype
 from plumb._quantized import Quantized, parts_of, storage_of
+from plumb._torch_modes import PLAIN, autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
 
 _matmul = load_function("matmul")
 _grouped = load_function("grouped")
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _tensors(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if value is None or type(value) is float:
-            continue
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, Quantized):
-            found += _tensors(parts_of(value))
-    return found
-
-
-def _needs_dispatcher(tensors: list[Tensor]) -> bool:
-    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
-        return True
-    for tensor in tensors:
-        if type(tensor) not in _PLAIN:
-            return True
-    return tensors[0].is_meta and all(tensor.is_meta for tensor in tensors)
-
-
-def _needs_gradient(tensors: list[Tensor]) -> bool:
-    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
-        raise NotImplementedError("this call has no gradient in forward mode; use backward(), or detach its arguments")
-    if is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return True
-    return False
-
-
-def _autocast(call: Call) -> Call:
-    """As in PyTorch, a call with `out` is left alone. A bias and C may stay in FP32."""
-    device = storage_of(call.a).device.type
-    if call.out is not None or device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-        return call
-    dtype = torch.get_autocast_dtype(device)
-
-    def cast(value: Any, *others: torch.dtype) -> Any:
-        eligible = isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16, *others)
-        return value.to(dtype) if eligible else value
-
-    return call._replace(
-        a=cast(call.a, torch.float32), b=cast(call.b, torch.float32), bias=cast(call.bias), c=cast(call.c)
-    )
+def _autocast_product(call: Call, convert: Callable[..., Tensor] = Tensor.to) -> Call:
+    """As in PyTorch, a call with `out` is left alone."""
+    return autocast(call, ("a", "b"), ("bias", "c"), convert) if call.out is None else call
 
 
 def _refuse_gradients(call: Call, suffix: str = "") -> None:
     for name, value in zip(Call._fields, call, strict=True):
-        for tensor in _tensors([value]):
+        for tensor in tensors_in([value]):
             dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
             if dual or (tensor.requires_grad and is_grad_enabled()):
                 raise ValueError(
                     f"{name}{suffix} requires grad, which out= cannot record; detach it or use torch.no_grad()"
                 )
+
+
+def _conversion_needs_dispatcher(*values: Any) -> bool:
+    """One that is recorded needs it too, since the operator's backward says that there is no gradient."""
+    tensors = tensors_in(values)
+    if not needs_gradient(tensors):
+        return needs_dispatcher(tensors)
+    refuse_transforms()
+    return True
 
 
 @cache
@@ -123,7 +90,7 @@ class Torch(Framework):
         workspace, bias, c, alpha, beta = terms
         like = a
         others: Values = ()
-        if type(a) in _PLAIN and type(b) in _PLAIN:
+        if type(a) in PLAIN and type(b) in PLAIN:
             if a.is_neg() or b.is_neg() or ((a.requires_grad or b.requires_grad) and is_grad_enabled()):
                 return None
         elif b is None:
@@ -137,7 +104,7 @@ class Torch(Framework):
             others += (None if type(alpha) is float else alpha, None if type(beta) is float else beta)
         if others or groups or not out is workspace is bias is c is None:
             for x in (out, workspace, bias, c) + groups + others:  # noqa: RUF005
-                if x is not None and (type(x) not in _PLAIN or x.is_neg() or (x.requires_grad and is_grad_enabled())):
+                if x is not None and (type(x) not in PLAIN or x.is_neg() or (x.requires_grad and is_grad_enabled())):
                     return None
         try:
             result: Tensor = out
@@ -159,18 +126,23 @@ class Torch(Framework):
             increment_version(out)
         return result
 
+    def as_planned(self, call: Call) -> Call:
+        return _autocast_product(call, torch.empty_like)
+
     def products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
-        return self.uncast_products([_autocast(call) for call in calls] if _is_any_autocast_enabled() else calls, run)
+        if _is_any_autocast_enabled():
+            calls = [_autocast_product(call) for call in calls]
+        return self.uncast_products(calls, run)
 
     def uncast_products(self, calls: list[Call], run: Callable[[Framework, list[Call]], list[Any]]) -> list[Any]:
         tensors = []
         for call in calls:
-            tensors += _tensors(call.arrays())
-        if calls[0].out is not None and (forward_ad._current_level >= 0 or _needs_gradient(tensors)):
+            tensors += tensors_in(call.arrays())
+        if calls[0].out is not None and (forward_ad._current_level >= 0 or needs_gradient(tensors)):
             for index, call in enumerate(calls):
                 _refuse_gradients(call, f"[{index}]" if len(calls) > 1 else "")
-        recorded = _needs_gradient(tensors)
-        if _needs_dispatcher(tensors):
+        recorded = needs_gradient(tensors)
+        if needs_dispatcher(tensors):
             from plumb._operators import dispatch_product
 
             return [dispatch_product(call) for call in calls]
@@ -180,20 +152,23 @@ class Torch(Framework):
         return list(map(_recorder(), calls, results))
 
     def quantize(self, x: Any, recipe: Any, run: Callable[..., Any]) -> Any:
-        tensors = _tensors((x, recipe.offs, recipe.global_scale))
-        if _needs_gradient(tensors) or _needs_dispatcher(tensors):
+        if _conversion_needs_dispatcher(x, recipe.offs, recipe.global_scale):
             from plumb._operators import dispatch_quantize
 
             return dispatch_quantize(x, recipe)
         return run(self, x, recipe)
 
     def dequantize(self, operand: Any, dtype: Any, run: Callable[..., Any]) -> Any:
-        tensors = _tensors([operand])
-        if _needs_gradient(tensors) or _needs_dispatcher(tensors):
+        if _conversion_needs_dispatcher(operand):
             from plumb._operators import dispatch_dequantize
 
             return dispatch_dequantize(operand, dtype)
         return run(self, operand, dtype)
+
+    def moe(self, layer: Any, options: Values, run: Callable[..., Any]) -> Any:
+        from plumb._moe_torch import run_torch
+
+        return run_torch(layer, options)
 
     def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         self._check_each(names, arrays)
@@ -206,7 +181,7 @@ class Torch(Framework):
         for array in arrays:
             if array is None or type(array) is float or (isinstance(array, Tensor) and not array.is_neg()):
                 continue
-            if not isinstance(array, Quantized) or any(part.is_neg() for part in _tensors([array])):
+            if not isinstance(array, Quantized) or any(part.is_neg() for part in tensors_in([array])):
                 self._check_each(names, arrays)
         out = arrays[0]
         try:
@@ -236,6 +211,8 @@ class Torch(Framework):
                     )
                 if torch._C._functorch.is_functorch_wrapped_tensor(array):
                     raise NotImplementedError(f"{name} is inside a torch.func transform, which Plumb does not support")
+                if torch._C._functorch.is_legacy_batchedtensor(array):
+                    raise NotImplementedError("Plumb does not support is_grads_batched=True or vectorize=True")
                 if array.is_neg():
                     raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 

@@ -25,6 +25,18 @@ FORMS = {
     "batch": {"a": (4, 12, 8), "b": (4, 8, 5), "c": (4, 12, 5)},
 }
 
+LAZY_LOSSES = {
+    "zeros": lambda y: y.sgn().sum(),
+    "sparse": lambda y: functional.embedding(torch.tensor([0, 4]), y, sparse=True).sum(),
+}
+
+
+def assert_follows_the_plain_gradient(loss, y, inputs):
+    (dy,) = torch.autograd.grad(loss(y), y)
+    assert dy.is_sparse or dy._is_zerotensor()
+    expected = torch.autograd.grad(y, inputs, torch.zeros(y.shape).add_(dy), retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(loss(y), inputs), expected, rtol=0, atol=0)
+
 
 def leaves(shapes, device="cpu", dtype=torch.float32):
     generator = torch.Generator().manual_seed(0)
@@ -266,3 +278,44 @@ def test_a_training_step_replays_with_other_sizes(form):
         next(iter(sizes.values())).copy_(torch.tensor([0, 5, 11, 12]))
         graph.replay()
         torch.testing.assert_close(replayed, step(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("form", ["dense", "m"])
+@pytest.mark.parametrize("loss", LAZY_LOSSES.values(), ids=LAZY_LOSSES)
+def test_a_gradient_that_is_not_plain_memory(form, loss):
+    given = leaves({"a": (12, 8), "b": (4, 8, 5) if form == "m" else (8, 5)})
+    y = plumb.grouped_mm(**given, **sizes_of(form, "cpu")) if form == "m" else plumb.matmul(**given)
+    assert_follows_the_plain_gradient(loss, y, list(given.values()))
+
+
+def test_the_second_derivative_of_an_absolute_value():
+    """It sends back zeros that have no storage."""
+    compare(lambda a, b: plumb.matmul(a, b).abs(), lambda a, b: (a @ b).abs(), leaves({"a": (3, 4), "b": (4, 5)}), 2)
+
+
+@pytest.mark.parametrize("side", ["a", "b"])
+@pytest.mark.parametrize("along_k", [True, False])
+def test_the_gradient_beside_square_blocks_when_groups_split_k(side, along_k):
+    x, w = leaves({"x": (3, 200), "w": (130, 200)}, dtype=torch.bfloat16).values()
+    offs = torch.tensor([70, 190] if along_k else [70])
+    with torch.no_grad():
+        q = plumb.quantize(w, "fp8_128x128", offs=offs) if along_k else plumb.quantize(w.T, "fp8_128x128").mT
+
+    def gradient(w):
+        y = plumb.grouped_mm(w, x.T, offs) if side == "a" else plumb.grouped_mm(x, w.mT, offs)
+        return torch.autograd.grad(y.sum(), x)
+
+    torch.testing.assert_close(gradient(q), gradient(q.dequantize()))
+
+
+@pytest.mark.parametrize("form", ["dense", "grouped", "list"])
+def test_explain_follows_autocast(form):
+    x, w = torch.ones(12, 8), torch.ones(1, 8, 5, dtype=torch.bfloat16)
+    explain = {
+        "dense": lambda x: plumb.explain(x, w),
+        "grouped": lambda x: plumb.explain_grouped(x, w, torch.tensor([12])),
+        "list": lambda x: plumb.explain_grouped([x], [w[0]]),
+    }[form]
+    with torch.autocast("cpu", torch.bfloat16):
+        plan = explain(x)
+    assert plan == explain(x.bfloat16())

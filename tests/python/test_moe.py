@@ -2,6 +2,7 @@ import ml_dtypes
 import pytest
 import torch
 from moe_cases import ARRAYS, GPT_OSS, TOLERANCES, Case, check, faults, reference, results, same_bits
+from test_autograd import LAZY_LOSSES, assert_follows_the_plain_gradient
 
 import plumb
 
@@ -70,6 +71,23 @@ def test_a_broadcast_gradient(device):
     assert not faults(found, expected, TOLERANCES[torch.bfloat16])
 
 
+@pytest.mark.parametrize("loss", LAZY_LOSSES.values(), ids=LAZY_LOSSES)
+def test_a_gradient_that_is_not_plain_memory(loss):
+    arrays = Case(dtype=F32).draw("cpu")
+    leaves = [arrays[name].requires_grad_() for name in ARRAYS[:4]]
+    assert_follows_the_plain_gradient(loss, plumb.moe(**arrays), leaves)
+
+
+def test_a_layer_that_was_exported_for_inference_has_gradients():
+    class Layer(torch.nn.Module):
+        def forward(self, **arrays):
+            return plumb.moe(**arrays, **GPT_OSS)
+
+    arrays = Case(biased=True).draw("cpu")
+    exported = torch.export.export(Layer(), (), arrays).module()
+    assert same_bits(results(exported, arrays), results(Layer(), arrays))
+
+
 def quantized(arrays, format):
     return arrays | {name: plumb.quantize(arrays[name], format) for name in ("gate_up", "down")}
 
@@ -127,10 +145,12 @@ def test_numpy_gives_the_same_bits():
     assert (plumb.moe(**backwards) == as_numpy(plumb.moe(**arrays))).all()
 
 
-def test_autocast(device):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_autocast(device, compiled):
+    layer = torch.compile(plumb.moe, fullgraph=True, backend="aot_eager") if compiled else plumb.moe
     arrays = Case(top_k=2, dtype=F32, biased=True).draw(device)
     with torch.autocast(device, torch.bfloat16):
-        found = results(plumb.moe, arrays, lay_out=lambda dy: dy.bfloat16())
+        found = results(layer, arrays, lay_out=lambda dy: dy.bfloat16())
     cast = {name: array if name.startswith("topk") else array.bfloat16() for name, array in arrays.items()}
     expected = results(plumb.moe, cast)
     assert [array.dtype for array in found.values()] == [torch.bfloat16] + [F32] * 6

@@ -98,3 +98,10 @@ def test_a_recorded_call_inside_a_transform_is_refused():
     a = torch.ones(2, 2, requires_grad=True)
     with pytest.raises(NotImplementedError, match=r"torch.func transform"):
         torch.vmap(lambda row: row + plumb.matmul(a, a))(a)
+    with pytest.raises(NotImplementedError, match=r"torch.func transform"):
+        torch.func.grad(lambda x: plumb.quantize(x, "fp8_row").dequantize().sum())(a)
+
+
+def test_batched_gradients_are_refused():
+    with pytest.raises(NotImplementedError, match="vectorize=True"):
+        torch.autograd.functional.jacobian(lambda a: plumb.matmul(a, a), torch.ones(2, 2), vectorize=True)
