@@ -59,6 +59,8 @@ class Call(NamedTuple):
 class Plan:
     """What a product would run. The wording of `kernel` and `reason` is for people, and may change."""
 
+    __module__ = "plumb"  # Pickles hold this name, so it is the public one.
+
     backend: str
     """Either "cuda" or "cpu"."""
     kernel: str

@@ -1,7 +1,6 @@
 """Makes quantised operands, laid out as the kernels read them fastest."""
 
 from math import prod
-from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from plumb._formats import (
@@ -23,7 +22,6 @@ from plumb._quantized import Quantized, as_global_scale, assemble, require_besid
 _ROUNDINGS = ("ceil", "floor", "even")
 _FP8_TYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _PITCH_BYTES = 16
-_LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 
 
 class Recipe(NamedTuple):
@@ -64,8 +62,6 @@ def quantize(
     framework = framework_of(type(x), "x")
     require_type("x", x.dtype, VALUE_TYPES)
     if global_scale is not None or offs is not None:
-        if isinstance(global_scale, (float, int, Real)) and not _LEAST_FP32 <= float(global_scale) <= _LARGEST_FP32:
-            raise ValueError(f"global_scale is {global_scale}; it must be positive and finite in FP32")
         global_scale = as_global_scale(framework, x, global_scale)
         require_beside(framework, "x", x, global_scale=global_scale, offs=offs)
     if global_scale is not None and format != "nvfp4":

@@ -1,5 +1,6 @@
 """The quantised operand."""
 
+from collections.abc import Iterator
 from math import prod
 from numbers import Real
 from operator import index
@@ -20,6 +21,8 @@ from plumb._formats import (
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
 
+_LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
+
 
 class Quantized:
     """Matrices `[..., rows, K]` whose values are `data * scales * global_scale`, with blocks of scales along K.
@@ -35,6 +38,8 @@ class Quantized:
         scale_layout: "128x4" for FP4 scales in Blackwell's padded tiles.
         offs: The ends of the groups of K with which the blocks restart, as in `quantize`.
     """
+
+    __module__ = "plumb"  # Pickles hold this name, so it is the public one.
 
     format: Format
     data: Any
@@ -99,6 +104,8 @@ class Quantized:
         """The operand on another device. For torch tensors."""
         if not hasattr(self.data, "to"):
             raise TypeError("only a Quantized of torch tensors has to(); build another from the moved arrays")
+        if framework_of(type(self.data)).as_dtype(device) is not None:
+            raise TypeError(f"device is {device}; to() only moves a Quantized, and dequantize() gives another type")
         moved = [None if part is None else part.to(device=device) for part in parts_of(self)]
         return assemble(self.format, self.scale_layout, self.transposed, *moved)
 
@@ -120,6 +127,11 @@ class Quantized:
         scales = per_matrix(scales) if blocks.rows is None else scales[which]
         data, global_scale = self.data[which], per_matrix(self.global_scale)
         return assemble(self.format, self.scale_layout, self.transposed, data, scales, global_scale)
+
+    def __iter__(self) -> Iterator["Quantized"]:
+        if self.ndim == 2:
+            raise TypeError("a Quantized can be iterated only over a batch dimension, and this one has none")
+        return iter([self[which] for which in range(self.shape[0])])
 
     def __repr__(self) -> str:
         return f"Quantized({self.format!r}, shape={self.shape}{', transposed' if self.transposed else ''})"
@@ -165,6 +177,8 @@ def storage_of(operand: Any) -> Any:
 def as_global_scale(framework: Framework, like: Any, value: Any) -> Any:
     if not isinstance(value, (float, int, Real)):
         return value
+    if not _LEAST_FP32 <= float(value) <= _LARGEST_FP32:
+        raise ValueError(f"global_scale is {value}; it must be positive and finite in FP32")
     array = framework.empty(like, (), framework.named_dtype("float32"))
     framework.fill(array, float(value))
     return array

@@ -1,6 +1,6 @@
 """PyTorch modules whose products run on Plumb. Importing this imports PyTorch, and registers Plumb's operators."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -65,6 +65,8 @@ class Linear(torch.nn.Linear):
         if value.transposed or value.offs is not None or value.shape != (self.out_features, self.in_features):
             shape = [self.out_features, self.in_features]
             raise ValueError(f"weight is {value!r}; it must have shape {shape}, with its scales along the second")
+        if not isinstance(value.data, Tensor):
+            raise TypeError(f"weight holds a {type(value.data).__name__}; it must hold torch tensors")
         del self.weight
         for part, tensor in zip(_PARTS, (value.data, value.scales, value.global_scale), strict=True):
             self.register_buffer(part, tensor)
@@ -80,7 +82,9 @@ class Linear(torch.nn.Linear):
         def keeping_types(x: Tensor) -> Tensor:
             if not any(x is part for part in parts):
                 return fn(x)
-            return fn(x.view(_INTEGERS[x.element_size()])).view(x.dtype)
+            bits = x.view(_INTEGERS[x.element_size()])
+            moved = fn(bits)  # Only type() casts integers.
+            return moved.view(x.dtype) if moved.dtype == bits.dtype else x.to(moved.device)
 
         super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
         after = self.quantized_weight
@@ -88,24 +92,39 @@ class Linear(torch.nn.Linear):
             self.weight = pack(after)  # type: ignore[assignment]  # The move has dropped the padding between rows.
         return self
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._form is not None and not keep_vars:  # The kernels' layout is private, and safetensors refuses it.
+            for part in _PARTS[:2]:
+                destination[prefix + part] = destination[prefix + part].contiguous()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for part in _PARTS[:2] if self._form is not None else ():
+            own, given = getattr(self, part), state_dict.get(prefix + part)
+            # Copying would convert by value, which turns bytes or unquantised weights into wrong codes.
+            if isinstance(given, Tensor) and given.dtype != own.dtype and own.element_size() == 1:
+                raise TypeError(f"{prefix}{part} is {given.dtype}; in this quantised layer it must be {own.dtype}")
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
 
 def _strides(weight: Quantized) -> tuple[Any, ...]:
     return weight.data.stride(), weight.scales.stride()
 
 
-def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Collection[str] = ()) -> ModuleT:
+def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Iterable[str] = ()) -> ModuleT:
     """Turns each `torch.nn.Linear` of a model into a `plumb.nn.Linear`, in place, and returns the model.
 
     Parameters, ties, hooks and `state_dict` keys stay as they are. Subclasses may compute anything, and are left alone.
 
     Args:
-        format: Quantises the weights too. A module of another kind that shares one keeps the original.
+        format: Quantises the weights that are not quantised yet. A module of another kind that shares one keeps the
+            original.
         skip: Modules to leave alone with all that they hold, named as `named_modules()` names them.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
     modules = dict(model.named_modules(remove_duplicate=False))
-    skip = [skip] if isinstance(skip, str) else skip
+    skip = [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in modules]:
         raise ValueError(f"skip names {unknown[0]!r}, which is no module of the model")
     skipped = {module for name in skip for module in modules[name].modules()}
@@ -126,6 +145,8 @@ def _quantized_weights(layers: dict[Any, str], format: Format) -> dict[Any, Any]
         if layer.weight in weights or getattr(layer, "_form", None):
             continue
         try:
+            if not isinstance(layer.weight, torch.nn.Parameter):
+                raise TypeError("its weight is no parameter, as after pruning or weight_norm")
             weights[layer.weight] = quantize(layer.weight.detach(), format)
         except (TypeError, ValueError) as error:
             raise type(error)(f"layer {name!r} cannot be quantised, so skip it: {error}") from None

@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import plumb
@@ -37,7 +39,7 @@ def test_a_swapped_model_trains_as_before(device):
 
 def test_skipped_modules_and_subclasses_are_left_alone():
     model = nn.ModuleDict({"body": tied_model(), "attention": nn.MultiheadAttention(8, 2)})
-    plumb.nn.swap_linears(model, skip=["body.3"])
+    plumb.nn.swap_linears(model, skip=iter(["body.3"]))
     assert [name for name, x in model.named_modules() if isinstance(x, plumb.nn.Linear)] == ["body.4"]
     with pytest.raises(ValueError, match="skip names 'head'"):
         plumb.nn.swap_linears(model, skip=["head"])
@@ -64,10 +66,42 @@ def test_quantised_weights_survive_casts_moves_and_state_dicts(device, format):
     assert torch.equal(copy.deepcopy(layer)(x), layer(x))
 
 
+@pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4"])
+def test_a_quantised_layer_is_saved_with_safetensors(tmp_path, format):
+    layer, other = (plumb.nn.swap_linears(nn.Linear(160, 3), format=format) for _ in range(2))
+    safetensors.torch.save_file(layer.state_dict(), tmp_path / "layer.safetensors")
+    other.load_state_dict(safetensors.torch.load_file(tmp_path / "layer.safetensors"))
+    x = torch.randn(2, 160)
+    assert torch.equal(other(x), layer(x))
+    assert other.weight_scale.stride() == layer.weight_scale.stride()
+
+
+@pytest.mark.parametrize(
+    ("format", "part", "dtype"),
+    [("fp8_row", "weight", torch.float32), ("fp8_row", "weight", torch.uint8), ("nvfp4", "weight_scale", torch.uint8)],
+)
+def test_codes_of_another_type_are_not_loaded(format, part, dtype):
+    layer, x = plumb.nn.swap_linears(nn.Linear(32, 3), format=format), torch.ones(32)
+    before, state = layer(x), layer.state_dict()
+    with pytest.raises(TypeError, match=f"^{part} is {dtype}"):
+        layer.load_state_dict(state | {part: torch.ones_like(state[part], dtype=dtype)})
+    assert torch.equal(layer(x), before)
+
+
+@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4"])
+def test_type_casts_only_the_bias(format):
+    layer = plumb.nn.swap_linears(nn.Linear(32, 3), format=format)
+    values = layer.quantized_weight.dequantize()
+    assert layer.type(torch.float16).bias.dtype == torch.float16
+    assert torch.equal(layer.quantized_weight.dequantize(), values)
+
+
 def test_a_weight_may_be_assigned_in_either_form():
     layer, x = plumb.nn.Linear(32, 4, bias=False), torch.ones(32)
     with pytest.raises(ValueError, match=r"must have shape \[4, 32\]"):
         layer.weight = plumb.quantize(torch.ones(32, 32), "mxfp4")
+    with pytest.raises(TypeError, match="must hold torch tensors"):
+        layer.weight = plumb.quantize(torch.ones(4, 32).numpy(), "mxfp4")
     layer.weight = plumb.quantize(torch.ones(4, 32), "mxfp4")
     assert (layer(x).tolist(), list(layer.state_dict())) == ([32] * 4, ["weight", "weight_scale"])
     layer.weight = nn.Parameter(torch.full((4, 32), 2.0))
@@ -78,6 +112,9 @@ def test_a_layer_that_cannot_be_quantised_is_named_and_nothing_changes():
     model = nn.Sequential(nn.Linear(32, 20), nn.Linear(20, 4))
     with pytest.raises(ValueError, match=r"^layer '1' cannot be quantised.* K = 20"):
         plumb.nn.swap_linears(model, format="nvfp4")
+    prune.identity(model[1], "weight")
+    with pytest.raises(TypeError, match=r"^layer '1' cannot be quantised.* no parameter"):
+        plumb.nn.swap_linears(model, format="fp8_row")
     assert type(model[0]) is nn.Linear
 
 

@@ -89,6 +89,8 @@ def test_indexing_picks_matrices(xp, rng, format):
     assert len(list(q)) == 3
     with pytest.raises(IndexError, match="only in its batch dimensions"):
         q[0][0][0]
+    with pytest.raises(TypeError, match="only over a batch dimension"):
+        list(q[0][0])
 
 
 @pytest.mark.parametrize(
@@ -113,6 +115,20 @@ def test_copies(device):
         assert torch.equal(other.dequantize().cpu(), q.dequantize())
     assert q.to(device).device.type == device
     assert repr(q) == "Quantized('nvfp4', shape=(32, 2), transposed)"
+    with pytest.raises(TypeError, match=r"^device is torch.float16.*dequantize"):
+        q.to(torch.float16)
+
+
+def test_what_is_saved_names_no_private_module(tmp_path):
+    q = plumb.quantize(torch.arange(64.0).view(2, 32), "nvfp4").mT
+    plan = plumb.explain(q.mT, q)
+    torch.save((q, plan), tmp_path / "saved.pt")
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(tmp_path / "saved.pt")
+    assert sorted(named) == ["plumb.Plan", "plumb.Quantized"]
+    with torch.serialization.safe_globals([plumb.Quantized, plumb.Plan]):
+        other, other_plan = torch.load(tmp_path / "saved.pt")
+    assert torch.equal(other.dequantize(), q.dequantize())
+    assert other_plan == plan
 
 
 def zeros(*shape, dtype=np.float32):
@@ -188,6 +204,8 @@ def test_scales_replaced_afterwards_are_not_read_past_their_end(typed_xp, rng, f
 def test_a_given_global_scale_is_positive_and_finite(value):
     with pytest.raises(ValueError, match=r"^global_scale is .* positive and finite"):
         plumb.quantize(torch.ones(2, 16), "nvfp4", global_scale=value)
+    with pytest.raises(ValueError, match=r"^global_scale is .* positive and finite"):
+        plumb.Quantized(**NVFP4, global_scale=value)
 
 
 def test_a_wrong_code_type_or_index_is_told_what_fits():
