@@ -57,18 +57,18 @@ def _gate_options(module: Any) -> dict[str, Any] | None:
 
 def _quantized(codes: Tensor, scales: Tensor, block: Any) -> Quantized:
     """`block` is the rows and columns of one scale, or None if a matrix, or each half of gate_up, has one."""
-    codes, scales = codes.detach(), scales.detach()
     if codes.dtype == torch.int8:
         return Quantized("mxfp4", codes.view(torch.uint8), scales)
     if scales.dtype not in (torch.float32, torch.bfloat16):
         scales = scales.float()
     _, rows, depth = codes.shape
-    height, width = block or (rows, depth)
-    if scales.shape[1] > -(-rows // height):  # Gate and up keep their own scales, however small they are.
-        height = rows // scales.shape[1]
-    if (height, width) == (_BLOCK, _BLOCK):
+    height, width = block or (rows // scales.shape[1], depth)
+    parts = 1 if scales.shape[1] == -(-rows // height) else 2  # Blocks may start again where up follows gate.
+    if scales.shape[1] != parts * -(-rows // parts // height):
+        raise ValueError(f"scales of shape {list(scales.shape)} do not fit {rows} rows in blocks of {height}")
+    if (parts, height, width) == (1, _BLOCK, _BLOCK):
         return Quantized("fp8_128x128", codes, scales)
-    scales = scales.repeat_interleave(height, 1)[:, :rows]
+    scales = scales.unflatten(1, (parts, -1)).repeat_interleave(height, 2)[:, :, : rows // parts].flatten(1, 2)
     if width >= depth:
         return Quantized("fp8_row", codes, scales)
     if width % _BLOCK != 0:

@@ -227,6 +227,36 @@ def test_the_other_forms_of_quantised_experts(block, inner):
     assert (y - want).norm() / want.norm() < 0.07
 
 
+def fp8_experts(inner, act="silu"):
+    config = SimpleNamespace(hidden_size=128, num_experts=5, intermediate_size=inner, hidden_act=act)
+    module = finegrained_fp8.FP8Experts(config, (128, 128))
+    for name, parameter in module.named_parameters():
+        parameter.data = (torch.rand if name.endswith("_inv") else torch.randn)(parameter.shape).to(parameter.dtype)
+    return module
+
+
+def test_gate_and_up_that_end_within_a_block_keep_their_own_scales():
+    arrays, module = Case(hidden=128, inner=192).draw("cpu"), fp8_experts(192)
+    scales = torch.tensor([1, 2**-4, 2**-3, 2**-1])
+    module.gate_up_proj_scale_inv.data = scales[:, None].repeat(5, 1, 1)
+    module.down_proj_scale_inv.data.fill_(1)
+    arrays["gate_up"] = module.gate_up_proj.float() * scales.repeat_interleave(torch.tensor([128, 64] * 2))[:, None]
+    arrays["down"] = module.down_proj.float()
+    y, want = ALL_EXPERTS_FUNCTIONS["plumb"](module, *list(arrays.values())[:3]), reference(**arrays)
+    assert (y - want).norm() / want.norm() < 0.07
+    module.gate_up_proj_scale_inv.data = torch.ones(5, 6, 1)
+    with pytest.raises(ValueError, match="do not fit 384 rows in blocks of 128"):
+        ALL_EXPERTS_FUNCTIONS["plumb"](module, *list(arrays.values())[:3])
+
+
+@pytest.mark.parametrize("act", ["silu", "gelu"], ids=["fused", "unfused"])
+def test_fp8_experts_that_are_not_frozen_say_that_they_have_no_gradient(act):
+    x, ids, weights, *_ = Case(hidden=128).draw("cpu").values()
+    y = ALL_EXPERTS_FUNCTIONS["plumb"](fp8_experts(128, act), x, ids, weights)
+    with pytest.raises(NotImplementedError, match=r"quantised.* has no gradient"):
+        y.sum().backward()
+
+
 @pytest.mark.parametrize(("device", "steps"), [("cpu", 20), pytest.param("cuda", 200, marks=pytest.mark.gpu)])
 def test_training_follows_eager_and_repeats_its_bits(device, steps):
     def train(implementation):
