@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from math import prod
+from operator import index
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 from plumb._checkpoint_files import Stored, stored_tensors
 from plumb._checkpoint_layers import Layer, find_layers
+from plumb._formats import FORMATS, Format
 from plumb._quantized import Quantized
 
 Item = TypeVar("Item")
@@ -17,7 +20,7 @@ Item = TypeVar("Item")
 def load_quantized(path: str | PathLike[str], *, device: Any = "cpu") -> "Checkpoint":
     """Opens a safetensors file, a folder of them or a sharded index, and checks the types and shapes of its weights.
 
-    It knows ModelOpt's NVFP4, compressed-tensors' NVFP4 and MXFP4, gpt-oss and FP8. It needs torch and safetensors.
+    It knows the FP4 and FP8 of ModelOpt, compressed-tensors, gpt-oss and DeepSeek. It needs torch and safetensors.
     """
     return Checkpoint(path, device=device)
 
@@ -35,6 +38,10 @@ class Checkpoint(Mapping[str, Quantized]):
     def __getitem__(self, name: str) -> Quantized:
         layer = self._look_up(self._layers, name, "quantised layer")
         return Quantized(layer.format, *_read(layer)).to(self._device)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        # Mapping's own would search all names for the nearest, which takes seconds in a large model.
+        return self[name] if name in self._layers else default
 
     def __contains__(self, name: object) -> bool:
         return name in self._layers
@@ -54,14 +61,15 @@ class Checkpoint(Mapping[str, Quantized]):
         import torch
 
         patterns = (pattern, *more)
-        numbers = self._numbers(patterns) if experts is None else list(experts)
+        numbers = self._numbers(patterns) if experts is None else list(map(index, experts))
         if not numbers or any(one.count("*") != 1 for one in patterns):
             raise ValueError(f"stack needs an expert, and one * in each pattern; got {patterns} and experts {numbers}")
         table = [[self._expert(one, number) for one in patterns] for number in numbers]
         _check_stack(table)
-        parts = zip(*map(_joined, table), strict=True)
+        form = _joined_format(table[0])
+        parts = zip(*(_joined(layers, form) for layers in table), strict=True)
         codes, scales, whole = (None if part[0] is None else torch.stack(part) for part in parts)
-        return Quantized(table[0][0].format, codes, scales, whole).to(self._device)
+        return Quantized(form, codes, scales, whole).to(self._device)
 
     def input_scale(self, pattern: str, *more: str) -> Any:
         """The calibrated scale of a layer's input, as an FP32 multiplier, or None if the checkpoint has none.
@@ -116,14 +124,18 @@ def _read(layer: Layer) -> tuple[Any, Any, Any]:
 
     *batch, n, k = layer.shape
     codes, scales, whole = layer.codes.read(), layer.scales.read(), None
+    if layer.transposed:
+        codes, scales = codes.mT, scales.mT
     if layer.format == "mxfp4":
-        codes, scales = codes.reshape(*batch, n, k // 2), scales.view(torch.uint8)
-    elif layer.format in ("fp8_tensor", "fp8_row"):
-        scales = scales.reshape(*batch, n if layer.format == "fp8_row" else 1, 1)
+        codes, scales = codes.view(torch.uint8).reshape(*batch, n, k // 2), scales.view(torch.uint8)
+    elif layer.format != "nvfp4":
+        shape = FORMATS[layer.format].scale_shape(layer.shape)
+        scales = scales if scales.dtype == torch.bfloat16 else scales.float()
+        scales = scales.flatten().expand(prod(shape)).reshape(shape)  # One value may serve all matrices.
     if layer.global_scale:
         whole = _multiplier(layer.global_scale, layer.divides)
         whole = whole.reshape(() if whole.numel() == 1 else batch)
-    return codes, scales.float() if scales.dtype == torch.float16 else scales, whole
+    return codes, scales, whole
 
 
 def _check_stack(table: Sequence[Sequence[Layer]]) -> None:
@@ -136,21 +148,32 @@ def _check_stack(table: Sequence[Sequence[Layer]]) -> None:
                     f"{layer.codes}, {layer.format} with {layer.scales.dtype} scales; to be stacked it must hold "
                     f"{list(expected[3])} values of {first.format}, in {first.codes.dtype} with {expected[2]} scales"
                 )
-    for layer in table[0][:-1]:
-        if layer.format == "fp8_128x128" and layer.shape[0] % 128:
-            raise ValueError(f"{layer.codes}; to be joined to another, its rows must be a multiple of 128")
 
 
-def _joined(layers: Sequence[Layer]) -> tuple[Any, Any, Any]:
+def _joined_format(layers: Sequence[Layer]) -> Format:
+    """Where one scale would span two layers, each row gets scales of its own."""
+    form = layers[0].format
+    if form == "fp8_tensor" and len(layers) > 1:
+        return "fp8_row"
+    if form == "fp8_128x128" and any(layer.shape[0] % 128 for layer in layers[:-1]):
+        return "fp8_1x128"
+    return form
+
+
+def _joined(layers: Sequence[Layer], form: Format) -> tuple[Any, Any, Any]:
     import torch
 
     codes, scales, wholes = zip(*map(_read, layers), strict=True)
-    per_tensor = layers[0].format == "fp8_tensor"
-    shared = scales if per_tensor else wholes
-    for layer, value in zip(layers[1:], shared[1:], strict=True):
-        if value is not None and not torch.equal(value, shared[0]):
+    for layer, whole in zip(layers[1:], wholes[1:], strict=True):
+        if whole is not None and not torch.equal(whole, wholes[0]):
             raise ValueError(
                 f"'{layers[0].codes.name}' and '{layer.codes.name}' cannot be joined: "
-                f"their global scales must be equal, and are {shared[0].item():.9g} and {value.item():.9g}"
+                f"their global scales must be equal, and are {wholes[0].item():.9g} and {whole.item():.9g}"
             )
-    return torch.cat(codes), scales[0] if per_tensor else torch.cat(scales), wholes[0]
+    if form != layers[0].format:
+        height = FORMATS[layers[0].format].rows
+        scales = tuple(
+            part.repeat_interleave(height or len(rows), 0)[: len(rows)]
+            for part, rows in zip(scales, codes, strict=True)
+        )
+    return torch.cat(codes), torch.cat(scales), wholes[0]

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 import plumb
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-E4M3 = torch.float8_e4m3fn
+E4M3, E8M0 = torch.float8_e4m3fn, torch.float8_e8m0fnu
 INDEX = "model.safetensors.index.json"
 
 
@@ -58,15 +58,36 @@ def gpt_oss(separator="_"):
     return {f"fc{separator}blocks": codes.view(3, 6, 3, 16), f"fc{separator}scales": scales}, values
 
 
-def block_fp8(name="fc", rows=130, g=None, dtype=torch.float32, suffix="weight_scale_inv"):
-    codes, scales = torch.randn(rows, 200).to(E4M3), torch.rand(-(-rows // 128), 2).to(dtype)
-    factors = scales.float().repeat_interleave(128, 0).repeat_interleave(128, 1)[:rows, :200]
+def unpacked_mxfp4(code_type, suffix, scale_type):
+    codes, scales, values = fp4((6, 64), 32, 123)
+    return named("fc", {"weight": codes.view(code_type), suffix: scales.view(scale_type)}), values
+
+
+def modelopt_fused(transposed):
+    codes, scales, values = fp4((3, 32, 64), 16, 0x38)
+    codes, scales = (part.mT.contiguous() if transposed else part for part in (codes, scales))
+    return {"fc": codes, "fc_weight_scale": scales.view(E4M3), "fc_weight_scale_2": torch.tensor(0.5)}, values / 2
+
+
+def modelopt_fused_fp8():
+    codes = torch.randn(3, 6, 6).to(E4M3)
+    return {"fc": codes, "fc_weight_scale": torch.tensor(0.5)}, codes.float() / 2
+
+
+def modelopt_block_fp8():
+    tensors, values = block_fp8(suffix="weight_scale")
+    return tensors | {"fc.weight_scale": tensors["fc.weight_scale"].view(2, 1, 2, 1)}, values
+
+
+def block_fp8(name="fc", rows=130, g=None, dtype=torch.float32, suffix="weight_scale_inv", height=128):
+    codes, scales = torch.randn(rows, 200).to(E4M3), torch.rand(-(-rows // height), 2).to(dtype)
+    factors = scales.float().repeat_interleave(height, 0).repeat_interleave(128, 1)[:rows, :200]
     return named(name, {"weight": codes, suffix: scales}), codes.float() * factors
 
 
-def coarse_fp8(name="fc", rows=6, g=0.25, per_row=False):
+def coarse_fp8(name="fc", rows=6, g=0.25, per_row=False, suffix="weight_scale"):
     codes, scales = torch.randn(rows, 200).to(E4M3), torch.rand(rows, 1) if per_row else torch.tensor(g)
-    return named(name, {"weight": codes, "weight_scale": scales}), codes.float() * scales
+    return named(name, {"weight": codes, suffix: scales}), codes.float() * scales
 
 
 def named(layer, parts):
@@ -86,6 +107,16 @@ PRODUCERS = {
     "block FP8": (block_fp8, "fp8_128x128"),
     "block FP8, BF16 scales": (lambda: block_fp8(dtype=torch.bfloat16), "fp8_128x128"),
     "compressed-tensors block FP8": (lambda: block_fp8(dtype=torch.float16, suffix="weight_scale"), "fp8_128x128"),
+    "ModelOpt MXFP4": (lambda: unpacked_mxfp4(torch.uint8, "weight_scale", torch.uint8), "mxfp4"),
+    "ModelOpt experts": (lambda: modelopt_fused(False), "nvfp4"),
+    "ModelOpt experts with N last": (lambda: modelopt_fused(True), "nvfp4"),
+    "ModelOpt FP8 experts": (modelopt_fused_fp8, "fp8_tensor"),
+    "ModelOpt block FP8": (modelopt_block_fp8, "fp8_128x128"),
+    "DeepSeek-V4 FP8": (lambda: block_fp8(dtype=E8M0, suffix="scale"), "fp8_128x128"),
+    "DeepSeek-V4 FP8, FP32 scales": (lambda: block_fp8(suffix="scale"), "fp8_128x128"),
+    "DeepSeek-V4 FP4": (lambda: unpacked_mxfp4(torch.int8, "scale", E8M0), "mxfp4"),
+    "FP8 in groups": (lambda: block_fp8(suffix="weight_scale", height=1), "fp8_1x128"),
+    "transformers' FP8 per tensor": (lambda: coarse_fp8(suffix="weight_scale_inv"), "fp8_tensor"),
     "FP8 per tensor": (coarse_fp8, "fp8_tensor"),
     "FP8 per row": (lambda: coarse_fp8(per_row=True), "fp8_row"),
 }
@@ -125,6 +156,17 @@ def test_experts_stack_in_the_order_of_their_numbers(load, produce):
     assert weights.input_scale("e.*.gate", "e.*.up") == (2 if produce in (modelopt, compressed_nvfp4) else None)
 
 
+@pytest.mark.parametrize(
+    ("produce", "rows", "form"),
+    [(coarse_fp8, 6, "fp8_row"), (block_fp8, 192, "fp8_1x128"), (block_fp8, 256, "fp8_128x128")],
+)
+def test_fp8_layers_that_are_joined_keep_their_own_scales(load, produce, rows, form):
+    (gate, gate_values), (up, up_values) = produce("e.0.gate", rows, 0.3), produce("e.0.up", rows, 0.7)
+    joined = load(gate | up).stack("e.*.gate", "e.*.up", experts=torch.arange(1))
+    assert joined.format == form
+    assert torch.equal(values_of(joined)[0], torch.cat([gate_values, up_values]))
+
+
 def test_experts_that_are_stored_together_keep_their_global_scales(load):
     codes, scales, values = fp4((3, 6, 64), 16, 0x38)
     g = torch.tensor([1, 0.5, 0.25]).view(3, 1, 1)
@@ -146,8 +188,6 @@ def test_what_cannot_be_stacked_is_named(load):
         load(tensors | {"e.1.up.input_scale": None}).input_scale(*both)
     with pytest.raises(ValueError, match=r"one \* in each pattern"):
         load(tensors).stack("e.0.up")
-    with pytest.raises(ValueError, match=r"'e.0.gate.weight'.* multiple of 128"):
-        load(experts(block_fp8, 192, 2)[0]).stack(*both)
 
 
 BYTES = torch.zeros(6, 32, dtype=torch.uint8)
@@ -179,6 +219,10 @@ BYTES = torch.zeros(6, 32, dtype=torch.uint8)
         (gpt_oss, {"fc_scales": torch.ones(3, 6, 3)}, "'fc_scales' ... U8 ... [3, 6, 3]"),
         (block_fp8, {"fc.weight_scale_inv": None}, "'fc.weight_scale_inv' is missing"),
         (block_fp8, {"fc.weight_scale_inv": torch.ones(3, 4)}, "'fc.weight_scale_inv' ... 128 x 128 ... [2, 2]"),
+        (block_fp8, {"fc.weight_scale_inv": torch.ones(130, 7).to(E8M0)}, "'fc.weight_scale_inv' ... [2, 2]"),
+        (block_fp8, {"fc.weight_scale_inv": BYTES[:2, :2].clone()}, "'fc.weight_scale_inv' ... U8 ... must be F32"),
+        (coarse_fp8, {"fc.weight": BYTES.char()}, "'fc.weight' ... I8 ... must be F8_E4M3"),
+        (modelopt_fused_fp8, {"fc_weight_scale": torch.ones(3, 6)}, "'fc_weight_scale' ... ambiguous"),
         (block_fp8, {"fc.weight_scale": torch.ones(1)}, "'fc.weight_scale' and 'fc.weight_scale_inv'"),
         (block_fp8, {"fc.weight": torch.ones(130, 200)}, "'fc.weight' ... must be F8_E4M3"),
         (block_fp8, {"fc.weight": BYTES}, "'fc.weight_scale' is missing"),
@@ -200,6 +244,12 @@ def test_a_global_scale_that_means_nothing_is_refused(load, value):
 def test_an_unknown_name_gets_a_suggestion(load):
     with pytest.raises(KeyError, match=r"no quantised layer 'fc.weight'; the nearest is 'fc'"):
         load(modelopt()[0])["fc.weight"]
+
+
+def test_get_does_not_search_for_a_suggestion(load, monkeypatch):
+    weights = load(modelopt()[0])
+    monkeypatch.setattr("plumb._checkpoint.get_close_matches", None)
+    assert (weights.get("norm"), weights.get("norm", 1), weights.get("fc").format) == (None, 1, "nvfp4")
 
 
 def shard(folder):
