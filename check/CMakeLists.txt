@@ -18,22 +18,28 @@ find_path(PLUMB_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 # From text to findings, with no files or processes: all that the fuzzers need.
 file(GLOB core_sources CONFIGURE_DEPENDS ir/*.cpp read/*.cpp analysis/*.cpp rules/*.cpp)
-add_library(plumb_check_core STATIC ${core_sources})
+add_library(plumb_check_core OBJECT ${core_sources})
 target_include_directories(plumb_check_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(plumb_check_core PUBLIC cxx_std_20)
 get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(plumb_check_core SYSTEM PUBLIC ${fmt_headers})
 target_compile_options(plumb_check_core PRIVATE $<$<CONFIG:Release>:-O2>)
 
-file(GLOB command_sources CONFIGURE_DEPENDS input/*.cpp report/*.cpp cli/*.cpp)
+# Optimising these files' libraries would double the build. They are linked last, so that the standard library's
+# templates come from optimised objects.
+set(format_sources cli/config.cpp cli/options.cpp report/json.cpp)
+add_library(plumb_check_formats OBJECT ${format_sources})
+target_include_directories(plumb_check_formats SYSTEM PRIVATE ${PLUMB_TOML_INCLUDE_DIR})
+target_compile_definitions(plumb_check_formats PRIVATE PLUMB_CHECK_VERSION="${PROJECT_VERSION}")
+target_compile_options(plumb_check_formats PRIVATE -O0)
+target_link_libraries(plumb_check_formats PRIVATE plumb_check_core CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+file(GLOB command_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS input/*.cpp report/*.cpp cli/*.cpp)
+list(REMOVE_ITEM command_sources ${format_sources})
 add_executable(plumb-check ${command_sources})
 set_target_properties(plumb-check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
-target_include_directories(plumb-check SYSTEM PRIVATE ${PLUMB_TOML_INCLUDE_DIR})
-target_compile_definitions(plumb-check PRIVATE PLUMB_CHECK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(plumb-check PRIVATE plumb_check_core CLI11::CLI11 LibArchive::LibArchive
-                                          nlohmann_json::nlohmann_json Threads::Threads)
-# No time goes into these files, and optimising their libraries would double the build.
-target_compile_options(plumb-check PRIVATE -O0)
+target_compile_options(plumb-check PRIVATE $<$<CONFIG:Release>:-O2>)
+target_link_libraries(plumb-check PRIVATE plumb_check_core plumb_check_formats LibArchive::LibArchive Threads::Threads)
 
 if(NOT SKBUILD)
   install(TARGETS plumb-check)

@@ -1,5 +1,7 @@
 #include "analysis/known_bits.hpp"
 
+#include <utility>
+
 namespace plumb::check {
 namespace {
 
@@ -156,21 +158,39 @@ std::optional<uint64_t> unmasked(Op op, int width, int from, uint64_t a, uint64_
   }
 }
 
+// With the operation fixed, the loop holds no switch.
+template <Op kOp>
+[[gnu::flatten]] void transfer_column(int width, int from, Column a, Column b, Column c, std::span<KnownBits> results) {
+  const size_t a_step = a.size() > 1, b_step = b.size() > 1, c_step = c.size() > 1;
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = transfer(kOp, width, from, a[i * a_step], b[i * b_step], c[i * c_step]);
+}
+
+template <size_t... kOps>
+constexpr auto column_functions(std::index_sequence<kOps...>) {
+  return std::array{transfer_column<static_cast<Op>(kOps)>...};
+}
+
 }  // namespace
 
-std::optional<uint64_t> fold(Op op, int width, int from, uint64_t a, uint64_t b, uint64_t c) {
+[[gnu::flatten]] std::optional<uint64_t> fold(Op op, int width, int from, uint64_t a, uint64_t b, uint64_t c) {
   const auto value = unmasked(op, width, from, a, b, c);
   if (!value) return std::nullopt;
   return *value & low_mask(width);
 }
 
-KnownBits transfer(Op op, int width, int from, KnownBits a, KnownBits b, KnownBits c) {
+[[gnu::flatten]] KnownBits transfer(Op op, int width, int from, KnownBits a, KnownBits b, KnownBits c) {
   if (a.is_constant() && b.is_constant() && c.is_constant()) {
     const auto value = fold(op, width, from, a.one, b.one, c.one);
     return value ? KnownBits::constant(*value) : KnownBits::unknown(width);
   }
   const KnownBits result = unmasked(op, width, from, a, b, c);
   return {result.zero | ~low_mask(width), result.one & low_mask(width)};
+}
+
+void transfer_each(Op op, int width, int from, Column a, Column b, Column c, std::span<KnownBits> results) {
+  constexpr auto kFunctions = column_functions(std::make_index_sequence<static_cast<size_t>(Op::kSignExtend) + 1>{});
+  kFunctions[static_cast<size_t>(op)](width, from, a, b, c, results);
 }
 
 }  // namespace plumb::check

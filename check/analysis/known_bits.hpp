@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <span>
 
 #include "ir/ir.hpp"
 
@@ -25,7 +26,7 @@ struct KnownBits {
   }
 
   constexpr bool is_constant() const { return (zero | one) == UINT64_MAX; }
-  constexpr bool may_be(uint64_t value) const { return (value & zero) == 0 && (~value & one) == 0; }
+  constexpr bool may_be(uint64_t value) const { return ((value & zero) | (~value & one)) == 0; }
   constexpr uint64_t maximum() const { return ~zero; }
   constexpr int trailing_zeros() const { return std::countr_one(zero); }
   constexpr int trailing_known() const { return std::countr_one(zero | one); }
@@ -38,5 +39,9 @@ std::optional<uint64_t> fold(Op op, int width, int from, uint64_t a, uint64_t b,
 
 // Holds for the result of every choice of operands that the inputs allow.
 KnownBits transfer(Op op, int width, int from, KnownBits a, KnownBits b, KnownBits c);
+
+// The same for each of the results. An operand is as long as they are, or is one value for them all.
+using Column = std::span<const KnownBits>;
+void transfer_each(Op op, int width, int from, Column a, Column b, Column c, std::span<KnownBits> results);
 
 }  // namespace plumb::check

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "analysis/order.hpp"
-#include "analysis/origin.hpp"
 
 namespace plumb::check {
 namespace {
@@ -111,13 +110,13 @@ ThreadSet Order::escapes_mbarrier(uint32_t test) {
   // Groups of threads that take turns may each have a barrier, or a parity, of their own.
   for (const auto& [need, group] : early_.phases().needed_by(test, escaping)) {
     const auto [address, phases] = need;
-    if (arrivals_fall_short(peers_in({address, address}), phases)) escaping &= ~group;
+    if (arrivals_fall_short(peers_in({address, address}), phases)) escaping -= group;
   }
   return escaping;
 }
 
 bool Order::arrivals_fall_short(std::span<const Peer> peers, int phases) {
-  const auto size = [](const ThreadSet& set) { return std::max<uint64_t>(count_in_first_row(set), set.any()); };
+  const auto size = [](const ThreadSet& set) { return std::max<uint64_t>(set.count_in_first_row(), set.any()); };
   std::optional<uint64_t> stated;
   uint64_t largest_group = 0;
   for (const Peer& peer : peers) {
@@ -137,7 +136,7 @@ bool Order::arrivals_fall_short(std::span<const Peer> peers, int phases) {
     const KnownBits each = values_.bits(event.b);
     const uint64_t arrivals = each.is_constant() ? size(peer.early) * each.one : count;
     // One instruction gives a phase no more than its count, and less if one of its threads always comes late.
-    const bool has_keeper = count > 1 && (reaching(peer.event) & ~early_.at(peer.event)).any();
+    const bool has_keeper = count > 1 && !early_.at(peer.event).covers(reaching(peer.event));
     early += std::min(arrivals, count - has_keeper);
     // In a loop it may serve any number of phases, unless that is ptxas's own loop over a warp's threads.
     const bool own_loop =
@@ -148,7 +147,7 @@ bool Order::arrivals_fall_short(std::span<const Peer> peers, int phases) {
   return early < count * phases;
 }
 
-bool Order::bytes_fall_short(std::span<const Peer> peers) const {
+bool Order::bytes_fall_short(std::span<const Peer> peers) {
   uint64_t expected = 0, delivered = 0;
   bool expects = false, counted = true;
   std::vector<uint64_t> early_sources, late_sources;
@@ -176,8 +175,8 @@ bool Order::bytes_fall_short(std::span<const Peer> peers) const {
 }
 
 // The same number for copies from the same map or array.
-uint64_t Order::source_of(const Event& copy) const {
-  const Origin origin = origin_of(kernel_, copy.c);
+uint64_t Order::source_of(const Event& copy) {
+  const Origin origin = origins_.of(copy.c);
   const bool is_map = copy.b == Graph::kAbsent;
   return uint64_t{origin.bases.empty() ? 0 : origin.bases[0]} << 32 |
          (is_map ? values_.nominal(copy.c) & UINT32_MAX : 0);

@@ -11,6 +11,7 @@ Order::Order(const Values& values, const LinearForms& forms)
     : values_(values),
       kernel_(values.kernel),
       forms_(forms),
+      origins_(kernel_),
       threads_(values),
       early_(values, threads_, Paths::kUnordered) {
   std::vector<uint32_t> waits;
@@ -30,10 +31,10 @@ Order::Order(const Values& values, const LinearForms& forms)
   for (bool changed = true; changed;) {
     changed = false;
     for (const uint32_t wait : waits) {
-      if ((early_.at(wait) & ~early_.released(wait)).none()) continue;
+      if (early_.released(wait).covers(early_.at(wait))) continue;
       kernel_.deadline.check();
       const ThreadSet escaping = escapes(wait);
-      if ((escaping & early_.at(wait) & ~early_.released(wait)).none()) continue;
+      if (early_.released(wait).covers(escaping & early_.at(wait))) continue;
       early_.release(wait, escaping);
       early_addresses_.clear();
       changed = true;
@@ -61,12 +62,8 @@ ThreadSet Order::escapes(uint32_t event) {
 
 // A barrier holds if one of the threads that it needs never comes to it unordered. Call that thread a keeper.
 ThreadSet Order::escapes_warp(uint32_t event) {
-  const ThreadSet keepers = reaching(event) & ~early_.at(event);
-  ThreadSet escaping = threads_.all();
-  for (ThreadSet warp(UINT32_MAX); warp.any() && keepers.any(); warp <<= kWarpSize) {
-    if ((keepers & warp).any()) escaping &= ~warp;
-  }
-  return escaping;
+  const ThreadSet keepers = reaching(event) - early_.at(event);
+  return threads_.all() - keepers.whole_warps();
 }
 
 ThreadSet Order::with_id(uint32_t event, uint32_t id) {
@@ -122,7 +119,7 @@ ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
     const std::vector<uint32_t>& turn = turns(id);
     for (const uint32_t other : named_) {
       if (turn[other] < turn[event] && !early_.in_loop(kernel_.events[other].block)) continue;
-      const ThreadSet elsewhere = with_id(other, id) & ~here;
+      const ThreadSet elsewhere = with_id(other, id) - here;
       if (elsewhere.none()) continue;
       early |= early_.at(other) & elsewhere;
       all |= reaching(other) & elsewhere;
@@ -130,10 +127,10 @@ ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
   }
   // With no launch bound, a set that runs to the last possible thread has no known size.
   const NodeId count = kernel_.events[event].b;
-  const size_t early_count = count_in_first_row(early);
-  const bool enough =
-      count && values_.bits(count).is_constant() && !early[kRowThreads - 1] && early_count >= values_.bits(count).one;
-  return enough || (all & ~early).none() ? users : ThreadSet{};
+  const size_t early_count = early.count_in_first_row();
+  const bool enough = count && values_.bits(count).is_constant() && !early.has(kRowThreads - 1) &&
+                      early_count >= values_.bits(count).one;
+  return enough || early.covers(all) ? users : ThreadSet{};
 }
 
 ThreadSet Order::escapes_cluster(uint32_t event) {
@@ -144,7 +141,7 @@ ThreadSet Order::escapes_cluster(uint32_t event) {
     early |= early_.at(arrival);
     all |= reaching(arrival);
   }
-  return (all & ~early).none() ? threads_.all() : ThreadSet{};
+  return early.covers(all) ? threads_.all() : ThreadSet{};
 }
 
 }  // namespace plumb::check

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/linear.hpp"
+#include "analysis/origin.hpp"
 #include "analysis/paths.hpp"
 
 namespace plumb::check {
@@ -45,12 +46,13 @@ class Order {
   ThreadSet escapes_mbarrier(uint32_t test);
   bool holds(uint32_t test, const Extent& extent);
   bool arrivals_fall_short(std::span<const Peer> peers, int phases);
-  bool bytes_fall_short(std::span<const Peer> peers) const;
-  uint64_t source_of(const Event& copy) const;
+  bool bytes_fall_short(std::span<const Peer> peers);
+  uint64_t source_of(const Event& copy);
 
   const Values& values_;
   const Kernel& kernel_;
   const LinearForms& forms_;
+  Origins origins_;
   Threads threads_;
   Paths early_;
   std::optional<Paths> all_;

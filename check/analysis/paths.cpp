@@ -40,7 +40,9 @@ Paths::Paths(const Values& values, Threads& threads, Mode mode)
       phases_(values, threads),
       mode_(mode),
       entries_(kernel_.flow.blocks.size()),
+      held_(kernel_.events.size()),
       arrived_(kernel_.events.size()),
+      released_(kernel_.events.size()),
       parity_unknown_(kernel_.events.size()),
       held_as_repeat_(kernel_.events.size()),
       through_(kernel_.flow.blocks.size()),
@@ -81,12 +83,6 @@ void Paths::find_lifetimes() {
     }
   }
   for (uint32_t block = 0; block < blocks; ++block) earliest_[block] = earliest_[earliest_[block]];
-}
-
-const ThreadSet& Paths::released(uint32_t event) const {
-  static constexpr ThreadSet kNobody;
-  const auto found = released_.find(event);
-  return found == released_.end() ? kNobody : found->second;
 }
 
 void Paths::release(uint32_t event, const ThreadSet& threads) {
@@ -137,7 +133,7 @@ bool Paths::pass(uint32_t index, PathState& state) {
   arrived_[index] |= executing;
   if (event.access || mode_ == kAll || executing.none()) return true;
   const bool may_hold = event.is(Sync::kMbarrierTest) || holds_back(event.sync());
-  if (may_hold && (executing & ~released(index)).any()) keep(held_[index], PathState(state));
+  if (may_hold && !released(index).covers(executing)) keep(held_[index], PathState(state));
   if (event.is(Sync::kMbarrierTest)) test_mbarrier(index, state);
   if (!event.is(Sync::kGridWait) && !holds_back(event.sync())) return true;
   const ThreadSet through = executing & released(index);
@@ -158,10 +154,10 @@ void Paths::test_mbarrier(uint32_t index, PathState& state) {
   while (is_arithmetic(graph_[source].op)) source = graph_[source].a;
   const KnownBits parity = graph_[source].op == Op::kToken ? KnownBits::constant(0) : logic_.evaluate(state, event.b);
   if (!parity.is_constant()) parity_unknown_[index] = true;
-  if ((state.threads & ~released(index)).none()) return;
+  if (released(index).covers(state.threads)) return;
   if (const ThreadSet let_go = state.threads & released(index); let_go.any()) {
     walk(event.block, index + 1, {state.known, let_go, state.chosen});
-    state.threads &= ~let_go;
+    state.threads -= let_go;
   }
   if (parity == KnownBits::constant(1) && phases_.needed(index) < 2) {
     if (phases_.needed_by(index, state.threads).empty()) return;
@@ -224,7 +220,7 @@ bool Paths::keep(std::vector<Entry>& entries, PathState&& state) {
   size_t least_loss = SIZE_MAX;
   for (Entry& entry : entries) {
     const size_t common = count_common(entry.state.known, state.known);
-    if (common == entry.state.known.size() && (state.threads & ~entry.state.threads).none() &&
+    if (common == entry.state.known.size() && entry.state.threads.covers(state.threads) &&
         std::ranges::includes(state.chosen, entry.state.chosen))
       return false;
     const size_t loss = entry.state.known.size() + state.known.size() - 2 * common;

@@ -19,7 +19,7 @@ class Paths {
   void release(uint32_t event, const ThreadSet& threads);
 
   const ThreadSet& at(uint32_t event) const { return arrived_[event]; }
-  const ThreadSet& released(uint32_t event) const;
+  const ThreadSet& released(uint32_t event) const { return released_[event]; }
   const Phases& phases() const { return phases_; }
   // Of an mbarrier test: it would succeed at once, but for what Phases::needed_by said.
   bool held_as_repeat(uint32_t event) const { return held_as_repeat_[event]; }
@@ -53,12 +53,11 @@ class Paths {
   Phases phases_;
   Mode mode_;
   std::vector<std::vector<Entry>> entries_;
-  std::unordered_map<uint32_t, std::vector<Entry>> held_;  // at each barrier
+  std::vector<std::vector<Entry>> held_;  // at each barrier
   std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> pending_;
   std::vector<std::pair<NodeId, KnownBits>> incoming_;
   uint32_t last_event_ = 0;  // the last block that holds anything of interest
-  std::vector<ThreadSet> arrived_;
-  std::unordered_map<uint32_t, ThreadSet> released_;
+  std::vector<ThreadSet> arrived_, released_;
   std::vector<bool> parity_unknown_, held_as_repeat_, through_, in_loop_;
   std::vector<uint32_t> first_edge_;
   std::vector<uint32_t> last_use_;  // the last block whose conditions depend on each node; 0 for none

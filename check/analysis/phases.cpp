@@ -11,7 +11,9 @@ constexpr int kTestsSearched = 256, kTestsEvaluated = 32, kEvaluationBudget = 96
 
 Phases::Phases(const Values& values, Threads& threads) : values_(values), kernel_(values.kernel), threads_(threads) {
   for (uint32_t i = 0; i < kernel_.events.size(); ++i) {
-    if (kernel_.events[i].is(Sync::kMbarrierTest)) tests_.push_back(i);
+    if (!kernel_.events[i].is(Sync::kMbarrierTest)) continue;
+    tests_.push_back(i);
+    tests_at_[kernel_.events[i].a].push_back(i);
   }
 }
 
@@ -21,14 +23,12 @@ void Phases::note_crossing(const Edge& edge, const ThreadSet& threads) {
   crossed_[&edge - kernel_.flow.edges.data()] |= threads;
 }
 
-std::vector<const Event*> Phases::before(uint32_t test, int searched, NodeId address) const {
+std::vector<const Event*> Phases::before(uint32_t test, std::span<const uint32_t> tests, int searched) const {
   std::vector<const Event*> found;
-  const auto position = std::ranges::lower_bound(tests_, test);
-  for (auto earlier = position; earlier != tests_.begin() && position - earlier < searched;) {
+  const auto position = std::ranges::lower_bound(tests, test);
+  for (auto earlier = position; earlier != tests.begin() && position - earlier < searched;) {
     const Event& other = kernel_.events[*--earlier];
-    if ((!address || other.a == address) && !other.guard &&
-        kernel_.flow.dominates(other.block, kernel_.events[test].block))
-      found.push_back(&other);
+    if (!other.guard && kernel_.flow.dominates(other.block, kernel_.events[test].block)) found.push_back(&other);
   }
   return found;
 }
@@ -36,31 +36,33 @@ std::vector<const Event*> Phases::before(uint32_t test, int searched, NodeId add
 int Phases::needed(uint32_t test) const {
   int count = 1;
   NodeId parity = kernel_.events[test].b;
-  for (const Event* other : before(test, kTestsSearched, kernel_.events[test].a))
+  for (const Event* other : before(test, tests_at_.at(kernel_.events[test].a), kTestsSearched))
     count += std::exchange(parity, other->b) != other->b;
   return count - (values_.bits(parity) == KnownBits::constant(1));  // A new barrier has "finished" phase 1.
 }
 
 Phases::Addresses Phases::addresses(uint32_t event, ThreadSet threads) const {
   Addresses found;
-  for (size_t thread = 0; thread < threads.size(); ++thread) {
-    if (!threads[thread]) continue;
-    Probe probe{thread, threads};
+  while (threads.any()) {
+    Probe probe{threads.first(), threads};
     const std::optional<uint64_t> address = own_value(kernel_.events[event].a, probe);
     if (!address) return {};
     found[*address & kSharedAddressMask] |= probe.alike;
-    threads &= ~probe.alike;
-    if (threads.none()) break;
+    threads -= probe.alike;
   }
   return found;
 }
 
 Phases::Groups Phases::needed_by(uint32_t test, ThreadSet threads) const {
-  const std::vector<const Event*> earlier = before(test, kTestsEvaluated);
+  if (threads.none()) return {};
+  std::vector<const Event*> earlier = before(test, tests_, kTestsEvaluated);
+  std::erase_if(earlier, [&, own = kernel_.graph.base_and_offset(kernel_.events[test].a)](const Event* other) {
+    const auto [base, offset] = kernel_.graph.base_and_offset(other->a);
+    return base == own.first && offset != own.second;
+  });
   Groups groups;
-  for (size_t thread = 0; thread < threads.size(); ++thread) {
-    if (!threads[thread]) continue;
-    Probe probe{thread, threads};
+  while (threads.any()) {
+    Probe probe{threads.first(), threads};
     const auto value = [&](NodeId id) { return own_value(id, probe); };
     const std::optional<uint64_t> address = value(kernel_.events[test].a), wanted = value(kernel_.events[test].b);
     if (!address || !wanted) return {};
@@ -72,8 +74,7 @@ Phases::Groups Phases::needed_by(uint32_t test, ThreadSet threads) const {
     }
     count -= parity == 1;
     if (count > 0) groups[{*address & kSharedAddressMask, count}] |= probe.alike;
-    threads &= ~probe.alike;
-    if (threads.none()) break;
+    threads -= probe.alike;
   }
   return groups;
 }
@@ -110,8 +111,8 @@ std::optional<uint64_t> Phases::own_input(NodeId phi, Probe& probe, int& budget)
   for (size_t i = 0; i < inputs.size() && !crossed_.empty(); ++i) {
     if (!inputs[i] || inputs[i] == phi) continue;
     const uint32_t number = kernel_.flow.in(kernel_.graph[phi].block)[i];
-    const bool crossed = crossed_[number][probe.thread];
-    probe.alike &= crossed ? crossed_[number] : ~crossed_[number];
+    const bool crossed = crossed_[number].has(probe.thread);
+    probe.alike = crossed ? probe.alike & crossed_[number] : probe.alike - crossed_[number];
     if (!crossed) continue;
     if (kernel_.flow.edges[number].retreats()) return std::nullopt;
     const std::optional<uint64_t> input = own_value(inputs[i], probe, budget);

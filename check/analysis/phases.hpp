@@ -32,8 +32,8 @@ class Phases {
     ThreadSet alike;
   };
 
-  // The unguarded tests that are on every way to this one, nearest first, and of this address if there is one.
-  std::vector<const Event*> before(uint32_t test, int searched, NodeId address = Graph::kAbsent) const;
+  // Those of the tests that are unguarded and on every way to this one, nearest first.
+  std::vector<const Event*> before(uint32_t test, std::span<const uint32_t> tests, int searched) const;
   std::optional<uint64_t> own_value(NodeId id, Probe& probe) const;
   std::optional<uint64_t> own_value(NodeId id, Probe& probe, int& budget) const;
   std::optional<uint64_t> own_input(NodeId phi, Probe& probe, int& budget) const;
@@ -42,7 +42,8 @@ class Phases {
   const Kernel& kernel_;
   Threads& threads_;
   std::vector<uint32_t> tests_;
-  std::vector<ThreadSet> crossed_;  // each edge; kept only if there are tests
+  std::unordered_map<NodeId, std::vector<uint32_t>> tests_at_;  // by address
+  std::vector<ThreadSet> crossed_;                              // each edge; kept only if there are tests
 };
 
 }  // namespace plumb::check

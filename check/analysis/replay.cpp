@@ -20,6 +20,8 @@ struct Run {
   std::array<uint32_t, 3> thread{}, block{};
 };
 
+bool is_settled(const Suspect& suspect) { return suspect.varies || (suspect.known_fault && suspect.witness); }
+
 class Replay {
  public:
   Replay(const Values& values, std::span<Suspect> suspects)
@@ -36,9 +38,9 @@ class Replay {
       for (size_t i = 0; i < runs_.size() && budget > 0; ++i) {
         run_ = runs_[i];
         budget -= std::min(budget, run());
+        if (std::ranges::all_of(suspects_, is_settled)) return;
       }
       kernel_.deadline.check();
-      if (std::ranges::all_of(suspects_, &Suspect::varies)) return;
     }
   }
 
@@ -197,7 +199,7 @@ class Replay {
   void observe(uint32_t index) {
     Suspect& suspect = suspects_[index];
     const Event& event = *suspect.event;
-    if (suspect.varies || lane() >= event.access->lanes ||
+    if (is_settled(suspect) || lane() >= event.access->lanes ||
         (event.guard && concrete_[event.guard] == KnownBits::constant(0)))
       return;
     const KnownBits address = trusted_[event.a];

@@ -14,6 +14,7 @@ struct Witness {
 struct Suspect {
   const Event* event = nullptr;
   int bits = 0;
+  bool known_fault = false;  // so that a witness is all that is wanted
 
   // What the runs showed. Arguments and loaded values that no fact describes are taken to be well aligned.
   std::optional<Witness> witness;

@@ -19,12 +19,14 @@ Sample sample(size_t thread) {
   return {{number % 32, y, y == 0}, 32};
 }
 
+KnownBits at(const std::vector<KnownBits>& table, size_t thread) { return table[table.size() > 1 ? thread : 0]; }
+
 }  // namespace
 
 Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.graph) {
   const Function& function = values.kernel.function;
   const size_t row = function.block_size[0] ? function.block_size[0] : function.max_threads;
-  std::array<uint64_t, 3> largest{row - 1, 0, 0};
+  std::array<uint64_t, 3> largest{};
   bool reads_row = false;
   for (NodeId id = 1; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
@@ -33,15 +35,16 @@ Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.g
     reads_row = reads_row || node.index == kBlockSizeX;
   }
   const bool more_rows = largest[1] + largest[2] > 0;
-  count_ = more_rows || reads_row ? all_.size() : std::min((row + kWarpSize - 1) / kWarpSize * kWarpSize, kRowThreads);
-  for (size_t thread = 0; thread < count_; ++thread) {
-    if (thread < 2 * kRowThreads) {
-      all_[thread] = thread % kRowThreads < row && (thread < kRowThreads || more_rows);
-    } else {
-      all_[thread] = std::ranges::equal(sample(thread).index, largest, std::less_equal{});
-    }
-    if (all_[thread]) members_.push_back(thread);
+  count_ = more_rows || reads_row ? kSetThreads : std::min((row + kWarpSize - 1) / kWarpSize * kWarpSize, kRowThreads);
+  ThreadSet::Warps warps{};
+  for (size_t first = 0; first < count_; first += kWarpSize) {
+    const std::array<uint32_t, 3> index = first < 2 * kRowThreads
+                                              ? std::array<uint32_t, 3>{static_cast<uint32_t>(first % kRowThreads)}
+                                              : sample(first).index;
+    const bool exists = first / kRowThreads == 1 ? more_rows : index[1] <= largest[1] && index[2] <= largest[2];
+    if (exists && index[0] < row) warps[first / kWarpSize] = low_mask(static_cast<int>(row - index[0]));
   }
+  all_ = ThreadSet(warps);
 }
 
 KnownBits Threads::builtin(const Node& node, size_t thread) const {
@@ -63,46 +66,45 @@ const std::vector<KnownBits>& Threads::table(NodeId id, int depth) {
   const bool computable = is_arithmetic(node.op) || node.op == Op::kSymbol || node.op == Op::kShuffle;
   if (computable && !node.per_launch && !result[0].is_constant() && depth < kMaxDepth && tables_.size() < kMaxTables) {
     const auto &a = table(node.a, depth + 1), &b = table(node.b, depth + 1), &c = table(node.c, depth + 1);
-    const auto at = [](const std::vector<KnownBits>& values, size_t thread) {
-      return values[values.size() > 1 ? thread : 0];
-    };
     result.resize(count_, result[0]);
-    for (const uint16_t t : members_) {
-      if (node.op == Op::kSymbol) {
-        result[t] = builtin(node, t);
-      } else if (node.op != Op::kShuffle) {
-        result[t] = transfer(node.op, node.width, graph_[node.a].width, at(a, t), at(b, t), at(c, t));
-      } else if (at(b, t).is_constant()) {
-        result[t] = at(a, t - t % kWarpSize + at(b, t).one % kWarpSize);
+    if (node.op == Op::kSymbol) {
+      for (size_t t = 0; t < count_; ++t) result[t] = builtin(node, t);
+    } else if (node.op == Op::kShuffle) {
+      for (size_t t = 0; t < count_; ++t) {
+        const size_t source = t - t % kWarpSize + at(b, t).one % kWarpSize;
+        if (at(b, t).is_constant() && all_.has(source)) result[t] = at(a, source);
       }
+    } else {
+      transfer_each(node.op, node.width, graph_[node.a].width, a, b, c, result);
     }
   }
   return tables_[id] = std::move(result);
 }
 
-KnownBits Threads::value(NodeId id, size_t thread) {
-  const auto& values = table(id, 0);
-  return values[values.size() > 1 ? thread : 0];
+KnownBits Threads::value(NodeId id, size_t thread) { return at(table(id, 0), thread); }
+
+template <class Predicate>
+ThreadSet Threads::members_with(const std::vector<KnownBits>& table, Predicate predicate) const {
+  if (table.size() == 1) return predicate(table[0]) ? all_ : ThreadSet{};
+  ThreadSet::Warps warps{};
+  for (size_t first = 0; first < count_; first += kWarpSize) {
+    uint32_t lanes = 0;
+    for (size_t lane = kWarpSize; lane-- > 0;) lanes = 2 * lanes + predicate(table[first + lane]);
+    warps[first / kWarpSize] = lanes;
+  }
+  return all_ & ThreadSet(warps);
 }
 
 const ThreadSet& Threads::alike(NodeId id, size_t thread) {
-  const auto& values = table(id, 0);
-  if (values.size() == 1) return all_;
-  const auto [entry, added] = alike_.try_emplace({id, values[thread]});
-  for (size_t i = 0; added && i < members_.size(); ++i)
-    entry->second[members_[i]] = values[members_[i]] == values[thread];
+  const KnownBits own = value(id, thread);
+  const auto [entry, added] = alike_.try_emplace({id, own});
+  if (added) entry->second = members_with(table(id, 0), [own](KnownBits bits) { return bits == own; });
   return entry->second;
 }
 
 const ThreadSet& Threads::where(NodeId id, uint64_t value) {
   const auto [entry, added] = sets_.try_emplace(uint64_t{id} << 32 | value);
-  if (added) {
-    const auto& values = table(id, 0);
-    if (values.size() == 1) return entry->second = values[0].may_be(value) ? all_ : ThreadSet{};
-    for (const uint16_t t : members_) {
-      if (values[t].may_be(value)) entry->second[t] = true;
-    }
-  }
+  if (added) entry->second = members_with(table(id, 0), [value](KnownBits bits) { return bits.may_be(value); });
   return entry->second;
 }
 

@@ -1,19 +1,12 @@
-// Sets of a block's threads, and the values that depend on nothing but the thread's index.
+// The values that depend on nothing but the thread's index.
 #pragma once
 
-#include <bitset>
 #include <map>
 
+#include "analysis/thread_set.hpp"
 #include "analysis/values.hpp"
 
 namespace plumb::check {
-
-// Member x is the thread (x, 0, 0), and member kRowThreads + x stands for all others with that x. The rest are
-// samples of those with a y, a z or a block size, so that a thread which is picked by these can be told apart.
-inline constexpr size_t kRowThreads = 1024, kSampleThreads = 512, kWarpSize = 32;
-using ThreadSet = std::bitset<2 * kRowThreads + kSampleThreads>;
-
-inline size_t count_in_first_row(const ThreadSet& set) { return (set << (set.size() - kRowThreads)).count(); }
 
 class Threads {
  public:
@@ -29,13 +22,14 @@ class Threads {
 
  private:
   const std::vector<KnownBits>& table(NodeId id, int depth);
+  template <class Predicate>
+  ThreadSet members_with(const std::vector<KnownBits>& table, Predicate predicate) const;
   KnownBits builtin(const Node& node, size_t thread) const;
 
   const Values& values_;
   const Graph& graph_;
-  size_t count_ = kRowThreads;
+  size_t count_ = kRowThreads;  // whole warps, which hold all of all_
   ThreadSet all_;
-  std::vector<uint16_t> members_;                              // of all_
   std::unordered_map<NodeId, std::vector<KnownBits>> tables_;  // one entry, or one for each thread
   std::unordered_map<uint64_t, ThreadSet> sets_;
   std::map<std::pair<NodeId, KnownBits>, ThreadSet> alike_;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "analysis/origin.hpp"
 #include "analysis/replay.hpp"
 
 namespace plumb::check {
@@ -23,7 +22,7 @@ struct Case {
 class AlignmentRule {
  public:
   AlignmentRule(const Values& values, Prover& prover, const Settings& settings, Verdicts& verdicts,
-                std::vector<Finding>& findings)
+                KernelFindings& findings)
       : values_(values),
         kernel_(values.kernel),
         graph_(kernel_.graph),
@@ -41,14 +40,17 @@ class AlignmentRule {
     }
     std::vector<Suspect> suspects;
     suspects.reserve(cases_.size());
-    for (const Case& open : cases_) suspects.push_back({open.event, open.bits});
+    for (const Case& open : cases_) suspects.push_back({open.event, open.bits, open.certain || open.declaration});
     replay(values_, suspects);
     for (size_t i = 0; i < cases_.size(); ++i) judge(cases_[i], suspects[i]);
   }
 
  private:
   void give(const Event& event, Verdict verdict) {
-    Verdict& worst = verdicts_[event.instruction];
+    const Function* function = kernel_.flow.contexts[kernel_.flow.blocks[event.block].context].function;
+    std::vector<Verdict>& verdicts = verdicts_[function - kernel_.module.functions.data()];
+    verdicts.resize(function->accesses.size());
+    Verdict& worst = verdicts[event.instruction->extra];
     worst = std::max(worst, verdict);
   }
 
@@ -108,9 +110,9 @@ class AlignmentRule {
       Finding finding = start(event, Severity::kWarning);
       finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access),
                                     1 << open.bits, declared(*need));
-      finding.notes.emplace_back("it works only while the variables before it happen to leave it aligned");
       finding.fix = fmt::format("declare it alignas({})", 1 << open.bits);
-      findings_.push_back(std::move(finding));
+      if (Finding* first = add(event, std::move(finding)))
+        first->notes.emplace_back("it works only while the variables before it happen to leave it aligned");
       if (space == Space::kShared && !kernel_.module.sass) {
         proof.needs.erase(need);
         return settle_variables(event, proof, open);
@@ -121,7 +123,7 @@ class AlignmentRule {
   }
 
   void judge(const Case& open, const Suspect& suspect) {
-    bool fault = open.certain || open.declaration || suspect.varies;
+    bool fault = suspect.known_fault || suspect.varies;
     if (!open.contract.empty()) {
       // A contract is enough for alignment, but may be more than is needed. Runs that all went well show that.
       fault = fault || suspect.witness || open.contract_stands || !suspect.seen_aligned || suspect.seen_unknown;
@@ -139,22 +141,31 @@ class AlignmentRule {
   Finding start(const Event& event, Severity severity) const {
     const Rule rule = is_tensor_map(event.access->use) ? Rule::kTensorMapAlignment : Rule::kMisalignedAccess;
     Finding finding = words_.finding(rule, severity, *event.instruction, event.block);
-    finding.origins = words_.fields(origin_of(kernel_, event.a).bases);
-    finding.notes.push_back((event.access->use == Use::kCopySize ? "size = " : "address = ") +
-                            words_.expression(event.a));
+    finding.origins = words_.fields(words_.origins().of(event.a).bases);
     return finding;
+  }
+
+  // Null for a repeat.
+  Finding* add(const Event& event, Finding finding) {
+    Finding* first = findings_.add(std::move(finding));
+    if (!first) return nullptr;
+    const std::string what = first->severity == Severity::kContract ? Describer::access(*event.access) + "; " : "";
+    first->notes.push_back(fmt::format("{}{} = {}", what, event.access->use == Use::kCopySize ? "size" : "address",
+                                       words_.expression(event.a)));
+    return first;
   }
 
   void leave_undecided(const Event& event) {
     give(event, Verdict::kUndecided);
     if (!settings_.undecided) return;
-    findings_.push_back(start(event, Severity::kUndecided));
-    findings_.back().message = "cannot decide the alignment of this " + Describer::access(*event.access);
+    Finding finding = start(event, Severity::kUndecided);
+    finding.message = "cannot decide the alignment of this " + Describer::access(*event.access);
+    add(event, std::move(finding));
   }
 
   // "argument 0 must be 16-byte aligned and argument 2 a multiple of 4".
   std::string state_contract(const Event& event, std::span<const Need> needs, Finding& finding) const {
-    const Origin origin = origin_of(kernel_, event.a);
+    const Origin origin = words_.origins().of(event.a);
     std::vector<std::string> clauses;
     for (const Need& need : needs) {
       const Node& node = graph_[need.symbol];
@@ -177,8 +188,7 @@ class AlignmentRule {
     if (!settings_.contracts) return;
     Finding finding = start(event, Severity::kContract);
     finding.message = state_contract(event, needs, finding);
-    finding.notes[0] = fmt::format("{}; {}", Describer::access(*event.access), finding.notes[0]);
-    findings_.push_back(std::move(finding));
+    add(event, std::move(finding));
   }
 
   std::string declared(const Need& need) const {
@@ -221,7 +231,6 @@ class AlignmentRule {
             contradicted || (fact && ((fact->value ^ need.remainder) & low_mask(std::min(fact->bits, need.bits))));
       }
       cause = (contradicted ? "is misaligned when " : "is promised only ") + join_words(facts, "and");
-      finding.notes.push_back("contract: " + state_contract(event, open.contract, finding));
       finding.fix = is_tensor_map(event.access->use)
                         ? "round the map's address up to a multiple of 64"
                         : "meet the contract, or test the address and take a narrower path when it is not met";
@@ -235,12 +244,14 @@ class AlignmentRule {
                     bytes);
     }
     finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access), bytes, cause);
+    Finding* first = add(event, std::move(finding));
+    if (!first) return;
+    if (!open.contract.empty()) first->notes.push_back("contract: " + state_contract(event, open.contract, *first));
     if (witness) {
-      describe_witness(*witness, open.bits, finding);
+      describe_witness(*witness, open.bits, *first);
     } else if (open.certain) {
-      finding.notes.emplace_back("witness: any thread that gets here");
+      first->notes.emplace_back("witness: any thread that gets here");
     }
-    findings_.push_back(std::move(finding));
   }
 
   const Values& values_;
@@ -250,7 +261,7 @@ class AlignmentRule {
   Describer words_;
   const Settings& settings_;
   Verdicts& verdicts_;
-  std::vector<Finding>& findings_;
+  KernelFindings& findings_;
   std::optional<Values> bare_values_;
   std::optional<Prover> bare_prover_;
   std::vector<Case> cases_;
@@ -260,7 +271,7 @@ class AlignmentRule {
 }  // namespace
 
 void check_alignment(const Values& values, Prover& prover, const Settings& settings, Verdicts& verdicts,
-                     std::vector<Finding>& findings) {
+                     KernelFindings& findings) {
   AlignmentRule(values, prover, settings, verdicts, findings).run();
 }
 

@@ -3,17 +3,18 @@
 
 #include "analysis/prover.hpp"
 #include "rules/describe.hpp"
+#include "rules/kernel_findings.hpp"
 #include "rules/rules.hpp"
 
 namespace plumb::check {
 
 // From best to worst.
-enum class Verdict : uint8_t { kProved, kContract, kUndecided, kFault };
+enum class Verdict : uint8_t { kNoSite, kProved, kContract, kUndecided, kFault };
 
-// An instruction that several calls or kernels reach is one site, with the worst of their verdicts.
-using Verdicts = std::unordered_map<const Instruction*, Verdict>;
+// By function and access. One that several calls or kernels reach is one site, with the worst of their verdicts.
+using Verdicts = std::vector<std::vector<Verdict>>;
 
 void check_alignment(const Values& values, Prover& prover, const Settings& settings, Verdicts& verdicts,
-                     std::vector<Finding>& findings);
+                     KernelFindings& findings);
 
 }  // namespace plumb::check

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "analysis/origin.hpp"
 #include "read/words.hpp"
 #include "rules/names.hpp"
 
@@ -215,7 +214,7 @@ std::vector<Field> Describer::fields(std::span<const NodeId> bases) const {
     const Node& node = graph_[pending[i]];
     if (node.op == Op::kArgument) found.push_back({node.index, static_cast<uint32_t>(node.value)});
     if (node.op != Op::kLoad) continue;
-    const Origin table = origin_of(kernel_, node.a);
+    const Origin table = origins_.of(node.a);
     pending.insert(pending.end(), table.bases.begin(), table.bases.end());
   }
   std::sort(found.begin(), found.end());

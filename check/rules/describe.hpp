@@ -2,13 +2,15 @@
 #pragma once
 
 #include "analysis/linear.hpp"
+#include "analysis/origin.hpp"
 #include "rules/finding.hpp"
 
 namespace plumb::check {
 
 class Describer {
  public:
-  Describer(const Kernel& kernel, const LinearForms& forms) : kernel_(kernel), graph_(kernel.graph), forms_(forms) {}
+  Describer(const Kernel& kernel, const LinearForms& forms)
+      : kernel_(kernel), graph_(kernel.graph), forms_(forms), origins_(kernel) {}
 
   // With its place filled in.
   Finding finding(Rule rule, Severity severity, const Instruction& instruction, uint32_t block) const;
@@ -23,6 +25,7 @@ class Describer {
   // The arguments behind the bases, also where a base was loaded through one.
   std::vector<Field> fields(std::span<const NodeId> bases) const;
 
+  Origins& origins() const { return origins_; }
   bool is_whole_argument(const Node& argument) const;
 
  private:
@@ -33,6 +36,7 @@ class Describer {
   const Kernel& kernel_;
   const Graph& graph_;
   const LinearForms& forms_;
+  mutable Origins origins_;
 };
 
 // "a", "a and b", "a, b and c".

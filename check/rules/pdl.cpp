@@ -4,7 +4,6 @@
 
 #include "analysis/conditions.hpp"
 #include "analysis/order.hpp"
-#include "analysis/origin.hpp"
 #include "analysis/wait_switch.hpp"
 #include "rules/describe.hpp"
 
@@ -45,7 +44,7 @@ std::optional<Rule> rule_for(const Access& access) {
 
 class PdlRules {
  public:
-  PdlRules(const Values& values, const LinearForms& forms, const Event& wait, std::vector<Finding>& findings)
+  PdlRules(const Values& values, const LinearForms& forms, const Event& wait, KernelFindings& findings)
       : values_(values),
         kernel_(values.kernel),
         graph_(kernel_.graph),
@@ -62,9 +61,9 @@ class PdlRules {
       const ThreadSet& early = order_.unordered().at(i);
       if (early.none() && (kernel_.module.sass || !event.access->noncoherent)) continue;
       kernel_.deadline.check();
-      const Origin origin = origin_of(kernel_, event);
+      const Origin origin = words_.origins().of(event);
       if (origin.private_memory && !through_map(event.access->use)) continue;
-      findings_.push_back(early.any() ? early_access(*rule, event, origin, early) : noncoherent_load(event, origin));
+      early.any() ? report_early(*rule, event, origin, early) : report_noncoherent(event, origin);
     }
     for (uint32_t block = 0; block < kernel_.flow.blocks.size(); ++block) {
       if (!order_.unordered().gets_through(block) || !hides_code(kernel_.flow, kernel_.flow.blocks[block])) continue;
@@ -72,7 +71,7 @@ class PdlRules {
           words_.finding(Rule::kPdlEarlyRead, Severity::kWarning, kernel_.flow.blocks[block].code.back(), block);
       finding.message = "a call that cannot be followed comes before griddepcontrol.wait, and may touch global memory";
       finding.fix = "move the call below the wait, or check the code after it is linked";
-      findings_.push_back(std::move(finding));
+      findings_.add(std::move(finding));
     }
   }
 
@@ -132,8 +131,7 @@ class PdlRules {
     }
     if (steps.size() > kPathSteps) steps.pop_back();
     std::reverse(steps.begin(), steps.end());
-    size_t thread = 0;
-    while (!early[thread]) ++thread;
+    const size_t thread = early.first();
     const std::string who = thread < kRowThreads ? fmt::format("thread {}", thread) : "a thread whose y or z is not 0";
     const std::string way = steps.empty() ? "straight from the start"
                                           : "by way of the branch" + std::string(steps.size() > 1 ? "es" : "") +
@@ -161,31 +159,32 @@ class PdlRules {
     return false;
   }
 
-  Finding early_access(Rule rule, const Event& event, const Origin& origin, const ThreadSet& early) {
+  void report_early(Rule rule, const Event& event, const Origin& origin, const ThreadSet& early) {
     Finding finding = words_.finding(rule, Severity::kError, *event.instruction, event.block);
     const bool read = rule == Rule::kPdlEarlyRead;
     finding.message = fmt::format("global memory is {}{} before griddepcontrol.wait", read ? "read" : "written",
                                   source(event, origin, finding));
-    describe_path(event, early, finding);
-    if (origin.bases.size() == 1 && guarded_by_null_test(event, origin.bases[0])) {
-      finding.notes.push_back(fmt::format("only if {} is not null", words_.subject(origin.bases[0], true)));
-    }
     finding.fix =
         !read ? "move the write below the wait"
         : kernel_.module.sass && event.access->noncoherent
             ? "move the read below the wait; if it is there already, ptxas lifted it: drop __restrict__ and __ldg from "
               "the pointer"
             : "move the read below the wait, or allow it in the configuration if no running kernel writes this data";
-    return finding;
+    Finding* first = findings_.add(std::move(finding));
+    if (!first) return;
+    describe_path(event, early, *first);
+    if (origin.bases.size() == 1 && guarded_by_null_test(event, origin.bases[0])) {
+      first->notes.push_back(fmt::format("only if {} is not null", words_.subject(origin.bases[0], true)));
+    }
   }
 
-  Finding noncoherent_load(const Event& event, const Origin& origin) const {
+  void report_noncoherent(const Event& event, const Origin& origin) {
     Finding finding = words_.finding(Rule::kPdlNoncoherentLoad, Severity::kWarning, *event.instruction, event.block);
     finding.message = fmt::format("ptxas may lift this non-coherent load{} above griddepcontrol.wait",
                                   source(event, origin, finding));
     finding.fix =
         "drop __restrict__ and __ldg from the pointer, or check the cubin, which shows where the load ended up";
-    return finding;
+    findings_.add(std::move(finding));
   }
 
   const Values& values_;
@@ -195,11 +194,11 @@ class PdlRules {
   Order order_;
   std::optional<Conditions> conditions_;
   const Event& wait_;
-  std::vector<Finding>& findings_;
+  KernelFindings& findings_;
 };
 
 void check_waiting_kernel(const Values& values, const LinearForms& forms, const Event& wait, bool launched_with_pdl,
-                          std::vector<Finding>& findings) {
+                          KernelFindings& findings) {
   const Kernel& kernel = values.kernel;
   const Describer words(kernel, forms);
   const std::optional<WaitSwitch> flag = find_wait_switch(values);
@@ -218,21 +217,21 @@ void check_waiting_kernel(const Values& values, const LinearForms& forms, const 
     Finding finding = words.finding(Rule::kPdlMissingWait, Severity::kWarning, *wait.instruction, wait.block);
     finding.message = condition + ", and was checked with it set";
     finding.fix = advice;
-    findings.push_back(std::move(finding));
+    findings.add(std::move(finding));
     std::vector<Fact> facts(values.facts.begin(), values.facts.end());
     facts.push_back({.argument = {word.index, offset}, .bits = 8, .value = 1});
     const Values switched_on(kernel, facts);
     return PdlRules(switched_on, LinearForms(switched_on), wait, findings).run();
   }
-  const size_t first = findings.size();
+  const size_t first = findings.list.size();
   PdlRules(values, forms, wait, findings).run();
-  for (size_t i = first; i < findings.size(); ++i)
-    findings[i].notes.push_back(fmt::format("{}; {}", condition, advice));
+  for (size_t i = first; i < findings.list.size(); ++i)
+    findings.list[i].notes.push_back(fmt::format("{}; {}", condition, advice));
 }
 
 }  // namespace
 
-bool check_pdl(const Values& values, const LinearForms& forms, bool launched_with_pdl, std::vector<Finding>& findings) {
+bool check_pdl(const Values& values, const LinearForms& forms, bool launched_with_pdl, KernelFindings& findings) {
   const Kernel& kernel = values.kernel;
   const auto wait = std::ranges::find_if(kernel.events, [](const Event& event) { return event.is(Sync::kGridWait); });
   if (wait != kernel.events.end()) {
@@ -254,7 +253,7 @@ bool check_pdl(const Values& values, const LinearForms& forms, bool launched_wit
           ? "code built for an architecture before sm_90 cannot wait: build for sm_90 or later, or launch this image "
             "without PDL"
           : "call cudaGridDependencySynchronize() before the first global access, and see that no macro removes it";
-  findings.push_back(std::move(finding));
+  findings.add(std::move(finding));
   return true;
 }
 

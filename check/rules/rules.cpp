@@ -14,31 +14,10 @@ void append(std::vector<T>& to, std::vector<T>& from) {
   to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
 }
 
-// Unrolling repeats a finding many times over.
-void merge_repeats(std::vector<Finding>& findings) {
-  std::unordered_map<std::string, size_t> first;
-  std::vector<Finding> merged;
-  for (Finding& finding : findings) {
-    std::string key = finding.message;
-    if (!finding.frames.empty()) key += finding.frames[0].file + std::to_string(finding.frames[0].line);
-    // An allowance may name an outer frame, so errors are kept apart by all of theirs.
-    for (size_t i = 1; i < finding.frames.size() && finding.severity <= Severity::kWarning; ++i)
-      key += ':' + std::to_string(finding.frames[i].line);
-    for (const Field field : finding.origins)
-      key += ',' + std::to_string(uint64_t{field.argument} << 32 | field.offset);
-    if (const auto [entry, added] = first.try_emplace(key, merged.size()); added) {
-      merged.push_back(std::move(finding));
-    } else {
-      ++merged[entry->second].sites;
-    }
-  }
-  findings = std::move(merged);
-}
-
 class ModuleCheck {
  public:
   ModuleCheck(const Module& module, const std::string& input, const Settings& settings)
-      : module_(module), input_(input), settings_(settings) {}
+      : module_(module), input_(input), settings_(settings), verdicts_(module.functions.size()) {}
 
   Outcome run() {
     ++(module_.sass ? outcome_.coverage.cubins : outcome_.coverage.ptx_modules);
@@ -58,8 +37,12 @@ class ModuleCheck {
       outcome_.incomplete.emplace_back(error.what());
     }
     Coverage& coverage = outcome_.coverage;
-    uint64_t* const counts[] = {&coverage.proved, &coverage.contracts, &coverage.undecided, &coverage.faults};
-    for (const auto& [site, verdict] : verdicts_) ++*counts[static_cast<size_t>(verdict)];
+    for (const std::vector<Verdict>& verdicts : verdicts_) {
+      coverage.proved += std::ranges::count(verdicts, Verdict::kProved);
+      coverage.contracts += std::ranges::count(verdicts, Verdict::kContract);
+      coverage.undecided += std::ranges::count(verdicts, Verdict::kUndecided);
+      coverage.faults += std::ranges::count(verdicts, Verdict::kFault);
+    }
     return std::move(outcome_);
   }
 
@@ -96,7 +79,7 @@ class ModuleCheck {
     const Kernel kernel(module_, function, settings_.deadline);
     const Values values(kernel, facts);
     Prover prover(values);
-    std::vector<Finding> findings;
+    KernelFindings findings;
     check_alignment(values, prover, settings_, verdicts_, findings);
     if (function.kernel) {
       outcome_.coverage.pdl_kernels += check_pdl(values, prover.forms(), launched_with_pdl, findings);
@@ -108,9 +91,8 @@ class ModuleCheck {
       outcome_.coverage.unfollowed_calls +=
           !is_runtime_call(kernel.flow.contexts[block.context].function->calls[block.code.back().extra]);
     }
-    merge_repeats(findings);
-    for (Finding& finding : findings) finding.input = input_;
-    append(outcome_.findings, findings);
+    for (Finding& finding : findings.list) finding.input = input_;
+    append(outcome_.findings, findings.list);
   }
 
   const Module& module_;

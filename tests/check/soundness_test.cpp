@@ -1,8 +1,10 @@
 // No verdict may be contradicted by running the code.
+#include <bitset>
 #include <functional>
 #include <random>
 
 #include "analysis/known_bits.hpp"
+#include "analysis/thread_set.hpp"
 #include "read/sass.hpp"
 #include "support.hpp"
 
@@ -52,6 +54,46 @@ void check_transfer(Op op, int width, std::array<int, 3> widths, bool best_possi
 
 TEST(CheckTransfer, IsSoundForEveryFourBitInput) {
   for (int op = 0; op < static_cast<int>(Op::kEqual); ++op) check_transfer(static_cast<Op>(op), 4, {4, 4, 0}, false);
+}
+
+TEST(CheckTransfer, AColumnIsItsValuesOneByOne) {
+  std::vector<KnownBits> column;
+  for (const Abstract& value : all_values(4)) column.push_back(value.bits);
+  const std::vector<KnownBits> reversed(column.rbegin(), column.rend());
+  std::vector<KnownBits> results(column.size());
+  for (int number = 0; is_arithmetic(static_cast<Op>(number)); ++number) {
+    const auto op = static_cast<Op>(number);
+    for (const KnownBits& b : column) {
+      transfer_each(op, 8, 4, column, {&b, 1}, reversed, results);
+      for (size_t i = 0; i < column.size(); ++i) ASSERT_EQ(results[i], transfer(op, 8, 4, column[i], b, reversed[i]));
+    }
+  }
+}
+
+TEST(CheckThreadSet, AgreesWithABitset) {
+  using Model = std::bitset<kSetThreads>;
+  const auto bits_of = [](const ThreadSet& set) {
+    Model bits;
+    for (size_t thread = 0; thread < kSetThreads; ++thread) bits[thread] = set.has(thread);
+    return bits;
+  };
+  std::mt19937 random(1);
+  std::vector<std::pair<ThreadSet, Model>> sets(1);
+  for (int round = 0; round < 300; ++round) {
+    ThreadSet::Warps warps{};
+    std::generate_n(warps.begin() + random() % 60, random() % 20, [&] { return random() % 2 ? random() : UINT32_MAX; });
+    if (round % 4 == 0) sets.emplace_back(ThreadSet(warps), bits_of(ThreadSet(warps)));
+    const auto [a, x] = sets[random() % sets.size()];
+    const auto [b, y] = sets[random() % sets.size()];
+    ASSERT_EQ(a.covers(b), (y & ~x).none());
+    ASSERT_EQ(a == b, x == y);
+    const std::pair<ThreadSet, Model> results[] = {{a & b, x & y}, {a | b, x | y}, {a - b, x & ~y}};
+    const auto& [set, model] = sets.emplace_back(results[round % 3]);
+    ASSERT_EQ(bits_of(set), model);
+    ASSERT_EQ(set.none(), model.none());
+    ASSERT_EQ(set.count_in_first_row(), (model << (kSetThreads - kRowThreads)).count());
+    ASSERT_TRUE(set.none() || (model[set.first()] && (model << (kSetThreads - set.first())).none()));
+  }
 }
 
 TEST(CheckTransfer, IsTheBestPossibleForSumsLogicAndConversions) {
