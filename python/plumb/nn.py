@@ -68,8 +68,10 @@ class Linear(torch.nn.Linear):
         if not isinstance(value.data, Tensor):
             raise TypeError(f"weight holds a {type(value.data).__name__}; it must hold torch tensors")
         del self.weight
-        for part, tensor in zip(_PARTS, (value.data, value.scales, value.global_scale), strict=True):
-            self.register_buffer(part, tensor)
+        # Checkpoints hold E8M0 as bytes, and torch.export cannot save that type.
+        scales = value.scales.view(torch.uint8) if value.format == "mxfp4" else value.scales
+        for part, tensor in zip(_PARTS, (value.data, scales, value.global_scale), strict=True):
+            self.register_buffer(part, None if tensor is None else tensor.detach())
         self._form = (value.format, value.scale_layout)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Linear":

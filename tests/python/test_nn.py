@@ -96,6 +96,16 @@ def test_type_casts_only_the_bias(format):
     assert torch.equal(layer.quantized_weight.dequantize(), values)
 
 
+@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4"])
+def test_a_layer_that_quantises_its_own_weight_trains_its_bias_and_is_exported(tmp_path, format):
+    layer, x = plumb.nn.Linear(512, 3), torch.randn(2, 512)
+    layer.weight = plumb.quantize(layer.weight, format)
+    layer(x).sum().backward()
+    assert layer.bias.grad.tolist() == [2] * 3
+    torch.export.save(torch.export.export(layer, (x,)), tmp_path / "layer.pt2")
+    assert torch.equal(torch.export.load(tmp_path / "layer.pt2").module()(x), layer(x))
+
+
 def test_a_weight_may_be_assigned_in_either_form():
     layer, x = plumb.nn.Linear(32, 4, bias=False), torch.ones(32)
     with pytest.raises(ValueError, match=r"must have shape \[4, 32\]"):
