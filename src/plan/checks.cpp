@@ -1,5 +1,7 @@
 #include "plan/checks.hpp"
 
+#include <tuple>
+
 #include "plan/groups.hpp"
 #include "plan/read_struct.hpp"
 #include "plan/refuse.hpp"
@@ -26,8 +28,7 @@ void check_quantized_types(const plumb_matmul_args& args) {
   if (present(args.bias) || args.bias.data != nullptr) require_float_type("bias", args.bias);
 }
 
-void check_types(const plumb_matmul_args& args) {
-  if (is_quantized(args)) return check_quantized_types(args);
+void check_plain_types(const plumb_matmul_args& args) {
   checked_format(kNamesOfA, args.a, args.a_scaling);
   checked_format(kNamesOfB, args.b, args.b_scaling);
   require_float_type("a", args.a);
@@ -76,12 +77,22 @@ void check_shapes(const plumb_matmul_args& args, std::int64_t batch, const char*
   }
 }
 
+/// Either operand may be copied whole, and strides of 0 let it have far more values than memory does.
+void check_copy_sizes(const plumb_matmul_args& args, std::int64_t k_groups) {
+  const double k = static_cast<double>(args.a.cols) + (k_groups == kUnsplit ? 0 : 1.0 * kFp8Block * k_groups);
+  for (const auto& [name, matrix, rows] : {std::tuple{"a", &args.a, args.a.rows}, {"b", &args.b, args.b.cols}}) {
+    if (1.0 * matrix->batch * rows * k <= 0x1p50) continue;
+    refuse(name, " has shape ", Shape{*matrix}, "; an operand of a quantised product may have at most 2^50 values",
+           k_groups == kUnsplit ? "" : ", counting 128 more of K for each group");
+  }
+}
+
 void check_options(const plumb_matmul_args& args) {
-  if (args.device < PLUMB_HOST) refuse("device is ", args.device, "; it must be a CUDA device's number or PLUMB_HOST");
+  check_device(args.device);
   if (args.activation < PLUMB_NO_ACTIVATION || args.activation > PLUMB_SILU) {
     refuse("activation is ", args.activation, "; it must be a plumb_activation, from 0 to ", int{PLUMB_SILU});
   }
-  if (args.sm_limit < 0) refuse("sm_limit is ", args.sm_limit, "; it must be positive, or 0 for all multiprocessors");
+  check_sm_limit(args.sm_limit);
   if (is_set(args.beta) && !present(args.c)) {
     if (args.beta.data != nullptr) refuse("beta is read from ", args.beta.data, " but c is absent; beta scales c");
     refuse("beta is ", args.beta.value, " but c is absent; without c, beta must be 0");
@@ -133,7 +144,12 @@ void check_groups(const plumb_groups& groups) {
 }
 
 Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char* batch_name, std::int64_t k_groups) {
-  check_types(args);
+  if (is_quantized(args)) {
+    check_quantized_types(args);
+    check_copy_sizes(args, k_groups);
+  } else {
+    check_plain_types(args);
+  }
   check_shapes(args, batch, batch_name);
   check_options(args);
   const Problem problem{

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "plan/problem.hpp"
+#include "plan/refuse.hpp"
 #include "plan/regions.hpp"
 #include "plan/validate_scaling.hpp"
 
@@ -16,6 +17,14 @@ plumb_groups read_groups(const plumb_groups* given);
 inline bool is_set(const plumb_scalar& scalar) { return scalar.data != nullptr || scalar.value != 0; }
 inline bool is_quantized(const plumb_matmul_args& args) {
   return args.a_scaling.format != PLUMB_UNQUANTIZED || args.b_scaling.format != PLUMB_UNQUANTIZED;
+}
+
+inline void check_device(std::int32_t device) {
+  if (device < PLUMB_HOST) refuse("device is ", device, "; it must be a CUDA device's number or PLUMB_HOST");
+}
+
+inline void check_sm_limit(std::int32_t sm_limit) {
+  if (sm_limit < 0) refuse("sm_limit is ", sm_limit, "; it must be positive, or 0 for all multiprocessors");
 }
 
 /// BF16, FP16 or FP32.

@@ -49,7 +49,7 @@ Offsets to_offsets(const plumb_quantize_args& args) {
 
 Conversion to_conversion(const plumb_quantize_args& args) {
   check_matrices(args);
-  if (args.device < PLUMB_HOST) refuse("device is ", args.device, "; it must be a CUDA device's number or PLUMB_HOST");
+  check_device(args.device);
   if (args.rounding < PLUMB_ROUND_CEIL || args.rounding > PLUMB_ROUND_EVEN) {
     refuse("rounding is ", args.rounding, "; it must be a plumb_rounding, from 0 to ", int{PLUMB_ROUND_EVEN});
   }

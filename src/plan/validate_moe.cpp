@@ -133,8 +133,8 @@ Ids to_ids(const plumb_moe_args& args) {
 
 /// All but y.
 Layer to_layer(const plumb_moe_args& args) {
-  if (args.device < PLUMB_HOST) refuse("device is ", args.device, "; it must be a CUDA device's number or PLUMB_HOST");
-  if (args.sm_limit < 0) refuse("sm_limit is ", args.sm_limit, "; it must be positive, or 0 for all multiprocessors");
+  check_device(args.device);
+  check_sm_limit(args.sm_limit);
   require_float_type("x", args.x);
   check_extents(args);
   const Forms forms(args);

@@ -96,6 +96,10 @@ TEST_F(Moe, RefusalsNameTheArgument) {
   expect_refused("topk_ids is null");
   args.topk_ids = &workspace[1];
   expect_refused("topk_ids is at");
+  args.device = -2;
+  expect_refused("device is -2");
+  args.sm_limit = -1;
+  expect_refused("sm_limit is -1");
   args.gate_order = 0;
   expect_refused("gate_order is 0");
   args.activation = PLUMB_RELU;

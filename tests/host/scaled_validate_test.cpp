@@ -161,6 +161,32 @@ TEST_F(QuantizedValidate, RowsOfFp8ScalesSpanLessThan2To31Elements) {
   EXPECT_EQ(plumb_matmul_workspace_size(&args, &bytes), PLUMB_OK) << plumb_last_error();
 }
 
+// With strides of 0, the size of an operand's copy could pass 64 bits.
+TEST_F(QuantizedValidate, AnOperandHasAtMost2To50Values) {
+  const auto repeated = [&](int index, plumb_dtype dtype, std::int64_t rows, std::int64_t cols) {
+    return MatrixRef::strided(slot(index), dtype, rows, cols, 0, 0);
+  };
+  const auto plain_by_fp8 = [&](std::int64_t m, std::int64_t k) {
+    args = Matmul(repeated(0, PLUMB_BF16, m, k), repeated(1, PLUMB_E4M3, k, 1),
+                  MatrixRef::row_major(slot(5), PLUMB_BF16, m, 1), PLUMB_HOST);
+    args.b_scaling = scales(PLUMB_FP8_TENSOR, PLUMB_F32, 1, 1);
+  };
+  plain_by_fp8(1 << 20, 1 << 30);
+  EXPECT_NO_THROW(static_cast<void>(args.workspace_size()));
+  plain_by_fp8(std::int64_t{1} << 34, 1 << 30);
+  expect_refused("a has shape [1, 17179869184, 1073741824]; an operand of a quantised product may have at most 2^50");
+
+  plain_by_fp8(1, 1 << 30);
+  args.b.batch = args.d.batch = (1 << 20) + 1;
+  args.d.batch_stride = 1;
+  expect_refused("b has shape [1048577, 1073741824, 1]; an operand");
+
+  plain_by_fp8(1 << 20, 1);
+  args.d.batch = 1 << 30;
+  args.d.batch_stride = 1 << 20;
+  expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1 << 30), "counting 128 more of K for each group");
+}
+
 TEST_F(QuantizedValidate, Groupings) {
   expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1),
                  "of shape [1, 2, 3]; their shape would fit if K were not split");
@@ -192,6 +218,8 @@ TEST_F(QuantizedValidate, AListSkipsAGroupWithoutScales) {
 TEST_F(QuantizedValidate, Conversions) {
   conversion.size = 8;
   expect_no_quantizing("args.size is 8; it must be sizeof(plumb_quantize_args)");
+  conversion.device = -2;
+  expect_no_quantizing("device is -2");
   conversion.values.dtype = PLUMB_F64;
   expect_no_quantizing("values has type FP64");
   conversion.scaling = {};
