@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdio>
+#include <new>
 #include <span>
 
 #include "plumb/core/error.hpp"
@@ -23,6 +24,9 @@ plumb_status guarded(Call call) noexcept {
   } catch (const Error& error) {
     copy_text(last_error, error.what());
     return error.status();
+  } catch (const std::bad_alloc&) {
+    copy_text(last_error, "the host ran out of memory");
+    return PLUMB_INTERNAL_ERROR;
   } catch (const std::exception& error) {
     copy_text(last_error, error.what());
     return PLUMB_INTERNAL_ERROR;

@@ -15,7 +15,8 @@ Struct read_struct(const char* name, const char* type, const Struct* given, Stru
                    const char* hint = "") {
   constexpr std::size_t kLargestSize = 4096;
   if (given == nullptr) refuse(name, " is null; it must point to a ", type);
-  if (given->size < first_size || given->size > kLargestSize) {
+  if (given->size == sizeof known) return *given;
+  if (given->size < first_size || given->size > kLargestSize || given->size % alignof(Struct) != 0) {
     refuse(name, ".size is ", given->size, "; it must be sizeof(", type, ")", hint);
   }
   std::memcpy(&known, given, std::min(given->size, sizeof known));

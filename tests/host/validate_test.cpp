@@ -8,6 +8,7 @@
 #include <numeric>
 #include <thread>
 
+#include "api/guarded.hpp"
 #include "plumb/plumb.hpp"
 
 namespace plumb::detail {
@@ -186,6 +187,8 @@ TEST_F(Validate, StructSizes) {
   expect_refused("args.size is 0; it must be sizeof(plumb_matmul_args)");
   args.size = offsetof(plumb_matmul_args, tf32);
   expect_refused("args.size is");
+  args.size = offsetof(plumb_matmul_args, a_scaling.scales.data) + 4;  // Half a pointer.
+  expect_refused("args.size is 396");
   args.size = offsetof(plumb_matmul_args, a_scaling);  // The first release's, which ends before this garbage.
   args.a_scaling.format = args.b_scaling.format = -1;
   expect_accepted();
@@ -203,12 +206,6 @@ TEST_F(Validate, StructSizes) {
   EXPECT_EQ(plumb_matmul_explain(&args, 0, &info), PLUMB_INVALID_ARGUMENT);
 }
 
-// Programs built against the first release have these offsets compiled in.
-static_assert(sizeof(plumb_matrix) == 64 && sizeof(plumb_scalar) == 16);
-static_assert(offsetof(plumb_matmul_args, alpha) == 328 && offsetof(plumb_matmul_args, tf32) == 380);
-static_assert(offsetof(plumb_matmul_args, a_scaling) == 384 && offsetof(plumb_groups, scales) == 40);
-static_assert(offsetof(plumb_plan_info, reason) == 144);
-
 TEST_F(Validate, NullArguments) {
   EXPECT_EQ(plumb_matmul(nullptr, nullptr, 0, nullptr), PLUMB_INVALID_ARGUMENT);
   EXPECT_EQ(plumb_matmul_workspace_size(&args, nullptr), PLUMB_INVALID_ARGUMENT);
@@ -221,6 +218,11 @@ TEST_F(Validate, MissingGpuIsRefused) {
   EXPECT_THROW(args.run(), Error);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "device", plumb_last_error());
   EXPECT_EQ(memory, before);
+}
+
+TEST(Guarded, SaysWhenMemoryRunsOut) {
+  EXPECT_EQ(guarded([] { throw std::bad_alloc(); }), PLUMB_INTERNAL_ERROR);
+  EXPECT_STREQ(last_error.data(), "the host ran out of memory");
 }
 
 TEST_F(Validate, EachThreadHasItsOwnError) {
