@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cpu/codes.hpp"
+#include "plan/pairing.hpp"
 #include "plan/validate_scaling.hpp"
 
 namespace plumb::detail::cpu {
@@ -189,14 +190,15 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets
   const bool plain_b = problem.a_scaling.present();
   if (plain_b) problem = problem.transposed();
 
-  const bool blocks = problem.b_scaling.format > Format::fp8_row;
+  const Format format = format_beside(problem.b_scaling.format);
+  const bool blocks = format == Format::fp8_1x128;
   Conversion conversion{.batch = problem.a.batch_stride != 0 ? problem.batch : 1,
                         .rows = problem.m,
                         .k = problem.k,
                         .values = problem.a,
-                        .scaling = {.format = blocks ? Format::fp8_1x128 : Format::fp8_row},
+                        .scaling = {.format = format},
                         .offsets = blocks ? offsets : Offsets{}};
-  const std::int64_t cols = scale_cols(conversion.scaling.format, problem.k, conversion.offsets.count);
+  const std::int64_t cols = scale_cols(format, problem.k, conversion.offsets.count);
   const std::int64_t rows = conversion.batch * problem.m;
   const std::int64_t matrix_rows = conversion.batch > 1 ? problem.m : 0;
   std::vector<std::uint8_t> memory(rows * (problem.k + cols * sizeof(float)));

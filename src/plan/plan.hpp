@@ -13,6 +13,11 @@
 
 namespace plumb::detail {
 
+/// For FP8 scales that are applied at every step. `b` is the kernel's B.
+inline Promotion stepwise_promotion(const InputProfile& b) {
+  return b.coarse_scales() ? Promotion::by_row : Promotion::by_element;
+}
+
 /// One way to compute a problem. After `swap`, A, B, M and N are the kernel's.
 struct Plan {
   int kernel = 0;     ///< In kCatalog.
@@ -31,8 +36,7 @@ struct Plan {
 
   [[nodiscard]] Promotion promotion(const Profile& profile) const {
     const Format finest = std::max(profile.a.format, profile.b.format);
-    if (finest <= Format::fp8_row) return Promotion::at_end;
-    return input_b(profile).coarse_scales() ? Promotion::by_row : Promotion::by_element;
+    return finest <= Format::fp8_row ? Promotion::at_end : stepwise_promotion(input_b(profile));
   }
 
   /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to

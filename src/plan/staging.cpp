@@ -1,6 +1,7 @@
 #include "plan/staging.hpp"
 
 #include "plan/conversion_tiles.hpp"
+#include "plan/pairing.hpp"
 #include "plumb/core/arena.hpp"
 
 namespace plumb::detail {
@@ -22,7 +23,6 @@ class Stager {
 
   [[nodiscard]] Format format(int side) const { return scaling(side).format; }
   [[nodiscard]] bool has_fp8() const { return is_fp8(format(kA)) || is_fp8(format(kB)); }
-  [[nodiscard]] bool is_fp4_pair() const { return is_fp4(format(kA)) && is_fp4(format(kB)); }
   [[nodiscard]] std::int64_t rows(int side) const { return side == kA ? whole_.m : whole_.n; }
 
   /// No code is read, so any kernel will do.
@@ -34,7 +34,7 @@ class Stager {
   void to_fp8(bool repacks) {
     for (const int side : {kA, kB}) {
       if (format(side) == Format::none) {
-        quantize(side, format(1 - side) >= Format::fp8_1x128 ? Format::fp8_1x128 : Format::fp8_row);
+        quantize(side, format_beside(format(1 - side)));
       } else if (repacks) {
         make_readable(side);
       }
@@ -76,7 +76,7 @@ class Stager {
 
   /// Leaves an ordinary 16-bit product.
   void to_16_bits() {
-    const DType type = is_fp4_pair() ? DType::bf16 : operand(is_fp4(format(kA)) ? kB : kA).type;
+    const DType type = is_fp4_pair(whole_) ? DType::bf16 : operand(is_fp4(format(kA)) ? kB : kA).type;
     for (const int side : {kA, kB}) {
       if (is_fp4(format(side))) dequantize(side, type);
     }
@@ -91,7 +91,7 @@ class Stager {
 
   /// For the Hopper kernel that decodes one operand. Of a pair, `decoded` becomes the 16-bit one.
   void to_one_fp4(int decoded) {
-    const bool pair = is_fp4_pair();
+    const bool pair = is_fp4_pair(whole_);
     for (const int side : {kA, kB}) {
       if (pair && side == decoded) {
         dequantize(side, DType::bf16);
@@ -186,7 +186,7 @@ Staging stage_dense(const Problem& problem, const Gpu& gpu, std::uintptr_t works
   } else {
     // Under batch_invariant nothing may depend on M.
     const bool invariant = problem.options.batch_invariant;
-    const bool b_is_wide = stager.is_fp4_pair() ? !invariant && problem.n < problem.m : is_fp4(stager.format(kA));
+    const bool b_is_wide = is_fp4_pair(problem) ? !invariant && problem.n < problem.m : is_fp4(stager.format(kA));
     const int wide = b_is_wide ? kB : kA;
     if (gpu.hopper && (frugal || invariant || stager.rows(wide) <= kMostRowsForFp4Kernel)) {
       stager.to_one_fp4(wide);

@@ -5,6 +5,8 @@
 
 #include "kernels/grouped/table.hpp"
 #include "kernels/lines_view.hpp"
+#include "plan/pairing.hpp"
+#include "plan/plan.hpp"
 #include "runtime/fp4_weights.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/launcher.hpp"
@@ -20,8 +22,6 @@ struct GroupedPlan {
   bool portable;    ///< Some group may need the portable kernel.
   int sms;
 };
-
-bool is_fp4_pair(const Problem& whole) { return is_fp4(whole.a_scaling.format) && is_fp4(whole.b_scaling.format); }
 
 KernelSpec hopper_spec(const GroupedProblem& problem) {
   const Problem& whole = problem.whole;
@@ -112,9 +112,9 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
   const RowBands bands{plan.kernels.banded ? static_cast<int>(whole.n / 2) : 0};
   const Format weights =
       (problem.grouping == Grouping::split_k ? with_row_major_output(whole) : whole).b_scaling.format;
-  const bool coarse = plan.kernels.weights_as_b && (weights == Format::fp8_tensor || weights == Format::fp8_128x128);
-  const GroupedFeeds groups{
-      table, {cluster, 1}, whole.a.type, coarse ? Promotion::by_row : Promotion::by_element, bands};
+  const Promotion promotion =
+      plan.kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element;
+  const GroupedFeeds groups{table, {cluster, 1}, whole.a.type, promotion, bands};
   const auto feeds = [&]() -> typename Kernel::MathParams {
     if constexpr (Spec.family == Family::fp4) {
       if (whole.k == 0 || whole.empty()) return {{.format = whole.b_scaling.format}, groups};
@@ -149,7 +149,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
                                                                                                    table);
   if (!plan.portable) return;
   if (is_fp4_pair(problem.whole)) return multiply_fp4_pair(queue, problem, table, plan.sms);
-  if (problem.whole.quantized()) return multiply_portable_fp8(queue, problem, table, plan.sms);
+  if (problem.whole.quantized()) return multiply_portable_fp8(queue, table, plan.sms);
   const DType type = problem.whole.a.type;
   (size_of(type) == 2 ? launch_half : launch_float)(queue, plan.sms, 1, {table, type, queue.release_early()});
 }

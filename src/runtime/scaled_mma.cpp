@@ -74,9 +74,7 @@ void multiply_portable_fp8(const Queue& queue, const Problem& piece) {
   launch_fp8(queue, items, blocks_for(queue, items));
 }
 
-void multiply_portable_fp8(const Queue& queue, const GroupedProblem& /*problem*/, const GroupTable& table, int sms) {
-  launch_fp8(queue, table, sms);
-}
+void multiply_portable_fp8(const Queue& queue, const GroupTable& table, int sms) { launch_fp8(queue, table, sms); }
 
 void multiply_fp4_pair(const Queue& queue, const Problem& piece) {
   DenseItems items = dense_items(piece);
@@ -86,8 +84,8 @@ void multiply_fp4_pair(const Queue& queue, const Problem& piece) {
 }
 
 void multiply_fp4_pair(const Queue& queue, const GroupedProblem& problem, const GroupTable& table, int sms) {
-  // As in plan_group(), the weights are the kernel's A.
-  launch_fp4(queue, problem.grouping == Grouping::split_n ? problem.whole : problem.whole.transposed(), table, sms);
+  const Problem& whole = problem.whole;
+  launch_fp4(queue, keeps_sides(whole, problem.grouping) ? whole : whole.transposed(), table, sms);
 }
 
 }  // namespace plumb::detail
