@@ -29,8 +29,6 @@ void run(const GroupedProblem& problem, void* /*workspace*/, std::size_t /*works
   refuse(problem.whole);
 }
 
-bool fuses_gate(const GroupedProblem& problem) { refuse(problem.whole); }
-
 std::size_t workspace_size(const moe::Layer& layer) { refuse(layer); }
 void run(const moe::Layer& layer, std::span<const Region> /*memory*/, void* /*workspace*/,
          std::size_t /*workspace_bytes*/, void* /*stream*/) {

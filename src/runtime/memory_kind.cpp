@@ -8,7 +8,6 @@
 
 #include "plumb/tile/cuda_call.hpp"
 #include "runtime/device.hpp"
-#include "runtime/gpu.hpp"
 
 namespace plumb::detail {
 namespace {

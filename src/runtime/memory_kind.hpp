@@ -15,8 +15,13 @@ void require_device_memory(const Conversion& conversion, const void* workspace, 
 
 namespace gpu {
 
-/// Refuses a conversion for the CPU back end that points into device memory.
+/// Refuses a call for the CPU back end that points into device memory.
+void require_host_memory(const Problem& problem);
+void require_host_memory(const GroupedProblem& problem);
 void require_host_memory(const Conversion& conversion);
+
+/// Refuses a host list that lies in device memory, before anything reads it.
+void require_readable_list(const GroupedProblem& problem);
 
 /// Refuses one address that is not in the memory of `device`, which may be PLUMB_HOST.
 void require_memory(const char* name, std::uintptr_t address, int device);
