@@ -72,9 +72,10 @@ Matmul describe(const GemmRequest& request, const Division& division) {
   add_batches(product.d, request.d, division.d_batch, request.beta != 0 ? 2 : 1);
   const std::int64_t biases = division.is_dense() ? 1 : std::ssize(division.sizes);
   if (request.bias) bytes += 1.0 * biases * request.n * detail::size_of(static_cast<DType>(plain_type));
-  if (std::max(a_kind, b_kind) > PLUMB_F32) {  // The reference's values, and the scales.
+  if (std::max(a_kind, b_kind) >
+      PLUMB_F32) {  // The reference's values, and the scales, which even an empty matrix has.
     const auto rows = [](std::int64_t batch, std::int64_t count) {
-      return 1.0 * std::max<std::int64_t>(batch, 1) * count;
+      return 1.0 * std::max<std::int64_t>(batch, 1) * std::max<std::int64_t>(count, 1);
     };
     bytes +=
         (rows(division.a_batch, request.m) + rows(division.b_batch, request.n)) * (5.0 * request.k + 4.0 * biases + 16);

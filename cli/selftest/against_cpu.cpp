@@ -96,21 +96,21 @@ Finding check_conversion(plumb_format format, bool transposing, int device) {
   return {kernel, same ? "" : "the bits differ from the CPU back end's"};
 }
 
-Finding check_moe(int device) {
+Finding check_moe(int tokens, int device) {
   enum Slot { x, ids, weights, gate_up, down, d_y, pre_activation, y, d_x, d_weights, d_gate_up, d_down };
-  constexpr int kTokens = 200, kTop = 2, kExperts = 4, kHidden = 128, kInner = 64;
+  constexpr int kTop = 2, kExperts = 4, kHidden = 128, kInner = 64;
   const auto both_passes = [&](std::byte* base, int on_device) {
     plumb_moe_args args = plumb_moe_defaults();
     args.device = on_device;
-    args.x = Memory::in_slot(base, x, bf16_matrices(1, kTokens, kHidden));
-    args.topk_weights = Memory::in_slot(base, weights, bf16_matrices(1, kTokens, kTop));
+    args.x = Memory::in_slot(base, x, bf16_matrices(1, tokens, kHidden));
+    args.topk_weights = Memory::in_slot(base, weights, bf16_matrices(1, tokens, kTop));
     args.topk_ids = Memory::in_slot(base, ids, args.topk_weights).data;
     args.id_row_stride = kTop;
     args.id_col_stride = 1;
     args.gate_up = Memory::in_slot(base, gate_up, bf16_matrices(kExperts, 2 * kInner, kHidden));
     args.down = Memory::in_slot(base, down, bf16_matrices(kExperts, kHidden, kInner));
     args.y = Memory::in_slot(base, y, args.x);
-    args.pre_activation = Memory::in_slot(base, pre_activation, bf16_matrices(1, kTokens * kTop, 2 * kInner));
+    args.pre_activation = Memory::in_slot(base, pre_activation, bf16_matrices(1, tokens * kTop, 2 * kInner));
     const plumb_moe_gradients gradients{sizeof gradients,
                                         Memory::in_slot(base, d_y, args.y),
                                         Memory::in_slot(base, d_x, args.x),
@@ -123,7 +123,7 @@ Finding check_moe(int device) {
   };
   Memory expected;
   for (const Slot slot : {x, weights, gate_up, down, d_y}) expected.randomise(slot, 0.5);
-  for (int i = 0; i < kTokens * kTop; ++i)
+  for (int i = 0; i < tokens * kTop; ++i)
     detail::cpu::write<std::int32_t>(expected.address(ids) + 4 * i, (i + i / 7) % kExperts);
   Memory got = expected;
   expected.run(PLUMB_HOST, both_passes);
@@ -146,7 +146,11 @@ std::vector<Check> checks_against_cpu() {
            [=](int device) { return check_conversion(format, transposing, device); }});
     }
   }
-  checks.push_back({"mixture of experts, forward and backward", check_moe, true});
+  // Other kernels sort more than 1024 slots.
+  for (const int tokens : {200, 600}) {
+    checks.push_back({fmt::format("mixture of experts, both passes, {} tokens", tokens),
+                      [=](int device) { return check_moe(tokens, device); }, true});
+  }
   return checks;
 }
 

@@ -101,9 +101,20 @@ TEST(GemmCommand, VerificationFindsAWrongScale) {
 TEST(SelftestCommand, SaysThatItChecksOnlyTheCpu) {
   const auto [status, output] = run("selftest --device cpu");
   EXPECT_EQ(status, 0) << output;
-  for (const char* part : {"only the CPU back end is checked", "ok      nvfp4, ragged", "0 failed, 1 skipped"}) {
+  for (const char* part : {"only the CPU back end is checked", "ok      nvfp4, ragged", "0 failed, 2 skipped"}) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, part, output);
   }
+}
+
+// The CPU only meets itself here, but a call that is refused, or that leaves NaN or only zeros, still fails.
+TEST(SelftestCommand, ChecksThatNeedAGpuMakeValidCalls) {
+  int count = 0;
+  for (const Check& check : checks_against_cpu()) {
+    if (!check.needs_gpu) continue;
+    EXPECT_EQ(check.run(PLUMB_HOST).fault, "") << check.name;
+    ++count;
+  }
+  EXPECT_EQ(count, 2);
 }
 
 TEST(SelftestCommand, ReportsFaultsAndGoesOn) {
@@ -147,6 +158,7 @@ TEST(GemmCommand, NamesBadInput) {
            {"--m 4 --n 4 --k 4 --sizes 2,1 --groups 3", "--groups is 3, but --sizes lists 2"},
            {"--m 4 --n 4 --k 4 --groups 2 --batch 2", "groups have no batch"},
            {"--m 99999999999 --n 99999999999 --k 1", "must fit in this machine's"},
+           {"--m 0 --n 0 --k 0 --batch 99999999999999 --dtype fp8_tensor", "must fit in this machine's"},
        }) {
     const auto [status, output] = gemm(flags);
     EXPECT_EQ(status, 2) << flags;
