@@ -5,6 +5,7 @@
 
 #include <sstream>
 #include <string>
+#include <string_view>
 
 #include "plumb/plumb.h"
 
@@ -22,12 +23,21 @@ inline constexpr const char* kValueError = "ValueError";
   throw ffi::Error(exception, message.str(), "");
 }
 
-/// The output is `d` in C and `out` in Python.
+/// What Python calls an argument of the C interface. Other words stay as they are.
+inline std::string python_name(std::string word) {
+  constexpr std::string_view kScaling = "_scaling";
+  if (word == "d") return "out";
+  if (word == "groups.data") return "offs or counts";
+  if (word == "groups.status") return "status";
+  if (const auto at = word.find(kScaling); at != std::string::npos) word.erase(at, kScaling.size());
+  return word;
+}
+
 inline std::string with_python_names(const char* message) {
   std::istringstream words(message);
   std::string renamed;
   for (std::string word; words >> word;) {
-    renamed.append(renamed.empty() ? "" : " ").append(word == "d" ? "out" : word);
+    renamed.append(renamed.empty() ? "" : " ").append(python_name(word));
   }
   return renamed;
 }

@@ -82,3 +82,9 @@ def test_one_group_may_not_write_what_another_reads(xp):
     x, y, z = (xp.put(ones(4, 4)) for _ in range(3))
     with pytest.raises(ValueError, match=r"^group 0: out .* overlaps a of group 1"):
         plumb.grouped_mm([x, y], [x, x], out=[y, z])
+
+
+def test_an_overlap_is_reported_in_pythons_names(xp):
+    a, offs = xp.put(ones(1, 4, 4)), xp.put(ones(1, dtype=np.int32))
+    with pytest.raises(ValueError, match=r"^status .* overlaps offs or counts"):
+        plumb.grouped_mm(a[0], a, offs, status=offs)

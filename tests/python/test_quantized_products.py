@@ -116,7 +116,7 @@ def test_blocks_restart_with_each_group_of_k(typed_xp, rng, format):
     assert_array_equal(xp.get(plumb.Quantized(format, b.data, b.scales, offs=offs).dequantize()), np.nan_to_num(w))
     result = plumb.grouped_mm(a, b.mT, offs, out_dtype=xp.dtype(np.float32))
     assert_array_equal(xp.get(result), reference(x, w.T, ends))
-    with pytest.raises(ValueError, match="scales"):
+    with pytest.raises(ValueError, match=r"^a\.scales has"):
         plumb.matmul(a, b.mT)
 
 
