@@ -40,6 +40,7 @@ class Builder {
       k_.values[0].live = true;
       k_.events.clear();
       k_.loads.clear();
+      k_.on_stack.clear();
       constant_loads_.clear();
       block_ = 0;
       unknown_word_ = opaque(32);
@@ -241,7 +242,7 @@ class Builder {
         if (in.result != kNone) write(in.result, load(in));
         return;
       case Op::kStore:
-        return stack_.store(address_, in.extra, graph_.resize(read(in.a, in.width), in.width), guard_, *access_);
+        return store(in);
       case Op::kSync: {
         Event event{&in,
                     nullptr,
@@ -315,6 +316,14 @@ class Builder {
     }
     k_.loads.push_back({&in, block_});
     return space == Space::kConstant ? graph_.intern(node) : graph_.add_unique(node);
+  }
+
+  void store(const Instruction& in) {
+    const NodeId value = graph_.resize(read(in.a, in.width), in.width);
+    const uint32_t target = graph_[address_].points_to;
+    if (!access_->spill && (access_->space == Space::kLocal || (target != kNoPointer && target != kOtherMemory)))
+      k_.on_stack.push_back(value);
+    stack_.store(address_, in.extra, value, guard_, *access_);
   }
 
   void skip_call(const Call& call) {

@@ -56,6 +56,7 @@ struct Kernel {
   std::vector<BlockValues> values;
   std::vector<Event> events;
   std::vector<LoadSite> loads;
+  std::vector<NodeId> on_stack;  // the values that are stored there, other than by spills
   std::vector<uint32_t> edge_positions;
 };
 

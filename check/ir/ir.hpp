@@ -69,7 +69,7 @@ enum class Sync : uint8_t {
   kGridWait,
   kBarrierSync,    // a: id; b: thread count, absent for the whole block
   kBarrierArrive,  // the same
-  kWarpSync,
+  kWarpSync,       // a: the mask of lanes, absent for all
   kClusterArrive,
   kClusterWait,
   kMbarrierInit,      // a: address; b: arrival count

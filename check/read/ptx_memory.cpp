@@ -132,7 +132,7 @@ void PtxLowering::mbarrier() {
 }
 
 void PtxLowering::barrier() {
-  if (opcode_.has("warp")) return e_.sync(Sync::kWarpSync);
+  if (opcode_.has("warp")) return e_.sync(Sync::kWarpSync, source(0));
   if (opcode_.has("cluster")) return e_.sync(opcode_.has("arrive") ? Sync::kClusterArrive : Sync::kClusterWait);
   if (!opcode_.has("red")) {
     return e_.sync(opcode_.has("arrive") ? Sync::kBarrierArrive : Sync::kBarrierSync, source(0), source(1));

@@ -211,6 +211,7 @@ void SassLowering::barrier() {
 
 void SassLowering::synchronise() {
   const std::string_view opcode = line_.opcode;
+  if (opcode == "WARPSYNC" && !line_.has("ALL")) return e_->sync(Sync::kWarpSync, operand(0));
   e_->sync(opcode == "ACQBULK"        ? Sync::kGridWait
            : opcode == "UCGABAR_ARV"  ? Sync::kClusterArrive
            : opcode == "UCGABAR_WAIT" ? Sync::kClusterWait
