@@ -211,7 +211,8 @@ void SassLowering::barrier() {
 
 void SassLowering::synchronise() {
   const std::string_view opcode = line_.opcode;
-  if (opcode == "WARPSYNC" && !line_.has("ALL")) return e_->sync(Sync::kWarpSync, operand(0));
+  if (opcode == "WARPSYNC" && !line_.has("ALL") && !line_.operands.empty())
+    return e_->sync(Sync::kWarpSync, word(line_.operands[0]));
   e_->sync(opcode == "ACQBULK"        ? Sync::kGridWait
            : opcode == "UCGABAR_ARV"  ? Sync::kClusterArrive
            : opcode == "UCGABAR_WAIT" ? Sync::kClusterWait
