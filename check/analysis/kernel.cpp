@@ -99,6 +99,9 @@ class Builder {
     values.end_event = k_.events.size();
   }
 
+  // A call in a loop leaves it as it was, and a phi would hide every stack address from then on.
+  bool is_stack_pointer(uint32_t variable) const { return k_.module.sass && variable == kStackRegister; }
+
   // Until a block is visited, phi_values_ holds each phi's inputs; from then on, the phis.
   void merge() {
     const auto& variables = phi_variables_[block_];
@@ -108,7 +111,8 @@ class Builder {
     for (size_t i = 0; i < variables.size(); ++i) {
       const std::span inputs(&slots[i * block.in_count], block.in_count);
       NodeId value = kAbsent;
-      bool differ = block.loop_header, overwritten = false;
+      const bool comes_round = block.loop_header && !is_stack_pointer(variables[i]);
+      bool differ = comes_round, overwritten = false;
       for (const NodeId input : inputs) {
         differ = differ || (input != kAbsent && value != kAbsent && input != value);
         overwritten = overwritten || input == unknown_word_;
@@ -116,7 +120,7 @@ class Builder {
       }
       const int width = variables[i] < flow_.register_count ? registers_.widths[variables[i]] : 32;
       if (overwritten) value = unknown_word_;
-      if (differ && !overwritten) value = graph_.add_phi(block_, width, inputs, block.loop_header);
+      if (differ && !overwritten) value = graph_.add_phi(block_, width, inputs, comes_round);
       current_.set(variables[i], value);
       slots[i] = value;
     }
@@ -130,7 +134,8 @@ class Builder {
     const size_t position = k_.input_position(edge), inputs = flow_.blocks[edge.to].in_count;
     if (edge.retreats()) {
       for (size_t i = 0; i < variables.size() && k_.values[edge.to].live; ++i) {
-        if (slots[i] != unknown_word_) graph_.set_input(slots[i], position, current_.get(variables[i]));
+        if (slots[i] != unknown_word_ && !is_stack_pointer(variables[i]))
+          graph_.set_input(slots[i], position, current_.get(variables[i]));
       }
       return;
     }

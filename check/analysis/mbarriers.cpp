@@ -9,6 +9,7 @@ namespace plumb::check {
 namespace {
 
 constexpr uint32_t kLongestArray = 4096;  // An extent beyond this only says that nothing bounds the stage number.
+constexpr size_t kNodesSearched = 128, kConditionsSearched = 32;
 
 }  // namespace
 
@@ -96,7 +97,8 @@ bool Order::holds(uint32_t test, const Extent& extent) {
       peers, [&](const Peer& peer) { return kernel_.events[peer.event].is(Sync::kMbarrierExpect); });
   // The wait for a free slot passes at once on the first trip. A wait for data does not.
   if (early_.held_as_repeat(test) || (early_.parity_unknown(test) && !carries_data)) return false;
-  return arrivals_fall_short(peers, std::max(early_.phases().needed(test), 1)) || bytes_fall_short(peers);
+  return arrivals_fall_short(peers, std::max(early_.phases().needed(test), 1)) ||
+         (bytes_fall_short(peers) && bytes_are_always_expected(peers));
 }
 
 // Threads that have yet to come here are judged when they do.
@@ -115,18 +117,41 @@ ThreadSet Order::escapes_mbarrier(uint32_t test) {
   return escaping;
 }
 
+// More threads seem to arrive than the barrier counts if the block is smaller than it may be. True if the count is that
+// of the arriving threads in a block of whole warps, with a keeper among them.
+bool Order::needs_all_of_block(const ThreadSet& arriving, const ThreadSet& keepers,
+                               std::optional<uint64_t> count) const {
+  if (keepers.none()) return false;
+  if (!count) return arriving == threads_.all();
+  const size_t largest = threads_.all().count_in_first_row();
+  if (kernel_.function.block_size[0] || !arriving.whole_warps().has(largest - 1)) return false;
+  for (size_t size = kWarpSize; size <= largest; size += kWarpSize) {
+    if (keepers.first() < size && (arriving & ThreadSet::range(0, size)).count_in_first_row() == *count) return true;
+  }
+  return false;
+}
+
 bool Order::arrivals_fall_short(std::span<const Peer> peers, int phases) {
   const auto size = [](const ThreadSet& set) { return std::max<uint64_t>(set.count_in_first_row(), set.any()); };
   std::optional<uint64_t> stated;
   uint64_t largest_group = 0;
+  ThreadSet arriving, arriving_early;
+  bool some_late = false;
   for (const Peer& peer : peers) {
     const Event& event = kernel_.events[peer.event];
-    if (event.is(Sync::kMbarrierArrive)) largest_group = std::max(largest_group, size(reaching(peer.event)));
+    if (event.is(Sync::kMbarrierArrive)) {
+      largest_group = std::max(largest_group, size(reaching(peer.event)));
+      arriving |= reaching(peer.event);
+      arriving_early |= early_.at(peer.event);
+      some_late = some_late || !peer.early.covers(reaching(peer.event));
+    }
     if (event.is(Sync::kMbarrierInit) && values_.bits(event.b).is_constant()) {
       stated = std::min(stated.value_or(UINT64_MAX), values_.bits(event.b).one);
     }
   }
-  if (largest_group == 0) return false;
+  // One instruction may arrive in a loop, or from several blocks of a cluster.
+  if (largest_group == 0 || (phases == 1 && !some_late)) return false;
+  if (stated != 1 && needs_all_of_block(arriving, arriving - arriving_early, stated)) return true;
   const uint64_t count = std::max<uint64_t>(stated.value_or(largest_group), 1);
 
   uint64_t early = 0;
@@ -172,6 +197,54 @@ bool Order::bytes_fall_short(std::span<const Peer> peers) {
   // A tensor copy's size is in its map. If one operand is only ever fetched late, each phase is taken to need it.
   return std::ranges::any_of(
       late_sources, [&](uint64_t source) { return std::ranges::find(early_sources, source) == early_sources.end(); });
+}
+
+// Late bytes hold nothing back on a path that arrives without expecting them, or that expects none.
+bool Order::bytes_are_always_expected(std::span<const Peer> peers) {
+  std::vector<Peer> plain(peers.begin(), peers.end());
+  bool paired = false;
+  for (const Peer& peer : peers) {
+    const Event& expect = kernel_.events[peer.event];
+    if (!expect.is(Sync::kMbarrierExpect) || peer.early.none()) continue;
+    kernel_.deadline.check();
+    const auto is_certain_copy = [&](const Peer& other) {
+      const Event& copy = kernel_.events[other.event];
+      return copy.is(Sync::kMbarrierComplete) && other.early.none() && !is_skipped_with_bytes(copy, expect);
+    };
+    if (values_.bits(expect.b).may_be(0) && std::ranges::none_of(peers, is_certain_copy)) return false;
+    for (Peer& other : plain) {
+      const Event& arrival = kernel_.events[other.event];
+      if (!arrival.is(Sync::kMbarrierArrive) || other.event < peer.event ||
+          (expect.guard && expect.guard != arrival.guard) || !kernel_.flow.dominates(expect.block, arrival.block))
+        continue;
+      other.early = {};
+      paired = true;
+    }
+  }
+  // An expectation that stands alone is one thread's, made for the arrivals of others.
+  return !paired || arrivals_fall_short(plain, 1);
+}
+
+// Whether the copy, unlike the expectation, hangs on an input that the count of bytes is computed from.
+bool Order::is_skipped_with_bytes(const Event& copy, const Event& expect) {
+  const auto inputs_of = [&](std::vector<NodeId> nodes) {
+    for (size_t i = 0; i < nodes.size() && i < kNodesSearched; ++i)
+      kernel_.graph.for_operands(nodes[i], [&](NodeId operand) { nodes.push_back(operand); });
+    std::erase_if(
+        nodes, [&](NodeId id) { return kernel_.graph[id].op != Op::kArgument && kernel_.graph[id].op != Op::kLoad; });
+    return nodes;
+  };
+  if (!conditions_) conditions_.emplace(values_);
+  const auto tested_at = [&](const Event& event) {
+    std::vector<NodeId> nodes;
+    for (const Condition& condition : conditions_->nearest(conditions_->at(event), kConditionsSearched))
+      nodes.push_back(condition.node);
+    return inputs_of(std::move(nodes));
+  };
+  const std::vector<NodeId> at_copy = tested_at(copy), at_expect = tested_at(expect);
+  return std::ranges::any_of(inputs_of({expect.b}), [&](NodeId input) {
+    return std::ranges::count(at_copy, input) > 0 && std::ranges::count(at_expect, input) == 0;
+  });
 }
 
 // The same number for copies from the same map or array.

@@ -63,7 +63,17 @@ ThreadSet Order::escapes(uint32_t event) {
 // A barrier holds if one of the threads that it needs never comes to it unordered. Call that thread a keeper.
 ThreadSet Order::escapes_warp(uint32_t event) {
   const ThreadSet keepers = reaching(event) - early_.at(event);
-  return threads_.all() - keepers.whole_warps();
+  if (keepers.none()) return threads_.all();
+  const NodeId operand = kernel_.events[event].a;
+  ThreadSet escaping;
+  for (ThreadSet rest = threads_.all(); rest.any();) {
+    const KnownBits mask = operand ? threads_.value(operand, rest.first()) : KnownBits{};
+    const ThreadSet group = operand ? threads_.alike(operand, rest.first()) : rest;
+    escaping |= group - (keepers & ThreadSet::lanes(mask.maximum())).whole_warps();
+    rest -= group;
+  }
+  // A lane that is picked by the thread's rank in the block is known only of the first row and the samples.
+  return ThreadSet::range(kRowThreads, 2 * kRowThreads).covers(escaping & early_.at(event)) ? ThreadSet{} : escaping;
 }
 
 ThreadSet Order::with_id(uint32_t event, uint32_t id) {

@@ -1,6 +1,7 @@
 // Which accesses can happen before the grid wait has returned, on their own thread or through a barrier.
 #pragma once
 
+#include "analysis/conditions.hpp"
 #include "analysis/linear.hpp"
 #include "analysis/origin.hpp"
 #include "analysis/paths.hpp"
@@ -45,8 +46,11 @@ class Order {
   std::vector<Peer> peers_in(const Extent& extent);
   ThreadSet escapes_mbarrier(uint32_t test);
   bool holds(uint32_t test, const Extent& extent);
+  bool needs_all_of_block(const ThreadSet& arriving, const ThreadSet& keepers, std::optional<uint64_t> count) const;
   bool arrivals_fall_short(std::span<const Peer> peers, int phases);
   bool bytes_fall_short(std::span<const Peer> peers);
+  bool bytes_are_always_expected(std::span<const Peer> peers);
+  bool is_skipped_with_bytes(const Event& copy, const Event& expect);
   uint64_t source_of(const Event& copy);
 
   const Values& values_;
@@ -56,6 +60,7 @@ class Order {
   Threads threads_;
   Paths early_;
   std::optional<Paths> all_;
+  std::optional<Conditions> conditions_;
   std::vector<uint32_t> named_, cluster_, mbarriers_;
   std::unordered_map<uint32_t, std::vector<uint32_t>> turns_;
   std::unordered_map<uint32_t, ThreadSet> users_;  // of each named barrier

@@ -6,6 +6,13 @@ namespace {
 constexpr int kMaxDepth = 400;
 constexpr size_t kMaxNodes = 2000, kMaxBases = 4;
 
+// The maths library's tables; and string literals and the like, whose names the compiler makes with a `$`.
+bool is_compilers_table(std::string_view name) {
+  const size_t number = name.find_last_not_of("0123456789");
+  return name.starts_with("__cudart_") || name.starts_with("$str") || name.starts_with("__const_$") ||
+         (number != std::string_view::npos && name[number] == '$');
+}
+
 }  // namespace
 
 Origin Origins::of(NodeId address) {
@@ -17,6 +24,21 @@ Origin Origins::of(const Event& access) {
   Origin origin = of(access.a);
   if (access.b && of(access.b).private_memory) origin.private_memory = true;
   return origin;
+}
+
+// An indexed load from the stack gives one of the values that were stored there, as in `tiles[stage][i]`.
+bool Origins::stack_holds_private_pointers() {
+  if (private_stack_) return *private_stack_;
+  Origins stored(kernel_);
+  stored.private_stack_ = false;
+  bool some = false, only = true;
+  for (size_t i = 0; i < kernel_.on_stack.size() && only; ++i) {
+    stored.provisional_.clear();
+    const Trace value = stored.trace(kernel_.on_stack[i], 0);
+    some = some || value.origin.private_memory;
+    only = value.origin.private_memory || value.rank < kLoaded;
+  }
+  return private_stack_.emplace(some && only);
 }
 
 Origins::Trace Origins::trace(NodeId id, int depth) {
@@ -36,7 +58,7 @@ Origins::Trace Origins::trace(NodeId id, int depth) {
 Origins::Trace Origins::derive(NodeId id, int depth) {
   const Node& node = graph_[id];
   if (const Symbol* symbol = kernel_.variable(id)) {
-    return {kVariable, {symbol->space != Space::kGlobal || symbol->name.starts_with("__cudart_"), {id}}};
+    return {kVariable, {symbol->space != Space::kGlobal || is_compilers_table(symbol->name), {id}}};
   }
   switch (node.op) {
     case Op::kConstant:
@@ -44,7 +66,8 @@ Origins::Trace Origins::derive(NodeId id, int depth) {
     case Op::kArgument:
       return {node.points_to == kOtherMemory ? kPointer : kIndex, {false, {id}}};
     case Op::kLoad:
-      return {node.width >= (kernel_.module.sass ? 32 : 64) ? kLoaded : kIndex, {false, {id}}};
+      if (node.width < (kernel_.module.sass ? 32 : 64)) return {kIndex, {false, {id}}};
+      return {kLoaded, {node.points_to == kAnyStack && stack_holds_private_pointers(), {id}}};
     case Op::kSelect:
       return any_of(std::array{node.b, node.c}, depth);
     case Op::kPhi:

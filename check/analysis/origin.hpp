@@ -30,12 +30,14 @@ class Origins {
   Trace trace(NodeId id, int depth);
   Trace derive(NodeId id, int depth);
   Trace any_of(std::span<const NodeId> choices, int depth);
+  bool stack_holds_private_pointers();
 
   const Kernel& kernel_;
   const Graph& graph_;
   // A trace that met a loop or a limit depends on where it began, and serves only the present address.
   std::unordered_map<NodeId, Trace> settled_, provisional_;
   size_t provisional_uses_ = 0;
+  std::optional<bool> private_stack_;
 };
 
 }  // namespace plumb::check

@@ -8,8 +8,39 @@ namespace {
 constexpr size_t kMaxKnown = 64;
 constexpr int kMaxDepth = 6, kEvaluationBudget = 96;
 constexpr size_t kMaxTerms = 16;
+constexpr uint64_t kMaxUnrolling = 64;
+
+NodeId without_resizing(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::kResize && graph[id].width >= 16) id = graph[id].a;
+  return id;
+}
+
+bool is_small_test(const Graph& graph, NodeId id) {
+  const Node& test = graph[id];
+  return is_comparison(test.op) && graph.is_constant(test.b) && graph[test.b].value <= kMaxUnrolling;
+}
+
+bool is_remainder(const Graph& graph, NodeId id) {
+  const Node &node = graph[id], &mask = graph[node.b];
+  return node.op == Op::kAnd && mask.op == Op::kConstant && mask.value < kMaxUnrolling &&
+         std::has_single_bit(mask.value + 1);
+}
 
 }  // namespace
+
+std::array<NodeId, 2> subjects_of(const Graph& graph, NodeId fact) {
+  if (!is_comparison(graph[fact].op)) return {fact, fact};
+  const NodeId tested = graph[fact].a;
+  const Node& node = graph[tested];
+  const bool sum = graph[fact].op == Op::kLessUnsigned && (node.op == Op::kAdd || node.op == Op::kSub);
+  if (!is_small_test(graph, fact) || !(sum || is_remainder(graph, tested))) return {tested, tested};
+  return {node.a, graph.is_constant(node.b) ? node.a : node.b};
+}
+
+NodeId PathState::input_of(NodeId phi) const {
+  const auto choice = std::ranges::lower_bound(chosen, std::pair{phi, Graph::kAbsent});
+  return choice != chosen.end() && choice->first == phi ? choice->second : Graph::kAbsent;
+}
 
 void PathState::bind(NodeId id, KnownBits bits) {
   const auto at = std::lower_bound(known.begin(), known.end(), std::pair{id, KnownBits{}});
@@ -39,6 +70,7 @@ KnownBits PathLogic::evaluate(const PathState& state, NodeId id, int& budget) co
     const NodeId tested = graph_.negation_of(node.a) ? graph_.negation_of(node.a) : node.a;
     return own == KnownBits::constant(node.op == Op::kVoteAny) || graph_[tested].op == Op::kOpaque ? own : always;
   }
+  if (node.op == Op::kPhi && node.width == 1 && state.input_of(id)) return evaluate(state, state.input_of(id), budget);
   if (!is_arithmetic(node.op)) return always;
   const KnownBits a = evaluate(state, node.a, budget), b = evaluate(state, node.b, budget);
   const KnownBits result = transfer(node.op, node.width, graph_[node.a].width, a, b, evaluate(state, node.c, budget));
@@ -70,7 +102,36 @@ KnownBits PathLogic::compare(const PathState& state, const Node& node, KnownBits
     if (a_high < b_low) return KnownBits::constant(node.op == order);
     if (node.op == order ? a_low >= b_high : a_low > b_high) return KnownBits::constant(0);
   }
+  if (node.op == Op::kEqual && b == KnownBits::constant(0) && has_remainder(state, node.a))
+    return KnownBits::constant(0);
   return state.chosen.empty() ? KnownBits::unknown(1) : compare_by_name(state, node);
+}
+
+// Whether `count & mask` is not 0. An unrolled loop skips its body if the count is small, and its remainder if those
+// bits are 0. Trying each small count shows that it does not skip both.
+bool PathLogic::has_remainder(const PathState& state, NodeId masked) const {
+  masked = without_resizing(graph_, masked);
+  if (!is_remainder(graph_, masked)) return false;
+  const NodeId count = without_resizing(graph_, graph_[masked].a);
+  return std::ranges::any_of(state.known, [&](const auto& bound) {
+    const Node& test = graph_[bound.first];
+    if (test.op == Op::kEqual || !bound.second.one || !is_small_test(graph_, bound.first)) return false;
+    const std::optional<uint64_t> ahead = difference(state, count, test.a);
+    const auto is_possible = [&](KnownBits value) {
+      PathState trial;
+      trial.bind(test.a, value);
+      if (ahead && value.is_constant()) trial.bind(count, (value.one + *ahead) & low_mask(graph_[count].width));
+      const auto holds = [&](const auto& fact) { return evaluate(trial, fact.first).may_be(fact.second.one); };
+      return evaluate(trial, masked).may_be(0) && std::ranges::all_of(state.known, [&](const auto& fact) {
+               return !is_comparison(graph_[fact.first].op) || holds(fact);
+             });
+    };
+    for (uint64_t value = 0; value < graph_[test.b].value; ++value) {
+      if (is_possible(KnownBits::constant(value))) return false;
+    }
+    const int width = graph_[test.a].width;
+    return test.op == Op::kLessUnsigned || !is_possible({~low_mask(width), uint64_t{1} << (width - 1)});
+  });
 }
 
 // a - b, if all else cancels, as it does for `tile == first` on the first trip of `for (tile = first; ...)`.
@@ -89,11 +150,10 @@ std::optional<uint64_t> PathLogic::difference(const PathState& state, NodeId a, 
       if (term.first == id) factor += std::exchange(term, {}).second;
     }
     const Node& node = graph_[id];
-    const auto choice = std::ranges::lower_bound(state.chosen, std::pair{id, Graph::kAbsent});
     if ((factor & mask) == 0 || node.op == Op::kConstant) {
       constant += factor * node.value;
-    } else if (choice != state.chosen.end() && choice->first == id) {
-      terms[count++] = {choice->second, factor};
+    } else if (const NodeId input = state.input_of(id)) {
+      terms[count++] = {input, factor};
     } else if (node.op == Op::kAdd || node.op == Op::kSub) {
       terms[count++] = {node.a, factor};
       terms[count++] = {node.b, node.op == Op::kAdd ? factor : -factor};
@@ -149,6 +209,7 @@ void PathLogic::record(PathState& state, NodeId predicate, bool value, int depth
     if (both || threads_where(state, node.b, value).none()) record(state, node.a, value, depth);
     if (both || threads_where(state, node.a, value).none()) record(state, node.b, value, depth);
   }
+  if (const NodeId input = state.input_of(predicate)) record(state, input, value, depth);
   if (node.op == Op::kEqual && value && graph_.is_constant(node.b)) state.bind(node.a, graph_[node.b].value);
   state.bind(predicate, value);
 }

@@ -10,9 +10,13 @@ struct PathState {
   ThreadSet threads;
   std::vector<std::pair<NodeId, NodeId>> chosen;  // phis, sorted, each with the input that it has on these paths
 
+  NodeId input_of(NodeId phi) const;  // kAbsent if it is not chosen
   void bind(NodeId id, KnownBits bits);
   void bind(NodeId id, uint64_t value) { bind(id, KnownBits::constant(value)); }
 };
+
+// The values that a fact says something of. It is worth keeping while conditions depend on either.
+std::array<NodeId, 2> subjects_of(const Graph& graph, NodeId fact);
 
 class PathLogic {
  public:
@@ -27,6 +31,7 @@ class PathLogic {
  private:
   KnownBits evaluate(const PathState& state, NodeId id, int& budget) const;
   KnownBits compare(const PathState& state, const Node& node, KnownBits a, KnownBits b) const;
+  bool has_remainder(const PathState& state, NodeId masked) const;
   std::optional<uint64_t> difference(const PathState& state, NodeId a, NodeId b) const;
   KnownBits compare_by_name(const PathState& state, const Node& node) const;
   void record(PathState& state, NodeId predicate, bool value, int depth) const;

@@ -147,12 +147,28 @@ bool Paths::pass(uint32_t index, PathState& state) {
   return state.threads.any();
 }
 
+KnownBits Paths::parity_of(const Event& test, const PathState& state) const {
+  NodeId source = test.b, comparison = Graph::kAbsent;
+  for (; is_arithmetic(graph_[source].op); source = graph_[source].a) {
+    if (!comparison && graph_[source].op == Op::kLessSigned) comparison = source;
+  }
+  if (graph_[source].op == Op::kToken) return KnownBits::constant(0);
+  const KnownBits parity = logic_.evaluate(state, test.b);
+  if (parity.is_constant() || !comparison || graph_[comparison].per_thread) return parity;
+
+  // A ring's parity may be `turn >= stages`, which turn 0 makes `0 < stages` or `stages < 1`. A ring has a stage.
+  const Node& less = graph_[comparison];
+  const bool zero_first = logic_.evaluate(state, less.a) == KnownBits::constant(0);
+  if (!zero_first && values_.bits(less.b) != KnownBits::constant(1)) return parity;
+  PathState with_a_stage = state;
+  with_a_stage.bind(comparison, zero_first);
+  return logic_.evaluate(with_a_stage, test.b);
+}
+
 // A thread for which the test succeeds is in order, and drops out; so on these paths the test fails.
 void Paths::test_mbarrier(uint32_t index, PathState& state) {
   const Event& event = kernel_.events[index];
-  NodeId source = event.b;
-  while (is_arithmetic(graph_[source].op)) source = graph_[source].a;
-  const KnownBits parity = graph_[source].op == Op::kToken ? KnownBits::constant(0) : logic_.evaluate(state, event.b);
+  const KnownBits parity = parity_of(event, state);
   if (!parity.is_constant()) parity_unknown_[index] = true;
   if (released(index).covers(state.threads)) return;
   if (const ThreadSet let_go = state.threads & released(index); let_go.any()) {
@@ -192,14 +208,15 @@ void Paths::cross(const Edge& edge, PathState state) {
   const auto expired = [&](const auto& fact) {
     const Node& node = graph_[fact.first];
     if (mode_ == kAll && node.op != Op::kPhi) return true;  // Only roles, kept in flags, tell threads apart.
-    return node.block >= edge.to || last_use_[is_comparison(node.op) ? node.a : fact.first] < earliest_[edge.to];
+    const auto [first, second] = subjects_of(graph_, fact.first);
+    return node.block >= edge.to || std::max(last_use_[first], last_use_[second]) < earliest_[edge.to];
   };
   std::erase_if(state.known, expired);
   std::erase_if(state.chosen, expired);
   for (const auto& [phi, value] : incoming_) state.bind(phi, value);
   for (NodeId phi = target.first_node; phi < target.end_phi && mode_ == kUnordered && !edge.retreats(); ++phi) {
-    if (input_of(phi) && graph_[phi].width > 1 && state.chosen.size() < kMaxChosen)
-      state.chosen.emplace_back(phi, input_of(phi));
+    const bool settled = graph_[phi].width == 1 && graph_.is_constant(input_of(phi));
+    if (input_of(phi) && !settled && state.chosen.size() < kMaxChosen) state.chosen.emplace_back(phi, input_of(phi));
   }
   if (flag == Graph::kAbsent) return arrive(edge.to, std::move(state));
   for (const bool value : {false, true}) {

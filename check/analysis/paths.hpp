@@ -41,6 +41,7 @@ class Paths {
   void walk(uint32_t block, uint32_t first_event, PathState state);
   static bool keep(std::vector<Entry>& entries, PathState&& state);
   bool pass(uint32_t index, PathState& state);
+  KnownBits parity_of(const Event& test, const PathState& state) const;
   void test_mbarrier(uint32_t index, PathState& state);
   void cross(const Edge& edge, PathState state);
   void arrive(uint32_t block, PathState&& state);

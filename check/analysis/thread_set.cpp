@@ -13,6 +13,21 @@ ThreadSet::ThreadSet(const Warps& warps) {
   shared_ = std::make_shared<const Shared>(Shared{warps, count});
 }
 
+ThreadSet ThreadSet::lanes(uint32_t mask) {
+  Warps warps{};
+  warps.fill(mask);
+  return ThreadSet(warps);
+}
+
+ThreadSet ThreadSet::range(size_t first, size_t end) {
+  const auto below = [](size_t bound, size_t warp) {
+    return (uint64_t{1} << (std::clamp(bound, warp * kWarpSize, (warp + 1) * kWarpSize) - warp * kWarpSize)) - 1;
+  };
+  Warps warps{};
+  for (size_t warp = 0; warp < warps.size(); ++warp) warps[warp] = below(end, warp) & ~below(first, warp);
+  return ThreadSet(warps);
+}
+
 bool ThreadSet::covers_bits(const ThreadSet& other) const {
   uint32_t outside = 0;
   for (size_t warp = 0; warp < shared_->warps.size(); ++warp)

@@ -19,6 +19,10 @@ class ThreadSet {
 
   ThreadSet() = default;
   explicit ThreadSet(const Warps& warps);
+  // These lanes of every warp.
+  static ThreadSet lanes(uint32_t mask);
+  // The members from `first` up to `end`.
+  static ThreadSet range(size_t first, size_t end);
 
   bool any() const { return shared_ != nullptr; }
   bool none() const { return shared_ == nullptr; }

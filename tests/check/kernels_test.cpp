@@ -120,8 +120,8 @@ INSTANTIATE_TEST_SUITE_P(Builds, CheckVariations,
                                          "order_120_G", "tensor_maps_90a", "tensor_maps_100a", "tensor_maps_120a",
                                          "tensor_maps_90a_G", "field_alignment_80", "field_alignment_90a",
                                          "field_alignment_120a", "field_maps_90a", "field_maps_100a_G",
-                                         "field_order_90a", "field_order_120a", "field_order_100a_G", "turns_90a",
-                                         "turns_120"),
+                                         "field_order_90a", "field_order_120a", "field_order_100a_G", "promises_90a",
+                                         "promises_120", "promises_90a_G", "turns_90a", "turns_120"),
                          [](const auto& test) { return test.param; });
 
 class CheckContainers : public Compiled {};

@@ -91,3 +91,53 @@ KERNEL stages_known_at_run_time(int* out, int stage) {
     out[threadIdx.x] = 1;
   }
 }
+
+// The number of stages is an argument, and the turn runs twice round the ring. Only with no stage at all would the
+// first wait for data pass at once.
+struct Ring {
+  unsigned long long full[4], empty[4];
+
+  INLINE void set_up() const {
+    for (int i = 0; i < 4 && threadIdx.x == 0; ++i)
+      init(shared_address(full + i), 1), init(shared_address(empty + i), 1);
+    __syncthreads();
+  }
+};
+
+KERNEL ring_is_filled_late(int* out, int stages, int tiles) {
+  __shared__ Ring ring;
+  ring.set_up();
+  if (threadIdx.x == 32) grid_wait();
+#pragma unroll 1
+  for (int tile = 0, stage = 0, turn = 0; tile < tiles; ++tile) {
+    if (threadIdx.x == 32) {
+      await(shared_address(ring.empty + stage), turn < stages);
+      arrive(shared_address(ring.full + stage));
+    } else if (threadIdx.x == 0) {
+      await(shared_address(ring.full + stage), turn >= stages);
+      out[tile] = 1;
+      arrive(shared_address(ring.empty + stage));
+    }
+    stage = stage + 1 < stages ? stage + 1 : 0;
+    turn = turn + 1 < 2 * stages ? turn + 1 : 0;
+  }
+}
+
+KERNEL first_turn_of_a_ring(int* out, int stages, int turn) {
+  __shared__ Ring ring;
+  ring.set_up();
+  if (threadIdx.x == 96) {
+    grid_wait();
+    for (int i = 0; i < 2; ++i) arrive(shared_address(ring.full + i));
+    arrive(shared_address(ring.empty));
+  } else if (threadIdx.x == 0) {
+    await(shared_address(ring.full), 0 >= stages);
+    out[0] = 1;
+  } else if (threadIdx.x == 32) {
+    await(shared_address(ring.empty), 0 < stages);
+    out[1] = 2;  // <- pdl-early-write
+  } else if (threadIdx.x == 64) {
+    await(shared_address(ring.full + 1), turn >= stages);
+    out[2] = 3;  // <- pdl-early-write
+  }
+}
