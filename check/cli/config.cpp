@@ -118,7 +118,8 @@ std::vector<Allowance> read_config(std::string_view text, const std::string& nam
     const std::vector<std::string> facts = strings(*entry, "assume");
     if (facts.empty()) refuse(*entry, "the entry needs 'assume'");
     for (const std::string& fact : facts)
-      settings.facts.push_back({string(*entry, "kernel"), parse_in(*entry, parse_fact, fact)});
+      settings.facts.push_back(
+          {string(*entry, "kernel"), parse_in(*entry, parse_fact, fact), name + ": " + line_of(*entry)});
   }
   std::vector<Allowance> allowances;
   for (const toml::table* entry : entries(root, "allow", "rule kernel argument line reason")) {

@@ -1,10 +1,10 @@
 #include <clocale>
 #include <csignal>
-#include <fstream>
 #include <iostream>
 
 #include "cli/config.hpp"
 #include "cli/run.hpp"
+#include "cli/slips.hpp"
 #include "input/files.hpp"
 #include "report/baseline.hpp"
 #include "report/report.hpp"
@@ -31,52 +31,47 @@ void normalise_archs(std::vector<std::string>& archs) {
   for (std::string& arch : archs) {
     const std::string typed = arch;
     arch = "sm_" + arch.substr(std::min(arch.find_first_of("0123456789"), arch.size()));
-    if (arch_number(arch) < 10) throw BadInput("'" + typed + "' is no architecture: write sm_90 or sm_90a");
+    const std::string number = "sm_" + std::to_string(arch_number(arch));
+    const bool one_letter = arch.size() == number.size() + 1 && arch.back() >= 'a' && arch.back() <= 'z';
+    if (arch_number(arch) < 10 || (arch != number && !one_letter))
+      throw BadInput("'" + typed + "' is no architecture: write sm_90 or sm_90a");
   }
 }
 
-void require_consistent(const std::vector<ScopedFact>& facts) {
-  for (const ScopedFact& a : facts) {
-    for (const ScopedFact& b : facts) {
-      const bool overlap = a.kernel == b.kernel || a.kernel.empty() || b.kernel.empty();
-      if (overlap && a.fact.contradicts(b.fact))
-        throw BadInput("the facts " + a.fact.text + " and " + b.fact.text + " contradict each other");
-    }
-  }
-}
-
-// A fact or pattern that applies to nothing is more likely a slip than a wish.
-void note_unused(const Options& options, const Settings& settings, Outcome& outcome) {
-  if (!outcome.incomplete.empty() || !outcome.bad_inputs.empty()) return;
-  if (outcome.coverage.kernels == 0) {
-    const bool filtered = !options.archs.empty() || !options.kernels.empty();
-    outcome.incomplete.emplace_back(filtered ? "no kernel was found that --arch and --kernel select"
-                                             : "no kernel was found");
-    return;
-  }
-  // The command line's come first. A configuration may serve other inputs too.
-  for (size_t i = 0; i < settings.facts.size(); ++i) {
-    if (outcome.used_facts.contains(i)) continue;
-    const std::string message = "no kernel has the argument that the fact " + settings.facts[i].fact.text + " is about";
-    i < options.facts.size() ? outcome.bad_inputs.push_back(message) : say("warning", message);
-  }
-  for (size_t i = 0; i < settings.pdl.size(); ++i) {
-    if (outcome.used_pdl.contains(i)) continue;
-    const std::string message = "no kernel was found that the PDL pattern '" + settings.pdl[i] + "' matches";
-    i < options.pdl.size() ? outcome.incomplete.push_back(message) : say("warning", message);
+// With the file's name forgotten, the first input stands in its place.
+void require_replaceable(const std::string& path) {
+  try {
+    if (std::filesystem::exists(path) && !read_file(path, 1).empty()) parse_baseline(read_file(path, kMaxCodeBytes));
+  } catch (const BadInput&) {
+    throw BadInput(
+        path + ": --write-baseline replaces only a baseline that it can read: name another file, or remove this one");
   }
 }
 
 // Nothing replaces a baseline but a whole one.
 void record_baseline(const std::string& path, Report& report) {
-  if (!report.outcome.bad_inputs.empty() || !report.outcome.incomplete.empty()) {
-    return say("warning", path + " was not written, since not everything was checked");
+  Outcome& outcome = report.outcome;
+  if (!outcome.bad_inputs.empty() || !outcome.incomplete.empty())
+    return outcome.warnings.push_back(path + " was not written, since not everything was checked");
+  const Baseline baseline = make_baseline(outcome.findings);
+  try {
+    replace_file(path, to_json(baseline));
+    report.in_baseline = apply_baseline(baseline, outcome.findings);
+  } catch (const std::system_error& error) {
+    outcome.bad_inputs.push_back(path + ": cannot write it: " + error.code().message());
   }
-  const std::string text = write_baseline(report.outcome.findings), draft = path + ".new";
-  if (!(std::ofstream(draft) << text << std::flush))
-    throw BadInput(path + ": cannot write it: " + std::generic_category().message(errno));
-  std::filesystem::rename(draft, path);
-  report.in_baseline = apply_baseline(text, report.outcome.findings);
+}
+
+// Returns the allowances that match nothing.
+std::vector<Allowance> apply_allowances(const std::vector<Allowance>& allowances, Report& report) {
+  std::vector<Allowance> idle;
+  for (const Allowance& allowance : allowances) {
+    const size_t count =
+        std::erase_if(report.outcome.findings, [&](const Finding& finding) { return allowance.allows(finding); });
+    if (count == 0) idle.push_back(allowance);
+    report.allowed += count;
+  }
+  return idle;
 }
 
 int run(Options options) {
@@ -100,28 +95,23 @@ int run(Options options) {
         with_file(options.config, [&](const std::string& text) { return read_config(text, options.config, settings); });
   }
   require_consistent(settings.facts);
+  const Baseline known = options.baseline.empty() ? Baseline{} : with_file(options.baseline, parse_baseline);
+  if (!options.new_baseline.empty()) require_replaceable(options.new_baseline);
 
   Report report;
-  std::vector<Finding>& findings = report.outcome.findings;
-  const auto drop_known = [&](const std::string& text) { return apply_baseline(text, findings); };
-  if (!options.baseline.empty()) with_file(options.baseline, drop_known);  // A bad one is refused before the work.
-
   constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGHUP};
   for (const int signal : kStopSignals) std::signal(signal, [](int received) { stop_signal = received; });
   report.outcome = check_paths(options, settings);
   for (const int signal : kStopSignals) std::signal(signal, SIG_DFL);
   if (stop_signal != 0) std::raise(stop_signal);
 
-  note_unused(options, settings, report.outcome);
-  for (const Allowance& allowance : allowances) {
-    const size_t count = std::erase_if(findings, [&](const Finding& finding) { return allowance.allows(finding); });
-    if (count == 0) say("warning", allowance.where + ": the allowance matches no finding");
-    report.allowed += count;
-  }
-  if (!options.baseline.empty()) report.in_baseline = with_file(options.baseline, drop_known);
+  const std::vector<Allowance> idle = apply_allowances(allowances, report);
+  note_slips(options, settings, idle, report.outcome);
+  if (!options.baseline.empty()) report.in_baseline = apply_baseline(known, report.outcome.findings);
   if (!options.new_baseline.empty()) record_baseline(options.new_baseline, report);
-  merge_across_kernels(findings);
+  merge_across_kernels(report.outcome.findings);
 
+  for (const std::string& message : report.outcome.warnings) say("warning", message);
   for (const std::string& message : report.outcome.bad_inputs) say("error", message);
   for (const std::string& message : report.outcome.incomplete) say("incomplete", message);
   std::cout << (options.format == "json"    ? to_json(report)

@@ -14,7 +14,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       "Exit code: 0 clean or warnings only, 1 errors, 2 bad usage or input, 3 incomplete.");
   app.set_version_flag("--version", "plumb-check " PLUMB_CHECK_VERSION);
   const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* type, const char* help) {
-    app.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+    return app.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
   };
   const auto text = [&](const char* name, std::string& value, const char* type, const char* help) {
     return app.add_option(name, value, help)->type_name(type);
@@ -22,7 +22,9 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   app.add_option("PATH", options.paths,
                  "PTX, cubins, fatbins, objects, archives, libraries, executables, wheels or folders")
       ->type_name("");
-  repeatable("--arch", options.archs, "ARCH", "Check only this architecture; sm_90 includes sm_90a");
+  repeatable("--arch", options.archs, "ARCH",
+             "Check only these architectures, such as sm_80,sm_90; sm_90 includes sm_90a")
+      ->delimiter(',');
   repeatable("--kernel", options.kernels, "PATTERN", "Check only these kernels");
   repeatable("--assume", options.facts, "FACT", "State arg2=129, arg0%16=0, or arg0[8]%64=32 for the field at byte 8");
   repeatable("--pdl", options.pdl, "PATTERN", "These kernels are launched with PDL, so they must wait");

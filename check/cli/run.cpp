@@ -22,7 +22,8 @@ void require_known(const std::string& arch, bool sass) {
   }
 }
 
-std::optional<Module> disassemble(const Unit& unit, const Options& options, const Settings& settings) {
+std::optional<Module> disassemble(const Unit& unit, const Options& options, const Settings& settings,
+                                  Outcome& outcome) {
   const Cubin cubin = read_cubin(read_file(unit.path));
   const auto same_number = [&](const std::string& arch) { return arch_number(arch) == cubin.arch; };
   if (!options.archs.empty() && std::ranges::none_of(options.archs, same_number)) return std::nullopt;
@@ -31,7 +32,10 @@ std::optional<Module> disassemble(const Unit& unit, const Options& options, cons
     const KernelName name(kernel.first);
     return std::ranges::any_of(settings.kernels, [&](const std::string& pattern) { return name.matches(pattern); });
   };
-  if (!settings.kernels.empty() && std::ranges::none_of(cubin.kernels, is_wanted)) return std::nullopt;
+  if (!settings.kernels.empty() && std::ranges::none_of(cubin.kernels, is_wanted)) {
+    for (const auto& kernel : cubin.kernels) outcome.kernels_left_out.insert(kernel.first);
+    return std::nullopt;
+  }
 
   SassReader reader(cubin);
   if (!cubin.has_code) return reader.finish();
@@ -46,7 +50,7 @@ Outcome check_unit(const Unit& unit, const Options& options, const Settings& set
   try {
     settings.deadline.check();
     const std::optional<Module> module =
-        unit.cubin ? disassemble(unit, options, settings) : read_ptx(read_file(unit.path), settings.deadline);
+        unit.cubin ? disassemble(unit, options, settings, outcome) : read_ptx(read_file(unit.path), settings.deadline);
     if (!module || !(arch_selected(options.archs, module->arch) || (unit.cubin && module->functions.empty())))
       return outcome;
     outcome = check_module(*module, unit.name, settings);
@@ -89,11 +93,12 @@ Outcome check_units(const std::vector<Unit>& units, const Options& options, cons
 Outcome check_paths(const Options& options, const Settings& settings) {
   Discovery discovery(options.archs, settings.deadline);
   try {
-    for (const std::string& path : options.paths) discovery.add(path);
+    discovery.add(options.paths);
   } catch (const OutOfTime& error) {
     discovery.incomplete.emplace_back(error.what());
   }
-  Outcome outcome{.bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete};
+  Outcome outcome{
+      .bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete, .warnings = discovery.warnings};
   outcome.add(check_units(discovery.units, options, settings));
   auto& incomplete = outcome.incomplete;
   incomplete.erase(std::unique(incomplete.begin(), incomplete.end()), incomplete.end());

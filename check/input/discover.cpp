@@ -1,10 +1,12 @@
 #include "input/discover.hpp"
 
+#include <ar.h>
 #include <archive.h>
 #include <archive_entry.h>
 #include <elf.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
 #include <fstream>
 #include <memory>
@@ -22,13 +24,44 @@ namespace fs = std::filesystem;
 constexpr uint64_t kHeadBytes = 1 << 16;
 constexpr std::string_view kFatbinMagic = "\x50\xED\x55\xBA";
 
-enum class Kind : uint8_t { kOther, kPtx, kCubin, kContainer, kArchive };
+enum class Kind : uint8_t { kOther, kPtx, kCubin, kContainer, kArchive, kThinArchive };
 
 Kind kind_of(std::string_view head) {
   if (looks_like_cubin(head)) return Kind::kCubin;
   if (head.starts_with(ELFMAG) || head.starts_with(kFatbinMagic)) return Kind::kContainer;
   if (head.starts_with("PK\x03\x04") || head.starts_with("!<arch>\n")) return Kind::kArchive;
+  if (head.starts_with("!<thin>\n")) return Kind::kThinArchive;
   return looks_like_ptx(head) ? Kind::kPtx : Kind::kOther;
+}
+
+// A file with such a name is never passed over, wherever it lies.
+bool has_code_name(const fs::path& path) { return is_one_of(path.extension().string(), ".ptx .cubin .fatbin"); }
+
+std::string why_not_code(bool empty) {
+  return empty ? "the file is empty"
+               : "it is not PTX, a cubin, a fatbin, an object, a library, an executable or a wheel";
+}
+
+// libarchive reads no thin archives. They hold only tables, and the one named // has the members' paths.
+std::vector<std::string> thin_members(std::string_view archive) {
+  std::vector<std::string> members;
+  for (archive.remove_prefix(SARMAG); !archive.empty();) {
+    ar_hdr header{};
+    size_t size = 0;
+    archive.remove_prefix(archive.copy(reinterpret_cast<char*>(&header), sizeof(header)));
+    std::from_chars(std::begin(header.ar_size), std::end(header.ar_size), size);
+    if (std::memcmp(header.ar_fmag, ARFMAG, sizeof(header.ar_fmag)) != 0 || size > archive.size())
+      throw BadInput("the archive is truncated or damaged");
+    if (std::memcmp(header.ar_name, "//", 2) == 0) {
+      for (std::string_view table = archive.substr(0, size); !table.empty();) {
+        if (const std::string_view line = take_until(table, '\n'); line.ends_with('/'))
+          members.emplace_back(line.substr(0, line.size() - 1));
+      }
+      break;
+    }
+    archive.remove_prefix(std::min(size + size % 2, archive.size()));
+  }
+  return members;
 }
 
 // cuobjdump says of a file that is cut short only that it has no device code.
@@ -49,14 +82,10 @@ std::string member_of(const std::string& container, const std::string& member) {
   return container + "(" + member + ")";
 }
 
-template <class Iterator>
-std::vector<fs::path> sorted_files(const Iterator& entries) {
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : entries) {
-    if (std::error_code ignored; entry.is_regular_file(ignored)) files.push_back(entry.path());
-  }
-  std::sort(files.begin(), files.end());
-  return files;
+std::vector<fs::path> sorted_entries(const fs::path& folder) {
+  std::vector<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
+  std::ranges::sort(entries);
+  return entries;
 }
 
 }  // namespace
@@ -79,12 +108,36 @@ void Discovery::count_unpacked(uint64_t bytes) {
   unpacked_ += bytes;
 }
 
-void Discovery::add(const fs::path& path) {
-  if (std::error_code ignored; !fs::is_directory(path, ignored)) return visit(path, path, 0, true);
+void Discovery::add(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    std::error_code ignored;
+    fs::is_directory(path, ignored) ? search(path) : visit(path, path, 0, true);
+  }
+  // A link may lead anywhere, even to the root.
+  for (const fs::path& link : folder_links_) {
+    if (first_time(link)) warnings.push_back(link.string() + ": a link to a folder is followed only if it is named");
+  }
+}
+
+bool Discovery::first_time(const fs::path& path) {
+  std::error_code missing;
+  const fs::path real = fs::canonical(path, missing);
+  return missing || seen_.insert(real).second;
+}
+
+void Discovery::search(const fs::path& folder) {
+  if (!first_time(folder)) return;
   try {
-    for (const fs::path& file : sorted_files(fs::recursive_directory_iterator(path))) visit(file, file, 0, false);
+    for (const fs::path& entry : sorted_entries(folder)) {
+      std::error_code ignored;
+      if (fs::is_directory(entry, ignored)) {
+        fs::is_symlink(entry, ignored) ? folder_links_.push_back(entry) : search(entry);
+      } else if ((fs::is_regular_file(entry, ignored) || has_code_name(entry)) && first_time(entry)) {
+        visit(entry, entry, 0, false);
+      }
+    }
   } catch (const fs::filesystem_error& error) {
-    bad_inputs.push_back(path.string() + ": " + error.what());
+    bad_inputs.push_back(folder.string() + ": " + error.code().message());
   }
 }
 
@@ -105,10 +158,10 @@ void Discovery::identify(const fs::path& path, const std::string& name, int dept
   const Kind kind = kind_of(head);
   if (kind == Kind::kContainer) return extract_device_code(path, name, named);
   if (kind == Kind::kArchive) return unpack(path, name, depth + 1);
+  if (kind == Kind::kThinArchive) return follow_thin_archive(path, name, depth);
   if (kind == Kind::kOther) {
-    if (!named && !is_one_of(path.extension().string(), ".ptx .cubin .fatbin")) return;
-    throw BadInput(head.empty() ? "the file is empty"
-                                : "it is not PTX, a cubin, a fatbin, an object, a library, an executable or a wheel");
+    if (!named && !has_code_name(path)) return;
+    throw BadInput(why_not_code(head.empty()));
   }
   if (fs::file_size(path) > kMaxCodeBytes) {
     throw BadInput("it is larger than the limit of " + std::to_string(kMaxCodeBytes >> 20) +
@@ -138,12 +191,20 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
     }
   }
   if (!has_device_code && named) incomplete.push_back(name + ": it holds no device code");
-  const std::vector<fs::path> files = sorted_files(fs::directory_iterator(folder));
+  const std::vector<fs::path> files = sorted_entries(folder);
   for (const fs::path& file : files) count_unpacked(fs::file_size(file));
   for (const fs::path& file : files) {
     std::string member = file.filename();
     if (member.starts_with(link.stem().string() + ".")) member.erase(0, member.find('.') + 1);
     visit(file, member_of(name, member), kMaxArchiveDepth, false);
+  }
+}
+
+void Discovery::follow_thin_archive(const fs::path& path, const std::string& name, int depth) {
+  if (depth > 0) throw BadInput("it is a thin archive within an archive, so its members are not there");
+  for (const std::string& member : thin_members(read_file(path, kMaxCodeBytes))) {
+    const fs::path file = fs::canonical(path).parent_path() / member;
+    if (first_time(file)) visit(file, member_of(name, member), depth + 1, false);
   }
 }
 
@@ -179,8 +240,13 @@ void Discovery::unpack(const fs::path& path, const std::string& name, int depth)
         if (!file.is_open()) file.open(member, std::ios::binary);
         if (!file.write(block.data(), size).flush()) throw BadInput("cannot write to " + member.string());
       }
-      const char* member_name = archive_entry_pathname(entry);
-      if (file.is_open()) visit(member, member_of(name, member_name ? member_name : "?"), depth, false);
+      const char* stated_name = archive_entry_pathname(entry);
+      const std::string member_name = stated_name ? stated_name : "?";
+      if (file.is_open()) {
+        visit(member, member_of(name, member_name), depth, false);
+      } else if (archive_entry_filetype(entry) == AE_IFREG && has_code_name(member_name)) {
+        bad_inputs.push_back(member_of(name, member_name) + ": " + why_not_code(archive_entry_size(entry) == 0));
+      }
     }
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "input/files.hpp"
@@ -23,23 +24,29 @@ class Discovery {
  public:
   Discovery(const std::vector<std::string>& archs, const Deadline& deadline) : archs_(archs), deadline_(deadline) {}
 
-  void add(const std::filesystem::path& path);
+  void add(const std::vector<std::string>& paths);
 
   std::vector<Unit> units;
-  std::vector<std::string> bad_inputs, incomplete;
+  std::vector<std::string> bad_inputs, incomplete, warnings;
 
  private:
+  void search(const std::filesystem::path& folder);
+  // Links and thin archives can lead to a file or folder many times.
+  bool first_time(const std::filesystem::path& path);
   // A file that was only come across is passed over if it is of no known kind.
   void visit(const std::filesystem::path& path, const std::string& name, int depth, bool named);
   void identify(const std::filesystem::path& path, const std::string& name, int depth, bool named);
   void extract_device_code(const std::filesystem::path& path, const std::string& name, bool named);
   void unpack(const std::filesystem::path& path, const std::string& name, int depth);
+  void follow_thin_archive(const std::filesystem::path& path, const std::string& name, int depth);
   void count_unpacked(uint64_t bytes);
   std::filesystem::path fresh_path();
 
   const std::vector<std::string>& archs_;
   const Deadline& deadline_;
   std::optional<TemporaryFolder> scratch_;
+  std::set<std::filesystem::path> seen_;
+  std::vector<std::filesystem::path> folder_links_;
   size_t paths_made_ = 0;
   uint64_t unpacked_ = 0;
 };

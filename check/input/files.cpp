@@ -20,8 +20,17 @@ std::string read_file(const std::filesystem::path& path, uint64_t limit) {
   return bytes;
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path()) / "plumb-check-XXXXXX";
+void replace_file(const std::filesystem::path& path, const std::string& bytes) {
+  const std::filesystem::path target = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  const TemporaryFolder beside(target.parent_path());
+  const std::filesystem::path draft = beside.path() / "draft";
+  if (!(std::ofstream(draft, std::ios::binary) << bytes << std::flush))
+    throw std::system_error(errno, std::generic_category());
+  std::filesystem::rename(draft, target);
+}
+
+TemporaryFolder::TemporaryFolder(const std::filesystem::path& parent) {
+  std::string name = std::filesystem::absolute(parent) / "plumb-check-XXXXXX";
   if (!mkdtemp(name.data())) throw std::system_error(errno, std::generic_category(), "cannot make " + name);
   path_ = name;
 }

@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kReportVersion = 1, kBaselineVersion = 1;
+constexpr int kReportVersion = 1;
 
 std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
 
@@ -55,7 +55,10 @@ Json finding_json(const Finding& finding) {
   json["notes"] = finding.notes;
   json["fix"] = finding.fix;
   json["sites"] = finding.sites;
-  json["kernels"] = finding.kernels;
+  json["kernels"] = 1 + finding.other_kernels.size();
+  json["other_kernels"] = Json::array();
+  for (const std::string& kernel : finding.other_kernels)
+    json["other_kernels"].push_back({{"kernel", short_name(kernel)}, {"symbol", kernel}});
   json["frames"] = json["origins"] = json["contract"] = Json::array();
   for (const Frame& frame : finding.frames) json["frames"].push_back({{"file", frame.file}, {"line", frame.line}});
   for (const Field field : finding.origins) json["origins"].push_back(field_json(field));
@@ -105,6 +108,10 @@ Json sarif_location(const std::string& path, uint32_t line) {
   return location;
 }
 
+Json sarif_kernel(const std::string& symbol) {
+  return {{"name", short_name(symbol)}, {"decoratedName", symbol}, {"kind", "function"}};
+}
+
 std::string_view sarif_level(Severity severity) {
   return severity <= Severity::kWarning ? severity_name(severity) : "note";
 }
@@ -115,10 +122,8 @@ Json sarif_result(const Finding& finding) {
   if (!finding.fix.empty()) text += "\nfix: " + finding.fix;
   Json location = finding.frames.empty() ? sarif_location(finding.input, finding.sass ? 0 : finding.offset)
                                          : sarif_location(finding.frames[0].file, finding.frames[0].line);
-  Json& kernel = location["logicalLocations"][0];
-  kernel["name"] = short_name(finding.kernel);
-  kernel["decoratedName"] = finding.kernel;
-  kernel["kind"] = "function";
+  location["logicalLocations"].push_back(sarif_kernel(finding.kernel));
+  for (const std::string& kernel : finding.other_kernels) location["logicalLocations"].push_back(sarif_kernel(kernel));
 
   Json result;
   result["ruleId"] = info(finding.rule).id;
@@ -138,16 +143,6 @@ Json sarif_result(const Finding& finding) {
   return result;
 }
 
-// For each fingerprint, the lines that have such a finding; 0 stands for no line.
-std::map<std::string, std::set<uint32_t>> lines_by_fingerprint(const std::vector<Finding>& findings) {
-  std::map<std::string, std::set<uint32_t>> lines;
-  for (const Finding& finding : findings) {
-    if (finding.severity <= Severity::kWarning)
-      lines[fingerprint(finding)].insert(finding.frames.empty() ? 0 : finding.frames[0].line);
-  }
-  return lines;
-}
-
 }  // namespace
 
 std::string to_json(const Report& report) {
@@ -160,6 +155,7 @@ std::string to_json(const Report& report) {
   json["in_baseline"] = report.in_baseline;
   json["bad_inputs"] = report.outcome.bad_inputs;
   json["incomplete"] = report.outcome.incomplete;
+  json["warnings"] = report.outcome.warnings;
   return dump(json);
 }
 
@@ -184,64 +180,47 @@ std::string to_sarif(const Report& report) {
   Json& invocation = run["invocations"][0];
   invocation["executionSuccessful"] = report.outcome.bad_inputs.empty() && report.outcome.incomplete.empty();
   invocation["exitCode"] = report.exit_code();
-  for (const auto* problems : {&report.outcome.bad_inputs, &report.outcome.incomplete}) {
-    for (const std::string& problem : *problems) {
-      invocation["toolExecutionNotifications"].push_back({{"level", "error"}, {"message", sarif_message(problem)}});
-    }
-  }
+  const auto notify = [&](const char* level, const std::vector<std::string>& messages) {
+    for (const std::string& message : messages)
+      invocation["toolExecutionNotifications"].push_back({{"level", level}, {"message", sarif_message(message)}});
+  };
+  notify("error", report.outcome.bad_inputs);
+  notify("error", report.outcome.incomplete);
+  notify("warning", report.outcome.warnings);
   run["properties"]["coverage"] = coverage_json(report);
   return dump(log);
 }
 
-std::string fingerprint(const Finding& finding) {
-  // The hashes that nvcc puts into names of internal linkage differ from one build to the next.
-  std::string kernel = demangle(finding.kernel);
-  for (const std::string_view marker : {"_GLOBAL__N_", "_INTERNAL_"}) {
-    for (size_t at = 0; (at = kernel.find(marker, at)) != std::string::npos;) {
-      size_t start = at, length = 0;  // A name too long to demangle still has the length in front.
-      for (size_t scale = 1; start > 0 && scale < 1000 && std::isdigit(static_cast<unsigned char>(kernel[start - 1]));
-           scale *= 10) {
-        length += scale * (kernel[--start] - '0');
-      }
-      kernel.erase(start, at - start + (length ? length : std::min(kernel.find("::", at), kernel.size()) - at));
-      at = start;
-    }
-  }
-  std::string text = std::string(info(finding.rule).id) + " in " + kernel;
-  if (!finding.frames.empty()) text += " at " + finding.frames[0].file.substr(finding.frames[0].file.rfind('/') + 1);
-  for (const Field field : finding.origins)
-    text += " arg" + std::to_string(field.argument) + '[' + std::to_string(field.offset) + ']';
-  return Json::parse(dump(text)).get<std::string>();  // As it will be after a round trip, should it not be UTF-8.
-}
+std::string as_stored(const std::string& text) { return Json::parse(dump(text)).get<std::string>(); }
 
-std::string write_baseline(const std::vector<Finding>& findings) {
+std::string to_json(const Baseline& baseline) {
   Json json;
-  json["version"] = kBaselineVersion;
-  json["findings"] = lines_by_fingerprint(findings);
+  json["version"] = baseline.version;
+  json["findings"] = baseline.findings;
   return dump(json);
 }
 
-uint64_t apply_baseline(std::string_view baseline, std::vector<Finding>& findings) {
-  std::map<std::string, std::set<uint32_t>> known;
+Baseline parse_baseline(std::string_view json) {
   try {
-    const Json json = Json::parse(baseline, [](int depth, Json::parse_event_t, Json&) {
+    const Json root = Json::parse(json, [](int depth, Json::parse_event_t, Json&) {
       if (depth > kMaxBraceDepth) throw BadInput("it nests too deeply to be a baseline");
       return true;
     });
-    if (json.at("version") != kBaselineVersion)
-      throw BadInput("its version is " + json.at("version").dump() + ", and this plumb-check reads version 1");
-    json.at("findings").get_to(known);
+    const Json& version = root.at("version");
+    if (version != 1 && version != Baseline::kNewestVersion)
+      throw BadInput("its version is " + version.dump() + ", and this plumb-check reads versions 1 and 2");
+    Baseline baseline{.version = version.get<int>()};
+    if (baseline.version > 1) {
+      root.at("findings").get_to(baseline.findings);
+      return baseline;
+    }
+    for (const auto& [key, lines] : root.at("findings").get<std::map<std::string, std::set<uint32_t>>>()) {
+      for (const uint32_t line : lines) baseline.findings[key][""].emplace(1, line);
+    }
+    return baseline;
   } catch (const Json::exception& error) {
     throw BadInput(std::string("it is not a baseline: ") + error.what());
   }
-  // Lines may move. Only when there are more of them than before do they say which findings are the new ones.
-  const auto now = lines_by_fingerprint(findings);
-  return std::erase_if(findings, [&](const Finding& finding) {
-    const auto before = finding.severity <= Severity::kWarning ? known.find(fingerprint(finding)) : known.end();
-    if (before == known.end()) return false;
-    return now.at(before->first).size() <= before->second.size() ||
-           before->second.contains(finding.frames.empty() ? 0 : finding.frames[0].line);
-  });
 }
 
 }  // namespace plumb::check

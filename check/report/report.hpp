@@ -13,7 +13,7 @@ struct Report {
   int exit_code() const;
 };
 
-// Makes one of the findings that say the same about the same line, and puts errors first.
+// Makes one of the findings that say the same about the same place, and puts errors first.
 void merge_across_kernels(std::vector<Finding>& findings);
 
 // Control characters become question marks, so that no name or source line can drive a terminal.

@@ -7,6 +7,7 @@
 #include "read/words.hpp"
 #include "report/report.hpp"
 #include "rules/catalogue.hpp"
+#include "rules/kernel_findings.hpp"
 #include "rules/names.hpp"
 
 namespace plumb::check {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr uint64_t kMaxSourceBytes = 16 << 20;
 constexpr size_t kMaxSourceColumns = 200;
+constexpr size_t kMaxOtherKernels = 3;
 
 std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -60,8 +62,11 @@ void write_finding(std::string& text, const Finding& finding, Sources& sources) 
   if (!finding.fix.empty()) line("  fix: " + finding.fix);
   const std::string repeats = finding.sites == 1 ? ""
                                                  : fmt::format("; {} like it in {}", counted(finding.sites, "site"),
-                                                               counted(finding.kernels, "kernel"));
+                                                               counted(1 + finding.other_kernels.size(), "kernel"));
   line(fmt::format("  in {} {}{}{}", finding.arch, finding.sass ? "SASS" : "PTX", placed ? ", " + code : "", repeats));
+  const size_t others = finding.other_kernels.size(), named = brief ? 0 : std::min(others, kMaxOtherKernels);
+  for (size_t i = 0; i < named; ++i) line("  also in " + short_name(finding.other_kernels[i]));
+  if (named > 0 && named < others) line(fmt::format("  and in {} more, which --format json lists", others - named));
 }
 
 }  // namespace
@@ -81,17 +86,16 @@ void merge_across_kernels(std::vector<Finding>& findings) {
   std::vector<Finding> merged;
   for (Finding& finding : findings) {
     // A contract speaks of one kernel's arguments.
-    const bool placed = !finding.frames.empty(), shared = placed && finding.severity != Severity::kContract;
-    const std::string key = fmt::format("{}\n{}\n{}\n{}", finding.message, shared ? "" : finding.kernel,
-                                        placed ? finding.frames[0].file : "", placed ? finding.frames[0].line : 0);
+    const bool shared = !finding.frames.empty() && finding.severity != Severity::kContract;
+    const std::string key = repeat_key(finding) + '\n' + (shared ? "" : finding.kernel);
     const auto [entry, added] = first.try_emplace(key, merged.size(), std::set<std::string>{});
     auto& [index, kernels] = entry->second;
-    kernels.insert(finding.kernel);
+    const bool new_kernel = kernels.insert(finding.kernel).second;
     if (added) {
       merged.push_back(std::move(finding));
     } else {
       merged[index].sites += finding.sites;
-      merged[index].kernels = kernels.size();
+      if (new_kernel) merged[index].other_kernels.push_back(finding.kernel);
     }
   }
   findings.clear();

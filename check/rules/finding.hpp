@@ -60,8 +60,8 @@ struct Finding {
   std::vector<Field> origins;  // where the address comes from
   std::vector<Requirement> contract;
   std::optional<FaultWitness> witness;
-  uint64_t sites = 1;    // the instructions that it stands for
-  uint64_t kernels = 1;  // and the kernels that they are in
+  uint64_t sites = 1;                      // the instructions that it stands for
+  std::vector<std::string> other_kernels;  // that some of them are in
 };
 
 struct Coverage {

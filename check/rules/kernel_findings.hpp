@@ -7,6 +7,10 @@
 
 namespace plumb::check {
 
+// The same for findings that say the same about the same place. The place of an error or a warning is its whole chain
+// of callers, since each of them may need a fix or an allowance of its own.
+std::string repeat_key(const Finding& finding);
+
 class KernelFindings {
  public:
   // Its message, frames and origins must be final. Returns it, for the rest to be filled in, or null for a repeat.

@@ -21,6 +21,7 @@ class ModuleCheck {
 
   Outcome run() {
     ++(module_.sass ? outcome_.coverage.cubins : outcome_.coverage.ptx_modules);
+    outcome_.archs.insert(module_.arch);
     outcome_.unknown_opcodes.insert(module_.unknown_opcodes.begin(), module_.unknown_opcodes.end());
     std::vector<bool> called(module_.functions.size());
     for (uint32_t i = 0; i < module_.functions.size(); ++i) {
@@ -52,15 +53,20 @@ class ModuleCheck {
     const auto matches = [&](const std::string& pattern) {
       return pattern.empty() || (name ? *name : name.emplace(function.name)).matches(pattern);
     };
-    if (!settings_.kernels.empty() && std::ranges::none_of(settings_.kernels, matches)) return;
+    const bool selected = settings_.kernels.empty() || std::ranges::any_of(settings_.kernels, matches);
+    if (function.kernel) (selected ? outcome_.kernels : outcome_.kernels_left_out).insert(function.name);
+    if (!selected) return;
 
+    std::vector<size_t> stated;
     std::vector<Fact> facts;
     bool launched_with_pdl = false;
     for (size_t i = 0; function.kernel && i < settings_.facts.size(); ++i) {
       if (!settings_.facts[i].fact.fits(function) || !matches(settings_.facts[i].kernel)) continue;
+      stated.push_back(i);
       facts.push_back(settings_.facts[i].fact);
       outcome_.used_facts.insert(i);
     }
+    if (!note_clashes(function, stated)) return;
     for (size_t i = 0; function.kernel && i < settings_.pdl.size(); ++i) {
       if (!matches(settings_.pdl[i])) continue;
       launched_with_pdl = true;
@@ -73,6 +79,19 @@ class ModuleCheck {
     } catch (const Incomplete& error) {
       outcome_.incomplete.push_back(input_ + ": " + short_name(function.name) + " was not checked: " + error.what());
     }
+  }
+
+  // Returns whether the kernel can be checked all the same.
+  bool note_clashes(const Function& kernel, const std::vector<size_t>& stated) {
+    bool usable = true;
+    for (const size_t i : stated) {
+      for (const size_t j : stated) {
+        if (i >= j || !settings_.facts[i].fact.contradicts(settings_.facts[j].fact)) continue;
+        outcome_.clashes.try_emplace({i, j}, kernel.name);
+        usable = usable && may_clash(settings_.facts[i], settings_.facts[j]);
+      }
+    }
+    return usable;
   }
 
   void check(const Function& function, std::span<const Fact> facts, bool launched_with_pdl) {
@@ -108,10 +127,15 @@ void Outcome::add(Outcome other) {
   append(findings, other.findings);
   append(bad_inputs, other.bad_inputs);
   append(incomplete, other.incomplete);
+  append(warnings, other.warnings);
   coverage.add(other.coverage);
   unknown_opcodes.merge(other.unknown_opcodes);
   used_facts.merge(other.used_facts);
   used_pdl.merge(other.used_pdl);
+  archs.merge(other.archs);
+  kernels.merge(other.kernels);
+  kernels_left_out.merge(other.kernels_left_out);
+  clashes.merge(other.clashes);
 }
 
 Outcome check_module(const Module& module, const std::string& input, const Settings& settings) {

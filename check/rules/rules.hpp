@@ -1,6 +1,7 @@
 // Runs the rules on a module.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "analysis/facts.hpp"
@@ -11,7 +12,11 @@ namespace plumb::check {
 struct ScopedFact {
   std::string kernel;  // a pattern; empty for every kernel
   Fact fact;
+  std::string where;  // in the configuration; empty on the command line
 };
+
+// A fact about every kernel has no exceptions. Two patterns may overlap, and then the stronger fact or the first holds.
+inline bool may_clash(const ScopedFact& a, const ScopedFact& b) { return !a.kernel.empty() && !b.kernel.empty(); }
 
 struct Settings {
   std::vector<std::string> kernels;  // patterns; empty for all
@@ -29,8 +34,11 @@ struct Outcome {
   std::vector<Finding> findings;
   Coverage coverage;
   std::set<std::string> unknown_opcodes;
-  std::set<size_t> used_facts, used_pdl;  // by position in Settings
-  std::vector<std::string> bad_inputs, incomplete;
+  std::set<size_t> used_facts, used_pdl;                     // by position in Settings
+  std::set<std::string> archs, kernels;                      // that the filters selected
+  std::set<std::string> kernels_left_out;                    // by Settings::kernels
+  std::map<std::pair<size_t, size_t>, std::string> clashes;  // facts that contradict each other, and a kernel with both
+  std::vector<std::string> bad_inputs, incomplete, warnings;
 };
 
 // `input` names the module in findings and messages. Running out of time is noted, not thrown.

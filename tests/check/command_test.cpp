@@ -14,6 +14,36 @@ std::string early_reads(const std::vector<int>& lines, const std::string& file =
   return kernel(body + "griddepcontrol.wait;") + ".file 1 \"" + file + "\"\n";
 }
 
+// Reads through p before the wait, on line 2 of a helper, once for each chain of two callers.
+std::string early_calls(const std::vector<std::pair<int, int>>& middle_and_outer, const std::string& name = "k") {
+  std::string body;
+  for (const auto& [middle, outer] : middle_and_outer) {
+    const std::string caller = "1 " + std::to_string(middle) + " 1", top = "1 " + std::to_string(outer) + " 1";
+    body.append(".loc ")
+        .append(top)
+        .append("\n.loc ")
+        .append(caller)
+        .append(", function_name g, inlined_at ")
+        .append(top);
+    body.append("\n.loc 1 2 1, function_name f, inlined_at ").append(caller).append("\nld.global.u32 %r2, [%rd0];\n");
+  }
+  std::string text = kernel(body + "griddepcontrol.wait;") + ".file 1 \"gemm.cu\"\n";
+  return text.replace(text.find(" k("), 2, ' ' + name);
+}
+
+// Whether `now` has every field of `before`, with the same type.
+bool keeps_fields(const nlohmann::json& before, const nlohmann::json& now) {
+  if (before.type() != now.type()) return false;
+  const auto is_kept = [&](const nlohmann::json& element) {
+    return std::any_of(now.begin(), now.end(), [&](const auto& other) { return keeps_fields(element, other); });
+  };
+  if (before.is_array()) return std::all_of(before.begin(), before.end(), is_kept);
+  for (auto field = before.begin(); before.is_object() && field != before.end(); ++field) {
+    if (!now.contains(field.key()) || !keeps_fields(*field, now[field.key()])) return false;
+  }
+  return true;
+}
+
 class CheckCommand : public InFolder {
  protected:
   CheckCommand() {
@@ -182,9 +212,181 @@ TEST_F(CheckCommand, BaselineSurvivesARecompileAndFailsOnlyWhatIsNew) {
   EXPECT_EQ(read(folder_ / "known.json"), recorded);
   write("first.json", R"({"version": 1, "findings": {"pdl-early-read in k at gemm.cu arg0[0]": [2]}})");
   EXPECT_TRUE(succeeds(check("--baseline first.json early.ptx")));
-  write("later.json", R"({"version": 2})");
-  expect_refusal("--baseline later.json early.ptx", "later.json: its version is 2");
+  write("second.json", R"({"version": 2, "findings": {"pdl-early-read in k arg0[0]": {"gemm.cu": [[2, 90]]}}})");
+  EXPECT_TRUE(says(check("--baseline second.json more.ptx").out, "1 error, 0 warnings, 1 in the baseline"));
+  write("later.json", R"({"version": 3})");
+  expect_refusal("--baseline later.json early.ptx", "later.json: its version is 3");
   expect_refusal("--baseline gemm.cu early.ptx", "gemm.cu: it is not a baseline");
+}
+
+TEST_F(CheckCommand, BaselineFailsANewCallOfAKnownHelper) {
+  write("before.ptx", early_calls({{50, 90}}));
+  ASSERT_TRUE(succeeds(check("--write-baseline known.json before.ptx")));
+  write("moved.ptx", early_calls({{51, 93}}));
+  EXPECT_TRUE(succeeds(check("--baseline known.json moved.ptx")));
+  for (const auto& [call, line] : {std::pair{std::pair{50, 91}, "gemm.cu:91"}, {{52, 90}, "gemm.cu:52"}}) {
+    write("more.ptx", early_calls({{50, 90}, call}));
+    const Result result = check("--baseline known.json more.ptx");
+    EXPECT_TRUE(says(result.out, "1 error, 0 warnings, 1 in the baseline"));
+    EXPECT_TRUE(says(result.out, line));
+  }
+}
+
+TEST_F(CheckCommand, BaselineHoldsWithAndWithoutLineInformation) {
+  write("bare.ptx", kernel("ld.global.u32 %r2, [%rd0];\ngriddepcontrol.wait;"));
+  write("writes.ptx", kernel("st.global.u32 [%rd0], 0;\ngriddepcontrol.wait;"));
+  write("header.ptx", early_reads({2}, "other.cuh"));
+  ASSERT_TRUE(succeeds(check("--write-baseline bare.json bare.ptx")));
+  ASSERT_TRUE(succeeds(check("--write-baseline lines.json early.ptx")));
+  EXPECT_TRUE(succeeds(check("--baseline bare.json early.ptx")));
+  EXPECT_TRUE(succeeds(check("--baseline lines.json bare.ptx")));
+  EXPECT_EQ(check("--baseline lines.json writes.ptx").code, 1);
+  EXPECT_EQ(check("--baseline lines.json header.ptx").code, 1);
+}
+
+TEST_F(CheckCommand, WritesABaselineOverNothingElse) {
+  write("report.json", check("--format json early.ptx").out);
+  write("later.json", R"({"version": 3})");
+  for (const std::string name : {"clean.ptx", "report.json", "later.json"}) {
+    const std::string contents = read(folder_ / name);
+    expect_refusal("--write-baseline " + name + " early.ptx", name + ": --write-baseline replaces only a baseline");
+    EXPECT_EQ(read(folder_ / name), contents);
+  }
+  expect_refusal("--write-baseline nowhere/known.json early.ptx", "nowhere/known.json: cannot write it: No such file");
+
+  write("known.json", "");
+  write("known.json.new", "mine");
+  std::filesystem::create_symlink("known.json", folder_ / "link.json");
+  EXPECT_TRUE(succeeds(check("--write-baseline known.json clean.ptx")));
+  EXPECT_TRUE(succeeds(check("--write-baseline link.json early.ptx")));
+  EXPECT_TRUE(succeeds(check("--baseline known.json early.ptx")));
+  EXPECT_EQ(read(folder_ / "known.json.new"), "mine");
+}
+
+// plumb-check 0.1 wrote the baseline and the report, given the kernels and the configuration. Never regenerate them.
+TEST_F(CheckCommand, KeepsTheMeaningOfWhatTheFirstReleaseStored) {
+  std::filesystem::copy(kFolder + "/stored_0_1", folder_);
+  const std::string run = "--config plumb.toml kernels.ptx ";
+  const Result all = check(run + "--format json");
+  EXPECT_EQ(all.code, 1);
+  EXPECT_TRUE(all.err.starts_with("coverage")) << all.err;
+  const auto before = nlohmann::json::parse(read(folder_ / "report.json")), now = nlohmann::json::parse(all.out);
+  EXPECT_TRUE(keeps_fields(before, now));
+  for (const char* field : {"version", "allowed"}) EXPECT_EQ(now[field].dump(), before[field].dump());
+  EXPECT_TRUE(says(check(run + "--baseline baseline.json").out, "0 errors, 0 warnings, 1 allowed, 7 in the baseline"));
+
+  // It knows the innermost lines, and takes a second one as new. Writing it again brings it up to date.
+  ASSERT_TRUE(succeeds(shell("sed '0,/.loc\t1 1 /s//.loc\t1 30 /' kernels.ptx > more.ptx")));
+  const Result more = check("--config plumb.toml --baseline baseline.json kernels.ptx more.ptx");
+  EXPECT_TRUE(more.out.starts_with("kernels.cu:30: error")) << more.out;
+  EXPECT_TRUE(says(more.out, "\n1 error"));
+  ASSERT_TRUE(succeeds(check(run + "--write-baseline baseline.json")));
+  EXPECT_TRUE(says(read(folder_ / "baseline.json"), "\"version\": 2"));
+  EXPECT_TRUE(succeeds(check(run + "--baseline baseline.json")));
+}
+
+TEST_F(CheckCommand, MergesKernelsButNotCallSites) {
+  for (const std::string name : {"a", "b", "c", "d", "e"})
+    write("same/" + name + ".ptx", early_calls({{50, 90}}, name));
+  write("other.ptx", early_calls({{50, 91}, {51, 91}}));
+  const std::string text = check("same other.ptx").out;
+  EXPECT_TRUE(says(text, "a; 5 sites like it in 5 kernels\n  also in b\n  also in c\n  also in d\n  and in 1 more"));
+  EXPECT_TRUE(says(text, "gemm.cu:50\n  inlined at gemm.cu:91"));
+  EXPECT_TRUE(says(text, "gemm.cu:51\n  inlined at gemm.cu:91"));
+  EXPECT_TRUE(says(text, "\n3 errors"));
+  EXPECT_EQ(nlohmann::json::parse(check("--format json same").out)["findings"][0]["other_kernels"][3].dump(),
+            R"({"kernel":"e","symbol":"e"})");
+  EXPECT_TRUE(says(check("--format sarif same").out, R"("decoratedName": "e")"));
+}
+
+TEST_F(CheckCommand, WarnsOfIdleEntriesUnlessTheirKernelsAreLeftOut) {
+  write("other.ptx", early_calls({{50, 90}}, "other"));
+  write("plumb.toml", R"(pdl = 'other'
+[[fact]]
+kernel = 'other'
+assume = 'arg0%16=0'
+reason = 'r'
+[[allow]]
+rule = 'pdl-early-read'
+kernel = 'other'
+reason = 'r'
+[[fact]]
+kernel = 'typo'
+assume = ['arg0%16=0', 'arg1=4']
+reason = 'r'
+[[fact]]
+kernel = 'k'
+assume = 'arg7=4'
+reason = 'r'
+)");
+  for (const std::string filter : {"", "--kernel k"}) {
+    const Result result = check(filter + " --config plumb.toml clean.ptx other.ptx");
+    EXPECT_EQ(result.code, 0);
+    EXPECT_EQ(result.err, R"(plumb-check: warning: plumb.toml: line 10: no kernel was checked that 'typo' matches
+plumb-check: warning: plumb.toml: line 14: no kernel that 'k' matches has the argument that the fact arg7=4 is about
+)");
+  }
+}
+
+TEST_F(CheckCommand, FactsContradictEachOtherOnlyWithinAKernel) {
+  write("other.ptx", early_calls({}, "other"));
+  const std::string fact = "[[fact]]\nkernel = 'other'\nassume = 'arg0%16=0'\nreason = 'r'\n";
+  write("plumb.toml", fact);
+  const std::string run = "--config plumb.toml clean.ptx other.ptx ";
+  EXPECT_TRUE(succeeds(check(run + "--assume arg0%16=8 --kernel k")));
+  expect_refusal(run + "--assume arg0%16=8",
+                 "arg0%16=8 and arg0%16=0 (plumb.toml: line 1) contradict each other in other");
+  write("plumb.toml", fact + "[[fact]]\nkernel = 'oth'\nassume = 'arg0%16=8'\nreason = 'r'\n");
+  expect_refusal(run, "contradict each other in other; only one of them was used", 0);
+}
+
+TEST_F(CheckCommand, SaysWhichFilterSelectsNothing) {
+  expect_refusal("--arch sm_80,sm_90 clean.ptx", "warning: no code was checked that --arch sm_80 selects", 0);
+  expect_refusal("--kernel k --kernel typo clean.ptx", "warning: no kernel was checked that --kernel 'typo' matches",
+                 0);
+  EXPECT_EQ(check("--arch compute_90a,90 --kernel k --kernel '^k$' clean.ptx").err, "");
+  for (const std::string arch : {"sm_80;sm_90", "sm_80 sm_90", "90-real", "12.0"})
+    expect_refusal("--arch '" + arch + "' clean.ptx", "'" + arch + "' is no architecture");
+  EXPECT_TRUE(says(check("--format json --kernel k --kernel typo clean.ptx").out, "--kernel 'typo'"));
+  EXPECT_TRUE(says(check("--format sarif --kernel k --kernel typo clean.ptx").out, "--kernel 'typo'"));
+}
+
+TEST_F(CheckCommand, NamesBadMembersOfArchives) {
+  write("empty.ptx", "");
+  write("text.cubin", "hello");
+  ASSERT_TRUE(succeeds(shell("'" PLUMB_CMAKE "' -E tar cf k.whl --format=zip empty.ptx text.cubin gemm.cu early.ptx")));
+  const Result result = check("k.whl");
+  EXPECT_EQ(result.code, 2);
+  EXPECT_TRUE(says(result.err, "k.whl(empty.ptx): the file is empty"));
+  EXPECT_TRUE(says(result.err, "k.whl(text.cubin): it is not PTX"));
+  EXPECT_FALSE(says(result.err, "gemm.cu"));
+  EXPECT_TRUE(says(result.out, "[pdl-early-read]"));
+}
+
+TEST_F(CheckCommand, FollowsThinArchives) {
+  REQUIRE_TOOL("ar");
+  ASSERT_TRUE(succeeds(
+      shell("mkdir lib && ar rcsT lib/thin.a clean.ptx early.ptx && head -c 70 lib/thin.a > lib/cut && '" PLUMB_CMAKE
+            "' -E tar cf lib/k.whl --format=zip lib/thin.a")));
+  EXPECT_TRUE(says(check("lib/thin.a").out, "lib/thin.a(../early.ptx)"));
+  EXPECT_TRUE(says(check(".").out, "in 2 PTX files"));
+  expect_refusal("lib/cut", "lib/cut: the archive is truncated");
+  expect_refusal("lib/k.whl", "k.whl(lib/thin.a): it is a thin archive within an archive");
+  std::filesystem::remove(folder_ / "clean.ptx");
+  expect_refusal("lib/thin.a", "lib/thin.a(../clean.ptx): No such file");
+}
+
+TEST_F(CheckCommand, ChecksLinkedFilesOnceAndSaysWhichLinksItLeaves) {
+  write("in/k.ptx", kernel(""));
+  write("out/k.ptx", early_reads({2}));
+  ASSERT_TRUE(succeeds(shell("cd in && ln -s k.ptx same.ptx && ln -s . self && ln -s ../out away")));
+  const Result result = check("in");
+  EXPECT_EQ(result.err, "plumb-check: warning: in/away: a link to a folder is followed only if it is named\n");
+  EXPECT_TRUE(says(result.out, "in 1 PTX file"));
+  EXPECT_EQ(check("in in/away").code, 1);
+  EXPECT_EQ(check("in in/away").err, "");
+  std::filesystem::create_symlink("gone", folder_ / "in/dangling.cubin");
+  expect_refusal("in", "in/dangling.cubin: No such file");
 }
 
 TEST_F(CheckCommand, CMakeFunctionFailsTheBuildUntilTheKernelIsFixed) {

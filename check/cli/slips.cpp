@@ -1,0 +1,110 @@
+#include "cli/slips.hpp"
+
+#include <fmt/core.h>
+
+#include "input/discover.hpp"
+#include "rules/names.hpp"
+
+namespace plumb::check {
+namespace {
+
+std::string contradiction(const ScopedFact& a, const ScopedFact& b) {
+  const auto quote = [](const ScopedFact& stated) {
+    return stated.where.empty() ? stated.fact.text : fmt::format("{} ({})", stated.fact.text, stated.where);
+  };
+  return fmt::format("the facts {} and {} contradict each other", quote(a), quote(b));
+}
+
+void note_clashes(const Settings& settings, Outcome& outcome) {
+  for (const auto& [pair, kernel] : outcome.clashes) {
+    const ScopedFact &a = settings.facts[pair.first], &b = settings.facts[pair.second];
+    const std::string message = contradiction(a, b) + " in " + short_name(kernel);
+    if (may_clash(a, b)) {
+      outcome.warnings.push_back(message + "; only one of them was used");
+    } else {
+      outcome.bad_inputs.push_back(message + ", which was not checked");
+    }
+  }
+}
+
+// The empty pattern matches every kernel.
+bool matches_any(const std::string& pattern, const std::set<std::string>& kernels) {
+  return std::ranges::any_of(kernels, [&](const std::string& kernel) { return KernelName(kernel).matches(pattern); });
+}
+
+std::string lacks_argument(const ScopedFact& stated) {
+  return fmt::format("no kernel{} has the argument that the fact {} is about",
+                     stated.kernel.empty() ? "" : " that '" + stated.kernel + "' matches", stated.fact.text);
+}
+
+std::string lacks_pdl_kernel(const std::string& pattern) {
+  return "no kernel was found that the PDL pattern '" + pattern + "' matches";
+}
+
+// The command line's facts and PDL patterns come first in the settings.
+void note_unused_options(const Options& options, const Settings& settings, Outcome& outcome) {
+  for (size_t i = 0; i < options.facts.size(); ++i) {
+    if (!outcome.used_facts.contains(i)) outcome.bad_inputs.push_back(lacks_argument(settings.facts[i]));
+  }
+  for (size_t i = 0; i < options.pdl.size(); ++i) {
+    if (!outcome.used_pdl.contains(i)) outcome.incomplete.push_back(lacks_pdl_kernel(options.pdl[i]));
+  }
+  for (const std::string& pattern : options.kernels) {
+    if (!matches_any(pattern, outcome.kernels))
+      outcome.warnings.push_back("no kernel was checked that --kernel '" + pattern + "' matches");
+  }
+  for (const std::string& filter : options.archs) {
+    if (std::ranges::none_of(outcome.archs, [&](const std::string& arch) { return arch_selected({filter}, arch); }))
+      outcome.warnings.push_back("no code was checked that --arch " + filter + " selects");
+  }
+}
+
+// Only warnings, since a configuration may serve other inputs too.
+void note_unused_entries(const Options& options, const Settings& settings, const std::vector<Allowance>& idle,
+                         Outcome& outcome) {
+  std::vector<std::string>& warnings = outcome.warnings;
+  for (size_t i = options.facts.size(); i < settings.facts.size(); ++i) {
+    const ScopedFact& stated = settings.facts[i];
+    if (outcome.used_facts.contains(i) || matches_any(stated.kernel, outcome.kernels_left_out)) continue;
+    warnings.push_back(stated.where + ": " +
+                       (matches_any(stated.kernel, outcome.kernels)
+                            ? lacks_argument(stated)
+                            : "no kernel was checked that '" + stated.kernel + "' matches"));
+  }
+  warnings.erase(std::unique(warnings.begin(), warnings.end()), warnings.end());  // An entry may hold many facts.
+  for (size_t i = options.pdl.size(); i < settings.pdl.size(); ++i) {
+    if (!outcome.used_pdl.contains(i) && !matches_any(settings.pdl[i], outcome.kernels_left_out))
+      warnings.push_back(options.config + ": " + lacks_pdl_kernel(settings.pdl[i]));
+  }
+  for (const Allowance& allowance : idle) {
+    if (!matches_any(allowance.kernel, outcome.kernels_left_out))
+      warnings.push_back(allowance.where + ": the allowance matches no finding");
+  }
+}
+
+}  // namespace
+
+void require_consistent(const std::vector<ScopedFact>& facts) {
+  for (const ScopedFact& a : facts) {
+    for (const ScopedFact& b : facts) {
+      if (a.kernel == b.kernel && a.fact.contradicts(b.fact)) throw BadInput(contradiction(a, b));
+    }
+  }
+}
+
+void note_slips(const Options& options, const Settings& settings, const std::vector<Allowance>& idle,
+                Outcome& outcome) {
+  note_clashes(settings, outcome);
+  // What seems to apply to nothing may apply to the code that went unchecked.
+  if (!outcome.incomplete.empty() || !outcome.bad_inputs.empty()) return;
+  if (outcome.coverage.kernels == 0) {
+    const bool filtered = !options.archs.empty() || !options.kernels.empty();
+    outcome.incomplete.emplace_back(filtered ? "no kernel was found that --arch and --kernel select"
+                                             : "no kernel was found");
+    return;
+  }
+  note_unused_options(options, settings, outcome);
+  note_unused_entries(options, settings, idle, outcome);
+}
+
+}  // namespace plumb::check
