@@ -29,6 +29,14 @@ bool at_end(std::string_view text) { return take(text, "") && text.empty(); }
 
 }  // namespace
 
+bool Fact::fits(const Function& kernel) const {
+  if (argument.position >= kernel.parameters.size()) return false;
+  const uint32_t size = kernel.parameters[argument.position].size, offset = argument.offset.value_or(0);
+  if (offset >= size) return false;
+  const uint32_t room = 8 * std::min(size - offset, 8U);
+  return !exact() || value <= low_mask(static_cast<int>(room)) || ~value <= low_mask(static_cast<int>(room) - 1);
+}
+
 ArgumentName parse_argument_name(std::string_view text) {
   ArgumentName name;
   if (std::string_view rest = text; !take_argument(rest, name) || !at_end(rest)) {

@@ -22,10 +22,8 @@ struct Fact {
   uint64_t value = 0;
 
   bool exact() const { return bits == 64; }
-  bool fits(const Function& kernel) const {
-    return argument.position < kernel.parameters.size() &&
-           argument.offset.value_or(0) < kernel.parameters[argument.position].size;
-  }
+  // The kernel has the argument, and it can hold the value.
+  bool fits(const Function& kernel) const;
   bool contradicts(const Fact& other) const {
     return argument.position == other.argument.position &&
            argument.offset.value_or(0) == other.argument.offset.value_or(0) &&

@@ -6,6 +6,7 @@ namespace plumb::check {
 namespace {
 
 constexpr int kMaxSimplifyDepth = 12;
+constexpr size_t kMaxSources = 128;
 
 uint64_t hash(const Node& node) {
   uint64_t h = (uint64_t{node.a} << 32 | node.b) * 0x9e3779b97f4a7c15;
@@ -102,6 +103,16 @@ std::vector<bool> Graph::slice(std::vector<NodeId> roots) const {
     for_operands(id, [&](NodeId operand) { roots.push_back(operand); });
   }
   return marked;
+}
+
+std::vector<NodeId> Graph::nearest_sources(NodeId id) const {
+  std::vector<NodeId> seen{id};
+  for (size_t i = 0; i < seen.size() && seen.size() < kMaxSources; ++i) {
+    for_operands(seen[i], [&](NodeId operand) {
+      if (seen.size() < kMaxSources && std::ranges::find(seen, operand) == seen.end()) seen.push_back(operand);
+    });
+  }
+  return seen;
 }
 
 NodeId Graph::add_unique(const Node& node) {

@@ -1,12 +1,14 @@
 // Builds a kernel's value graph by walking its dominator tree.
 #include "analysis/kernel.hpp"
 
+#include "analysis/arguments.hpp"
+#include "analysis/encodings.hpp"
 #include "analysis/stack.hpp"
 
 namespace plumb::check {
 namespace {
 
-constexpr int kMaxRounds = 10;
+constexpr int kMaxRounds = 10, kBranchesRemembered = 4;
 constexpr uint32_t kStackRegister = 1;
 constexpr NodeId kAbsent = Graph::kAbsent;
 
@@ -93,6 +95,8 @@ class Builder {
       for (const Instruction& instruction : block.code) execute(instruction);
       if (block.blind_call) skip_call(context_->function->calls[block.code.back().extra]);
       if (!block.code.empty() && ends_block(block.code.back().op)) values.condition = guard_;
+      if (!block.code.empty() && block.code.back().op == Op::kSwitch)
+        values.selector = read_if_present(block.code.back().a, 32);
       for (const Edge& edge : flow_.out(block_)) leave(edge, values.condition);
     }
     values.end_node = graph_.size();
@@ -127,6 +131,20 @@ class Builder {
     slots.resize(variables.size());
   }
 
+  // The last branches on the way may settle which side of a guarded write counts.
+  NodeId value_on(const Edge& last, uint32_t variable) const {
+    NodeId value = current_.get(variable);
+    const Edge* edge = &last;
+    for (int step = 0; step < kBranchesRemembered && graph_[value].op == Op::kSelect; ++step) {
+      const NodeId condition = k_.values[edge->from].condition, positive = graph_.negation_of(condition);
+      if (edge->when != Edge::kAlways && graph_[value].a == (positive ? positive : condition))
+        value = (edge->when == Edge::kIfTaken) == !positive ? graph_[value].b : graph_[value].c;
+      if (flow_.in(edge->from).size() != 1) break;
+      edge = &flow_.edges[flow_.in(edge->from)[0]];
+    }
+    return value;
+  }
+
   void leave(const Edge& edge, NodeId condition) {
     if (edge.when != Edge::kAlways && !graph_[condition].bits.may_be(edge.when == Edge::kIfTaken)) return;
     const auto& variables = phi_variables_[edge.to];
@@ -135,13 +153,13 @@ class Builder {
     if (edge.retreats()) {
       for (size_t i = 0; i < variables.size() && k_.values[edge.to].live; ++i) {
         if (slots[i] != unknown_word_ && !is_stack_pointer(variables[i]))
-          graph_.set_input(slots[i], position, current_.get(variables[i]));
+          graph_.set_input(slots[i], position, value_on(edge, variables[i]));
       }
       return;
     }
     k_.values[edge.to].live = true;
     slots.resize(variables.size() * inputs);
-    for (size_t i = 0; i < variables.size(); ++i) slots[i * inputs + position] = current_.get(variables[i]);
+    for (size_t i = 0; i < variables.size(); ++i) slots[i * inputs + position] = value_on(edge, variables[i]);
   }
 
   // A formal parameter stands for what the caller passed.
@@ -240,8 +258,7 @@ class Builder {
       case Op::kAccess:
         access_ = &context_->function->accesses[in.extra];
         address_ = read(in.a, k_.module.sass ? 32 : 64);
-        if (access_->alignment)
-          k_.events.push_back({&in, access_, block_, guard_, address_, read_if_present(in.b, 32)});
+        if (access_->alignment) record_access(in);
         return;
       case Op::kLoad:
         if (in.result != kNone) write(in.result, load(in));
@@ -271,40 +288,22 @@ class Builder {
     }
   }
 
-  // Arguments are 32-bit words, as SASS reads them, or less.
-  NodeId argument(uint32_t position, uint32_t offset, int width) {
-    if (width == 64) {
-      const NodeId low = argument(position, offset, 32);
-      return graph_.make(Op::kPack, 64, low, argument(position, offset + 4, 32));
+  void record_access(const Instruction& in) {
+    Event event{&in, access_, block_, guard_, address_, read_if_present(in.b, 32)};
+    if (access_->in_units) event.a = size_in_bytes(graph_, address_, access_->alignment);
+    if (access_->padded) {
+      const NodeId plain = without_zero_count(graph_, address_, access_->alignment);
+      event.obscured = plain == kAbsent;
+      if (plain) event.a = plain;
     }
-    const bool may_point = offset % 8 == 0 && width == 32 && k_.function.parameters[position].size >= offset + 8;
-    return graph_.intern({.op = Op::kArgument,
-                          .width = static_cast<uint8_t>(width),
-                          .per_launch = true,
-                          .index = position,
-                          .points_to = may_point ? kOtherMemory : kNoPointer,
-                          .value = offset,
-                          .bits = KnownBits::unknown(width)});
-  }
-
-  NodeId load_argument(const Instruction& in) {
-    const auto [base, displacement] = graph_.base_and_offset(address_);
-    const Symbol* symbol = k_.variable(base);
-    if (!symbol || symbol->space != Space::kParameter || displacement < 0) return kAbsent;
-    const uint32_t offset = displacement + in.extra;
-    const auto& parameters = k_.function.parameters;
-    if (symbol->position < parameters.size()) return argument(symbol->position, offset, in.width);
-    const auto after = std::partition_point(parameters.begin(), parameters.end(),
-                                            [&](const Parameter& p) { return p.offset <= offset; });
-    if (after == parameters.begin() || !k_.module.sass) return kAbsent;
-    return argument(after - parameters.begin() - 1, offset - after[-1].offset, in.width);
+    if (event.a) k_.events.push_back(event);
   }
 
   NodeId load(const Instruction& in) {
     const Space space = access_->space;
     const bool maybe_private = space != Space::kGlobal && space != Space::kShared && access_->use != Use::kAtomic;
     if (maybe_private) {
-      if (const NodeId value = load_argument(in)) return value;
+      if (const NodeId value = load_argument(k_, address_, in.extra, in.width)) return value;
       if (const NodeId value = stack_.load(address_, in.extra, in.width)) return value;
     }
     Node node = unknown(in.width, Op::kLoad);

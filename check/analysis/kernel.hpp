@@ -17,6 +17,7 @@ struct Event {
   NodeId guard = Graph::kAbsent;
   NodeId a = Graph::kAbsent, b = Graph::kAbsent, c = Graph::kAbsent;
   NodeId result = Graph::kAbsent;
+  bool obscured = false;  // the address's low bits hold something else as well
 
   Sync sync() const { return static_cast<Sync>(instruction->extra); }
   bool is(Sync kind) const { return !access && sync() == kind; }
@@ -25,6 +26,7 @@ struct Event {
 struct BlockValues {
   bool live = false;
   NodeId condition = Graph::kAbsent;                 // the guard of its last instruction
+  NodeId selector = Graph::kAbsent;                  // which edge a jump table takes, if known
   NodeId first_node = 0, end_phi = 0, end_node = 0;  // the nodes made while reading it, phis first
   uint32_t first_event = 0, end_event = 0;
 };

@@ -1,5 +1,7 @@
 #include "analysis/linear.hpp"
 
+#include <map>
+
 namespace plumb::check {
 
 bool Linear::add(NodeId atom, uint32_t factor) {
@@ -34,12 +36,22 @@ void Linear::reduce(int bits) {
 
 LinearForms::LinearForms(const Values& values)
     : values_(values), graph_(values.kernel.graph), index_(graph_.size(), kNone) {
+  std::map<std::pair<uint32_t, uint64_t>, NodeId> words;
+  std::vector<NodeId> narrow;
   for (NodeId id = 1; id < graph_.size(); ++id) {
+    if (const Node& node = graph_[id]; node.op == Op::kArgument && values.needed(id)) {
+      if (node.width == 32) words[{node.index, node.value}] = id;
+      if (node.width < 32) narrow.push_back(id);
+    }
     if (!values.needed(id) || !is_arithmetic(graph_[id].op)) continue;
     if (const auto form = combine(graph_[id])) {
       index_[id] = forms_.size();
       forms_.push_back(*form);
     }
+  }
+  for (const NodeId id : narrow) {
+    if (const auto word = words.find({graph_[id].index, graph_[id].value}); word != words.end())
+      wider_[id] = word->second;
   }
 }
 
@@ -122,6 +134,8 @@ void LinearForms::expand(Linear& sum, NodeId id, uint32_t factor, int bits, int&
       known(node.b) ? follow(node.a, b.one) : follow(node.b, a.one);
     } else if (op == Op::kShiftLeft && b.is_constant() && b.one < 32) {
       follow(node.a, uint64_t{1} << b.one);
+    } else if (op == Op::kArgument && node.width < 32 && wider_.contains(term.atom)) {
+      follow(wider_.at(term.atom));
     } else if (op == Op::kSelect && a.is_constant()) {
       follow(a.one ? node.b : node.c);
     } else if (((op == Op::kResize || op == Op::kSignExtend || op == Op::kPack) && graph_[node.a].width >= wanted) ||

@@ -44,6 +44,7 @@ class LinearForms {
   const Graph& graph_;
   std::vector<uint32_t> index_;  // kNone for an atom
   std::vector<Linear> forms_;
+  std::unordered_map<NodeId, NodeId> wider_;  // for an argument that is also read as a whole word
 };
 
 }  // namespace plumb::check

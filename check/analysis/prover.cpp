@@ -58,19 +58,8 @@ Proof Prover::prove_aligned(const Event& access, int bits) {
 
 Proof Prover::attempt(const Event& access, int bits) {
   budget_ = conditional_ ? kConditionalBudget : kPlainBudget + 4 * static_cast<int>(graph_.size());
-  Linear form = forms_.modulo(access.a, bits);
-  if (access.access->padded) {
-    // The count of zero bytes was masked and added to an aligned address. A constant count looks like an offset.
-    form = forms_.of(access.a);
-    for (const Term term : forms_.of(access.a).terms()) {
-      const bool only_low_bits = values_.bits(term.atom).maximum() <= low_mask(bits);
-      if (term.factor == 1 && only_low_bits) form.add(term.atom, UINT32_MAX);
-    }
-    form.constant &= ~low_mask(bits);
-    form.reduce(bits);
-  }
   std::vector<Goal> goals;
-  Proof proof{split_sum({access.a, bits, 0}, form, goals)};
+  Proof proof{split_sum({access.a, bits, 0}, forms_.modulo(access.a, bits), goals)};
   for (const Goal& goal : goals) proof.holds = proof.holds && absorb(proof, solve(goal));
   if (!proof.holds) proof.needs.clear();
   std::sort(proof.needs.begin(), proof.needs.end(), [&](Need x, Need y) {
@@ -262,7 +251,16 @@ bool Prover::follow_nominal(const Goal& goal, std::vector<Goal>& goals) {
       return b.is_constant() && ask(node.a, goal.bits);
     case Op::kShiftRight:
     case Op::kShiftRightSigned:
-      return b.is_constant() && ask(node.a, goal.bits + b.one);
+      if (!b.is_constant() || b.one > kMaxModulusBits) return false;
+      // A signed division first adds a little, which is shifted out again if the dividend is a multiple.
+      if (const Node& sum = graph_[node.a]; sum.op == Op::kAdd && goal.remainder == 0) {
+        for (const auto& [dividend, bias] : {std::pair{sum.a, sum.b}, std::pair{sum.b, sum.a}}) {
+          if (!graph_.is_constant(bias) && values_.bits(bias).maximum() >> b.one == 0 &&
+              low(values_.nominal(dividend), goal.bits + static_cast<int>(b.one)) == 0)
+            return ask(dividend, goal.bits + b.one);
+        }
+      }
+      return ask(node.a, goal.bits + b.one);
     case Op::kDivSigned:  // Exact, since the dividend is asked to be a multiple.
       return b.is_constant() && b.one < 256 && std::has_single_bit(b.one) && goal.remainder == 0 &&
              low(values_.nominal(node.a), goal.bits + b.trailing_zeros()) == 0 &&

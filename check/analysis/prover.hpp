@@ -12,7 +12,7 @@ struct Need {
   int bits;
   uint32_t remainder;
 
-  bool operator==(const Need&) const = default;
+  auto operator<=>(const Need&) const = default;
 };
 
 struct Proof {

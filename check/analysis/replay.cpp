@@ -1,5 +1,6 @@
 #include "analysis/replay.hpp"
 
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -16,8 +17,13 @@ constexpr Trial kTrials[] = {{0x1000, 0x1000}, {0x100, 8}, {0x100, 1}, {0x100, 0
 constexpr int kSampleAlignmentBits = 8;
 constexpr size_t kStepsPerTrial = 40000, kStepsPerInstruction = 4, kStepsPerRun = 3000;
 
+constexpr uint32_t kFarthestBlock = 0x1000, kGridSize = 2 * kFarthestBlock, kLargestCluster = 8, kMultiprocessors = 64;
+constexpr size_t kMaxCases = 16, kRunsPerCase = 4;
+
 struct Run {
   std::array<uint32_t, 3> thread{}, block{};
+  std::array<uint32_t, 3> block_size{};
+  bool in_first_cluster = false;  // otherwise each block is a cluster of its own
 };
 
 bool is_settled(const Suspect& suspect) { return suspect.varies || (suspect.known_fault && suspect.witness); }
@@ -32,15 +38,12 @@ class Replay {
 
   void run_all() {
     for (const Trial& trial : kTrials) {
-      trial_ = trial;
-      first_residue_.assign(suspects_.size(), kNone);
-      size_t budget = kStepsPerTrial + kStepsPerInstruction * flow_.instruction_count;
-      for (size_t i = 0; i < runs_.size() && budget > 0; ++i) {
-        run_ = runs_[i];
-        budget -= std::min(budget, run());
-        if (std::ranges::all_of(suspects_, is_settled)) return;
-      }
-      kernel_.deadline.check();
+      begin(trial);
+      if (run_each(near_runs_) || run_each(far_runs_)) return;
+    }
+    for (const uint64_t value : cases()) {
+      begin({0x100, value});
+      if (run_each(std::span(near_runs_).first(std::min(kRunsPerCase, near_runs_.size())))) return;
     }
   }
 
@@ -50,6 +53,41 @@ class Replay {
     std::vector<NodeId> phis, nodes;
     std::vector<uint32_t> suspects;
   };
+
+  void begin(const Trial& trial) {
+    kernel_.deadline.check();
+    trial_ = trial;
+    first_residue_.assign(suspects_.size(), kNone);
+  }
+
+  // Returns whether nothing is left to find.
+  bool run_each(std::span<const Run> runs) {
+    size_t budget = kStepsPerTrial + kStepsPerInstruction * flow_.instruction_count;
+    for (size_t i = 0; i < runs.size() && budget > 0; ++i) {
+      run_ = runs[i];
+      budget -= std::min(budget, run());
+      if (std::ranges::all_of(suspects_, is_settled)) return true;
+    }
+    return false;
+  }
+
+  // The values that lead to the arms of a switch, whether it became a table or comparisons.
+  std::set<uint64_t> cases() const {
+    std::set<uint64_t> values;
+    for (NodeId id = 1; id < graph_.size() && values.size() < kMaxCases; ++id) {
+      const Node& node = graph_[id];
+      const Op tested = graph_[node.a].op;
+      if (used_[id] && node.op == Op::kEqual && (tested == Op::kArgument || tested == Op::kLoad) &&
+          graph_.is_constant(node.b) && graph_[node.b].value > 1)
+        values.insert(graph_[node.b].value);
+    }
+    uint64_t arms = 0;
+    for (uint32_t block = 0; block < flow_.blocks.size(); ++block) {
+      if (code_[block].useful && kernel_.values[block].selector) arms += flow_.out(block).size();
+    }
+    for (uint64_t value = 2; value <= arms && values.size() < kMaxCases; ++value) values.insert(value);
+    return values;
+  }
 
   void select_code() {
     code_.resize(flow_.blocks.size());
@@ -67,7 +105,7 @@ class Replay {
       const uint32_t block = pending.back();
       pending.pop_back();
       if (std::exchange(code_[block].useful, true)) continue;
-      roots.push_back(kernel_.values[block].condition);
+      roots.insert(roots.end(), {kernel_.values[block].condition, kernel_.values[block].selector});
       for (const uint32_t edge : flow_.in(block)) pending.push_back(flow_.edges[edge].from);
     }
     used_ = graph_.slice(std::move(roots));
@@ -98,35 +136,66 @@ class Replay {
 
     const auto& required = kernel_.function.block_size;
     const uint32_t limit = kernel_.function.max_threads;
-    block_size_[1] = uses[kThreadY] ? std::min(4U, limit) : 1;
-    block_size_[2] = uses[kThreadZ] && limit >= 8 ? 2 : 1;
-    block_size_[0] = std::max(std::min(limit, limit < 1024 ? limit : 512U) / (block_size_[1] * block_size_[2]), 1U);
-    if (required[0]) block_size_ = required;
+    std::array<uint32_t, 3> size{1, uses[kThreadY] ? std::min(4U, limit) : 1, uses[kThreadZ] && limit >= 8 ? 2U : 1U};
+    size[0] = std::max((limit < 1024 ? limit : 512U) / (size[1] * size[2]), 1U);
+    if (required[0]) size = required;
+    uses[kBlockX] = uses[kBlockX] || uses[kClusterX] || uses[kMultiprocessor];
+    uses[kBlockY] = uses[kBlockY] || uses[kClusterY];
 
-    runs_.emplace_back();
+    const auto add = [&]() -> Run& { return near_runs_.emplace_back(Run{.block_size = size}); };
+    add();
     for (size_t i = 0; i < threads.size(); ++i) {
-      if (threads[i] < block_size_[0] && std::count(threads.begin(), threads.begin() + i, threads[i]) == 0)
-        runs_.push_back({{threads[i], 0, 0}});
+      if (threads[i] < size[0] && std::count(threads.begin(), threads.begin() + i, threads[i]) == 0)
+        add().thread[0] = threads[i];
       for (uint32_t axis = 0; axis < 3 && i < 3; ++axis) {
         const uint32_t index = i + 1;
-        if (uses[kBlockX + axis]) runs_.emplace_back().block[axis] = index;
-        if (axis > 0 && uses[kThreadX + axis] && index < block_size_[axis]) runs_.emplace_back().thread[axis] = index;
+        if (uses[kBlockX + axis]) add().block[axis] = index;
+        if (axis > 0 && uses[kThreadX + axis] && index < size[axis]) add().thread[axis] = index;
       }
-      if (i >= 3 && threads[i] < block_size_[0] && uses[kBlockX] && threads[i] % 32 == 0)
-        runs_.push_back({{threads[i], 0, 0}, {1, 0, 0}});
+      if (i >= 3 && threads[i] < size[0] && uses[kBlockX] && threads[i] % 32 == 0)
+        near_runs_.push_back({{threads[i], 0, 0}, {1, 0, 0}, size});
+    }
+    choose_far_runs(uses, size);
+  }
+
+  // A row or a head is often an index divided by a constant. Whatever that is, some power of two gives 1.
+  void choose_far_runs(const std::array<bool, kWindow>& uses, const std::array<uint32_t, 3>& size) {
+    const uint32_t limit = kernel_.function.max_threads;
+    for (uint32_t index = 1; index <= kFarthestBlock; index *= 2) {
+      for (uint32_t axis = 0; axis < 3; ++axis) {
+        Run far{.block_size = size};
+        far.block[axis] = index;
+        if (uses[kBlockX + axis] && index >= 4) far_runs_.push_back(far);
+        far.in_first_cluster = true;
+        const bool ranked = (axis == 0 && uses[kClusterRank]) || (axis < 2 && uses[kInClusterX + axis]);
+        if (ranked && index < kLargestCluster) far_runs_.push_back(far);
+
+        Run high{.block_size = size};
+        high.thread[axis] = index;
+        if (index >= size[axis] && !kernel_.function.block_size[0]) {  // The block grows, and keeps whole warps.
+          high.block_size = {32, 1, 1};
+          high.block_size[axis] = axis == 0 ? limit : limit / 32;
+        }
+        const bool tried = index < std::min(size[axis], axis == 0 ? 256U : 4U);
+        if (uses[kThreadX + axis] && !tried && index < high.block_size[axis]) far_runs_.push_back(high);
+      }
     }
   }
 
   uint32_t lane() const {
-    return (run_.thread[0] + block_size_[0] * (run_.thread[1] + block_size_[1] * run_.thread[2])) % 32;
+    return (run_.thread[0] + run_.block_size[0] * (run_.thread[1] + run_.block_size[1] * run_.thread[2])) % 32;
   }
 
   uint64_t builtin(uint32_t index) const {
     if (index <= kThreadZ) return run_.thread[index];
     if (index == kLane || index == kElected) return index == kLane ? lane() : lane() == 0;
-    if (index <= kBlockSizeZ) return block_size_[index - kBlockSizeX];
+    if (index <= kBlockSizeZ) return run_.block_size[index - kBlockSizeX];
     if (index <= kBlockZ) return run_.block[index - kBlockX];
-    return index == kClusterRank ? 0 : 0x100;
+    if (index <= kGridSizeZ) return kGridSize;
+    if (index == kMultiprocessor) return run_.block[0] % kMultiprocessors;
+    if (index >= kClusterX) return run_.in_first_cluster ? 0 : run_.block[index - kClusterX];
+    if (!run_.in_first_cluster) return 0;
+    return index == kClusterRank ? run_.block[0] + run_.block[1] : run_.block[index - kInClusterX];
   }
 
   // Every value is computed twice: with samples, to steer by, and with only the low bits of those samples, to judge by.
@@ -138,8 +207,9 @@ class Replay {
     int trusted_bits = kSampleAlignmentBits;
     if (node.op == Op::kSymbol && node.index < kWindow) {
       sample = builtin(node.index);
-      const bool is_size = (node.index >= kBlockSizeX && node.index <= kBlockSizeZ) || node.index >= kGridSizeX;
-      trusted_bits = !is_size || node.index == kClusterRank ? 64 : std::min(std::countr_zero(sample), 5);
+      const bool is_size = (node.index >= kBlockSizeX && node.index <= kBlockSizeZ) ||
+                           (node.index >= kGridSizeX && node.index <= kGridSizeZ);
+      trusted_bits = is_size ? std::min(std::countr_zero(sample), 5) : 64;
     } else if (node.op == Op::kSymbol) {
       sample = values_.nominal(id) + (kernel_.variable(id)->space == Space::kShared ? 0x400 : 0x10000);
     } else if (node.op == Op::kArgument) {
@@ -186,8 +256,12 @@ class Replay {
   const Edge* choose_edge(uint32_t block) {
     const auto edges = flow_.out(block);
     if (edges.empty()) return nullptr;
-    if (edges[0].when == Edge::kAlways)
-      return edges.size() == 1 ? edges.data() : nullptr;  // A jump table is not followed.
+    if (edges[0].when == Edge::kAlways) {
+      if (edges.size() == 1) return edges.data();
+      const NodeId selector = kernel_.values[block].selector;
+      const KnownBits arm = concrete_[selector];
+      return selector && arm.is_constant() && arm.one < edges.size() ? &edges[arm.one] : nullptr;
+    }
     noise_ = noise_ * 1664525 + 1013904223;
     const auto leads_on = [&](const Edge& edge, Edge::When when) { return edge.when == when && code_[edge.to].useful; };
     const bool take =
@@ -216,16 +290,12 @@ class Replay {
 
   Witness witness(const Event& event) const {
     Witness found{run_.thread, run_.block, concrete_[event.a].one & UINT32_MAX};
-    std::vector<NodeId> seen{event.a};
-    for (size_t i = 0; i < seen.size() && i < 128; ++i) {
-      const Node& node = graph_[seen[i]];
+    for (const NodeId id : graph_.nearest_sources(event.a)) {
+      const Node& node = graph_[id];
       const bool high_word =
           node.op == Op::kArgument && node.value == 4 && kernel_.function.parameters[node.index].size == 8;
       if ((node.op == Op::kArgument && !high_word) || node.op == Op::kLoad)
-        found.inputs.emplace_back(seen[i], concrete_[seen[i]].one);
-      graph_.for_operands(seen[i], [&](NodeId operand) {
-        if (std::ranges::find(seen, operand) == seen.end()) seen.push_back(operand);
-      });
+        found.inputs.emplace_back(id, concrete_[id].one);
     }
     std::sort(found.inputs.begin(), found.inputs.end());
     return found;
@@ -263,8 +333,7 @@ class Replay {
   std::vector<Code> code_;
   std::vector<bool> in_address_, used_;
   size_t size_ = 0;
-  std::vector<Run> runs_;
-  std::array<uint32_t, 3> block_size_{};
+  std::vector<Run> near_runs_, far_runs_;
 
   Trial trial_{};
   Run run_;

@@ -21,7 +21,7 @@ Values::Values(const Kernel& kernel, std::span<const Fact> facts)
       nominal_(kernel.graph.size()) {
   std::vector<NodeId> roots;
   for (const Event& event : kernel.events) roots.insert(roots.end(), {event.guard, event.a, event.b, event.c});
-  for (const BlockValues& block : kernel.values) roots.push_back(block.condition);
+  for (const BlockValues& block : kernel.values) roots.insert(roots.end(), {block.condition, block.selector});
   needed_ = kernel.graph.slice(std::move(roots));
   lay_out_shared_memory();
 
@@ -63,6 +63,10 @@ void Values::lay_out_shared_memory() {
 
 bool Values::possible(const Edge& edge) const {
   if (!reachable_[edge.from]) return false;
+  if (const NodeId selector = kernel.values[edge.from].selector; selector && edge.when == Edge::kAlways) {
+    const auto arms = kernel.flow.out(edge.from);
+    return bits_[selector].maximum() >= arms.size() || bits_[selector].may_be(&edge - arms.data());
+  }
   return edge.when == Edge::kAlways || bits_[kernel.values[edge.from].condition].may_be(edge.when == Edge::kIfTaken);
 }
 

@@ -6,8 +6,9 @@ namespace plumb::check {
 
 Module::Module() {
   for (const char* name :
-       {"threadIdx.x", "threadIdx.y", "threadIdx.z", "lane", "elected", "blockDim.x", "blockDim.y", "blockDim.z",
-        "blockIdx.x", "blockIdx.y", "blockIdx.z", "gridDim.x", "gridDim.y", "gridDim.z", "cluster_rank"}) {
+       {"threadIdx.x",  "threadIdx.y",     "threadIdx.z",     "lane",        "elected",     "blockDim.x", "blockDim.y",
+        "blockDim.z",   "blockIdx.x",      "blockIdx.y",      "blockIdx.z",  "gridDim.x",   "gridDim.y",  "gridDim.z",
+        "cluster_rank", "cluster_ctaid.x", "cluster_ctaid.y", "clusterid.x", "clusterid.y", "smid"}) {
     symbols.push_back({.name = name});
   }
   symbols.push_back({.name = "window", .space = Space::kShared, .alignment = 1U << 24});

@@ -54,7 +54,7 @@ enum class Op : uint8_t {
   kStore,   // a goes to offset `extra` of the latest kAccess
   kSync,    // `extra` is a Sync
   kJump,    // `extra` is the target
-  kSwitch,  // `extra` indexes Function::jump_tables
+  kSwitch,  // `extra` indexes Function::jump_tables, and a, if known, the table
   kCall,    // `extra` indexes Function::calls
   kReturn,
   kExit,
@@ -87,11 +87,12 @@ enum class Use : uint8_t {
   kAtomic,
   kCopySource,
   kCopyDestination,
-  kCopySize,
-  kTensorTile,   // the shared side of a tensor copy
-  kTensorLoad,   // the map of a copy from global memory
-  kTensorStore,  // the map of a copy to global memory
-  kTensorMap,    // a map that is only prefetched, fenced or copied from
+  kCopySize,      // no address, but a number of bytes
+  kMatrixStride,  // the same
+  kTensorTile,    // the shared side of a tensor copy
+  kTensorLoad,    // the map of a copy from global memory
+  kTensorStore,   // the map of a copy to global memory
+  kTensorMap,     // a map that is only prefetched, fenced or copied from
   kTensorMapWrite,
   kMatrixLoad,
   kMatrixStore,
@@ -100,14 +101,18 @@ enum class Use : uint8_t {
   kUnknown,  // a memory operand of an opcode that the reader does not know
 };
 
+constexpr bool is_length(Use use) { return use == Use::kCopySize || use == Use::kMatrixStride; }
+
 struct Access {
   Use use = Use::kLoad;
   Space space = Space::kGeneric;
   uint16_t alignment = 0;  // 0 for plumbing that is no site, such as the arguments of a call
   uint8_t lanes = 32;      // only these first lanes' addresses are used
   bool noncoherent = false;
-  bool spill = false;   // the compiler's own stack slot, which no pointer reaches
-  bool padded = false;  // the address's low bits hold a count of bytes to fill with zeros
+  bool spill = false;         // the compiler's own stack slot, which no pointer reaches
+  bool padded = false;        // the address's low bits hold a count of bytes to fill with zeros
+  bool may_be_empty = false;  // and the copy has a predicate for when they are all zeros
+  bool in_units = false;      // a size that has been divided by its alignment
 };
 
 // Every module's symbols start with these.
@@ -127,6 +132,11 @@ enum Builtin : uint32_t {
   kGridSizeY,
   kGridSizeZ,
   kClusterRank,
+  kInClusterX,
+  kInClusterY,
+  kClusterX,
+  kClusterY,
+  kMultiprocessor,
   kWindow,         // where a space other than global lies among generic addresses
   kStack,          // SASS: the stack pointer on entry
   kParameterBank,  // SASS: constant bank 0

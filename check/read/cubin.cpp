@@ -126,7 +126,8 @@ Cubin read_cubin(std::string_view bytes) {
   }
   std::unordered_set<uint64_t> relocated;
   for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type == SHT_REL || section.sh_type == SHT_RELA) relocated.insert(section.sh_info);
+    if ((section.sh_type == SHT_REL || section.sh_type == SHT_RELA) && section.sh_size > 0)
+      relocated.insert(section.sh_info);
   }
   for (size_t i = 0; i < sections.size(); ++i) {
     const std::string_view name = string_at(names, sections[i].sh_name);

@@ -326,7 +326,9 @@ class PtxReader {
         references_.push_back({last, kNone, emitter.position()});
         return emitter.control(Op::kJump);
       case PtxOpcode::kIndexedBranch:
-        return emitter.control(Op::kSwitch, jump_table(last, emitter.function()));
+        return emitter.emit(Op::kSwitch, 32, kNone,
+                            last.empty() ? Operand{} : names_.find(operands_.atoms[0].name, emitter), {}, {},
+                            jump_table(last, emitter.function()));
       case PtxOpcode::kCall:
         return call(emitter);
       case PtxOpcode::kReturn:

@@ -56,7 +56,10 @@ void PtxLowering::load_or_store() {
 }
 
 void PtxLowering::asynchronous_store() {
-  if (opcode_.has("bulk")) return access(Use::kCopyDestination, Space::kShared, 8);
+  if (opcode_.has("bulk")) {
+    access(Use::kCopyDestination, Space::kShared, 8);
+    return e_.access({.use = Use::kCopySize, .alignment = 8}, source(1));
+  }
   const int bytes = std::max(opcode_.type.width / 8, 1) * opcode_.vector;
   const bool signals = count(memory_operand(1)) > 0;
   access(Use::kStore, signals ? Space::kShared : opcode_.space, bytes);
@@ -72,10 +75,15 @@ void PtxLowering::matrix() {
     if (opcode_.name == "wmma") {
       site.space = opcode_.space;
       site.alignment = std::bit_floor(std::clamp<size_t>(4 * count(store ? 1 : 0), 4, 32));
-    } else if (opcode_.has("m8n8")) {
-      site.lanes = opcode_.has("x1") ? 8 : opcode_.has("x2") ? 16 : 32;
+    } else {
+      const int rows = (opcode_.has("m16n16") ? 16 : 8) * (opcode_.has("x1") ? 1 : opcode_.has("x2") ? 2 : 4);
+      site.lanes = std::min(rows, 32);
     }
     e_.access(site, source(memory_operand()));
+    if (opcode_.name == "wmma" && count(2) && opcode_.type.width >= 8) {
+      e_.access({.use = Use::kMatrixStride, .alignment = std::min<uint16_t>(site.alignment, 16)},
+                e_.with(Op::kMul, 32, source(2), opcode_.type.width / 8));
+    }
   }
   clobber_targets();
 }
@@ -97,7 +105,9 @@ void PtxLowering::bulk_copy() {
   if (!count(memory_operand())) return;
   const bool tensor = opcode_.has("tensor");
   if (opcode_.has("prefetch")) {
-    return access(tensor ? Use::kTensorMap : Use::kCacheHint, Space::kGeneric, tensor ? kTensorMapAlignment : 16);
+    if (tensor) return access(Use::kTensorMap, Space::kGeneric, kTensorMapAlignment);
+    access(Use::kCacheHint, Space::kGeneric, 16);
+    return e_.access({.use = Use::kCopySize, .alignment = 16}, source(1));
   }
   if (tensor) {
     const bool load = opcode_.space == Space::kShared;

@@ -15,8 +15,10 @@ bool looks_numbered(std::string_view name) { return name.starts_with('%') && is_
 PtxNames::PtxNames(uint64_t dense_budget) : dense_budget_(dense_budget) {
   // In the order of Builtin. No register holds kElected.
   uint32_t builtin = 0;
-  for (const char* name : {"%tid.x", "%tid.y", "%tid.z", "%laneid", "", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x",
-                           "%ctaid.y", "%ctaid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z", "%cluster_ctarank"}) {
+  for (const char* name : {"%tid.x",           "%tid.y",           "%tid.z",       "%laneid",      "",
+                           "%ntid.x",          "%ntid.y",          "%ntid.z",      "%ctaid.x",     "%ctaid.y",
+                           "%ctaid.z",         "%nctaid.x",        "%nctaid.y",    "%nctaid.z",    "%cluster_ctarank",
+                           "%cluster_ctaid.x", "%cluster_ctaid.y", "%clusterid.x", "%clusterid.y", "%smid"}) {
     if (*name) declare_symbol(name, builtin);
     ++builtin;
   }

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
+#include <utility>
 
 #include "ir/limits.hpp"
 #include "read/words.hpp"
@@ -11,6 +13,23 @@ namespace plumb::check {
 namespace {
 
 constexpr uint32_t kFirstResultRegister = 4, kFirstPreservedRegister = 16;
+constexpr size_t kMaxTableEntries = 256;
+
+// The listing names each target once. This makes one entry for each index, if the offsets account for all the targets.
+bool order_as_table(std::vector<uint32_t>& targets, std::span<const uint32_t> offsets) {
+  std::set<uint32_t> distinct;
+  size_t length = 0;
+  for (; length < std::min(offsets.size(), kMaxTableEntries); ++length) {
+    if (distinct.size() == targets.size() && !distinct.contains(offsets[length])) break;
+    distinct.insert(offsets[length]);
+  }
+  if (distinct.size() != targets.size() || length == kMaxTableEntries) return false;
+  std::vector<uint32_t> sorted = std::exchange(targets, {});
+  std::sort(sorted.begin(), sorted.end());
+  for (const uint32_t offset : offsets.first(length))
+    targets.push_back(sorted[std::distance(distinct.begin(), distinct.find(offset))]);
+  return true;
+}
 
 }  // namespace
 
@@ -85,6 +104,11 @@ void SassReader::end_function() {
         label->second.position;
   }
   references_.clear();
+  for (const auto& [position, offsets] : switches_) {
+    Instruction& jump = function_.code[position];
+    if (!order_as_table(function_.jump_tables[jump.extra], offsets)) jump.a = {};
+  }
+  switches_.clear();
   emitter_->finish();
   emitter_.reset();
   module_.functions.push_back(std::move(function_));
@@ -150,7 +174,9 @@ void SassReader::control(Op op) {
   for (; !labels.empty(); targets.push_back(0)) {
     references_.push_back({std::string(trim(take_until(labels, ','))), table, static_cast<uint32_t>(targets.size())});
   }
-  e.control(Op::kSwitch, table);
+  const auto lookup = line_.operands.empty() ? SassLowering::TableLookup{} : lowering_.lookup_in(line_.operands[0]);
+  switches_.push_back({e.position(), lookup.words});
+  e.emit(Op::kSwitch, 32, kNone, lookup.index, {}, {}, table);
 }
 
 void SassReader::call(std::string_view target) {

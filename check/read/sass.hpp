@@ -27,6 +27,11 @@ class SassReader {
     uint32_t index;
   };
 
+  struct Switch {
+    uint32_t position;
+    std::span<const uint32_t> offsets;  // its table, and whatever follows it
+  };
+
   void line(std::string_view text);
   void begin_function(std::string_view name);
   void end_function();
@@ -46,6 +51,7 @@ class SassReader {
   std::unordered_map<std::string, Label> labels_;
   std::unordered_map<std::string, uint32_t> file_indices_;
   std::vector<Reference> references_;
+  std::vector<Switch> switches_;
   std::vector<Place> frames_;  // of the next instruction, innermost first
   uint32_t place_ = kNone;
 };

@@ -269,9 +269,11 @@ void SassLowering::extend() {
 
 void SassLowering::special_register() {
   constexpr std::pair<std::string_view, Builtin> kNames[] = {
-      {"SR_TID.X", kThreadX},  {"SR_TID.Y", kThreadY},        {"SR_TID.Z", kThreadZ},
-      {"SR_CTAID.X", kBlockX}, {"SR_CTAID.Y", kBlockY},       {"SR_CTAID.Z", kBlockZ},
-      {"SR_LANEID", kLane},    {"SR_CgaCtaId", kClusterRank}, {"SR_SWINHI", kWindow}};
+      {"SR_TID.X", kThreadX},  {"SR_TID.Y", kThreadY},
+      {"SR_TID.Z", kThreadZ},  {"SR_CTAID.X", kBlockX},
+      {"SR_CTAID.Y", kBlockY}, {"SR_CTAID.Z", kBlockZ},
+      {"SR_LANEID", kLane},    {"SR_CgaCtaId", kClusterRank},
+      {"SR_SWINHI", kWindow},  {"SR_VIRTUALSMID", kMultiprocessor}};
   const std::string_view name = input(0).name;
   Operand value = name == "SRZ" || name == "SR_SWINLO" ? e_->constant(0) : Operand{};
   for (const auto& [known, builtin] : kNames) {

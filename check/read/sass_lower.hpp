@@ -25,12 +25,20 @@ class SassLowering {
   // The function whose address the register was just given from the address table, or nothing.
   std::string callee_in(const SassOperand& operand) const;
 
+  struct TableLookup {
+    Operand index;
+    std::span<const uint32_t> words;  // from the table's start to the end of its bank
+  };
+  // How the register was just loaded from one of the compiler's tables, if it was.
+  TableLookup lookup_in(const SassOperand& operand) const;
+
  private:
   using Handler = void (SassLowering::*)();
   static Handler handler(std::string_view opcode);
 
   // In sass_operands.cpp.
   void sort_operands();
+  bool track_lookup();
   int64_t literal_of(const SassOperand& operand) const;
   const SassOperand& input(size_t i) const;
   Operand value(size_t i) { return word(input(i)); }
@@ -89,6 +97,7 @@ class SassLowering {
   void texture();
   void matrix();
   void copy();
+  void bulk_size(size_t i, uint16_t unit);
   void bulk_copy();
   void tensor_copy();
   void cache_control();
@@ -105,7 +114,9 @@ class SassLowering {
   Emitter* e_ = nullptr;
   uint32_t parameter_base_ = 0;
   std::span<const uint32_t> bank_2_;
-  uint32_t elected_ = kNone;       // the predicate that picks one thread in ptxas's own loops over a warp
+  uint32_t elected_ = kNone;    // the predicate that picks one thread in ptxas's own loops over a warp
+  uint32_t looked_up_ = kNone;  // the register that holds the result of lookup_
+  TableLookup lookup_;
   std::vector<bool> written_;      // the registers that the function has written so far
   std::vector<int64_t> literals_;  // the number last moved into each register, or the address table's offset
   std::vector<Operand> divisors_;  // for each register that holds a step towards a reciprocal, of what

@@ -125,7 +125,12 @@ void SassLowering::copy() {
   // With its own predicate false the copy only writes zeros.
   if (!conditions_.empty())
     e_->set_guard(e_->compute(Op::kAnd, 1, condition(0), e_->guard() ? e_->guard() : e_->constant(1)));
-  access({.use = Use::kCopySource, .space = Space::kGlobal, .alignment = bytes, .padded = line_.has("ZFILL")}, 1);
+  access({.use = Use::kCopySource,
+          .space = Space::kGlobal,
+          .alignment = bytes,
+          .padded = line_.has("ZFILL"),
+          .may_be_empty = !conditions_.empty()},
+         1);
 }
 
 void SassLowering::signal(Operand bytes, Operand source) {
@@ -134,12 +139,18 @@ void SassLowering::signal(Operand bytes, Operand source) {
   e_->sync(Sync::kMbarrierComplete, barrier, bytes, source);
 }
 
+// The high half may hold a multicast mask.
+void SassLowering::bulk_size(size_t i, uint16_t unit) {
+  e_->access({.use = Use::kCopySize, .alignment = unit, .in_units = true}, e_->with(Op::kAnd, 32, value(i), 0xffff));
+}
+
 void SassLowering::bulk_copy() {
   const auto side = [&](size_t i) {
     return i < line_.modifiers.size() && line_.modifiers[i] == "S" ? Space::kShared : Space::kGlobal;
   };
   access({.use = Use::kCopyDestination, .space = side(0), .alignment = 16});
   access({.use = Use::kCopySource, .space = side(1), .alignment = 16}, 1);
+  bulk_size(2, 16);
   if (side(0) == Space::kShared)
     signal(e_->with(Op::kMul, 32, e_->with(Op::kAnd, 32, value(2), 0xffff), 16), address(memory(1)));
 }
@@ -157,14 +168,17 @@ void SassLowering::cache_control() {
     access({.use = Use::kTensorMap, .alignment = kTensorMapAlignment}, line_.opcode == "UTMAPF" ? 1 : 0);
   } else if (line_.opcode == "UBLKPF") {
     access({.use = Use::kCacheHint, .space = Space::kGlobal, .alignment = 16});
+    bulk_size(1, 16);
   } else if (line_.has("RML2") || line_.has("DML2")) {
     access({.use = line_.has("RML2") ? Use::kStore : Use::kCacheHint, .space = Space::kGlobal, .alignment = 128});
   }
 }
 
 void SassLowering::asynchronous_store() {
-  if (line_.opcode == "UMEMSETS")
-    return access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8});
+  if (line_.opcode == "UMEMSETS") {
+    access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8});
+    return bulk_size(2, 8);
+  }
   const int bytes = line_.opcode == "UGETNEXTWORKID" ? 16 : access_bytes();
   access({.use = Use::kStore, .space = Space::kShared, .alignment = static_cast<uint16_t>(bytes)});
   signal({}, {});

@@ -1,6 +1,7 @@
 // Which handler an opcode has, and how its operands are read and written.
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "read/sass_lower.hpp"
 #include "read/words.hpp"
@@ -74,7 +75,7 @@ void SassLowering::begin_function(Emitter& emitter, uint32_t parameter_base, std
   e_ = &emitter;
   parameter_base_ = parameter_base;
   bank_2_ = bank_2;
-  elected_ = kNone;
+  elected_ = looked_up_ = kNone;
   literals_.assign(kUniformTrue + 1, -1);
   divisors_.assign(kUniformTrue + 1, {});
   written_.assign(kUniformTrue + 1, false);
@@ -97,6 +98,7 @@ bool SassLowering::lower() {
   const uint32_t first = e_->position();
   const Operand divisor = track_reciprocal();
   const Handler function = handler(line_.opcode);
+  const bool looks_up = function == &SassLowering::load_constant && track_lookup();
   if (!function && memory().kind == SassOperand::kMemory) access({.use = Use::kUnknown, .alignment = 2});
   (this->*(function ? function : &SassLowering::opaque))();
   const int64_t literal =
@@ -108,7 +110,9 @@ bool SassLowering::lower() {
     divisors_[reg] = reg == result() ? divisor : Operand{};
     literals_[reg] = reg == result() && !e_->guard() ? literal : -1;
     if (reg == elected_ && function != &SassLowering::elect) elected_ = kNone;
+    if (reg == looked_up_) looked_up_ = kNone;
   }
+  if (looks_up) looked_up_ = result();
   return function != nullptr;
 }
 
@@ -124,6 +128,23 @@ int64_t SassLowering::literal_of(const SassOperand& operand) const {
 std::string SassLowering::callee_in(const SassOperand& operand) const {
   const auto entry = cubin_.address_table.find(literal_of(operand));
   return entry == cubin_.address_table.end() ? "" : entry->second;
+}
+
+// Returns whether this load of a constant indexes one of the compiler's tables.
+bool SassLowering::track_lookup() {
+  SassOperand entry = input(0);
+  const uint64_t start = static_cast<uint64_t>(std::exchange(entry.value, 0)) / 4;
+  const bool indexed = entry.reg != kZeroRegister || entry.uniform != kUniformZero;
+  if (entry.kind != SassOperand::kBank || entry.bank != 2 || !indexed || e_->guard() || start >= bank_2_.size())
+    return false;
+  const uint32_t index = e_->add_register(32);
+  e_->assign(index, e_->with(Op::kShiftRight, 32, address(entry), 2));
+  lookup_ = {Emitter::reg(index), bank_2_.subspan(start)};
+  return true;
+}
+
+SassLowering::TableLookup SassLowering::lookup_in(const SassOperand& operand) const {
+  return operand.kind == SassOperand::kRegister && operand.reg == looked_up_ ? lookup_ : TableLookup{};
 }
 
 void SassLowering::sort_operands() {

@@ -2,12 +2,40 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "analysis/replay.hpp"
 
 namespace plumb::check {
 namespace {
 
 bool is_tensor_map(Use use) { return use >= Use::kTensorLoad && use <= Use::kTensorMapWrite; }
+
+bool is_always_misaligned(const Values& values, const LinearForms& forms, NodeId address, int bits) {
+  const Linear low = forms.modulo(address, bits);
+  return (values.bits(address).one & low_mask(bits)) != 0 || (low.count == 0 && low.constant != 0);
+}
+
+// The values whose last few bits the kernel looks at.
+std::vector<bool> find_inspected(const Values& values) {
+  constexpr uint64_t kLargestMask = 1023;
+  const Graph& graph = values.kernel.graph;
+  std::vector<NodeId> roots;
+  for (NodeId id = 1; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool masks = node.op == Op::kAnd || node.op == Op::kRemSigned;
+    if (masks && node.width > 1 && values.needed(id) && values.bits(node.b).maximum() <= kLargestMask)
+      roots.push_back(node.a);
+  }
+  return graph.slice(std::move(roots));
+}
+
+// "16-byte load from global memory needs 16-byte alignment".
+std::string demand(const Access& access, int bytes) {
+  return fmt::format(
+      fmt::runtime(is_length(access.use) ? "{} must be a multiple of {} bytes" : "{} needs {}-byte alignment"),
+      Describer::access(access), bytes);
+}
 
 // A site that the prover could not settle, and why it may be a fault.
 struct Case {
@@ -42,6 +70,11 @@ class AlignmentRule {
     suspects.reserve(cases_.size());
     for (const Case& open : cases_) suspects.push_back({open.event, open.bits, open.certain || open.declaration});
     replay(values_, suspects);
+    for (size_t i = 0; i < cases_.size(); ++i) {
+      const Suspect& suspect = suspects[i];
+      if (cases_[i].contract.empty() || !(suspect.seen_aligned || suspect.witness)) continue;
+      needless_.try_emplace(cases_[i].contract, true).first->second &= !suspect.witness && !suspect.seen_unknown;
+    }
     for (size_t i = 0; i < cases_.size(); ++i) judge(cases_[i], suspects[i]);
   }
 
@@ -72,6 +105,10 @@ class AlignmentRule {
     const bool swizzled = event.access->use == Use::kTensorTile && settings_.swizzle;
     Case open{&event, std::countr_zero(swizzled ? 8 * settings_.swizzle : uint32_t{event.access->alignment})};
     Proof proof = prover_.prove_aligned(event, open.bits);
+    // A copy of all its bytes or none has a count that is always 0. Any other may hide a misaligned address.
+    const bool all_or_none = event.access->may_be_empty && event.guard && proof.holds &&
+                             std::ranges::all_of(proof.needs, [](const Need& need) { return need.remainder == 0; });
+    if (event.obscured && !all_or_none) return leave_undecided(event);
     if (proof.holds && !settle_variables(event, proof, open)) return;
     if (proof.complete()) return give(event, Verdict::kProved);
 
@@ -89,9 +126,8 @@ class AlignmentRule {
       }
     }
     if (proof.holds && open.contract.empty()) return give_contract(event, proof.needs);
-    if (event.access->padded) return leave_undecided(event);
-    const Linear low = prover_.forms().modulo(event.a, open.bits);
-    open.certain = (values_.bits(event.a).one & low_mask(open.bits)) != 0 || (low.count == 0 && low.constant != 0);
+    if (event.obscured) return leave_undecided(event);
+    open.certain = is_always_misaligned(values_, prover_.forms(), event.a, open.bits);
     cases_.push_back(std::move(open));
   }
 
@@ -122,11 +158,24 @@ class AlignmentRule {
     return false;
   }
 
+  // The runs need not reach every copy of an unrolled access, nor know enough where they do.
+  bool may_align_itself(const Case& open) {
+    const auto tried = needless_.find(open.contract);
+    if (tried != needless_.end() && tried->second && !open.contract_stands) return true;
+    if (inspected_.empty()) inspected_ = find_inspected(values_);
+    const Origin origin = words_.origins().of(open.event->a);
+    return std::ranges::any_of(open.contract, [&](const Need& need) {
+      return inspected_[need.symbol] && std::ranges::find(origin.bases, need.symbol) != origin.bases.end() &&
+             open.event->access->space != Space::kShared && !is_length(open.event->access->use);
+    });
+  }
+
   void judge(const Case& open, const Suspect& suspect) {
     bool fault = suspect.known_fault || suspect.varies;
     if (!open.contract.empty()) {
       // A contract is enough for alignment, but may be more than is needed. Runs that all went well show that.
-      fault = fault || suspect.witness || open.contract_stands || !suspect.seen_aligned || suspect.seen_unknown;
+      const bool unconfirmed = open.contract_stands || !suspect.seen_aligned || suspect.seen_unknown;
+      fault = fault || suspect.witness || (unconfirmed && !may_align_itself(open));
     } else if (suspect.witness && !fault) {
       fault = std::ranges::all_of(suspect.witness->inputs, [&](const auto& input) {
         return values_.bits(input.first).trailing_known() >= open.bits ||
@@ -150,8 +199,8 @@ class AlignmentRule {
     Finding* first = findings_.add(std::move(finding));
     if (!first) return nullptr;
     const std::string what = first->severity == Severity::kContract ? Describer::access(*event.access) + "; " : "";
-    first->notes.push_back(fmt::format("{}{} = {}", what, event.access->use == Use::kCopySize ? "size" : "address",
-                                       words_.expression(event.a)));
+    first->notes.push_back(
+        fmt::format("{}{} = {}", what, is_length(event.access->use) ? "bytes" : "address", words_.expression(event.a)));
     return first;
   }
 
@@ -169,15 +218,15 @@ class AlignmentRule {
     std::vector<std::string> clauses;
     for (const Need& need : needs) {
       const Node& node = graph_[need.symbol];
-      const bool pointer = event.access->use != Use::kCopySize && event.access->space != Space::kShared &&
+      const bool pointer = !is_length(event.access->use) && event.access->space != Space::kShared &&
                            std::ranges::find(origin.bases, need.symbol) != origin.bases.end();
       Requirement requirement{words_.subject(need.symbol, pointer), {}, 1U << need.bits, need.remainder};
       if (node.op == Op::kArgument) requirement.field = {node.index, static_cast<uint32_t>(node.value)};
-      const std::string demand = need.remainder
+      const std::string wanted = need.remainder
                                      ? fmt::format("{} more than a multiple of {}", need.remainder, requirement.modulus)
                                  : pointer ? fmt::format("{}-byte aligned", requirement.modulus)
                                            : fmt::format("a multiple of {}", requirement.modulus);
-      clauses.push_back(requirement.subject + (clauses.empty() ? " must be " : " ") + demand);
+      clauses.push_back(requirement.subject + (clauses.empty() ? " must be " : " ") + wanted);
       finding.contract.push_back(std::move(requirement));
     }
     return join_words(clauses, "and");
@@ -196,7 +245,10 @@ class AlignmentRule {
                        kernel_.variable(need.symbol)->alignment);
   }
 
-  void describe_witness(const Witness& witness, int bits, Finding& finding) const {
+  void describe_witness(const Witness& witness, const Case& open, Finding& finding) const {
+    const int bits = open.bits;
+    const std::string used =
+        fmt::format(fmt::runtime(is_length(open.event->access->use) ? "{} bytes" : "address {:#x}"), witness.address);
     finding.witness = {witness.thread, witness.block, witness.address};
     const auto index = [](const std::array<uint32_t, 3>& i) {
       return i[1] || i[2] ? fmt::format("({}, {}, {})", i[0], i[1], i[2]) : std::to_string(i[0]);
@@ -207,16 +259,31 @@ class AlignmentRule {
         inputs.push_back(
             fmt::format(fmt::runtime(value < 256 ? "{} = {}" : "{} = {:#x}"), words_.expression(node), value));
     }
-    finding.notes.push_back(
-        fmt::format("witness: thread {} of block {} uses address {:#x}, which is {} past a multiple of {}{}{}",
-                    index(witness.thread), index(witness.block), witness.address, witness.address & low_mask(bits),
-                    1 << bits, inputs.empty() ? "" : ", when ", join_words(inputs, "and")));
+    finding.notes.push_back(fmt::format("witness: thread {} of block {} uses {}, which is {} past a multiple of {}{}{}",
+                                        index(witness.thread), index(witness.block), used,
+                                        witness.address & low_mask(bits), 1 << bits, inputs.empty() ? "" : ", when ",
+                                        join_words(inputs, "and")));
+  }
+
+  // None if the fault is there without them.
+  std::vector<std::string> facts_to_blame(const Case& open) const {
+    std::vector<std::string> texts;
+    if (!bare_values_ || !bare_prover_ ||
+        is_always_misaligned(*bare_values_, bare_prover_->forms(), open.event->a, open.bits))
+      return texts;
+    for (const NodeId source : graph_.nearest_sources(open.event->a)) {
+      const Fact* fact = fact_about(graph_[source], values_.facts);
+      if (fact && std::ranges::find(texts, fact->text) == texts.end()) texts.push_back(fact->text);
+    }
+    return texts;
   }
 
   void report_fault(const Case& open, const std::optional<Witness>& witness) {
     const Event& event = *open.event;
     const int bytes = 1 << open.bits;
     Finding finding = start(event, Severity::kError);
+    const bool length = is_length(event.access->use);
+    const std::string wrong = length ? "is not" : "is misaligned";
     std::string cause;
     if (open.declaration) {
       cause = declared(*open.declaration);
@@ -230,12 +297,16 @@ class AlignmentRule {
         contradicted =
             contradicted || (fact && ((fact->value ^ need.remainder) & low_mask(std::min(fact->bits, need.bits))));
       }
-      cause = (contradicted ? "is misaligned when " : "is promised only ") + join_words(facts, "and");
+      cause = (contradicted ? wrong + " when " : "is promised only ") + join_words(facts, "and");
       finding.fix = is_tensor_map(event.access->use)
                         ? "round the map's address up to a multiple of 64"
                         : "meet the contract, or test the address and take a narrower path when it is not met";
     } else {
-      cause = open.certain ? "is always misaligned" : "is misaligned for some threads, blocks or trips of a loop";
+      const std::vector<std::string> facts = open.certain ? facts_to_blame(open) : std::vector<std::string>{};
+      cause = !open.certain    ? wrong + " for some threads, blocks or trips of a loop"
+              : !facts.empty() ? wrong + " when " + join_words(facts, "and")
+              : length         ? "never is"
+                               : "is always misaligned";
       finding.fix =
           is_tensor_map(event.access->use)
               ? "declare the map alignas(64), and make every offset before it a multiple of 64"
@@ -243,12 +314,13 @@ class AlignmentRule {
                     "make each term of the address a multiple of {}, by alignas or padding, or use a narrower access",
                     bytes);
     }
-    finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access), bytes, cause);
+    if (length) finding.fix = fmt::format("pad it to a multiple of {} bytes", bytes);
+    finding.message = fmt::format("{}, but {}", demand(*event.access, bytes), cause);
     Finding* first = add(event, std::move(finding));
     if (!first) return;
     if (!open.contract.empty()) first->notes.push_back("contract: " + state_contract(event, open.contract, *first));
     if (witness) {
-      describe_witness(*witness, open.bits, *first);
+      describe_witness(*witness, open, *first);
     } else if (open.certain) {
       first->notes.emplace_back("witness: any thread that gets here");
     }
@@ -265,6 +337,8 @@ class AlignmentRule {
   std::optional<Values> bare_values_;
   std::optional<Prover> bare_prover_;
   std::vector<Case> cases_;
+  std::map<std::vector<Need>, bool> needless_;  // whether runs that broke the contract all went well
+  std::vector<bool> inspected_;
   size_t examined_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "analysis/arguments.hpp"
 #include "read/words.hpp"
 #include "rules/names.hpp"
 
@@ -9,7 +10,7 @@ namespace plumb::check {
 namespace {
 
 constexpr int kExpressionDepth = 3;
-constexpr size_t kMaxFrames = 64;
+constexpr size_t kMaxFrames = 64, kChoicesShown = 6;
 
 std::string_view space_name(Space space) {
   constexpr std::string_view kNames[] = {"generic", "global", "shared", "local", "parameter", "constant"};
@@ -106,6 +107,8 @@ std::string Describer::access(const Access& access) {
       return in_space("asynchronous copy", "to");
     case Use::kCopySize:
       return "size of a bulk copy";
+    case Use::kMatrixStride:
+      return "stride of a matrix";
     case Use::kTensorTile:
       return "shared tile of a tensor copy";
     case Use::kMatrixLoad:
@@ -171,12 +174,20 @@ std::string Describer::atom(NodeId id, int depth) const {
     return fmt::format(fmt::runtime(simple ? "{}" : "({})"), expression(input, depth + 1));
   };
   if (node.op == Op::kPhi) {
-    const auto inputs = graph_.inputs(id);
-    const auto first = std::ranges::find_if(inputs, [](NodeId input) { return input != Graph::kAbsent; });
     const bool loop = kernel_.flow.blocks[node.block].loop_header;
-    return first == inputs.end()
-               ? "?"
-               : fmt::format(fmt::runtime(loop ? "loop(from {})" : "({} or other)"), expression(*first, depth + 1));
+    std::vector<NodeId> choices;
+    for (const NodeId input : graph_.inputs(id)) {
+      if (input && choices.size() <= kChoicesShown && std::ranges::find(choices, input) == choices.end())
+        choices.push_back(input);
+    }
+    if (choices.empty()) return "?";
+    if (loop) return fmt::format("loop(from {})", expression(choices[0], depth + 1));
+    // Within another expression, several would crowd out the rest.
+    const size_t shown = depth == 0 ? kChoicesShown : 1;
+    std::vector<std::string> words;
+    for (size_t i = 0; i < choices.size() && i <= shown; ++i)
+      words.push_back(i < shown ? expression(choices[i], depth + 1) : "...");
+    return fmt::format("({})", join_words(words, "or"));
   }
   if (node.op == Op::kSelect)
     return fmt::format("({} or {})", expression(node.b, depth + 1), expression(node.c, depth + 1));
@@ -186,8 +197,17 @@ std::string Describer::atom(NodeId id, int depth) const {
 }
 
 std::string Describer::expression(NodeId id, int depth) const {
-  const Linear form = forms_.of(id);
+  Linear form = forms_.of(id);
   std::string text;
+  for (const Term term : form.terms()) {
+    if (graph_[term.atom].op != Op::kSymbol || graph_[term.atom].index != kParameterBank || term.factor != 1) continue;
+    const uint32_t position = argument_at(kernel_.function, form.constant);
+    if (position == kNone) break;
+    text = fmt::format("&arg{}", position);
+    form.constant -= kernel_.function.parameters[position].offset;
+    form.add(term.atom, UINT32_MAX);
+    break;
+  }
   const auto append = [&](uint32_t factor, const std::string& name) {
     const int64_t value = static_cast<int32_t>(factor);
     text += value < 0 ? (text.empty() ? "-" : " - ") : text.empty() ? "" : " + ";

@@ -28,6 +28,10 @@ TEST(CheckPtx, KnowsWhatEachInstructionNeeds) {
       {"cp.async.bulk.global.shared::cta.bulk_group [0], [0], %r0;", 16},
       {"cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [0], [%r0], 32;", 16},
       {"cp.async.bulk.prefetch.L2.global [%rd0], 32;", 16},
+      {"cp.async.bulk.prefetch.L2.global [0], %r0;", 16},
+      {"st.bulk.weak.shared::cta [0], %rd0, 0;", 8},
+      {"wmma.store.d.sync.aligned.row.m16n16k16.f32 [0], {%r2, %r3, %r4, %r5, %r6, %r7, %r8, %r9}, %r0;", 4},
+      {"wmma.load.b.sync.aligned.col.m16n16k16.f16 {%r2, %r3, %r4, %r5, %r6, %r7, %r8, %r9}, [0], %r0;", 8},
       {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%r0], [0, {%r1, %r1}], [0];", 128},
       {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [%rd0, {%r1, %r1}], [0];", 64},
       {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [0, {%r1, %r1}], [%r0];", 8},
@@ -94,6 +98,44 @@ TEST(CheckPtx, StatesContractsOnArgumentsFieldsAndLoadedValues) {
             "argument 0 must be 4 more than a multiple of 8\n");
 }
 
+TEST(CheckPtx, AsksOnlyWhatAnAddressNeedsAndOnlyOnce) {
+  const std::string load = "cvt.u64.u32 %rd1, %r2; add.u64 %rd1, %rd1, %rd0; st.global.u64 [%rd1], 0;";
+  const std::string aligned = "argument 0 must be 8-byte aligned\n";
+  // The register's old value is gone on the way that the branch takes.
+  EXPECT_EQ(messages(check_ptx(kernel("mov.u32 %r2, %r0; setp.lt.u32 %p1, %r0, 4; @%p1 mov.u32 %r2, 256; @%p1 bra L;"
+                                      "mov.u32 %r2, 0; L: " +
+                                      load))),
+            aligned);
+  // Twice the same argument, read at two widths.
+  EXPECT_EQ(messages(check_ptx(kernel("ld.param.u16 %r2, [p];" + load))), "argument 0 must be 4-byte aligned\n");
+  EXPECT_EQ(messages(check_ptx(kernel("shr.u32 %r2, %r0, 31; add.u32 %r2, %r2, %r0; shr.s32 %r2, %r2, 1;" + load))),
+            "argument 0 must be 8-byte aligned and argument 1 a multiple of 16\n");
+}
+
+TEST(CheckPtx, FollowsAJumpTable) {
+  const std::string text = kernel(R"(T: .branchtargets A, A, A, B; brx.idx %r0, T;
+                                     A: ret; B: st.shared.u32 [2], 0;)");
+  EXPECT_TRUE(check_ptx(text).findings.at(0).witness);
+  EXPECT_EQ(check_ptx(text, {"arg1=2"}).coverage.faults, 0U);
+}
+
+TEST(CheckPtx, SaysWhatIsWrongInItsOwnTerms) {
+  EXPECT_EQ(messages(check_ptx(kernel("cp.async.bulk.prefetch.L2.global [0], %r0;"), {"arg1=100"})),
+            "size of a bulk copy must be a multiple of 16 bytes, but is not when arg1=100\n");
+  const std::string third = kernel("div.u32 %r2, %r0, 3; st.shared.u32 [%r2], 0;");
+  EXPECT_TRUE(says(messages(check_ptx(third, {"arg1=6"})), "is misaligned when arg1=6"));
+  const Outcome choice = check_ptx(
+      kernel("mov.u32 %r2, 16; setp.eq.u32 %p1, %r1, 0; @%p1 bra L; mov.u32 %r2, 18; L: st.shared.u32 [%r2], 0;"));
+  EXPECT_EQ(choice.findings.at(0).notes.at(0), "address = (16 or 18)");
+}
+
+TEST(CheckPtx, UsesNoFactThatItsArgumentCannotHold) {
+  for (const char* fact : {"arg1=4294967295", "arg1=-2147483648", "arg0=4294967425"})
+    EXPECT_FALSE(check_ptx(kernel(""), {fact}).used_facts.empty()) << fact;
+  for (const char* fact : {"arg1=4294967425", "arg1=-2147483649"})
+    EXPECT_TRUE(check_ptx(kernel(""), {fact}).used_facts.empty()) << fact;
+}
+
 TEST(CheckPtx, HoldsVariablesToTheirDeclarations) {
   EXPECT_TRUE(says(messages(check_ptx(kernel(".local .align 8 .b8 f[32]; st.local.v2.u64 [f], {0, 0};"))),
                    "declared only 8-byte aligned"));
@@ -152,6 +194,41 @@ TEST(CheckSass, ReadsAListingHoweverItIsCut) {
     EXPECT_EQ(outcome.findings[1].message, "global memory is read through argument 0 before griddepcontrol.wait");
     EXPECT_EQ(outcome.findings[1].frames.at(1).line, 30U);
     EXPECT_EQ(outcome.unknown_opcodes, std::set<std::string>{"NOVEL"});
+  }
+}
+
+TEST(CheckSass, ProvesNoCopyWhoseCountOfZerosMayHideAnOffset) {
+  const auto undecided = [](const std::string& copy) {
+    const Cubin cubin = sample_cubin();
+    SassReader reader(cubin);
+    reader.feed(".section .text.f\n/*0*/ MOV R2, 0x100 ;\n/*10*/ " + copy + " ;\n");
+    return check_module(reader.finish(), "", {}).coverage.undecided;
+  };
+  EXPECT_EQ(undecided("LDGSTS.E.128.ZFILL [RZ], [R2.64+0xc]"), 1U);
+  EXPECT_EQ(undecided("LDGSTS.E.128.ZFILL [RZ], [R2.64+0x10]"), 1U);
+  EXPECT_EQ(undecided("LDGSTS.E.128.ZFILL [RZ], [R2.64+0x8], P0"), 1U);
+  EXPECT_EQ(undecided("LDGSTS.E.128.ZFILL [RZ], [R2.64+0x10], P0"), 0U);
+}
+
+TEST(CheckSass, FollowsAJumpTableThatRepeatsATarget) {
+  Cubin cubin = sample_cubin();
+  cubin.kernels["k"].literals = {7, 0x60, 0x40, 0x40, 0x60, 9};
+  SassReader reader(cubin);
+  reader.feed(R"(.section .text.k
+    /*00*/ LDC R0, c[0x0][0x218] ;
+    /*10*/ SHF.L.U32 R0, R0, 0x2, RZ ;
+    /*20*/ LDC R2, c[0x2][R0+0x4] ;
+    /*30*/ BRX R2 -0x40 (*"BRANCH_TARGETS .L_1,.L_0"*);
+    .L_0:
+    /*40*/ STS [0x2], RZ ;
+    /*50*/ EXIT ;
+    .L_1:
+    /*60*/ EXIT ;
+  )");
+  const Module module = reader.finish();
+  for (int arm = 0; arm < 4; ++arm) {
+    const Settings settings{.facts = {{"", parse_fact("arg1=" + std::to_string(arm))}}};
+    EXPECT_EQ(check_module(module, "", settings).coverage.faults, arm == 1 || arm == 2) << arm;
   }
 }
 
