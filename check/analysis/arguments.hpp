@@ -6,7 +6,7 @@
 namespace plumb::check {
 
 // The `width` bits at `offset` bytes past the address, in terms of Op::kArgument. kAbsent if they lie elsewhere, or
-// if an index could pick among too many.
+// if an index picks among fields that are many, or that no fact describes.
 NodeId load_argument(Kernel& kernel, NodeId address, uint32_t offset, int width);
 
 // The argument that holds a byte of constant bank 0, or kNone.

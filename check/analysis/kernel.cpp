@@ -363,10 +363,11 @@ bool is_runtime_call(const Call& call) {
          call.name.starts_with("__cuda_");
 }
 
-Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline)
+Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline, FieldSet described)
     : module(module),
       function(function),
       deadline(deadline),
+      described(std::move(described)),
       flow(module, function),
       edge_positions(flow.edges.size()) {
   for (uint32_t block = 0; block < flow.blocks.size(); ++block) {

@@ -1,6 +1,7 @@
 // A kernel as the analyses see it: control flow, values, and the accesses and synchronisation in between.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "analysis/flow.hpp"
@@ -36,9 +37,12 @@ struct LoadSite {
   uint32_t block;
 };
 
+// Arguments' positions, and bytes in them.
+using FieldSet = std::set<std::pair<uint32_t, uint32_t>>;
+
 struct Kernel {
   // A function that is no kernel is taken with unknown arguments.
-  Kernel(const Module& module, const Function& function, const Deadline& deadline);
+  Kernel(const Module& module, const Function& function, const Deadline& deadline, FieldSet described = {});
 
   std::span<const Event> events_of(uint32_t block) const {
     return {events.data() + values[block].first_event, events.data() + values[block].end_event};
@@ -53,6 +57,7 @@ struct Kernel {
   const Module& module;
   const Function& function;
   const Deadline& deadline;
+  const FieldSet described;  // what facts will be stated about
   Flow flow;
   Graph graph;
   std::vector<BlockValues> values;

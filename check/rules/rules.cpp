@@ -95,7 +95,9 @@ class ModuleCheck {
   }
 
   void check(const Function& function, std::span<const Fact> facts, bool launched_with_pdl) {
-    const Kernel kernel(module_, function, settings_.deadline);
+    FieldSet described;
+    for (const Fact& fact : facts) described.emplace(fact.argument.position, fact.argument.offset.value_or(0));
+    const Kernel kernel(module_, function, settings_.deadline, std::move(described));
     const Values values(kernel, facts);
     Prover prover(values);
     KernelFindings findings;
