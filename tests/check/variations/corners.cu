@@ -16,7 +16,7 @@ KERNEL rows_far_apart(const float* x, float4* out) {
 }
 
 // assume: arg0%16=0 arg2=8
-KERNEL far_blocks_leave(const float* x, float4* out, int blocks) {
+KERNEL far_blocks_leave(const float* x, float4* out, unsigned blocks) {
   if (blockIdx.x < blocks) out[threadIdx.x] = *as<float4>(x + blockIdx.x / 8 * 129);
 }
 
@@ -56,6 +56,7 @@ KERNEL arms_for_threads(const float* x, float4* out) {
     case 2: case 6: out[5] = *as<float4>(mine + 2); out[10].y = 2; break;
     case 3: out[2] = *as<float4>(mine + 1); out[11].z = 3; break;
     case 7: out[7] = *as<float4>(mine + 5); out[12].w = 4; break;
+    default: break;
   }
 }
 
@@ -72,6 +73,7 @@ KERNEL arms_that_share_a_label(const float* x, float4* out) {
       case 6: *as<float2>(mine + 4) = {}; break;
       case 7: *as<double>(mine + 6) = 1; break;  // <- misaligned-access
       case 11: atomicAdd(as<unsigned long long>(mine + 1), 1); break;
+      default: break;
     }
   }
 }
@@ -83,7 +85,7 @@ KERNEL steps_back(const float* x, float* out, int n) {
   float sum = 0;
   if (shift > 0) {
     x -= shift;
-    if (threadIdx.x >= shift) sum = x[threadIdx.x];
+    if ((int)threadIdx.x >= shift) sum = x[threadIdx.x];
     n += shift - blockDim.x;
     x += 256;
   }
