@@ -223,7 +223,7 @@ class CheckCutlass : public Compiled {
       const std::string report = check("--contracts " + input).out;
       EXPECT_TRUE(says(report, "group_array_problem_shape.hpp:68: error: global memory is read"));
       EXPECT_TRUE(says(report, "of argument 0 must be 64-byte aligned [tensor-map-alignment]"));
-      EXPECT_TRUE(says(report, "\n1 error, 0 warnings"));
+      EXPECT_TRUE(says(report, "\n2 errors, 0 warnings"));  // That line, by two chains of calls.
     }
   }
 };
@@ -240,7 +240,7 @@ TEST_F(CheckCutlass, DenseKernelReadsOnlyAlphaAndBetaEarly) {
   ASSERT_TRUE(succeeds(build("gemm.cu", "sm_90a", "-DCUTLASS_ENABLE_GDC_FOR_SM90")));
   for (const std::string input : {"k.ptx", "k.cubin"}) {
     const std::string report = check(input).out;
-    EXPECT_TRUE(says(report, "\n2 errors, 0 warnings"));
+    EXPECT_TRUE(says(report, "\n3 errors, 0 warnings"));  // One for each chain of calls.
     EXPECT_TRUE(says(report, "is not null"));
     for (const std::string& line : lines_of(report)) {
       EXPECT_TRUE(!contains(line, ": error: ") || contains(line, "sm90_visitor_load_tma_warpspecialized.hpp")) << line;
