@@ -78,11 +78,8 @@ class Explorer {
     if (last.op == Op::kCall) {
       const uint32_t callee = enter(here, last);
       flow_.blocks[block].blind_call = callee == kNone;
-      if (callee != kNone) {
-        connect(block, callee, flow_.contexts[callee].entry, taken);
-      } else if (context.function->calls[last.extra].name != "__assertfail") {
-        return connect(block, here, next, Edge::kAlways);
-      }
+      if (callee == kNone) return connect(block, here, next, Edge::kAlways);
+      connect(block, callee, flow_.contexts[callee].entry, taken);
     }
     if (last.guard) connect(block, here, next, Edge::kIfNotTaken);
   }

@@ -46,6 +46,9 @@ struct Flow {
   std::span<const uint32_t> in(uint32_t block) const {
     return {incoming.data() + blocks[block].first_in, blocks[block].in_count};
   }
+  const Call& call_ending(const Block& block) const {
+    return contexts[block.context].function->calls[block.code.back().extra];
+  }
   bool dominates(uint32_t a, uint32_t b) const { return a <= b && b <= blocks[a].last_dominated; }
 
   std::vector<Context> contexts;

@@ -93,7 +93,7 @@ class Builder {
         }
       }
       for (const Instruction& instruction : block.code) execute(instruction);
-      if (block.blind_call) skip_call(context_->function->calls[block.code.back().extra]);
+      if (block.blind_call) skip_call(flow_.call_ending(block));
       if (!block.code.empty() && ends_block(block.code.back().op)) values.condition = guard_;
       if (!block.code.empty() && block.code.back().op == Op::kSwitch)
         values.selector = read_if_present(block.code.back().a, 32);

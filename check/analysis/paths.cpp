@@ -111,6 +111,11 @@ void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
     if (!pass(event, state)) return;
   }
   through_[block] = true;
+  // Only paths end at a failed assert. To alignment it is no guard, since the kernel dies either way.
+  if (const Block& here = kernel_.flow.blocks[block];
+      here.blind_call && kernel_.flow.call_ending(here).name == "__assertfail") {
+    if (!values.condition || !logic_.assume(state, values.condition, false)) return;
+  }
   const auto edges = kernel_.flow.out(block);
   for (const Edge& edge : edges) {
     if (!values_.possible(edge) || !kernel_.values[edge.to].live || earliest_[edge.to] > last_event_) continue;

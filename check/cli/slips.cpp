@@ -33,7 +33,7 @@ bool matches_any(const std::string& pattern, const std::set<std::string>& kernel
 }
 
 std::string lacks_argument(const ScopedFact& stated) {
-  return fmt::format("no kernel{} has the argument that the fact {} is about",
+  return fmt::format("no kernel{} has the argument that the fact {} is about, with room for its value",
                      stated.kernel.empty() ? "" : " that '" + stated.kernel + "' matches", stated.fact.text);
 }
 

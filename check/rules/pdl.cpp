@@ -17,7 +17,7 @@ bool through_map(Use use) { return use == Use::kTensorLoad || use == Use::kTenso
 // A call through a pointer or into another module. A recursive call only repeats what has been seen.
 bool hides_code(const Flow& flow, const Block& block) {
   if (!block.blind_call) return false;
-  const Call& call = flow.contexts[block.context].function->calls[block.code.back().extra];
+  const Call& call = flow.call_ending(block);
   return call.function == kNone && !is_runtime_call(call);
 }
 

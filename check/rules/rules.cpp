@@ -109,8 +109,7 @@ class ModuleCheck {
     for (uint32_t i = 0; i < kernel.flow.blocks.size(); ++i) {
       const Block& block = kernel.flow.blocks[i];
       if (!block.blind_call || !values.reachable(i)) continue;
-      outcome_.coverage.unfollowed_calls +=
-          !is_runtime_call(kernel.flow.contexts[block.context].function->calls[block.code.back().extra]);
+      outcome_.coverage.unfollowed_calls += !is_runtime_call(kernel.flow.call_ending(block));
     }
     for (Finding& finding : findings.list) finding.input = input_;
     append(outcome_.findings, findings.list);

@@ -323,7 +323,7 @@ reason = 'r'
     const Result result = check(filter + " --config plumb.toml clean.ptx other.ptx");
     EXPECT_EQ(result.code, 0);
     EXPECT_EQ(result.err, R"(plumb-check: warning: plumb.toml: line 10: no kernel was checked that 'typo' matches
-plumb-check: warning: plumb.toml: line 14: no kernel that 'k' matches has the argument that the fact arg7=4 is about
+plumb-check: warning: plumb.toml: line 14: no kernel that 'k' matches has the argument that the fact arg7=4 is about, with room for its value
 )");
   }
 }

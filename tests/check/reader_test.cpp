@@ -172,6 +172,18 @@ TEST(CheckPtx, TakesALibrarysPdlSwitchAsSetAndSaysSo) {
   EXPECT_EQ(check_ptx(text, {"arg0[5]=1"}).findings.size(), 1U);
 }
 
+// ptxas has the whole warp meet before such a barrier, so only PTX shows it.
+TEST(CheckPtx, AWarpBarrierOrdersOnlyTheLanesOfItsMask) {
+  const auto errors = [](const std::string& mask) {
+    return check_ptx(kernel("mov.u32 %r1, %laneid; setp.eq.u32 %p1, %r1, 0; @%p1 griddepcontrol.wait;"
+                            "setp.lt.u32 %p1, %r1, 16; selp.b32 %r2, " +
+                            mask + ", %p1; bar.warp.sync %r2; st.global.u8 [%rd0], 0;"))
+        .findings.size();
+  };
+  EXPECT_EQ(errors("0xffffffff, 0xffffffff"), 0U);
+  EXPECT_EQ(errors("0xffff, 0xffff0000"), 1U);
+}
+
 TEST(CheckPtx, GivesUpOnCallsThatMultiplyPastTheLimit) {
   std::string functions = ".func f0() { .reg .b32 %r; ";
   for (int i = 0; i < 1000; ++i) functions += "mov.u32 %r, 0;";

@@ -160,10 +160,16 @@ KERNEL string_literal(char* out) {
   out[threadIdx.x] = digits[threadIdx.x ^ 1];
 }
 
-// assume: arg0%4=0
-KERNEL assert_does_not_return(const float* in, float4* out) {
+KERNEL assert_rules_out_an_empty_loop(float* out, int n) {
+  assert(n > 0);
+  for (int i = 0; i < n; ++i) grid_wait(), out[i] += 1;
+  out[threadIdx.x] = 1;
+}
+
+// assume: arg0%16=4
+KERNEL assert_mends_no_pointer(const float* in, float4* out) {
   assert(reinterpret_cast<size_t>(in) % 16 == 0);
-  out[threadIdx.x] = as<const float4>(in)[threadIdx.x];
+  out[threadIdx.x] = as<const float4>(in)[threadIdx.x];  // <- misaligned-access
 }
 
 static __device__ __noinline__ int pick(const int& i) { return i * i; }
