@@ -105,8 +105,7 @@ std::vector<bool> Graph::slice(std::vector<NodeId> roots) const {
   return marked;
 }
 
-std::vector<NodeId> Graph::nearest_sources(NodeId id) const {
-  std::vector<NodeId> seen{id};
+std::vector<NodeId> Graph::nearest_sources(std::vector<NodeId> seen) const {
   for (size_t i = 0; i < seen.size() && seen.size() < kMaxSources; ++i) {
     for_operands(seen[i], [&](NodeId operand) {
       if (seen.size() < kMaxSources && std::ranges::find(seen, operand) == seen.end()) seen.push_back(operand);

@@ -61,8 +61,8 @@ class Graph {
   // Marks the roots and all that they are computed from.
   std::vector<bool> slice(std::vector<NodeId> roots) const;
 
-  // The value and the first of those that it is computed from, nearest first.
-  std::vector<NodeId> nearest_sources(NodeId id) const;
+  // The values and the first of those that they are computed from, nearest first.
+  std::vector<NodeId> nearest_sources(std::vector<NodeId> seen) const;
 
   NodeId constant(int width, uint64_t value);
   NodeId resize(NodeId id, int width);

@@ -299,6 +299,11 @@ class Builder {
     if (event.a) k_.events.push_back(event);
   }
 
+  bool may_access_stack() const {
+    const uint32_t target = graph_[address_].points_to;
+    return access_->space == Space::kLocal || (target != kNoPointer && target != kOtherMemory);
+  }
+
   NodeId load(const Instruction& in) {
     const Space space = access_->space;
     const bool maybe_private = space != Space::kGlobal && space != Space::kShared && access_->use != Use::kAtomic;
@@ -310,9 +315,7 @@ class Builder {
     node.a = address_;
     node.value = in.extra;
     node.index = k_.loads.size();
-    const uint32_t target = graph_[address_].points_to;
-    if (space == Space::kLocal || (maybe_private && target != kNoPointer && target != kOtherMemory))
-      node.points_to = kAnyStack;
+    if ((maybe_private || space == Space::kLocal) && may_access_stack()) node.points_to = kAnyStack;
     if (space == Space::kConstant) {  // Constants read the same every time.
       node.block = graph_[address_].block;
       node.index = constant_loads_.try_emplace(uint64_t{address_} << 32 | in.extra, node.index).first->second;
@@ -324,9 +327,7 @@ class Builder {
 
   void store(const Instruction& in) {
     const NodeId value = graph_.resize(read(in.a, in.width), in.width);
-    const uint32_t target = graph_[address_].points_to;
-    if (!access_->spill && (access_->space == Space::kLocal || (target != kNoPointer && target != kOtherMemory)))
-      k_.on_stack.push_back(value);
+    if (!access_->spill && may_access_stack()) k_.on_stack.push_back(value);
     stack_.store(address_, in.extra, value, guard_, *access_);
   }
 

@@ -9,7 +9,7 @@ namespace plumb::check {
 namespace {
 
 constexpr uint32_t kLongestArray = 4096;  // An extent beyond this only says that nothing bounds the stage number.
-constexpr size_t kNodesSearched = 128, kConditionsSearched = 32;
+constexpr size_t kConditionsSearched = 32;
 
 }  // namespace
 
@@ -228,8 +228,7 @@ bool Order::bytes_are_always_expected(std::span<const Peer> peers) {
 // Whether the copy, unlike the expectation, hangs on an input that the count of bytes is computed from.
 bool Order::is_skipped_with_bytes(const Event& copy, const Event& expect) {
   const auto inputs_of = [&](std::vector<NodeId> nodes) {
-    for (size_t i = 0; i < nodes.size() && i < kNodesSearched; ++i)
-      kernel_.graph.for_operands(nodes[i], [&](NodeId operand) { nodes.push_back(operand); });
+    nodes = kernel_.graph.nearest_sources(std::move(nodes));
     std::erase_if(
         nodes, [&](NodeId id) { return kernel_.graph[id].op != Op::kArgument && kernel_.graph[id].op != Op::kLoad; });
     return nodes;

@@ -15,10 +15,12 @@ bool is_compilers_table(std::string_view name) {
 
 }  // namespace
 
-Origin Origins::of(NodeId address) {
+Origins::Trace Origins::trace_afresh(NodeId id) {
   provisional_.clear();
-  return trace(address, 0).origin;
+  return trace(id, 0);
 }
+
+Origin Origins::of(NodeId address) { return trace_afresh(address).origin; }
 
 Origin Origins::of(const Event& access) {
   Origin origin = of(access.a);
@@ -33,8 +35,7 @@ bool Origins::stack_holds_private_pointers() {
   stored.private_stack_ = false;
   bool some = false, only = true;
   for (size_t i = 0; i < kernel_.on_stack.size() && only; ++i) {
-    stored.provisional_.clear();
-    const Trace value = stored.trace(kernel_.on_stack[i], 0);
+    const Trace value = stored.trace_afresh(kernel_.on_stack[i]);
     some = some || value.origin.private_memory;
     only = value.origin.private_memory || value.rank < kLoaded;
   }

@@ -27,6 +27,7 @@ class Origins {
     Origin origin;
   };
 
+  Trace trace_afresh(NodeId id);
   Trace trace(NodeId id, int depth);
   Trace derive(NodeId id, int depth);
   Trace any_of(std::span<const NodeId> choices, int depth);

@@ -290,7 +290,7 @@ class Replay {
 
   Witness witness(const Event& event) const {
     Witness found{run_.thread, run_.block, concrete_[event.a].one & UINT32_MAX};
-    for (const NodeId id : graph_.nearest_sources(event.a)) {
+    for (const NodeId id : graph_.nearest_sources({event.a})) {
       const Node& node = graph_[id];
       const bool high_word =
           node.op == Op::kArgument && node.value == 4 && kernel_.function.parameters[node.index].size == 8;

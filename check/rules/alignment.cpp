@@ -16,6 +16,12 @@ bool is_always_misaligned(const Values& values, const LinearForms& forms, NodeId
   return (values.bits(address).one & low_mask(bits)) != 0 || (low.count == 0 && low.constant != 0);
 }
 
+// Whether the access goes through that value, rather than being offset or sized by it.
+bool is_pointer(NodeId value, const Access& access, const Origin& origin) {
+  return !is_length(access.use) && access.space != Space::kShared &&
+         std::ranges::find(origin.bases, value) != origin.bases.end();
+}
+
 // The values whose last few bits the kernel looks at.
 std::vector<bool> find_inspected(const Values& values) {
   constexpr uint64_t kLargestMask = 1023;
@@ -144,8 +150,7 @@ class AlignmentRule {
       cases_.push_back(open);
     } else {
       Finding finding = start(event, Severity::kWarning);
-      finding.message = fmt::format("{} needs {}-byte alignment, but {}", Describer::access(*event.access),
-                                    1 << open.bits, declared(*need));
+      finding.message = fmt::format("{}, but {}", demand(*event.access, 1 << open.bits), declared(*need));
       finding.fix = fmt::format("declare it alignas({})", 1 << open.bits);
       if (Finding* first = add(event, std::move(finding)))
         first->notes.emplace_back("it works only while the variables before it happen to leave it aligned");
@@ -165,8 +170,7 @@ class AlignmentRule {
     if (inspected_.empty()) inspected_ = find_inspected(values_);
     const Origin origin = words_.origins().of(open.event->a);
     return std::ranges::any_of(open.contract, [&](const Need& need) {
-      return inspected_[need.symbol] && std::ranges::find(origin.bases, need.symbol) != origin.bases.end() &&
-             open.event->access->space != Space::kShared && !is_length(open.event->access->use);
+      return inspected_[need.symbol] && is_pointer(need.symbol, *open.event->access, origin);
     });
   }
 
@@ -218,8 +222,7 @@ class AlignmentRule {
     std::vector<std::string> clauses;
     for (const Need& need : needs) {
       const Node& node = graph_[need.symbol];
-      const bool pointer = !is_length(event.access->use) && event.access->space != Space::kShared &&
-                           std::ranges::find(origin.bases, need.symbol) != origin.bases.end();
+      const bool pointer = is_pointer(need.symbol, *event.access, origin);
       Requirement requirement{words_.subject(need.symbol, pointer), {}, 1U << need.bits, need.remainder};
       if (node.op == Op::kArgument) requirement.field = {node.index, static_cast<uint32_t>(node.value)};
       const std::string wanted = need.remainder
@@ -271,7 +274,7 @@ class AlignmentRule {
     if (!bare_values_ || !bare_prover_ ||
         is_always_misaligned(*bare_values_, bare_prover_->forms(), open.event->a, open.bits))
       return texts;
-    for (const NodeId source : graph_.nearest_sources(open.event->a)) {
+    for (const NodeId source : graph_.nearest_sources({open.event->a})) {
       const Fact* fact = fact_about(graph_[source], values_.facts);
       if (fact && std::ranges::find(texts, fact->text) == texts.end()) texts.push_back(fact->text);
     }
