@@ -16,48 +16,7 @@
 namespace plumb::detail::gpu {
 namespace {
 
-struct GroupedPlan {
-  GroupKernels kernels;
-  KernelSpec spec;  ///< The Hopper kernel's.
-  bool portable;    ///< Some group may need the portable kernel.
-  int sms;
-};
-
-KernelSpec hopper_spec(const GroupedProblem& problem) {
-  const Problem& whole = problem.whole;
-  if (!whole.quantized()) return kGroupedPlain;
-  const auto at_most_rows = [&](int rows) {
-    const bool ragged_b = keeps_sides(whole, problem.grouping) == (problem.grouping == Grouping::split_n);
-    if (problem.has_tail() && ragged_b) return problem.axis() <= rows * whole.batch;
-    return problem.grouping == Grouping::masked && ragged_b && whole.m <= 2 * rows;
-  };
-  if (is_fp8(whole.a_scaling.format)) return at_most_rows(48) ? kGroupedFp8Narrow : kGroupedFp8;
-  return at_most_rows(64) ? kGroupedFp4Narrow : kGroupedFp4;
-}
-
-GroupedPlan plan_for(const GroupedProblem& problem) {
-  const Gpu& gpu = gpu_facts(problem.whole.device);
-  const int sms = Profile{.options = problem.whole.options, .gpu = gpu}.sms();
-  // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
-  const bool one_kernel = problem.is_list() && problem.whole.quantized() && problem.whole.options.batch_invariant;
-  const bool hopper = gpu.hopper && problem.whole.a.type != DType::f32 && !is_fp4_pair(problem.whole) && !one_kernel;
-  bool aligned = always_aligned(problem);
-  if (problem.grouping == Grouping::host_list) {
-    aligned = std::ranges::all_of(host_entries(problem), [&](const plumb_group& entry) {
-      const Problem group = problem.group(entry);
-      return group.empty() || tma_can_read(group);
-    });
-  }
-  // A pair of blocks shares a group's rows. If they are few, that saves less than keeping in step costs.
-  const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
-  const KernelSpec spec = hopper_spec(problem);
-  const bool banded = problem.gate.present() && problem.gate.order != GateOrder::interleaved;
-  const bool weights_as_b = hopper && spec == kGroupedFp8;
-  return {{hopper, few_rows || weights_as_b ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), weights_as_b, banded},
-          spec,
-          !hopper || !aligned,
-          sms};
-}
+GroupedPlan plan_for(const GroupedProblem& problem) { return plan_groups(problem, gpu_facts(problem.whole.device)); }
 
 template <class T, int AlignBits>
 std::uintptr_t upload(const Queue& queue, std::uintptr_t list, std::int64_t count,
@@ -91,21 +50,24 @@ void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan
       {Launcher(hopper_setup_entry(true, false)), Launcher(hopper_setup_entry(true, true))}};
   // One block orders the groups. The others describe them, unless it is alone.
   const int blocks = std::min(plan.sms, 1 + ceil_div(table.groups, kSetupRolesPerBlock));
+  const WarmWeights weights = plan_warming(problem, plan);
   GroupSetupParams params{.problem = problem,
                           .table = table,
+                          .weights = weights,
                           .kernels = plan.kernels,
+                          .table_blocks = blocks,
                           .groups_per_role = ceil_div(table.groups, std::max(1, blocks - 1) * kSetupRolesPerBlock),
                           .release_early = queue.release_early()};
   if (!plan.kernels.hopper) return launch_portable(queue, blocks, 1, params);
   plan.spec.family == Family::fp8 ? make_models(params.models.bytes, table) : make_models(params.models.halves, table);
   launch_hopper[int{problem.grouping == Grouping::split_m}][int{plan.spec.scaled() || problem.group_alphas != 0}](
-      queue, blocks, 1, params);
+      queue, blocks + weights.tiles, 1, params);
 }
 
-template <KernelSpec Spec>
+template <KernelSpec Spec, bool MayGate = Spec.scaled()>
 void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
                         const GroupTable& table) {
-  using Kernel = GroupedInstance<Spec.family, Spec.tile_n, Spec.stages>;
+  using Kernel = GroupedInstance<Spec.family, Spec.tile_n, Spec.stages, MayGate>;
   static Launcher launch(Kernel::entry());
   const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
   const int cluster = plan.kernels.cluster;
@@ -144,7 +106,9 @@ void multiply_on_any(const Queue& queue, const GroupedProblem& problem, const Gr
 void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan, const GroupTable& table) {
   static Launcher launch_half(portable_grouped_entry(2));
   static Launcher launch_float(portable_grouped_entry(4));
-  if (plan.kernels.hopper)
+  if (plan.kernels.hopper && plan.spec == kGroupedPlain && problem.gate.present())
+    multiply_on_hopper<kGroupedPlain, true>(queue, problem, plan, table);
+  else if (plan.kernels.hopper)
     multiply_on_any<kGroupedPlain, kGroupedFp8, kGroupedFp8Narrow, kGroupedFp4, kGroupedFp4Narrow>(queue, problem, plan,
                                                                                                    table);
   if (!plan.portable) return;
@@ -156,19 +120,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
 
 }  // namespace
 
-bool fuses_gate(const GroupedProblem& problem) {
-  const Problem& whole = problem.whole;
-  const Output& output = whole.output;
-  const auto in_chunks = [](const Operand& x) {
-    return size_of(x.type) == 2 && x.address % 16 == 0 && x.row_stride % 8 == 0 && x.col_stride == 1;
-  };
-  const GroupedPlan plan = plan_for(problem);
-  return problem.grouping == Grouping::split_m && !plan.portable && !plan.kernels.weights_as_b &&
-         !keeps_sides(whole, problem.grouping) && whole.n % 16 == 0 &&
-         (!plan.kernels.banded || lines_of_b(whole).major == Major::k) && in_chunks(output.d) &&
-         !has_column_major_output(whole) && in_chunks(problem.gate.gated) && !output.c.present() &&
-         output.bias.row_stride == 0 && output.activation == Activation::none;
-}
+bool fuses_gate(const GroupedProblem& problem) { return detail::fuses_gate(problem, plan_for(problem)); }
 
 std::size_t workspace_size(const GroupedProblem& problem) {
   gpu_facts(problem.whole.device);

@@ -7,6 +7,7 @@
 
 #include "plumb/gemm/dense_schedule.hpp"
 #include "plumb/gemm/feed.hpp"
+#include "plumb/tile/pdl.cuh"
 #include "plumb/tile/tma.cuh"
 
 namespace plumb::detail {
@@ -132,16 +133,18 @@ class ClassBoxes {
   bool shared_;
 };
 
-/// One writer's loads for every step of a tile.
+/// One writer's loads for every step of a tile. Waiting for the grid in each step costs nothing, and leaves all of the
+/// set-up before the first wait; ptxas would lift one that stood before the loop.
 template <class Boxes, class Stages, class StageRing>
-PLUMB_DEVICE void load_steps(const Boxes& boxes, bool is_a, Share share, const GridToken& waited, const WorkItem& work,
-                             Stages stages, StageRing& ring) {
+PLUMB_DEVICE void load_steps(const Boxes& boxes, bool is_a, Share share, const WorkItem& work, Stages stages,
+                             StageRing& ring) {
   const LoadOptions options{share.multicast, l2_policy(boxes.eviction())};
   auto at = boxes.start(origin_of(work, is_a), work.first_step);
   const auto tile = (is_a ? 0 : 1) * Constant<Stages::kElementsA>{};
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, at.advance()) {
     const auto filling = ring.acquire(boxes.bytes());
+    const GridToken waited = grid_wait();
     boxes.for_each(at, [&]<class Box>(const Pending<TensorMap<Box, 3>>& map, auto offset, auto origin) {
       tma_load_box((stages.a(filling.stage) + tile + offset).template as<typename Box::Element>(), map.open(waited),
                    origin, filling.barrier, options);
@@ -181,11 +184,10 @@ struct FeedLoader {
   }
 
   template <class StageRing>
-  PLUMB_DEVICE static void load(const Feeds<FeedA>& feeds, const GridToken& waited, int writer, const WorkItem& work,
-                                Stages stages, StageRing& ring) {
-    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share share) {
-      load_steps(boxes, is_a, share, waited, work, stages, ring);
-    });
+  PLUMB_DEVICE static void load(const Feeds<FeedA>& feeds, int writer, const WorkItem& work, Stages stages,
+                                StageRing& ring) {
+    with_boxes(feeds, writer,
+               [&](const auto& boxes, bool is_a, Share share) { load_steps(boxes, is_a, share, work, stages, ring); });
   }
 
  private:

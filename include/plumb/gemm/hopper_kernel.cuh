@@ -2,7 +2,8 @@
 // warpgroups multiply them.
 //
 //   Walk      for_each() gives each role the block's work items; a spare warp may serve() them
-//   Math      a Loader, whose writers fill the stages; begin(), consume() and finish() that empty them
+//   Math      a Loader, whose writers wait for the grid and fill the stages; begin(), consume() and finish() that
+//             empty them
 //   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile. A
 //             math step that leaves no wgmma in flight between its steps calls its trickle() while one is
 #pragma once
@@ -43,26 +44,25 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const Walk walk(params.schedule, shared[kShared.walk],
                   32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
-  if (writer >= 0 && writer < kThreadWriters && ptx::elect_one()) Loader::warm(params.math, writer, params.schedule);
-
-  const GridToken waited = grid_wait();
-  if (params.release_early) launch_dependents();
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
     if (writer == Loader::kWriters) {
-      walk.serve(waited);
+      walk.serve(grid_wait());
     } else if (writer < kThreadWriters && ptx::elect_one()) {
+      Loader::warm(params.math, writer, params.schedule);
       walk.for_each([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, waited, writer, work, stages, ring); });
+                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
     } else if constexpr (Loader::kWarpWriters > 0) {
       if (writer != kThreadWriters) return;
       walk.for_each([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, waited, work, stages, ring); });
+                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<232>();
+    const GridToken waited = grid_wait();
+    if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);
     Epilogue epilogue(params.epilogue, waited, math.rows(),
                       shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{});

@@ -22,6 +22,7 @@ class RowWriter {
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
   static constexpr int kStagedRows = 16 * kPitch * sizeof(Element) <= ScratchBytes ? 16 : 8;
+  static constexpr bool kAtOnce = kStagedRows == 16 && Cols <= 128;
   static constexpr bool kInBulk = kStagedRows == 16 && Cols > 128;
   static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
@@ -43,6 +44,11 @@ class RowWriter {
     tile_rows_ = tile.rows;
     tile_cols_ = tile.cols;
     next_row_ = rows_.first < tile.rows && tile.cols > 0 ? 0 : 16;
+    // A narrow tile is most often a block's last, and the next kernel waits for it.
+    if (kAtOnce && ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0) {
+#pragma unroll
+      for (next_row_ = 0; next_row_ < 16; next_row_ += kRowsPerTurn) write_chunks<false>(pitch);
+    }
     if (kInBulk && tile.cols > 0 && ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0) {
       ptx::fence_proxy_async();
       __syncwarp();

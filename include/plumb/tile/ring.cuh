@@ -58,9 +58,13 @@ class Ring {
   PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1) : barriers_(barriers) {
     static_assert(Stages >= 1 && Stages <= 32, "plumb: a ring has 1 to 32 stages");
     const int blocks = ptx::cluster_size();
-    if (const auto stage = static_cast<int>(threadIdx.x); stage < Stages) {
-      ptx::mbarrier_init(full(stage).address(), writers);
-      ptx::mbarrier_init(empty(stage).address(), reader_warps * blocks);
+    // One thread: given to a lane each, they would still take turns, and with a fence for every barrier.
+    if (threadIdx.x == 0) {
+#pragma unroll
+      for (int stage = 0; stage < Stages; ++stage) {
+        ptx::mbarrier_init(full(stage).address(), writers);
+        ptx::mbarrier_init(empty(stage).address(), reader_warps * blocks);
+      }
       ptx::fence_mbarrier_init();
     }
     __syncthreads();

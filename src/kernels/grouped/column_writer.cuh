@@ -39,7 +39,7 @@ PLUMB_DEVICE Chunk apply_gate(const GateParams& gate, const Chunk& x, const Chun
 }
 
 /// The whole warpgroup makes each call together.
-template <int Rows, int ScratchBytes>
+template <int Rows, int ScratchBytes, bool MayGate>
 class ColumnWriter {
   static constexpr int kStagedRows = 32 * (Rows + 3) <= ScratchBytes ? Rows : Rows / 2;
   static constexpr int kWarpPitch = ScratchBytes / sizeof(Half) + 16;  // The skew puts each warp on other banks.
@@ -65,7 +65,7 @@ class ColumnWriter {
     const int col = (tile.col >> halving) + mine;
     const int row = tile.row + my_row(gating());
     pitch_ = (d.row_stride >> 3) * Constant<8>{};
-    to_ = place(d, row, gate_.order == GateOrder::interleaved ? 2 * col : col);
+    to_ = place(d, row, MayGate && gate_.order == GateOrder::interleaved ? 2 * col : col);
     if (gating()) gated_to_ = place(gated_, begin + row, col);
     rows_ = first < tile.cols >> halving ? tile.rows : 0;
     inside_ = mine < tile.cols >> halving;
@@ -91,7 +91,7 @@ class ColumnWriter {
   }
 
  private:
-  [[nodiscard]] PLUMB_DEVICE bool gating() const { return gate_.order != GateOrder::none; }
+  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_.order != GateOrder::none; }
 
   PLUMB_DEVICE static Place place(const Operand& matrix, int row, int col) {
     return (unsafe_assume<Half, Space::global>(matrix.address) + (row * matrix.row_stride + col)).align_down<16>();

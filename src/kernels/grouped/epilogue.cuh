@@ -8,7 +8,7 @@
 
 namespace plumb::detail {
 
-template <int Cols, int ScratchBytes>
+template <int Cols, int ScratchBytes, bool MayGate>
 class GroupedEpilogue {
   using Sums = Accumulator<Cols>;
 
@@ -88,7 +88,7 @@ class GroupedEpilogue {
   const RowBands& bands_;
   WarpRows rows_;
   PiecePtr scratch_;
-  ColumnWriter<Cols, ScratchBytes> writer_;
+  ColumnWriter<Cols, ScratchBytes, MayGate> writer_;
   Factors factors_;
   Patch<2, 1> bias_;
   bool background_ = false;

@@ -38,13 +38,12 @@ class BandBoxes {
 };
 
 template <class T>
-PLUMB_DEVICE const Pending<FeedMapOf<T>>& group_map(const GroupedFeeds& feeds, const GridToken& waited, int group,
-                                                    int operand) {
-  return object_at((feeds.table.open(waited).maps + (2 * group + operand)).as<Pending<FeedMapOf<T>>>());
+PLUMB_DEVICE const Pending<FeedMapOf<T>>& group_map(const GroupedFeeds& feeds, int group, int operand) {
+  return object_at((feeds.table.open(grid_wait()).maps + (2 * group + operand)).as<Pending<FeedMapOf<T>>>());
 }
 
 /// For two operands of 16-bit or FP8 elements.
-template <class T, bool WeightsAsA = true>
+template <class T, bool MayGate, bool WeightsAsA = true>
 struct GroupedLoader {
   static constexpr int kWarpWriters = sizeof(T) == 1 ? 1 : 0;
   static constexpr int kWriters = 2 + kWarpWriters;
@@ -53,21 +52,20 @@ struct GroupedLoader {
   PLUMB_DEVICE static void warm(const GroupedFeeds& /*feeds*/, int /*writer*/, const Pending<GroupTable>& /*table*/) {}
 
   template <class Work, class Stages, class StageRing>
-  PLUMB_DEVICE static void load(const GroupedFeeds& feeds, const GridToken& waited, int writer, const Work& work,
-                                Stages stages, StageRing& ring) {
-    const auto& map = group_map<T>(feeds, waited, work.queued.group, writer);
+  PLUMB_DEVICE static void load(const GroupedFeeds& feeds, int writer, const Work& work, Stages stages,
+                                StageRing& ring) {
+    const auto& map = group_map<T>(feeds, work.queued.group, writer);
     const FeedGeometry geometry = work.queued.feeds[writer];
     const Share share = share_of(feeds.cluster, writer == 0);
-    if (WeightsAsA && writer == 0 && feeds.bands.up_gap != 0)
-      return load_steps(BandBoxes<T>(map, feeds.bands, geometry.eviction), true, share, waited, work, stages, ring);
-    load_steps(StripBoxes<T>(map, geometry, share), writer == 0, share, waited, work, stages, ring);
+    if (MayGate && writer == 0 && feeds.bands.up_gap != 0)
+      return load_steps(BandBoxes<T>(map, feeds.bands, geometry.eviction), true, share, work, stages, ring);
+    load_steps(StripBoxes<T>(map, geometry, share), writer == 0, share, work, stages, ring);
   }
 
   template <class Work, class Stages, class StageRing>
-  PLUMB_DEVICE static void load_as_warp(const GroupedFeeds& feeds, const GridToken& /*waited*/, const Work& work,
-                                        Stages stages, StageRing& ring) {
+  PLUMB_DEVICE static void load_as_warp(const GroupedFeeds& feeds, const Work& work, Stages stages, StageRing& ring) {
     load_scales(work.queued.scalings[0], work.queued.scalings[1], WeightsAsA ? Promotion::by_element : feeds.promotion,
-                WeightsAsA ? feeds.bands : RowBands{}, work, stages, ring);
+                MayGate ? feeds.bands : RowBands{}, work, stages, ring);
   }
 };
 
@@ -83,17 +81,17 @@ struct GroupedFp4Loader {
   }
 
   template <class Work, class Stages, class StageRing>
-  PLUMB_DEVICE static void load(const GroupedFp4Feeds<StepK>& feeds, const GridToken& waited, int writer,
-                                const Work& work, Stages stages, StageRing& ring) {
+  PLUMB_DEVICE static void load(const GroupedFp4Feeds<StepK>& feeds, int writer, const Work& work, Stages stages,
+                                StageRing& ring) {
     const Share share = share_of(feeds.groups.cluster, writer == 0);
     if (writer == 0) {
       const CodeBoxes<kGroupTileM, StepK> boxes(
           feeds.weights, feeds.groups.bands, {work.queued.group, static_cast<int>(work.queued.scalings[0].first_row)});
-      return load_steps(boxes, true, share, waited, work, stages, ring);
+      return load_steps(boxes, true, share, work, stages, ring);
     }
-    const DeepBoxes<TileN, StepK> boxes(group_map<Half>(feeds.groups, waited, work.queued.group, 1),
-                                        work.queued.feeds[1], share);
-    load_steps(boxes, false, share, waited, work, stages, ring);
+    const DeepBoxes<TileN, StepK> boxes(group_map<Half>(feeds.groups, work.queued.group, 1), work.queued.feeds[1],
+                                        share);
+    load_steps(boxes, false, share, work, stages, ring);
   }
 };
 

@@ -22,13 +22,13 @@ PLUMB_DEVICE void with_width([[maybe_unused]] int cols, Fragment<float, Count>& 
 }
 
 /// Each tile has its own layouts.
-template <HopperConfig Config>
+template <HopperConfig Config, bool MayGate>
 class GroupedMath : public StageMultiplier<Config> {
   using Base = StageMultiplier<Config>;
 
  public:
   using Params = GroupedFeeds;
-  using Loader = GroupedLoader<Half>;
+  using Loader = GroupedLoader<Half, MayGate>;
   using Queued = QueuedWork;
 
   PLUMB_DEVICE GroupedMath(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
@@ -66,7 +66,8 @@ class GroupedFp8Math : public Fp8Multiplier<Config> {
 
  public:
   using Params = GroupedFeeds;
-  using Loader = GroupedLoader<Byte, (Config.tile_n < kWidestGroupTile)>;
+  static constexpr bool kNarrow = Config.tile_n < kWidestGroupTile;
+  using Loader = GroupedLoader<Byte, kNarrow, kNarrow>;
   using Queued = ScaledQueuedWork;
 
   PLUMB_DEVICE GroupedFp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
@@ -81,7 +82,7 @@ class GroupedFp8Math : public Fp8Multiplier<Config> {
       const auto run = [&]<Promotion How>(auto& part) PLUMB_INLINE_LAMBDA {
         this->template multiply<Text, How>(ring, part, step, end, work.steps, epilogue);
       };
-      if constexpr (Config.tile_n < kWidestGroupTile) {
+      if constexpr (kNarrow) {
         with_width<64, 16>(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
           run.template operator()<Promotion::by_element>(part);
         });

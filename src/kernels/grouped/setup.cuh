@@ -1,7 +1,8 @@
 // Turns offsets, counts or a list into the group table. Block 0 orders the groups while the others describe them.
 #pragma once
 
-#include "kernels/grouped/table.hpp"
+#include "kernels/grouped/sizes.cuh"
+#include "kernels/grouped/warm.cuh"
 #include "kernels/lines_view.hpp"
 #include "plumb/ptx/thread.cuh"
 #include "plumb/tile/access.cuh"
@@ -9,47 +10,6 @@
 #include "plumb/tile/pdl.cuh"
 
 namespace plumb::detail {
-
-/// The offsets or counts of groups `first`, `first + 32`, ..., as given; 0 from `end` on. The tail's is the axis. All
-/// the loads are issued before the first is used.
-template <int Count>
-PLUMB_DEVICE void read_sizes(const GroupedProblem& problem, int first, int end, std::int64_t (&sizes)[Count]) {
-  const auto read = [&]<class Index>(Index /*tag*/) {
-    Index raw[Count];
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const int index = first + 32 * i;
-      raw[i] = index < end ? static_cast<Index>(problem.axis()) : 0;
-      if (index < end && index < problem.whole.batch)
-        raw[i] = object_at(unsafe_assume<Index, Space::global>(problem.data) + index);
-    }
-#pragma unroll
-    for (int i = 0; i < Count; ++i) sizes[i] = raw[i];
-  };
-  if (problem.index_bytes == 4) return read(std::int32_t{});
-  read(std::int64_t{});
-}
-
-/// 0 in a list.
-PLUMB_DEVICE std::int64_t given_size(const GroupedProblem& problem, int index) {
-  std::int64_t size[1];
-  read_sizes(problem, index, problem.is_list() ? 0 : index + 1, size);
-  return size[0];
-}
-
-/// A whole warp finds the largest of the clamped offsets `first` to `end - 1`, and of `floor`.
-PLUMB_DEVICE int largest_offset(const GroupedProblem& problem, int first, int end, int floor) {
-  if (!problem.has_offsets()) return 0;
-  constexpr int kInFlight = 4;
-#pragma unroll 1
-  for (; first < end; first += 32 * kInFlight) {
-    std::int64_t offsets[kInFlight];
-    read_sizes(problem, first + ptx::lane_index(), end, offsets);
-#pragma unroll
-    for (const std::int64_t offset : offsets) floor = max(floor, problem.clamp(offset));
-  }
-  return __reduce_max_sync(~0U, floor);
-}
 
 struct FoundGroup {
   Problem group;
@@ -262,8 +222,10 @@ __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_c
   }
   const GroupTable& table = params.table.open(waited);
 
+  if (const int spare = static_cast<int>(blockIdx.x) - params.table_blocks; Hopper && spare >= 0)
+    return warm_tile(problem, params.weights.open(waited), spare);
   if (blockIdx.x == 0) order_groups(problem, table, kernels);
-  if (blockIdx.x == 0 && gridDim.x > 1) return;
+  if (blockIdx.x == 0 && params.table_blocks > 1) return;
   if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, 0>(problem, table, kernels, params, waited);
   describe_groups<Hopper, 1>(problem, table, kernels, params, waited);
 }

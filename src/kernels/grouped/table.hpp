@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kernels/instance.hpp"
-#include "plan/group_tiling.hpp"
+#include "plan/grouped_plan.hpp"
 #include "plumb/core/arena.hpp"
 
 namespace plumb::detail {
@@ -72,7 +72,9 @@ struct GroupSetupParams {
   MapModels models;
   Pending<GroupedProblem> problem;
   Pending<GroupTable> table;
+  Pending<WarmWeights> weights;
   GroupKernels kernels;
+  int table_blocks;     ///< The others warm the weights.
   int groups_per_role;  ///< How many groups a pair of warps describes.
   bool release_early;
 };
@@ -118,14 +120,8 @@ struct GateParams {
   bool writes_d;
 };
 
-/// The Hopper kernels for groups. The narrow ones have more stages, for products that are bound by their weights.
-inline constexpr KernelSpec kGroupedPlain{Family::plain, kGroupTileM, kWidestGroupTile, 4};
-inline constexpr KernelSpec kGroupedFp8{Family::fp8, kGroupTileM, kWidestGroupTile, 3};
-inline constexpr KernelSpec kGroupedFp8Narrow{Family::fp8, kGroupTileM, 64, 7};
-inline constexpr KernelSpec kGroupedFp4{Family::fp4, kGroupTileM, kWidestGroupTile, 4};
-inline constexpr KernelSpec kGroupedFp4Narrow{Family::fp4, kGroupTileM, 64, 4};
-
-template <Family F, int TileN, int Stages>
+/// The tests for a gate cost a 16-bit product half a percent, so it has an instance without them.
+template <Family F, int TileN, int Stages, bool MayGate = F != Family::plain>
 struct GroupedInstance {
   static constexpr KernelSpec kSpec{F, kGroupTileM, TileN, Stages};
   using MathParams = std::conditional_t<F == Family::fp4, GroupedFp4Feeds<kSpec.tile_k()>, GroupedFeeds>;

@@ -45,7 +45,9 @@ class GroupedWalk {
   /// A barrier of the whole block must follow.
   PLUMB_DEVICE GroupedWalk(const Schedule& table, Ptr<std::byte, Space::shared, 16> shared, int walking_threads)
       : table_(table), shared_(shared) {
-    if (const auto slot = static_cast<int>(threadIdx.x); slot < kDepth) {
+    if (threadIdx.x != 32) return;  // Thread 0 has the ring's.
+#pragma unroll
+    for (int slot = 0; slot < kDepth; ++slot) {
       ptx::mbarrier_init(filled(slot).address(), 32);
       ptx::mbarrier_init(emptied(slot).address(), walking_threads);
     }

@@ -35,7 +35,7 @@ class Fp4Multiplier {
   PLUMB_DEVICE void start(Sums& sums, const Scaling& a, const Scaling& b, const WorkItem& work) {
     const auto read = [&](const Operand& global) {
       if (!global.present() || work.steps == 0) return 1.0F;
-      return load(unsafe_assume<float, Space::global>(global.address + 4 * work.a.batch * global.batch_stride));
+      return load(unsafe_assume<float, Space::global>(global.address) + work.a.batch * global.batch_stride);
     };
     globals_[0] = read(a.global);
     globals_[1] = read(b.global);
@@ -149,11 +149,10 @@ class Fp4Math : public Fp4Multiplier<Config, StepK> {
       });
     }
 
-    PLUMB_DEVICE static void load(const Params& params, const GridToken& waited, int writer, const WorkItem& work,
-                                  typename Base::Stages stages, StageRing& ring) {
-      with_boxes(params, writer, [&](const auto& boxes, Share share) {
-        load_steps(boxes, writer == 0, share, waited, work, stages, ring);
-      });
+    PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, typename Base::Stages stages,
+                                  StageRing& ring) {
+      with_boxes(params, writer,
+                 [&](const auto& boxes, Share share) { load_steps(boxes, writer == 0, share, work, stages, ring); });
     }
 
     template <class Body>

@@ -254,15 +254,15 @@ class Fp8Math : public Fp8Multiplier<Config> {
       warm_boxes(boxes(params, writer), writer == 0, params.warm_steps, schedule);
     }
 
-    PLUMB_DEVICE static void load(const Params& params, const GridToken& waited, int writer, const WorkItem& work,
-                                  typename Base::Stages stages, StageRing& ring) {
-      load_steps(boxes(params, writer), writer == 0, share_of(params.cluster, writer == 0), waited, work, stages, ring);
+    PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, typename Base::Stages stages,
+                                  StageRing& ring) {
+      load_steps(boxes(params, writer), writer == 0, share_of(params.cluster, writer == 0), work, stages, ring);
     }
 
-    PLUMB_DEVICE static void load_as_warp(const Params& params, const GridToken& waited, const WorkItem& work,
-                                          typename Base::Stages stages, StageRing& ring) {
-      load_scales(params.scalings[0].open(waited), params.scalings[1].open(waited), params.promotion, {}, work, stages,
-                  ring);
+    PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
+                                          StageRing& ring) {
+      load_scales(GridAccess::unopened(params.scalings[0]), GridAccess::unopened(params.scalings[1]), params.promotion,
+                  {}, work, stages, ring);
     }
 
     PLUMB_DEVICE static StripBoxes<Byte> boxes(const Params& params, int writer) {

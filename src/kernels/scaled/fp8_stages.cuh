@@ -93,6 +93,7 @@ PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Sca
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, row = row + row_step, column += column_step) {
     ring.fill_as_warp([&](int slot) {
+      ptx::griddepcontrol_wait();
       if constexpr (InChunks) {
         if (4 * lane < Config.tile_m)
           load_async<4>(stages.row_scales(slot) + lane * Constant<4>{}, row.align_down<16>());
@@ -110,7 +111,7 @@ PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Sca
   }
 }
 
-/// A whole warp loads the scales for every step of a tile.
+/// A whole warp loads the scales for every step of a tile. Like load_steps(), it waits for the grid in each.
 template <HopperConfig Config>
 PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion promotion, RowBands bands,
                               const WorkItem& work, Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
@@ -132,6 +133,7 @@ PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion prom
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, rows.advance(), cols.advance()) {
     ring.fill_as_warp([&](int slot) {
+      ptx::griddepcontrol_wait();
       if (promotion == Promotion::at_end && left > 1) return;
       rows.copy<Config.tile_m / 32, kHoists>(stages.row_scales(slot) + lane,
                                              [&](int band) { return bands.row(0, band); });

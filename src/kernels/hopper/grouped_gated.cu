@@ -1,0 +1,7 @@
+#include "kernels/grouped/instance.cuh"
+
+namespace plumb::detail {
+
+template struct GroupedInstance<Family::plain, 256, 4, true>;
+
+}  // namespace plumb::detail

@@ -1,0 +1,70 @@
+#include "plan/grouped_plan.hpp"
+
+#include <gtest/gtest.h>
+
+#include "plan/validate.hpp"
+#include "rig/grouped_trial.hpp"
+
+namespace plumb::detail {
+namespace {
+
+constexpr Gpu kHopper{.sms = 132, .hopper = true};
+
+/// 128 experts of 1536 x 2048, as a checkpoint stores them.
+GroupedProblem experts(std::int64_t rows, Format format = Format::none) {
+  const DType type = format == Format::none ? DType::bf16 : DType::e4m3;
+  Problem whole{.batch = 128, .m = rows, .n = 1536, .k = 2048};
+  whole.a = {1 << 20, 0, whole.k, 1, type};
+  whole.b = {1 << 30, whole.n * whole.k, 1, whole.k, type};
+  whole.output.d = {1 << 28, 0, whole.n, 1, DType::bf16};
+  whole.a_scaling.format = whole.b_scaling.format = format;
+  return {.whole = whole};
+}
+
+WarmWeights warming(const GroupedProblem& problem, const Gpu& gpu = kHopper) {
+  return plan_warming(problem, plan_groups(problem, gpu));
+}
+
+TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
+  EXPECT_EQ(plan_groups(experts(512, Format::fp8_1x128), kHopper).spec, kGroupedFp8Narrow);
+  EXPECT_EQ(plan_groups(experts(32768, Format::fp8_1x128), kHopper).spec, kGroupedFp8);
+  EXPECT_EQ(plan_groups(experts(512), kHopper).kernels.cluster, 1);
+  EXPECT_EQ(plan_groups(experts(65536), kHopper).kernels.cluster, 2);
+
+  GroupedProblem problem = experts(512);
+  EXPECT_FALSE(plan_groups(problem, kHopper).portable);
+  EXPECT_TRUE(plan_groups(problem, {.sms = 108}).portable);
+  problem.whole.a.row_stride += 1;
+  EXPECT_TRUE(plan_groups(problem, kHopper).portable);
+}
+
+TEST(GroupedPlan, WeightsAreWarmedOnlyBesideFewRowsAndWithoutALimit) {
+  EXPECT_EQ(warming(experts(8)).tiles, 8 * 12);
+  EXPECT_EQ(warming(experts(32768)).tiles, 0);
+  EXPECT_EQ(warming(experts(8), {.sms = 108}).tiles, 0);
+  GroupedProblem limited = experts(8);
+  limited.whole.options.sm_limit = 64;
+  EXPECT_EQ(warming(limited).tiles, 0);
+}
+
+TEST(GroupedPlan, WarmingStaysInsideTheWeights) {
+  rig::Dice dice(11);
+  int warmed = 0;
+  for (int turn = 0; turn < 300; ++turn) {
+    const plumb_grouping grouping = rig::kGroupings[turn % rig::kGroupings.size()];
+    const rig::GroupedTrial trial(rig::random_grouped_case(dice, grouping, rig::Oddness::aligned, 2e6));
+    const GroupedProblem problem = validate_query(&trial.args, &trial.groups);
+    const WarmWeights weights = warming(problem);
+    if (weights.tiles == 0) continue;
+    ++warmed;
+    const Problem& whole = problem.whole;
+    EXPECT_EQ(weights.address + (whole.batch - 1) * weights.group_bytes + (weights.rows - 1) * weights.row_bytes,
+              whole.b.address_of(whole.batch - 1, 0, whole.n - 1))
+        << trial.description();
+    EXPECT_LE(weights.bytes, whole.k * size_of(whole.b.type)) << trial.description();
+  }
+  EXPECT_GT(warmed, 3);
+}
+
+}  // namespace
+}  // namespace plumb::detail
