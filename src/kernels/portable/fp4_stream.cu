@@ -70,7 +70,7 @@ struct HeldSums {
 
 PLUMB_DEVICE float read_global(const Operand& global, int group) {
   if (!global.present()) return 1;
-  return load(unsafe_assume<float, Space::global>(global.address + 4 * group * global.batch_stride));
+  return load(unsafe_assume<float, Space::global>(global.address) + group * global.batch_stride);
 }
 
 __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant__ Params params) {
