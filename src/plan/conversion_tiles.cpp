@@ -71,7 +71,7 @@ QuantizePlan plan_quantize(const Conversion& conversion) {
     } else {
       plan.largest = Largest::by_row;
       plan.clears = true;
-      plan.maxima = batch * rows;
+      plan.maxima = 2 * batch * rows;
     }
   }
   const bool finds_global = format == Format::nvfp4 && scaling.global.present() && !conversion.given_global;
@@ -84,6 +84,14 @@ QuantizePlan plan_quantize(const Conversion& conversion) {
     plan.maxima = results * plan.parts;
   }
   return plan;
+}
+
+Warming plan_warming(const QuantizePlan& plan, bool waits_for_band) {
+  constexpr int kFirstBytes = 16'000'000;
+  constexpr int kLeadBytes = 3'300'000;
+  if (!plan.source.aligned || plan.grid.split()) return {};
+  const int tile_bytes = plan.grid.lines * kLineLength * plan.source.lines.element_bytes;
+  return {kFirstBytes / tile_bytes, waits_for_band ? kLeadBytes / tile_bytes : 0};
 }
 
 }  // namespace plumb::detail::convert

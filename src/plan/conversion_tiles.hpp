@@ -138,7 +138,7 @@ class ScaleRows {
 enum class Largest : std::uint8_t {
   in_line,    // The threads of one line hold the whole block.
   in_tile,    // The tile holds it.
-  by_row,     // An earlier launch leaves one for each row in the workspace.
+  by_row,     // The tiles of a row gather it in the workspace.
   by_matrix,  // An earlier launch leaves `parts` for each matrix, or for the whole batch.
 };
 
@@ -149,7 +149,12 @@ struct QuantizePlan {
   bool whole_batch = false;  ///< One maximum serves every matrix.
   bool clears = false;       ///< Tiles share maxima, which start at zero. Otherwise each has its own.
   int parts = 1;
-  std::int64_t maxima = 0;  ///< In the workspace.
+  std::int64_t maxima = 0;  ///< Words of the workspace. A row has two.
+
+  /// Whether `blocks` that run together hold whole rows, so that one launch can measure and write them.
+  [[nodiscard]] constexpr bool reads_once(int blocks) const {
+    return largest == Largest::by_row && grid.across.value() <= blocks;
+  }
 };
 
 Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t k);
@@ -158,5 +163,14 @@ Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, 
 Grid grid_of(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, bool free_shape);
 
 QuantizePlan plan_quantize(const Conversion& conversion);
+
+/// The tiles that L2 is asked for.
+struct Warming {
+  int first = 0;  ///< So many, while the kernel before ends.
+  int lead = 0;   ///< Each block asks for the tile this far ahead of its own.
+};
+
+/// Only blocks that wait for their band lead, since they have too few loads in flight. Others would lose by it.
+Warming plan_warming(const QuantizePlan& plan, bool waits_for_band);
 
 }  // namespace plumb::detail::convert

@@ -37,16 +37,19 @@ void quantize(const Queue& queue, const Conversion& conversion, const QuantizePl
   static TileLauncher launch_f32(quantize_entry(DType::f32));
   const DType type = conversion.values.type;
   auto& launch = type == DType::bf16 ? launch_bf16 : (type == DType::f16 ? launch_f16 : launch_f32);
-  const auto pass = [&](bool measures) {
-    const QuantizeJob job{plan, conversion.codes, conversion.scaling, maxima, conversion.rounding, spread, measures};
-    launch(queue, plan.grid, {job, queue.release_early()});
+  const auto run = [&](Pass pass, Warming warming) {
+    const QuantizeJob job{plan, conversion.codes, conversion.scaling, maxima, conversion.rounding, spread, pass};
+    launch(queue, plan.grid, {job, warming, queue.release_early()});
   };
   if (plan.clears) {
     launch_clear(queue, blocks_for(queue, ceil_div(plan.maxima, kMostThreads)), 1,
                  {maxima, plan.maxima, queue.release_early()});
   }
-  if (plan.maxima > 0) pass(true);
-  pass(false);
+  const bool once = plan.reads_once(queue.at_most_allowed(gpu_facts(queue.device).sms));
+  const Warming warming = plan_warming(plan, once);
+  if (once || plan.maxima == 0) return run(once ? Pass::both : Pass::write, warming);
+  run(Pass::measure, warming);
+  run(Pass::write, {});
 }
 
 void dequantize(const Queue& queue, const Conversion& conversion) {

@@ -68,6 +68,24 @@ std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of
 INSTANTIATE_TEST_SUITE_P(Fp8, ScaledStreams, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, ScaledStreams, testing::ValuesIn(main_fp4_pairs()), pair_name);
 
+using QuantizeBesideAHog = RigTest;
+
+// One multiprocessor cannot hold the 20 tiles of a band, which expect to run together.
+TEST_F(QuantizeBesideAHog, RowsAreRightWhenTheirTilesNeverMeet) {
+  const SideStream hog_stream;
+  ConversionCase problem{
+      .coding = coded(PLUMB_FP8_ROW), .rows = 200, .k = 2500, .values = {Order::col}, .special = true};
+  problem.surround = [&](const auto& quantize) {
+    quantize();
+    backend::wait(backend::main_stream());
+    Hog hog(device_attribute(cudaDevAttrMultiProcessorCount) - 1, hog_stream.get());
+    quantize();
+    backend::wait(backend::main_stream());
+    EXPECT_TRUE(hog.release()) << "it finished only after the hog had left";
+  };
+  expect_same_bits(problem);
+}
+
 void expect_each_plan_right(const std::vector<Pair>& pairs) {
   for (const Pair& pair : pairs) {
     expect_right(scaled(pair, 256, 256, 256));

@@ -186,6 +186,20 @@ void check_chunk_map(bool crosswise) {
   }
 }
 
+TEST(ConversionTiles, LongRowsAreReadOnceIfTheirTilesCanRunTogether) {
+  const auto transposed = [](Format format, std::int64_t k) {
+    Conversion conversion{.batch = 2, .rows = 1000, .k = k};
+    conversion.values = {1 << 28, 1000 * k, 1, 1000, DType::bf16};
+    conversion.scaling.format = format;
+    return plan_quantize(conversion);
+  };
+  const QuantizePlan plan = transposed(Format::fp8_row, 7168);
+  EXPECT_EQ(4 * plan.maxima, 8 * 2 * 1000);
+  EXPECT_TRUE(plan.reads_once(56));
+  EXPECT_FALSE(plan.reads_once(55));
+  EXPECT_FALSE(transposed(Format::fp8_tensor, 7168).reads_once(132));
+}
+
 TEST(ConversionTiles, RunsAreReadWhereTheyWerePutWithoutBankConflicts) {
   for (const bool crosswise : {false, true}) {
     check_chunk_map<1>(crosswise);

@@ -180,7 +180,7 @@ std::string faults_of(const ConversionCase& problem) {
   workspace.poison(stream);
   const auto quantize = [&] { call.quantize(workspace.pointer(), workspace.bytes(), stream); };
   const auto dequantize = [&] { call.dequantize(stream); };
-  problem.late ? run_behind_late_writer(windows[0], quantize) : quantize();
+  problem.late ? run_behind_late_writer(windows[0], quantize) : problem.surround(quantize);
   backend::set_bytes(windows[0].address(), kPoisonByte, windows[0].bytes(), stream);
   problem.late ? run_behind_late_writer(windows[2], dequantize) : dequantize();
   for (int part = 0; part < 4; ++part) got.all()[part]->download(windows[part]);

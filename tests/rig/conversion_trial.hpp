@@ -1,6 +1,7 @@
 // Quantises and dequantises on the back end, in any layout, and compares every bit with the CPU's on packed operands.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "rig/scaled_case.hpp"
@@ -17,6 +18,7 @@ struct ConversionCase {
   bool given_global = false;
   bool special = false;  // Some blocks are zero, tiny or huge, or hold NaN or an infinity.
   bool late = false;     // LATE writes the values before quantising, and the scales before dequantising.
+  std::function<void(const std::function<void()>& quantize)> surround = [](const auto& quantize) { quantize(); };
 };
 
 void expect_same_bits(const ConversionCase& problem);

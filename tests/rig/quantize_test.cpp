@@ -88,6 +88,24 @@ std::vector<Coding> codings() {
 INSTANTIATE_TEST_SUITE_P(Format, Quantize, testing::ValuesIn(codings()),
                          [](const auto& test) { return name_of(test.param); });
 
+using QuantizeRows = RigTest;
+
+// A row fits a tile, or the tiles of a band run together, or there are too many of them for that.
+TEST_F(QuantizeRows, OfAnyLength) {
+  for (const auto& [order, rows, k] : {std::tuple{Order::row, 3, 16384},
+                                       {Order::row, 40, 16400},
+                                       {Order::row, 2, 110000},
+                                       {Order::col, 264, 2100},
+                                       {Order::col, 8, 28000}}) {
+    expect_same_bits({.coding = coded(PLUMB_FP8_ROW),
+                      .rows = rows,
+                      .k = k,
+                      .batch = 2,
+                      .values = {.order = order, .align = 16},
+                      .special = true});
+  }
+}
+
 using QuantizeGroups = RigTest;
 
 TEST_F(QuantizeGroups, BlocksRestartWithEachGroup) {

@@ -12,18 +12,25 @@ namespace plumb::detail::convert {
 /// The bits of magnitudes, which are ordered as the magnitudes are.
 using Maxima = Ptr<std::uint32_t, Space::global>;
 
+enum class Pass : std::uint8_t {
+  measure,  // Only leaves the maxima.
+  write,
+  both,  // See reads_once().
+};
+
 struct QuantizeJob {
   QuantizePlan plan;
   Operand codes;
   Scaling scaling;
   Maxima maxima;
   Rounding rounding;
-  bool spread;    ///< In a K split, each group's codes go to its first block.
-  bool measures;  ///< This launch only leaves the maxima.
+  bool spread;  ///< In a K split, each group's codes go to its first block.
+  Pass pass;
 };
 
 struct QuantizeParams {
   Pending<QuantizeJob> job;
+  Warming warming;
   bool release_early;
 };
 

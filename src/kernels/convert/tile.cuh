@@ -79,20 +79,29 @@ class StagedTile {
 
   /// Whatever lies outside the operand or the group becomes zero. Call wait() before reading.
   PLUMB_DEVICE void fill(const Source& source, const Grid& grid, const Region& tile) const {
-    const bool crosswise = source.crosswise();
-    const Chunks chunks{elements_, grid.lines << Map::kLineShift, Map::kLineShift + grid.fold, grid.threads, crosswise};
-    const std::int64_t line = crosswise ? tile.k : tile.row;
-    const std::int64_t first = crosswise ? tile.row : tile.k;
-    const int length = crosswise ? tile.rows : tile.length;
+    const Chunks chunks = chunks_of(source, grid);
+    const Part part(source, tile);
     Lines lines = source.lines;
-    if (source.aligned && (first | length) % kElements == 0) {
-      const std::uintptr_t corner =
-          lines.address + (tile.batch * lines.batch_stride + line * lines.pitch + first) * sizeof(T);
-      copy(chunks, std::uint64_t{ptx::opaque<std::uint32_t>(corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(corner),
-           lines.pitch * sizeof(T), tile.end == 0 ? 0 : (crosswise ? tile.length : tile.rows), length);
+    if (source.aligned && (part.first | part.length) % kElements == 0) {
+      copy(chunks,
+           std::uint64_t{ptx::opaque<std::uint32_t>(part.corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(part.corner),
+           lines.pitch * sizeof(T), part.lines, part.length);
     } else {
-      (crosswise ? lines.count : lines.length) = tile.end;
-      gather(chunks, lines, tile.batch, line, first);
+      (source.crosswise() ? lines.count : lines.length) = tile.end;
+      gather(chunks, lines, tile.batch, part.line, part.first);
+    }
+  }
+
+  /// Asks L2 for a tile of an aligned source. Only a hint, so it may come before the grid wait.
+  PLUMB_DEVICE void warm(const Source& source, const Grid& grid, const Region& tile) const {
+    constexpr int kChunksPerRequest = 4;
+    const Chunks chunks = chunks_of(source, grid);
+    const Part part(source, tile);
+#pragma unroll 1
+    for (int chunk = kChunksPerRequest * thread_index(); chunk < chunks.count;
+         chunk += kChunksPerRequest * chunks.threads) {
+      if (chunks.line(chunk) < part.lines && chunks.along(chunk) < part.length)
+        ptx::prefetch_l2(part.corner + (chunks.line(chunk) * source.lines.pitch + chunks.along(chunk)) * sizeof(T));
     }
   }
 
@@ -127,6 +136,25 @@ class StagedTile {
       return elements + Map::place(chunk, crosswise) * Constant<kElements>{};
     }
   };
+
+  /// A tile in the source's terms.
+  struct Part {
+    std::int64_t line, first;
+    int lines, length;
+    std::uintptr_t corner;
+
+    PLUMB_DEVICE Part(const Source& source, const Region& tile)
+        : line(source.crosswise() ? tile.k : tile.row),
+          first(source.crosswise() ? tile.row : tile.k),
+          lines(tile.end == 0 ? 0 : (source.crosswise() ? tile.length : tile.rows)),
+          length(source.crosswise() ? tile.rows : tile.length),
+          corner(source.lines.address +
+                 (tile.batch * source.lines.batch_stride + line * source.lines.pitch + first) * sizeof(T)) {}
+  };
+
+  [[nodiscard]] PLUMB_DEVICE Chunks chunks_of(const Source& source, const Grid& grid) const {
+    return {elements_, grid.lines << Map::kLineShift, Map::kLineShift + grid.fold, grid.threads, source.crosswise()};
+  }
 
   /// From `lines` aligned lines of `length` elements, which are whole chunks.
   PLUMB_DEVICE static void copy(const Chunks& chunks, std::uintptr_t corner, std::uint32_t pitch, int lines,

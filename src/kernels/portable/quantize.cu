@@ -1,6 +1,5 @@
 // Quantises a tile at a time. The tile passes through shared memory, so one loop serves every layout of the input.
-#include "kernels/convert/entries.hpp"
-#include "kernels/convert/run.cuh"
+#include "kernels/convert/maxima.cuh"
 #include "plumb/tile/pdl.cuh"
 #include "plumb/tile/shared_struct.cuh"
 
@@ -9,65 +8,6 @@ namespace {
 
 template <DType Type>
 using Shared = SharedStruct<std::byte[StagedValues<Type>::kBytes], std::uint32_t[kTileLines]>;
-
-/// One for each row of the tile, or only the first.
-using TileMaxima = Ptr<std::uint32_t, Space::shared, 16>;
-
-PLUMB_DEVICE int slot_shift(const QuantizeJob& job) {
-  return job.scaling.format == Format::fp8_row ? job.plan.grid.fold : kTileShift;
-}
-
-template <DType Type>
-PLUMB_DEVICE typename StagedValues<Type>::Round first_round(const QuantizeJob& job) {
-  return {job.plan.grid, job.plan.source.crosswise()};
-}
-
-PLUMB_DEVICE Maxima row_maximum(const QuantizeJob& job, const Region& tile) {
-  return job.maxima + (tile.batch * job.plan.grid.rows + tile.row + thread_index());
-}
-
-PLUMB_DEVICE Maxima matrix_maxima(const QuantizeJob& job, const Region& tile) {
-  return job.maxima + (job.plan.whole_batch ? 0 : tile.batch * job.plan.parts);
-}
-
-/// Sets the tile's maxima to what the launch before has found, or to zero.
-PLUMB_DEVICE void start_maxima(const QuantizeJob& job, const Region& tile, TileMaxima maxima) {
-  const int thread = thread_index();
-  if (job.plan.largest == Largest::in_line || thread >= kTileLines) return;
-  std::uint32_t largest = 0;
-  if (!job.measures && job.plan.largest == Largest::by_row && thread < tile.rows)
-    largest = load(row_maximum(job, tile));
-  if (!job.measures && job.plan.largest == Largest::by_matrix && thread < 32) {
-#pragma unroll 1
-    for (int first = thread; first < job.plan.parts; first += 4 * 32) {
-      std::uint32_t parts[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) parts[i] = load(matrix_maxima(job, tile) + min(first + 32 * i, job.plan.parts - 1));
-#pragma unroll
-      for (const std::uint32_t part : parts) largest = max(largest, part);
-    }
-    largest = __reduce_max_sync(~0U, largest);
-  }
-  store(maxima + thread, largest);
-}
-
-template <DType Type>
-PLUMB_DEVICE void measure(const QuantizeJob& job, const StagedValues<Type>& staged, TileMaxima maxima) {
-#pragma unroll 1
-  for (auto round = first_round<Type>(job); round.line < job.plan.grid.lines; round.advance(job.plan.grid)) {
-    const float largest = largest_in_line(read_run<Type>(staged, round));
-    if (run_start() == 0) atomicMax(&object_at(maxima + (round.line >> slot_shift(job))), to_bits(largest));
-  }
-  __syncthreads();
-}
-
-PLUMB_DEVICE void publish_maxima(const QuantizeJob& job, const Region& tile, int index, TileMaxima maxima) {
-  const bool by_row = job.plan.largest == Largest::by_row;
-  if (thread_index() >= (by_row ? tile.rows : 1)) return;
-  const std::uint32_t largest = load(maxima + thread_index());
-  if (!job.plan.clears) return store(job.maxima + index, largest);
-  atomicMax(&object_at(by_row ? row_maximum(job, tile) : matrix_maxima(job, tile)), largest);
-}
 
 /// Where a thread's codes and scales go. Only FP8 rows fold so far that a thread's K changes from round to round, and
 /// their scales do not depend on K.
@@ -154,10 +94,20 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
   }
 }
 
+/// Measuring runs backwards, so that the next launch starts with what L2 still holds.
+PLUMB_DEVICE int tile_index(const QuantizeJob& job, int turn) {
+  return job.pass == Pass::measure ? job.plan.grid.tiles - 1 - turn : turn;
+}
+
 template <DType Type>
 __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constant__ QuantizeParams params) {
   const auto [memory, maxima] = Shared<Type>::bind();
   const StagedValues<Type> staged(memory);
+  if (static_cast<int>(blockIdx.x) < params.warming.first) {
+    const QuantizeJob& coming = GridAccess::unopened(params.job);
+    staged.warm(coming.plan.source, coming.plan.grid,
+                coming.plan.grid.at(tile_index(coming, static_cast<int>(blockIdx.x))));
+  }
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const QuantizeJob& job = params.job.open(waited);
@@ -166,21 +116,25 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
 
 #pragma unroll 1
   for (auto turn = static_cast<int>(blockIdx.x); turn < plan.grid.tiles; turn += static_cast<int>(gridDim.x)) {
-    // Measuring runs backwards, so that the next launch starts with what L2 still holds.
-    const int index = job.measures ? plan.grid.tiles - 1 - turn : turn;
+    const int index = tile_index(job, turn);
     const Region tile = find_tile(plan.grid, index);
     if (turn != static_cast<int>(blockIdx.x)) __syncthreads();
     staged.fill(plan.source, plan.grid, tile);
+    if (const int lead = params.warming.lead; lead > 0 && index + lead < plan.grid.tiles)
+      staged.warm(plan.source, plan.grid, plan.grid.at(index + lead));
     start_maxima(job, tile, maxima);
     const auto global_at =
         unsafe_assume<float, Space::global>(job.scaling.global.address) + tile.batch * job.scaling.global.batch_stride;
     float global = job.scaling.global.present() && plan.largest == Largest::in_line ? load(global_at) : 1;
     staged.wait();
 
-    if (job.measures || plan.largest == Largest::in_tile) measure<Type>(job, staged, maxima);
-    if (job.measures) {
+    if (job.pass != Pass::write || plan.largest == Largest::in_tile) measure<Type>(job, staged, maxima);
+    if (job.pass == Pass::measure) {
       publish_maxima(job, tile, index, maxima);
-    } else if (fp4) {
+      continue;
+    }
+    if (job.pass == Pass::both) meet_band<Type>(job, tile, index, staged, maxima);
+    if (fp4) {
       if (plan.largest == Largest::by_matrix) {
         global = nvfp4_global(from_bits(load(maxima)));
         if (tile.row == 0 && tile.column == 0 && thread_index() == 0) store(global_at, global);
