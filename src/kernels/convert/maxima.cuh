@@ -53,12 +53,39 @@ PLUMB_DEVICE void start_maxima(const QuantizeJob& job, const Region& tile, TileM
   store(maxima + thread, largest);
 }
 
+/// If rows are contiguous, whole chunks of them are compared at once, as integers. One more in the exponent carries
+/// infinity and NaN into the sign, so that they lose.
+template <DType Type>
+PLUMB_DEVICE void measure_crosswise_rows(const Grid& grid, const StagedValues<Type>& staged, TileMaxima maxima) {
+  constexpr bool kPairs = Type != DType::f32;
+  constexpr std::uint32_t kMagnitude = kPairs ? 0x7FFF'7FFF : 0x7FFF'FFFF;
+  constexpr std::uint32_t kCarry = Type == DType::bf16 ? 0x0080'0080 : (kPairs ? 0x0400'0400 : 0x0080'0000);
+  std::uint32_t words[4] = {kCarry, kCarry, kCarry, kCarry};
+  staged.for_own_chunks(grid, [&](const auto& chunk) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t sizes = chunk.word(i) & kMagnitude;
+      words[i] = kPairs ? __viaddmax_s16x2(sizes, kCarry, words[i])
+                        : max(static_cast<int>(sizes + kCarry), static_cast<int>(words[i]));
+    }
+  });
+#pragma unroll
+  for (int i = 0; i < StagedValues<Type>::kElements; ++i) {
+    const std::uint32_t bits = kPairs ? (words[i / 2] - kCarry) >> i % 2 * 16 & 0xFFFF : words[i] - kCarry;
+    atomicMax(&object_at(maxima + (staged.first_row_of_chunks() + i)), to_bits(widen_bits<Type>(bits)));
+  }
+}
+
 template <DType Type>
 PLUMB_DEVICE void measure(const QuantizeJob& job, const StagedValues<Type>& staged, TileMaxima maxima) {
+  if (job.plan.source.crosswise() && job.scaling.format == Format::fp8_row) {
+    measure_crosswise_rows<Type>(job.plan.grid, staged, maxima);
+  } else {
 #pragma unroll 1
-  for (auto round = first_round<Type>(job); round.line < job.plan.grid.lines; round.advance(job.plan.grid)) {
-    const float largest = largest_in_line(read_run<Type>(staged, round));
-    if (run_start() == 0) atomicMax(&object_at(maxima + (round.line >> slot_shift(job))), to_bits(largest));
+    for (auto round = first_round<Type>(job); round.line < job.plan.grid.lines; round.advance(job.plan.grid)) {
+      const float largest = largest_in_line(read_run<Type>(staged, round));
+      if (run_start() == 0) atomicMax(&object_at(maxima + (round.line >> slot_shift(job))), to_bits(largest));
+    }
   }
   __syncthreads();
 }

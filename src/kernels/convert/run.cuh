@@ -19,23 +19,25 @@ struct Run {
 };
 
 template <DType Type>
+PLUMB_DEVICE float widen_bits(std::uint32_t bits) {
+  if constexpr (Type == DType::f32) return from_bits(bits);
+  return Type == DType::bf16 ? from_bits(bits << 16) : ptx::unpack_f16(bits);
+}
+
+template <DType Type>
 PLUMB_DEVICE Run read_run(const StagedValues<Type>& staged, const typename StagedValues<Type>::Round& round) {
   constexpr int kElements = StagedValues<Type>::kElements;
-  const auto widen_bits = [](std::uint32_t bits) {
-    if constexpr (Type == DType::f32) return from_bits(bits);
-    return Type == DType::bf16 ? from_bits(bits << 16) : ptx::unpack_f16(bits);
-  };
   Run run;
   if (round.crosswise) {
 #pragma unroll
-    for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits(staged.element(round, i));
+    for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits<Type>(staged.element(round, i));
     return run;
   }
 #pragma unroll
   for (int part = 0; part < kRunLength / kElements; ++part) {
     const auto chunk = staged.chunk(round, part);
 #pragma unroll
-    for (int i = 0; i < kElements; ++i) run.at[part * kElements + i] = widen_bits(chunk.get(i));
+    for (int i = 0; i < kElements; ++i) run.at[part * kElements + i] = widen_bits<Type>(chunk.get(i));
   }
   return run;
 }

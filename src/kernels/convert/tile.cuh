@@ -121,6 +121,18 @@ class StagedTile {
     return load<1>(elements_ + round.first() + index * kLineLength).word(0);
   }
 
+  /// Every chunk that this thread has filled, if rows are contiguous. All hold the rows from first_row_of_chunks() on.
+  template <class Body>
+  PLUMB_DEVICE void for_own_chunks(const Grid& grid, Body body) const {
+#pragma unroll 1
+    for (int chunk = thread_index(); chunk < kTileLines << Map::kLineShift;) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i, chunk += grid.threads)
+        body(load<kElements>(elements_ + Map::place(chunk, true) * Constant<kElements>{}));
+    }
+  }
+  PLUMB_DEVICE static int first_row_of_chunks() { return static_cast<int>(threadIdx.x * kElements % kTileLines); }
+
  private:
   /// The tile's 16-byte chunks, numbered in the source's order.
   struct Chunks {
