@@ -35,6 +35,8 @@ constexpr Sharing kPairedAcross{0.538, 0.635};
 constexpr double kStraddlingLines = 1.58;  // Each request touches two lines of L2.
 constexpr double kShiftedLines = 3.59;
 constexpr double kShiftedStep = 0.12;
+constexpr double kSplitSectorLine = 0.0024;
+constexpr double kCrowdingPerCluster = 0.006;
 
 // In cycles.
 constexpr double kFp8Latency = 150;   // From a warpgroup's last wgmma of a pass to its first of the next.
@@ -112,6 +114,24 @@ double math_step(const Profile& profile, const Plan& plan) {
          kPortableStep + kGatherPerLine * gathered;
 }
 
+/// A block's copy engine is slow to ask for lines that start within a sector. Of a multicast tile it asks for half.
+double split_sector_step(const Profile& profile, const Plan& plan, Filled tile) {
+  const bool splits_a = !plan.repack_a && !plan.input_a(profile).whole_sectors && !plan.spec().shifted();
+  const bool splits_b = !plan.repack_b && !plan.input_b(profile).whole_sectors;
+  return kSplitSectorLine *
+         ((splits_a ? tile.rows / plan.tiling.cluster.n : 0) + (splits_b ? tile.cols / plan.tiling.cluster.m : 0));
+}
+
+/// Very short lines lie many to a line of L2, where the requests of all clusters queue up.
+double crowded_step(const Profile& profile, const Plan& plan) {
+  const auto crowding = [](const InputProfile& input, bool repacked, int extent) {
+    return !repacked && input.major == Major::mn && extent < 64 ? 8.0 / std::max(extent, 8) : 0;
+  };
+  return kCrowdingPerCluster * plan.clusters *
+         (crowding(plan.input_a(profile), plan.repack_a, plan.tiling.m) +
+          crowding(plan.input_b(profile), plan.repack_b, plan.tiling.n));
+}
+
 double step_time(const Profile& profile, const Plan& plan, Filled tile) {
   const Tiling& tiling = plan.tiling;
   const Sharing sharing =
@@ -135,7 +155,10 @@ double step_time(const Profile& profile, const Plan& plan, Filled tile) {
   const double power = busy * (kPowerPerCycle * tensor_cycles(plan.spec()) + kPowerPerByte * l2_bytes);
   const double alone =
       soft_max<2>(math_step(profile, plan), kShortestStep, bytes(tile.rows, tile.cols) / kBytesIntoBlock);
-  return soft_max<3>(alone, l2_bytes * blocks / kBytesFromL2, power);
+  const bool tma_16_bit = plan.spec().hopper() && !plan.spec().scaled();
+  const double awkward_lines =
+      tma_16_bit ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
+  return soft_max<3>(alone, l2_bytes * blocks / kBytesFromL2, power, awkward_lines);
 }
 
 /// Writing a tile through scratch, as partial sums always are.

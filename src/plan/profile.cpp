@@ -5,6 +5,7 @@ namespace {
 
 InputProfile profile_of(const Lines& lines, const Scaling& scaling) {
   const Lines copy = repacked(lines);
+  const std::uint64_t starts = lines.address | lines.pitch * lines.element_bytes;
   return {.repacked_bytes = copy.batch * copy.batch_stride * copy.element_bytes,
           .format = scaling.format,
           .whole_blocks = scaling.first_row % kFp8Block == 0,
@@ -13,7 +14,8 @@ InputProfile profile_of(const Lines& lines, const Scaling& scaling) {
           .repacked_major = copy.major,
           .broadcast = lines.batch == 1,
           .unit_step = repack_source(lines).step == 1,
-          .whole_lines = (lines.address | lines.pitch * lines.element_bytes) % 128 == 0};
+          .whole_lines = starts % 128 == 0,
+          .whole_sectors = starts % 32 == 0};
 }
 
 OutputProfile profile_of(const Output& output) {

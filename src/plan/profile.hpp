@@ -24,9 +24,10 @@ struct InputProfile {
   Fit fit = Fit::aligned;
   Major major = Major::k;
   Major repacked_major = Major::k;
-  bool broadcast = false;   ///< One matrix serves the whole batch.
-  bool unit_step = true;    ///< A repack can read it in whole chunks.
-  bool whole_lines = true;  ///< Its lines start where the lines of L2 do.
+  bool broadcast = false;     ///< One matrix serves the whole batch.
+  bool unit_step = true;      ///< A repack can read it in whole chunks.
+  bool whole_lines = true;    ///< Its lines start where the lines of L2 do.
+  bool whole_sectors = true;  ///< Or at least where their sectors of 32 bytes do.
 
   /// Whether each 128 rows, from the first, share their FP8 scale.
   [[nodiscard]] bool coarse_scales() const {

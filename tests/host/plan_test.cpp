@@ -108,6 +108,21 @@ TEST(Plan, OneColumnTooManyDoesNotCostAWave) {
   EXPECT_LT(estimate(4104), 1.1 * estimate(4096));  // 4096 is exactly four waves of the largest tile.
 }
 
+TEST(Plan, LinesThatSplitSectorsAreMulticastOnTheWiderSide) {
+  for (const Problem& problem : {linear(4104, 4104, 4104), linear(5687, 204, 6792)}) {
+    const Tiling tiling = choose_plan(profile_of(problem, kH100)).tiling;
+    EXPECT_EQ(tiling.cluster.m, 2);
+    EXPECT_GT(tiling.tile_n, tiling.tile_m);
+  }
+}
+
+TEST(Plan, FewClustersReadAnOperandOfVeryShortLines) {
+  Problem problem = linear(8, 12416, 1880);
+  problem.a = packed(problem.m, problem.k, false, DType::bf16);
+  problem.b = packed(problem.k, problem.n, true, DType::bf16);
+  EXPECT_LT(choose_plan(profile_of(problem, kH100)).clusters, 50);
+}
+
 TEST(Lines, AreClassifiedByWhatTmaCanRead) {
   const auto fit = [](Operand operand, std::int64_t rows) { return fit_of(lines_of(operand, 1, rows, 100)); };
   EXPECT_EQ(fit({1024, 0, 104, 1, DType::bf16}, 64), Fit::aligned);
