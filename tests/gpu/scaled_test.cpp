@@ -75,8 +75,8 @@ TEST_F(QuantizeBesideAHog, RowsAreRightWhenTheirTilesNeverMeet) {
   const SideStream hog_stream;
   ConversionCase problem{
       .coding = coded(PLUMB_FP8_ROW), .rows = 200, .k = 2500, .values = {Order::col}, .special = true};
+  expect_same_bits(problem);  // Loading a kernel would wait for the hog.
   problem.surround = [&](const auto& quantize) {
-    quantize();
     backend::wait(backend::main_stream());
     Hog hog(device_attribute(cudaDevAttrMultiProcessorCount) - 1, hog_stream.get());
     quantize();

@@ -5,8 +5,8 @@
 
 namespace plumb {
 
-/// Waits until the grids before this one have finished and their writes are visible. Every thread should call it once,
-/// before any early return: the next kernel relies on this one to have waited.
+/// Waits until the grids before this one have finished and their writes are visible. Every block should call it before
+/// any early return: the next kernel relies on this one to have waited. Later calls return at once.
 [[nodiscard]] PLUMB_DEVICE GridToken grid_wait() {
   ptx::griddepcontrol_wait();
   return detail::GridAccess::token();

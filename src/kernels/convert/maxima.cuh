@@ -102,16 +102,20 @@ PLUMB_DEVICE void publish_maxima(const QuantizeJob& job, const Region& tile, int
 /// the fences between two would take longer than the rest of the tile.
 using Tally = unsigned long long;
 
+PLUMB_DEVICE Tally& row_tally(const QuantizeJob& job, const Region& tile) {
+  return object_at(unsafe_assume<Tally, Space::global>(job.maxima.address()) + row_index(job, tile));
+}
+
 /// A thread adds its row's maximum to the tally, and waits a while for the other tiles. Whether they came.
 PLUMB_DEVICE bool tally_row(const QuantizeJob& job, const Region& tile, TileMaxima maxima) {
   constexpr int kPolls = 256;  // Trips to L2: about as long as measuring the band would take.
-  Tally& tally = object_at(unsafe_assume<Tally, Space::global>(job.maxima.address()) + row_index(job, tile));
+  Tally& tally = row_tally(job, tile);
   const Tally mine = Tally{load(maxima + thread_index())} << 32;
   const Tally before = atomicMax(&tally, mine);
   const std::uint32_t wiped_count = before < mine ? static_cast<std::uint32_t>(before) : 0;
   atomicAdd(&tally, wiped_count + 1);
   Tally seen = 0;
-  const auto complete = [&] { return static_cast<int>(seen) == job.plan.grid.across.value(); };
+  const auto complete = [&] { return static_cast<int>(seen) >= job.plan.grid.across.value(); };
 #pragma unroll 1
   for (int poll = 0; poll < kPolls && !complete(); ++poll)
     seen = cuda::atomic_ref<Tally, cuda::thread_scope_device>(tally).load(cuda::memory_order_relaxed);
@@ -120,7 +124,8 @@ PLUMB_DEVICE bool tally_row(const QuantizeJob& job, const Region& tile, TileMaxi
 }
 
 /// Widens the maxima of tile `index` to its whole rows. The blocks of a band are expected to run together, but nothing
-/// relies on it: one that is left waiting measures the band by itself, its own tile last.
+/// relies on it: one that is left waiting measures the band by itself, its own tile last, and completes the tallies for
+/// those to come.
 template <DType Type>
 PLUMB_DEVICE void meet_band(const QuantizeJob& job, const Region& tile, int index, const StagedValues<Type>& staged,
                             TileMaxima maxima) {
@@ -133,6 +138,8 @@ PLUMB_DEVICE void meet_band(const QuantizeJob& job, const Region& tile, int inde
     staged.wait();
     measure<Type>(job, staged, maxima);
   }
+  if (thread_index() < tile.rows)
+    atomicMax(&row_tally(job, tile), Tally{load(maxima + thread_index())} << 32 | grid.across.value());
 }
 
 }  // namespace plumb::detail::convert

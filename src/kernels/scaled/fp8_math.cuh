@@ -261,6 +261,7 @@ class Fp8Math : public Fp8Multiplier<Config> {
 
     PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
                                           StageRing& ring) {
+      // It works out addresses at once, and waits for the grid before it reads them.
       load_scales(GridAccess::unopened(params.scalings[0]), GridAccess::unopened(params.scalings[1]), params.promotion,
                   {}, work, stages, ring);
     }
