@@ -70,14 +70,6 @@ class LateMoe : public RigTest, public testing::WithParamInterface<int> {
     return all;
   }
 
-  void restore_late(const Window& window, const Window& spare) {
-    const auto bytes = static_cast<std::int64_t>(window.bytes());
-    backend::run(CopyBytes{spare.address(), window.address(), bytes}, stream_);
-    window.poison(stream_);
-    backend::wait(stream_);
-    backend::run_late(CopyBytes{window.address(), spare.address(), bytes}, 1000, stream_);
-  }
-
   std::deque<Window> inputs_, outputs_;
   backend::Stream stream_ = nullptr;
 
@@ -106,7 +98,7 @@ TEST_P(LateMoe, LateWritesEachInputOfEitherPassInTurn) {
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const Window& input = inputs_[index];
     const Window spare(input.bytes());
-    EXPECT_TRUE(results([&] { restore_late(input, spare); }) == expected) << "input " << index;
+    EXPECT_TRUE(results([&] { input.restore_late(spare, stream_); }) == expected) << "input " << index;
 
     EXPECT_FALSE(results([&] { input.poison(stream_); }) == expected)
         << "input " << index << " could be read too early without a trace";

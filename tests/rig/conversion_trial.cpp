@@ -133,14 +133,9 @@ std::string compare_scales(const ConversionCase& problem, CodedOperand& got, con
 /// Runs `step` once to load its kernels, and again behind a kernel that is slow to restore `input`.
 template <typename Step>
 void run_behind_late_writer(const Window& input, const Step& step) {
-  const backend::Stream stream = backend::main_stream();
   const Window original(input.bytes());
-  const auto bytes = static_cast<std::int64_t>(input.bytes());
   step();
-  backend::run(CopyBytes{original.address(), input.address(), bytes}, stream);
-  input.poison(stream);
-  backend::wait(stream);
-  backend::run_late(CopyBytes{input.address(), original.address(), bytes}, 1000, stream);
+  input.restore_late(original, backend::main_stream());
   step();
 }
 

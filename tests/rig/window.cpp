@@ -43,4 +43,12 @@ Window::~Window() {
   }
 }
 
+void Window::restore_late(const Window& spare, backend::Stream stream) const {
+  const auto count = static_cast<std::int64_t>(bytes_);
+  backend::run(CopyBytes{spare.address(), address_, count}, stream);
+  poison(stream);
+  backend::wait(stream);
+  backend::run_late(CopyBytes{address_, spare.address(), count}, 1000, stream);
+}
+
 }  // namespace plumb::rig

@@ -28,6 +28,8 @@ class Window {
 
   /// The buffer and its margins.
   void poison(backend::Stream stream) const { backend::set_bytes(begin_, kPoisonByte, end_ - begin_, stream); }
+  /// LATE: moves the contents to `spare`, and launches a kernel that is slow to bring them back.
+  void restore_late(const Window& spare, backend::Stream stream) const;
   [[nodiscard]] Scan scan(std::uintptr_t origin, Strays* strays) const { return {begin_, end_, origin, strays}; }
 
  private:
