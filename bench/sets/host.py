@@ -63,6 +63,7 @@ SETS = [
             case(replace(SMALL, bias=True), "3-D linear", linear),
             case(Problem(16, 256, 8192), "long K", plain),
             case(Problem(127, 127, 127), "", plain),
+            case(Problem(767, 767, 767), "", plain),
             Case("128x128x128 in 8 groups", 0, experts),
         ],
         eager=True,

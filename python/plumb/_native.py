@@ -1,11 +1,14 @@
 """The compiled shim. It is loaded at first use, because importing TVM-FFI imports PyTorch if that is installed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
 Function = Callable[..., Any]
+Shape = tuple[int, ...]
+Layout = tuple[Shape, Shape]  # A new result's shape and strides.
 
 
 @cache
@@ -25,13 +28,15 @@ def load_function(name: str) -> Function:
     return found
 
 
-@lru_cache(maxsize=4096)
-def matmul_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(load_function("matmul_shape")(a, b))
+def _contiguous(shape: Sequence[int]) -> Layout:
+    return tuple(shape), tuple(prod(max(1, extent) for extent in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @lru_cache(maxsize=4096)
-def grouped_shape(
-    a: tuple[int, ...], b: tuple[int, ...], offs: tuple[int, ...] | None, counts: tuple[int, ...] | None
-) -> tuple[int, ...]:
-    return tuple(load_function("grouped_shape")(a, b, offs, counts))
+def matmul_layout(a: Shape, b: Shape) -> Layout:
+    return _contiguous(list(load_function("matmul_shape")(a, b)))
+
+
+@lru_cache(maxsize=4096)
+def grouped_layout(a: Shape, b: Shape, offs: Shape | None, counts: Shape | None) -> Layout:
+    return _contiguous(list(load_function("grouped_shape")(a, b, offs, counts)))

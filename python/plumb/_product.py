@@ -5,7 +5,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plumb._framework import Framework
-from plumb._native import grouped_shape, load_function, matmul_shape
+from plumb._native import grouped_layout, load_function, matmul_layout
 from plumb._quantized import Quantized, storage_of
 
 
@@ -109,7 +109,7 @@ def product_arrays(framework: Framework, call: Call) -> tuple[Any, ...]:
     )
     dtype = result_dtype(framework, call)
     if out is None:
-        shape = grouped_shape(a.shape, b.shape, *sizes) if grouped else matmul_shape(a.shape, b.shape)
+        shape, _ = grouped_layout(a.shape, b.shape, *sizes) if grouped else matmul_layout(a.shape, b.shape)
         out = framework.empty(storage_of(a), shape, dtype)
     if type(alpha) is not float:
         alpha = as_scalar(framework, "alpha", alpha)

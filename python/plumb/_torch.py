@@ -16,11 +16,13 @@ from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
 
 from plumb._framework import Framework, Names, Values
-from plumb._native import Function, grouped_shape, load_function, matmul_shape
+from plumb._native import Function, grouped_layout, load_function, matmul_layout
 from plumb._product import Call, default_dtype
 from plumb._quantized import Quantized, parts_of, storage_of
 from plumb._torch_modes import PLAIN, autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
 
+# What compiled code allocates with. It skips the dispatcher, and knows only the current device.
+_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 _matmul = load_function("matmul")
 _grouped = load_function("grouped")
 
@@ -110,13 +112,15 @@ class Torch(Framework):
             result: Tensor = out
             if out is None:
                 if groups:
-                    shape = grouped_shape(a.shape, b.shape, groups[0].shape, None)
+                    shape, strides = grouped_layout(a.shape, b.shape, groups[0].shape, None)
                 else:
-                    shape = matmul_shape(a.shape, b.shape)
-                if dtype is None and like is a:
-                    result = a.new_empty(size=shape)  # By keyword, it parses 1 us sooner.
+                    shape, strides = matmul_layout(a.shape, b.shape)
+                if dtype is None:
+                    dtype = a.dtype if like is a else default_dtype(self, a, b)
+                if like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
+                    result = _empty_on_current_gpu(shape, strides, dtype)
                 else:
-                    result = like.new_empty(size=shape, dtype=dtype or default_dtype(self, a, b))
+                    result = like.new_empty(size=shape, dtype=dtype)
             arguments = (None, result, workspace, a, b, bias, c, alpha, beta) + groups + options  # noqa: RUF005
             if (_grouped if groups else _matmul)(*arguments):
                 return None

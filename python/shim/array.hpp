@@ -33,6 +33,17 @@ inline std::string device_name(int device) {
 
 inline constexpr DLDataType kPairOfE2m1{kDLFloat4_e2m1fn, 4, 2};
 
+inline plumb_dtype dtype_of(DLDataType type) {
+  if (type == DLDataType{kDLBfloat, 16, 1}) return PLUMB_BF16;
+  if (type == DLDataType{kDLFloat, 16, 1}) return PLUMB_F16;
+  if (type == DLDataType{kDLFloat, 32, 1}) return PLUMB_F32;
+  if (type == DLDataType{kDLFloat, 64, 1}) return PLUMB_F64;
+  if (type == DLDataType{kDLFloat8_e4m3fn, 8, 1}) return PLUMB_E4M3;
+  if (type == DLDataType{kDLFloat8_e5m2, 8, 1}) return PLUMB_E5M2;
+  if (type == DLDataType{kDLFloat8_e8m0fnu, 8, 1}) return PLUMB_E8M0;
+  return type == kPairOfE2m1 ? PLUMB_E2M1 : PLUMB_NO_DTYPE;
+}
+
 struct Array {
   const char* name;  // The Python argument.
   std::int64_t address = 0;
@@ -47,16 +58,7 @@ struct Array {
   [[nodiscard]] int element_bytes() const { return type.bits * type.lanes / 8; }
   [[nodiscard]] std::string type_name() const { return ffi::DLDataTypeToString(type); }
 
-  [[nodiscard]] plumb_dtype dtype() const {
-    if (type == DLDataType{kDLBfloat, 16, 1}) return PLUMB_BF16;
-    if (type == DLDataType{kDLFloat, 16, 1}) return PLUMB_F16;
-    if (type == DLDataType{kDLFloat, 32, 1}) return PLUMB_F32;
-    if (type == DLDataType{kDLFloat, 64, 1}) return PLUMB_F64;
-    if (type == DLDataType{kDLFloat8_e4m3fn, 8, 1}) return PLUMB_E4M3;
-    if (type == DLDataType{kDLFloat8_e5m2, 8, 1}) return PLUMB_E5M2;
-    if (type == DLDataType{kDLFloat8_e8m0fnu, 8, 1}) return PLUMB_E8M0;
-    return type == kPairOfE2m1 ? PLUMB_E2M1 : PLUMB_NO_DTYPE;
-  }
+  [[nodiscard]] plumb_dtype dtype() const { return dtype_of(type); }
 
   [[nodiscard]] bool is_16_bit() const { return dtype() == PLUMB_BF16 || dtype() == PLUMB_F16; }
   /// BF16, FP16 or FP32.

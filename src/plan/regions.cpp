@@ -103,7 +103,7 @@ Region workspace_region(const void* workspace, std::size_t bytes) {
   return {"workspace", workspace, {address, static_cast<std::int64_t>(bytes)}};
 }
 
-void require_apart(const Region& written, const Region& other, const char* rule) {
+void require_no_overlap(const Region& written, const Region& other, const char* rule) {
   if (const Overlap found = overlap(written.bytes, other.bytes); found != Overlap::no) {
     refuse(written.name, " at ", written.data, verb(found), other.name, " at ", other.data, "; ", rule);
   }

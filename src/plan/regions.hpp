@@ -30,7 +30,12 @@ Region region(const char* name, const plumb_scalar& given, const Scalar& scalar)
 Region array_region(const char* name, const void* data, std::int64_t bytes, std::size_t alignment);
 Region workspace_region(const void* workspace, std::size_t bytes);
 
-void require_apart(const Region& written, const Region& other, const char* rule);
+void require_no_overlap(const Region& written, const Region& other, const char* rule);
+
+/// Most of a call's regions are empty, and each call of a function shows in the host's time.
+inline void require_apart(const Region& written, const Region& other, const char* rule) {
+  if (written.bytes.element_bytes != 0 && other.bytes.element_bytes != 0) require_no_overlap(written, other, rule);
+}
 
 inline constexpr const char* kWorkspaceRule = "the workspace must share no memory with an operand";
 

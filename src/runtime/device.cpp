@@ -75,14 +75,11 @@ const Gpu& gpu_facts(int device) {
 }
 
 DeviceScope::DeviceScope(int device) {
+  static auto* const get_device = driver_function<decltype(cuCtxGetDevice)>("cuCtxGetDevice");
+  if (CUdevice current = 0; get_device(&current) == CUDA_SUCCESS && current == device) return;
   static auto* const get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   CUcontext context = nullptr;
   get_context(&context);
-  if (context != nullptr) {
-    int current = 0;
-    check_cuda(cudaGetDevice(&current), "cudaGetDevice");
-    if (current == device) return;
-  }
   check_cuda(cudaSetDevice(device), "cudaSetDevice");
   previous_ = context;
 }

@@ -8,7 +8,7 @@
 
 #include "kernels/instance.hpp"
 #include "plan/problem.hpp"
-#include "plumb/tile/launch.hpp"
+#include "plumb/tile/cuda_call.hpp"
 #include "runtime/device.hpp"
 
 namespace plumb::detail {
@@ -27,6 +27,21 @@ struct Queue {
   }
 };
 
+/// Like plumb::Kernel, but it launches through the driver, which costs the host less. So it needs a DeviceScope.
+class LoadedKernel {
+ public:
+  LoadedKernel(const void* function, int threads, std::size_t shared_bytes);
+
+  void launch(const Queue& queue, int blocks, int cluster, const void* params) const;
+
+ private:
+  unsigned long long context_ = 0;  // The one that was current at first. A reset gives it a new id.
+  CUfunction in_context_ = nullptr;
+  cudaKernel_t in_any_context_ = nullptr;  // The driver looks this up in each launch.
+  unsigned threads_, shared_bytes_;
+  bool image_waits_;
+};
+
 /// A kernel that is loaded on each device when first used there.
 template <class Params>
 class Launcher {
@@ -39,21 +54,17 @@ class Launcher {
     OnDevice& loaded = devices_[queue.device];
     if (!loaded.ready.load(std::memory_order_acquire)) {
       const std::scoped_lock lock(loading_);
-      if (!loaded.kernel) loaded.kernel.emplace(entry_.function, entry_.shared_bytes);
+      if (!loaded.kernel)
+        loaded.kernel.emplace(__builtin_bit_cast(const void*, entry_.function), entry_.threads, entry_.shared_bytes);
       loaded.ready.store(true, std::memory_order_release);
     }
-    (*loaded.kernel)({.blocks = static_cast<unsigned>(blocks),
-                      .threads = static_cast<unsigned>(entry_.threads),
-                      .cluster = static_cast<unsigned>(cluster),
-                      .stream = queue.stream,
-                      .pdl = queue.options.pdl},
-                     params);
+    loaded.kernel->launch(queue, blocks, cluster, &params);
   }
 
  private:
   struct OnDevice {
     std::atomic<bool> ready = false;
-    std::optional<Kernel<Params>> kernel;
+    std::optional<LoadedKernel> kernel;
   };
 
   Entry<Params> entry_;

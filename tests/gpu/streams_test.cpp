@@ -58,6 +58,43 @@ TEST_F(Streams, TwoSideStreamsFinishWhileTheDefaultOneIsBusy) {
   }
 }
 
+TEST_F(Streams, OneOfAGreenContext) {
+  CUdevResource all{}, some{};
+  CALL_DRIVER(cuDeviceGetDevResource, backend::device(), &all, CU_DEV_RESOURCE_TYPE_SM);
+  unsigned groups = 1;
+  CALL_DRIVER(cuDevSmResourceSplitByCount, &some, &groups, &all, nullptr, 0, 16);
+  CUdevResourceDesc description = nullptr;
+  CALL_DRIVER(cuDevResourceGenerateDesc, &description, &some, 1);
+  CUgreenCtx context = nullptr;
+  CALL_DRIVER(cuGreenCtxCreate, &context, description, backend::device(), CU_GREEN_CTX_DEFAULT_STREAM);
+  CUstream stream = nullptr;
+  CALL_DRIVER(cuGreenCtxStreamCreate, &stream, context, CU_STREAM_NON_BLOCKING, 0);
+  for (const Case& problem : one_case_per_plan()) expect_right(Trial(problem, stream));
+  check(cudaStreamDestroy(stream));
+  CALL_DRIVER(cuGreenCtxDestroy, context);
+}
+
+TEST_F(Devices, AContextOtherThanTheOneThatLoadedTheKernels) {
+  CUcontext context = nullptr;
+  CALL_DRIVER(cuCtxCreate, &context, nullptr, 0, backend::device());
+  CALL_DRIVER(cuCtxPopCurrent, nullptr);
+  for (const Case& problem : one_case_per_plan()) {
+    const Trial trial(problem);
+    expect_no_faults(trial, "in another context", [&] {
+      warm_up(trial);
+      trial.prepare();
+      backend::wait(backend::main_stream());
+      CALL_DRIVER(cuCtxPushCurrent, context);
+      const plumb_status status = plumb_matmul(&trial.args, trial.workspace, trial.workspace_bytes, nullptr);
+      backend::wait(nullptr);
+      CALL_DRIVER(cuCtxPopCurrent, nullptr);
+      throw_if_failed(status);
+      return trial.faults();
+    });
+  }
+  CALL_DRIVER(cuCtxDestroy, context);
+}
+
 TEST_F(Threads, FirstCudaCallOfAThread) {
   for (const Case& problem : one_case_per_plan()) {
     const Trial trial(problem);

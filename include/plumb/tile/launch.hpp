@@ -16,22 +16,31 @@ struct Launch {
   bool pdl = false;  ///< Only for a kernel that calls grid_wait().
 };
 
+namespace detail {
+
+/// Makes a kernel ready for the current device, and returns whether its image holds the grid wait. One compiled for an
+/// older GPU does not, whatever the device can do.
+inline bool load_kernel(const void* function, std::size_t shared_bytes) {
+  cudaFuncAttributes attributes{};
+  check_cuda(cudaFuncGetAttributes(&attributes, function), "loading a kernel");
+  if (shared_bytes > static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes)) {
+    check_cuda(
+        cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
+        "reserving a kernel's shared memory");
+  }
+  return attributes.ptxVersion >= 90;
+}
+
+}  // namespace detail
+
 /// A kernel made ready for the current device. Keep one for each device: the shared-memory opt-in is per device.
 template <class... Params>
 class Kernel {
  public:
   explicit Kernel(void (*function)(Params...), std::size_t shared_bytes = 0)
-      : function_(__builtin_bit_cast(const void*, function)), shared_bytes_(shared_bytes) {
-    cudaFuncAttributes attributes{};
-    check_cuda(cudaFuncGetAttributes(&attributes, function_), "loading a kernel");
-    // An image compiled for an older GPU has no wait in it, whatever the device can do.
-    image_waits_ = attributes.ptxVersion >= 90;
-    if (shared_bytes > static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes)) {
-      check_cuda(
-          cudaFuncSetAttribute(function_, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
-          "reserving a kernel's shared memory");
-    }
-  }
+      : function_(__builtin_bit_cast(const void*, function)),
+        shared_bytes_(shared_bytes),
+        image_waits_(detail::load_kernel(function_, shared_bytes)) {}
 
   void operator()(const Launch& launch, const Params&... params) const {
     cudaLaunchAttribute attributes[2];
@@ -65,7 +74,7 @@ class Kernel {
 
   const void* function_;
   std::size_t shared_bytes_;
-  bool image_waits_ = false;
+  bool image_waits_;
 };
 
 }  // namespace plumb
