@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/grouped_plan.hpp"
 #include "plumb/core/arena.hpp"
 
 namespace plumb::detail::stream {
@@ -24,7 +25,8 @@ bool in_words(const Scaling& scaling) {
 }
 
 /// The weights are `problem`'s A.
-std::optional<Plan> plan_oriented(const Problem& problem, int groups, const Gpu& gpu, std::uintptr_t workspace) {
+std::optional<Plan> plan_oriented(const Problem& problem, int groups, const GateParams& gate, const Gpu& gpu,
+                                  std::uintptr_t workspace) {
   const Operand activations = problem.b.transposed();
   const bool wanted = is_fp4(problem.a_scaling.format) && !problem.b_scaling.present() &&
                       !problem.options.batch_invariant && !problem.empty() && gpu.shared_bytes >= kTight.shared_bytes();
@@ -43,21 +45,27 @@ std::optional<Plan> plan_oriented(const Problem& problem, int groups, const Gpu&
   // Few tiles are spread over the blocks before they are spread over a block's warps.
   const int ways = std::min({kWarps / slices, tiles, ceil_div(most_bands * tiles, sms / splits)});
   const int rounds = ceil_div(tiles, ways);
+  const int tile_step = gate.bands.row<kTileRows / 2>(kTileRows, 0);
+  const int lower_row = gate.bands.row<kTileRows / 2>(0, 1);
 
   Plan plan{.operands = {.codes = problem.a,
                          .scales = problem.a_scaling.scales,
                          .activations = activations,
-                         .codes_per_round = problem.a.row_stride * ways * kTileRows,
-                         .scales_per_round = problem.a_scaling.scales.row_stride * ways * kTileRows,
+                         .codes_per_round = problem.a.row_stride * ways * tile_step,
+                         .scales_per_round = problem.a_scaling.scales.row_stride * ways * tile_step,
+                         .lower_codes = problem.a.row_stride * lower_row,
+                         .lower_scales = problem.a_scaling.scales.row_stride * lower_row,
                          .globals = {problem.a_scaling.global, problem.b_scaling.global},
                          .output = problem.output,
                          .plain = problem.output.transposed().plain() && problem.output.d.batch_stride == 0},
+            .gate = gate,
             .shape = {.rows = rows,
                       .tiles = tiles,
                       .k = static_cast<int>(problem.k),
                       .groups = groups,
                       .format = problem.a_scaling.format,
                       .ways = ways,
+                      .tile_step = tile_step,
                       .slices = Divisor(slices),
                       .splits = Divisor(splits),
                       .rounds = Divisor(rounds),
@@ -84,16 +92,16 @@ std::optional<Plan> plan_for(const Problem& problem, const Gpu& gpu, std::uintpt
   if (weights_first == is_fp4(problem.b_scaling.format) || problem.batch != 1 ||
       (weights_first ? problem.n : problem.m) > kBandRows)
     return {};
-  const auto plan = plan_oriented(weights_first ? problem : problem.transposed(), 0, gpu, workspace);
+  const auto plan = plan_oriented(weights_first ? problem : problem.transposed(), 0, {}, gpu, workspace);
   return plan && plan->workspace_bytes <= workspace_limit ? plan : std::nullopt;
 }
 
 std::optional<Plan> plan_for(const GroupedProblem& problem, const Gpu& gpu, std::uintptr_t workspace) {
   const Problem& whole = problem.whole;
-  if (problem.grouping != Grouping::split_m || problem.gate.present() || whole.batch > kMostGroups ||
-      whole.m > kMostMeanRows * whole.batch)
+  if (problem.grouping != Grouping::split_m || (problem.gate.present() && !suits_gate(problem)) ||
+      whole.batch > kMostGroups || whole.m > kMostMeanRows * whole.batch)
     return {};
-  auto plan = plan_oriented(whole.transposed(), static_cast<int>(whole.batch), gpu, workspace);
+  auto plan = plan_oriented(whole.transposed(), static_cast<int>(whole.batch), problem.gate_params(), gpu, workspace);
   if (!plan) return {};
   plan->operands.offsets = problem.data;
   plan->operands.status = problem.status;

@@ -1,6 +1,7 @@
 // The plan of the streaming kernel: FP4 weights as stored, by so few rows that only the weights' bytes count.
 // A warp keeps one slice of K of the activations in registers, and multiplies that slice of one tile of weights in
-// each round. A block's warps cover a tile's slices, and several tiles if K is short.
+// each round. A block's warps cover a tile's slices, and several tiles if K is short. Where gates and ups are
+// halves, a tile has eight rows of each.
 #pragma once
 
 #include <cstddef>
@@ -46,6 +47,7 @@ inline constexpr Tuning kTight{.held_rounds = 1};
 struct Operands {
   Operand codes, scales, activations;                      ///< [group, row, K]
   std::int64_t codes_per_round = 0, scales_per_round = 0;  ///< The bytes from one round's rows to the next's.
+  std::int64_t lower_codes = 0, lower_scales = 0;          ///< The bytes from a tile's row 0 to its row 8.
   Operand globals[2];
   Output output;
   bool plain = false;                      ///< Of the output transposed.
@@ -63,7 +65,8 @@ struct Shape {
   int groups = 0;  ///< 0 in a dense product.
   int index_bytes = 4;
   Format format = Format::none;
-  int ways = 1;  ///< Tiles in a round.
+  int ways = 1;               ///< Tiles in a round.
+  int tile_step = kTileRows;  ///< The rows from one tile to the next.
   Divisor slices, splits, rounds, blocks_per_split;
 
   [[nodiscard]] constexpr int blocks() const { return splits.value() * blocks_per_split.value(); }
@@ -79,6 +82,7 @@ struct Shape {
 
 struct Plan {
   Operands operands;
+  GateParams gate;
   Shape shape;
   Tuning tuning;
   std::size_t workspace_bytes = 0;

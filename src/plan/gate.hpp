@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "plumb/core/operand.hpp"
+#include "plumb/tile/pending.hpp"
 
 namespace plumb::detail {
 
@@ -32,13 +33,60 @@ struct GateFunction {
 };
 
 /// Asks a product split by rows to write `function` of its results, rounded to D's type first, to `gated`. D itself is
-/// written as well, unless its address is 0. Neither is written past the last offset.
+/// written as well, unless its address is 0. Neither is written past the last offset. The output may have a bias of its
+/// own type for each column, and nothing else.
 struct Gate {
   GateOrder order = GateOrder::none;
   GateFunction function;
   Operand gated;  ///< [1, M, N / 2], of D's type.
 
   [[nodiscard]] constexpr bool present() const { return order != GateOrder::none; }
+  [[nodiscard]] constexpr bool in_halves() const { return present() && order != GateOrder::interleaved; }
+};
+
+/// Which rows of the weights a tile holds. Where gates and ups are halves, its bands come from each in turn, so that
+/// pairs meet without any interleaving of the weights.
+struct RowBands {
+  static constexpr int kRows = 32;
+  int up_gap = 0;  ///< The rows in one half; 0 if the tile's rows are consecutive.
+
+  template <int Rows = kRows>
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row(int tile_start, int band) const {
+    return up_gap == 0 ? tile_start + Rows * band : (tile_start >> 1) + (band & 1) * up_gap + (band >> 1) * Rows;
+  }
+
+  /// The last row that a tile which ends at `tile_end` uses.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int last_row(int tile_end) const {
+    return (up_gap == 0 ? tile_end : up_gap + (tile_end >> 1)) - 1;
+  }
+};
+
+/// A Gate, for a kernel.
+struct GateParams {
+  Pending<Operand> gated, d;
+  GateFunction function;
+  GateOrder order = GateOrder::none;
+  RowBands bands;
+  bool writes_d = false;
+
+  GateParams() = default;
+
+  /// For a product that has `n` columns.
+  GateParams(const Gate& gate, const Operand& output, std::int64_t n)
+      : gated(gate.gated),
+        d(output),
+        function(gate.function),
+        order(gate.order),
+        bands{gate.in_halves() ? static_cast<int>(n / 2) : 0},
+        writes_d(output.address != 0) {}
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool present() const { return order != GateOrder::none; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool interleaved() const { return order == GateOrder::interleaved; }
+
+  /// The `count` pairs from `pair` on lie in two runs of `count` columns. This is where one of those starts.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int column(int pair, int run, int count) const {
+    return interleaved() ? 2 * pair + run * count : pair + run * bands.up_gap;
+  }
 };
 
 }  // namespace plumb::detail

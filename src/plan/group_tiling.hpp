@@ -21,7 +21,7 @@ struct GroupKernels {
   int widest = kWidestGroupTile;  ///< This and the next are powers of two.
   int step_k = 64;
   bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
-  bool banded = false;        ///< A is loaded in bands from either half, for a gate.
+  bool banded = false;        ///< The weights are loaded in bands from either half, for a gate.
 };
 
 /// One group, as the kernels see it.

@@ -36,7 +36,7 @@ GroupedPlan plan_groups(const GroupedProblem& problem, const Gpu& gpu) {
   // A pair of blocks shares a group's rows. If they are few, that saves less than keeping in step costs.
   const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
   const KernelSpec spec = hopper_spec(problem);
-  const bool banded = problem.gate.present() && problem.gate.order != GateOrder::interleaved;
+  const bool banded = problem.gate.in_halves();
   const bool weights_as_b = hopper && spec == kGroupedFp8;
   return {{hopper, few_rows || weights_as_b ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), weights_as_b, banded},
           spec,
@@ -65,17 +65,22 @@ WarmWeights plan_warming(const GroupedProblem& problem, const GroupedPlan& plan)
           .tiles = static_cast<int>(tiles)};
 }
 
+bool suits_gate(const GroupedProblem& problem) {
+  const Problem& whole = problem.whole;
+  const auto in_chunks = [](const Operand& x) {
+    return x.address % 16 == 0 && x.row_stride * size_of(x.type) % 16 == 0 && x.col_stride == 1;
+  };
+  return problem.grouping == Grouping::split_m && whole.n % 16 == 0 && in_chunks(whole.output.d) &&
+         !has_column_major_output(whole) && in_chunks(problem.gate.gated) &&
+         (!problem.gate.in_halves() || lines_of_b(whole).major == Major::k);
+}
+
 bool fuses_gate(const GroupedProblem& problem, const GroupedPlan& plan) {
   const Problem& whole = problem.whole;
-  const Output& output = whole.output;
-  const auto in_chunks = [](const Operand& x) {
-    return size_of(x.type) == 2 && x.address % 16 == 0 && x.row_stride % 8 == 0 && x.col_stride == 1;
-  };
-  return problem.grouping == Grouping::split_m && !plan.portable && !plan.kernels.weights_as_b &&
-         !keeps_sides(whole, problem.grouping) && whole.n % 16 == 0 &&
-         (!plan.kernels.banded || lines_of_b(whole).major == Major::k) && in_chunks(output.d) &&
-         !has_column_major_output(whole) && in_chunks(problem.gate.gated) && !output.c.present() &&
-         output.bias.row_stride == 0 && output.activation == Activation::none;
+  // A pass of the wide kernel would need a scale for each column, which costs more than the gate's own kernel.
+  const bool splits_blocks = plan.kernels.weights_as_b && plan.kernels.banded &&
+                             whole.b_scaling.format == Format::fp8_128x128 && whole.n / 2 % kFp8Block != 0;
+  return suits_gate(problem) && !splits_blocks;
 }
 
 }  // namespace plumb::detail

@@ -34,7 +34,10 @@ GroupedPlan plan_groups(const GroupedProblem& problem, const Gpu& gpu);
 
 WarmWeights plan_warming(const GroupedProblem& problem, const GroupedPlan& plan);
 
-/// Whether the Hopper kernel's epilogue can apply the problem's gate.
+/// Whether the operands lie as every kernel needs them to, if it is to apply the problem's gate.
+bool suits_gate(const GroupedProblem& problem);
+
+/// Whether the plan's kernels apply it.
 bool fuses_gate(const GroupedProblem& problem, const GroupedPlan& plan);
 
 }  // namespace plumb::detail

@@ -9,11 +9,12 @@ namespace plumb::detail::stream {
 void multiply(const Queue& queue, const Plan& plan) {
   static Launcher launch_roomy(multiply_entry(kRoomy));
   static Launcher launch_tight(multiply_entry(kTight));
-  static Launcher launch_add(add_splits_entry());
+  static Launcher<Params> launch_adds[] = {Launcher(add_splits_entry(false)), Launcher(add_splits_entry(true))};
   const Shape& shape = plan.shape;
-  const Params params{plan.operands, shape, plan.tuning, queue.release_early()};
+  const Params params{plan.operands, plan.gate, shape, plan.tuning, queue.release_early()};
   (plan.tuning == kRoomy ? launch_roomy : launch_tight)(queue, shape.blocks(), 1, params);
   if (shape.splits.value() == 1) return;
+  auto& launch_add = launch_adds[int{plan.gate.present()}];
   const int blocks = ceil_div(shape.rows * shape.tiles * (kTileRows / 4), launch_add.threads());
   launch_add(queue, queue.at_most_allowed(std::min(blocks, 8 * gpu_facts(queue.device).sms)), 1, params);
 }

@@ -64,19 +64,19 @@ void set_up(const Queue& queue, const GroupedProblem& problem, const GroupedPlan
       queue, blocks + weights.tiles, 1, params);
 }
 
-template <KernelSpec Spec, bool MayGate = Spec.scaled()>
+template <KernelSpec Spec, bool MayGate>
 void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
                         const GroupTable& table) {
   using Kernel = GroupedInstance<Spec.family, Spec.tile_n, Spec.stages, MayGate>;
   static Launcher launch(Kernel::entry());
   const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
   const int cluster = plan.kernels.cluster;
-  const RowBands bands{plan.kernels.banded ? static_cast<int>(whole.n / 2) : 0};
+  const GateParams gate = problem.gate_params();
   const Format weights =
       (problem.grouping == Grouping::split_k ? with_row_major_output(whole) : whole).b_scaling.format;
   const Promotion promotion =
       plan.kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element;
-  const GroupedFeeds groups{table, {cluster, 1}, whole.a.type, promotion, bands};
+  const GroupedFeeds groups{table, {cluster, 1}, whole.a.type, promotion, gate.bands};
   const auto feeds = [&]() -> typename Kernel::MathParams {
     if constexpr (Spec.family == Family::fp4) {
       if (whole.k == 0 || whole.empty()) return {{.format = whole.b_scaling.format}, groups};
@@ -89,33 +89,34 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
       return groups;
     }
   };
-  const Gate& gate = problem.gate;
-  launch(queue, plan.sms / cluster * cluster, cluster,
-         {feeds(),
-          table,
-          {gate.gated, gate.function, gate.order, bands, whole.output.d.address != 0},
-          queue.release_early()});
+  launch(queue, plan.sms / cluster * cluster, cluster, {feeds(), table, gate, queue.release_early()});
 }
 
 template <KernelSpec... Specs>
 void multiply_on_any(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
                      const GroupTable& table) {
-  ((plan.spec == Specs ? multiply_on_hopper<Specs>(queue, problem, plan, table) : void()), ...);
+  const auto multiply_if_planned = [&]<KernelSpec Spec>() {
+    if (plan.spec != Spec) return;
+    if (problem.gate.present()) return multiply_on_hopper<Spec, true>(queue, problem, plan, table);
+    multiply_on_hopper<Spec, !has_ungated_instance(Spec)>(queue, problem, plan, table);
+  };
+  (multiply_if_planned.template operator()<Specs>(), ...);
 }
 
 void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan, const GroupTable& table) {
-  static Launcher launch_half(portable_grouped_entry(2));
-  static Launcher launch_float(portable_grouped_entry(4));
-  if (plan.kernels.hopper && plan.spec == kGroupedPlain && problem.gate.present())
-    multiply_on_hopper<kGroupedPlain, true>(queue, problem, plan, table);
-  else if (plan.kernels.hopper)
+  static Launcher<PortableGroupedParams> launch_portable[2][2] = {
+      {Launcher(portable_grouped_entry(2, false)), Launcher(portable_grouped_entry(2, true))},
+      {Launcher(portable_grouped_entry(4, false)), Launcher(portable_grouped_entry(4, true))}};
+  if (plan.kernels.hopper)
     multiply_on_any<kGroupedPlain, kGroupedFp8, kGroupedFp8Narrow, kGroupedFp4, kGroupedFp4Narrow>(queue, problem, plan,
                                                                                                    table);
   if (!plan.portable) return;
   if (is_fp4_pair(problem.whole)) return multiply_fp4_pair(queue, problem, table, plan.sms);
-  if (problem.whole.quantized()) return multiply_portable_fp8(queue, table, plan.sms);
+  const GateParams gate = problem.gate_params();
+  if (problem.whole.quantized()) return multiply_portable_fp8(queue, table, gate, plan.sms);
   const DType type = problem.whole.a.type;
-  (size_of(type) == 2 ? launch_half : launch_float)(queue, plan.sms, 1, {table, type, queue.release_early()});
+  launch_portable[size_of(type) / 4][int{gate.present()}](queue, plan.sms, 1,
+                                                          {table, gate, type, queue.release_early()});
 }
 
 }  // namespace

@@ -133,9 +133,8 @@ void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_l
 
 bool fuses_gate(const GroupedProblem& problem) {
   const Gpu& gpu = gpu_facts(problem.whole.device);
-  GroupedProblem ungated = problem;
-  ungated.gate = {};
-  return !stream::plan_for(stage(ungated, gpu).ready, gpu) && gpu::fuses_gate(plan_staging(problem, gpu).ready);
+  const Staging staging = stage(problem, gpu);
+  return stream::plan_for(staging.ready, gpu) || gpu::fuses_gate(staging.ready);
 }
 
 }  // namespace plumb::detail::gpu::quantized

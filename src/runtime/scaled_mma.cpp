@@ -30,9 +30,9 @@ int blocks_for(const Queue& queue, const DenseItems& items) {
 }
 
 template <class Items>
-void launch_fp8(const Queue& queue, const Items& items, int blocks) {
+void launch_fp8(const Queue& queue, const Items& items, const GateParams& gate, int blocks) {
   static Launcher launch(portable_fp8_entry<Items>());
-  launch(queue, blocks, 1, {items, queue.release_early()});
+  launch(queue, blocks, 1, {items, gate, queue.release_early()});
 }
 
 /// TMA wants strides of whole chunks even where there is one row or one matrix.
@@ -71,10 +71,12 @@ void launch_fp4(const Queue& queue, const Problem& problem, const Items& items, 
 
 void multiply_portable_fp8(const Queue& queue, const Problem& piece) {
   const DenseItems items = dense_items(piece);
-  launch_fp8(queue, items, blocks_for(queue, items));
+  launch_fp8(queue, items, {}, blocks_for(queue, items));
 }
 
-void multiply_portable_fp8(const Queue& queue, const GroupTable& table, int sms) { launch_fp8(queue, table, sms); }
+void multiply_portable_fp8(const Queue& queue, const GroupTable& table, const GateParams& gate, int sms) {
+  launch_fp8(queue, table, gate, sms);
+}
 
 void multiply_fp4_pair(const Queue& queue, const Problem& piece) {
   DenseItems items = dense_items(piece);

@@ -10,7 +10,7 @@ namespace plumb::detail {
 void multiply_portable_fp8(const Queue& queue, const Problem& piece);
 
 /// The table's portable items, of two FP8 operands.
-void multiply_portable_fp8(const Queue& queue, const GroupTable& table, int sms);
+void multiply_portable_fp8(const Queue& queue, const GroupTable& table, const GateParams& gate, int sms);
 
 /// Two FP4 operands of one format, whose codes and row-major scales TMA can read, where Gpu::fp4_mma holds.
 void multiply_fp4_pair(const Queue& queue, const Problem& piece);

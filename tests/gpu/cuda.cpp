@@ -54,16 +54,24 @@ int Graph::programmatic_edges() const {
   return static_cast<int>(std::ranges::count(edges, +cudaGraphDependencyTypeProgrammatic, &cudaGraphEdgeData::type));
 }
 
-unsigned Graph::largest_grid() const {
+std::vector<cudaGraphNode_t> Graph::kernel_nodes() const {
   std::size_t count = 0;
   check(cudaGraphGetNodes(graph_, nullptr, &count));
   std::vector<cudaGraphNode_t> nodes(count);
   check(cudaGraphGetNodes(graph_, nodes.data(), &count));
-  unsigned largest = 0;
-  for (cudaGraphNode_t node : nodes) {
+  std::erase_if(nodes, [](cudaGraphNode_t node) {
     cudaGraphNodeType type{};
     check(cudaGraphNodeGetType(node, &type));
-    if (type != cudaGraphNodeTypeKernel) continue;
+    return type != cudaGraphNodeTypeKernel;
+  });
+  return nodes;
+}
+
+int Graph::kernels() const { return static_cast<int>(kernel_nodes().size()); }
+
+unsigned Graph::largest_grid() const {
+  unsigned largest = 0;
+  for (cudaGraphNode_t node : kernel_nodes()) {
     // The library has its own copy of the runtime, whose kernels ours does not know.
     CUDA_KERNEL_NODE_PARAMS launch{};
     CALL_DRIVER(cuGraphKernelNodeGetParams, node, &launch);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace plumb::rig {
 
@@ -50,9 +51,12 @@ class Graph {
 
   void replay() const;
   [[nodiscard]] int programmatic_edges() const;
+  [[nodiscard]] int kernels() const;
   [[nodiscard]] unsigned largest_grid() const;
 
  private:
+  [[nodiscard]] std::vector<cudaGraphNode_t> kernel_nodes() const;
+
   cudaGraph_t graph_ = nullptr;
   cudaGraphExec_t executable_ = nullptr;
 };

@@ -43,6 +43,20 @@ TEST(Fp4Stream, TakesDecodeShapesAsCheckpointsStoreThem) {
   }
 }
 
+TEST(Fp4Stream, AGatedTileHasEightRowsOfEitherHalf) {
+  GroupedProblem problem = groups_of(32, product(4, 5760, 2880, Format::mxfp4));
+  problem.gate = {.order = GateOrder::up_first, .gated = {1 << 27, 0, 2880, 1, DType::bf16}};
+  const Plan halves = plan_for(problem, kHopper).value_or(Plan{});
+  EXPECT_EQ(halves.shape.tile_step, 8);
+  EXPECT_EQ(halves.operands.lower_codes, 2880 * 1440);
+  EXPECT_EQ(halves.operands.lower_scales, 2880 * 90);
+
+  problem.gate.order = GateOrder::interleaved;
+  const Plan woven = plan_for(problem, kHopper).value_or(Plan{});
+  EXPECT_EQ(woven.shape.tile_step, 16);
+  EXPECT_EQ(woven.operands.lower_codes, 8 * 1440);
+}
+
 TEST(Fp4Stream, LeavesTheRestToOtherKernels) {
   Problem invariant = product(8, 256, 1024);
   invariant.options.batch_invariant = true;

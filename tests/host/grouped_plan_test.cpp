@@ -38,6 +38,43 @@ TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
   EXPECT_TRUE(plan_groups(problem, kHopper).portable);
 }
 
+GroupedProblem gated(GroupedProblem problem, GateOrder order = GateOrder::gate_first) {
+  problem.gate = {.order = order, .gated = {1 << 27, 0, problem.whole.n / 2, 1, DType::bf16}};
+  return problem;
+}
+
+bool fuses(const GroupedProblem& problem, const Gpu& gpu = kHopper) {
+  return fuses_gate(problem, plan_groups(problem, gpu));
+}
+
+TEST(GroupedPlan, EveryKernelGatesWeightsAsACheckpointStoresThem) {
+  for (const Gpu& gpu : {kHopper, Gpu{.sms = 108}}) {
+    for (const Format format : {Format::none, Format::fp8_row, Format::fp8_128x128}) {
+      for (const std::int64_t rows : {8, 32768}) {
+        EXPECT_TRUE(fuses(gated(experts(rows, format)), gpu));
+        EXPECT_TRUE(fuses(gated(experts(rows, format), GateOrder::interleaved), gpu));
+      }
+    }
+  }
+}
+
+TEST(GroupedPlan, PairsThatNoTileCanHoldLeaveTheGateToItsOwnKernel) {
+  GroupedProblem odd = experts(512);
+  odd.whole.n -= 2;
+  EXPECT_FALSE(fuses(gated(odd)));
+
+  GroupedProblem transposed = experts(512);
+  transposed.whole.b.row_stride = transposed.whole.n;
+  transposed.whole.b.col_stride = 1;
+  EXPECT_FALSE(fuses(gated(transposed)));
+  EXPECT_TRUE(fuses(gated(transposed, GateOrder::interleaved)));
+
+  GroupedProblem split_block = experts(32768, Format::fp8_128x128);
+  split_block.whole.n -= kFp8Block;
+  EXPECT_FALSE(fuses(gated(split_block)));
+  EXPECT_TRUE(fuses(gated(split_block, GateOrder::interleaved)));
+}
+
 TEST(GroupedPlan, WeightsAreWarmedOnlyBesideFewRowsAndWithoutALimit) {
   EXPECT_EQ(warming(experts(8)).tiles, 8 * 12);
   EXPECT_EQ(warming(experts(32768)).tiles, 0);

@@ -10,10 +10,6 @@
 #include "plan/plan.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
 
-#if __has_include(<cuda.h>)
-#include "kernels/scaled/feeds.hpp"
-#endif
-
 namespace plumb::detail {
 namespace {
 
@@ -149,7 +145,6 @@ TEST(ScaledGroupPlan, CodesScalesTypesAndOutputTurnTogether) {
 }
 
 TEST(RowBands, GiveEachWarpgroupGateRowsAndTheirUpRows) {
-#if __has_include(<cuda.h>)
   constexpr int kHalf = 160;
   constexpr RowBands kBands{kHalf};
   std::set<int> gates;
@@ -166,9 +161,6 @@ TEST(RowBands, GiveEachWarpgroupGateRowsAndTheirUpRows) {
   EXPECT_EQ(gates, (std::set{0, 32, 64, 96, 128}));
   EXPECT_EQ(RowBands{}.row(128, 3), 224);
   EXPECT_EQ(RowBands{}.last_row(200), 199);
-#else
-  GTEST_SKIP() << "no CUDA toolkit";
-#endif
 }
 
 }  // namespace

@@ -18,6 +18,25 @@ struct Finishing {
   [[nodiscard]] PLUMB_DEVICE bool bias_by_row() const { return output.bias.row_stride != 0; }
 };
 
+/// `bias` holds a value for each of the sums' columns.
+template <int Count>
+PLUMB_DEVICE void add_column_bias(Fragment<float, Count>& sums, float alpha, PiecePtr bias) {
+  const int lane = ptx::lane_index();
+#pragma unroll
+  for (int j = 0; j < Count / 4; ++j) {
+    const auto two = load<2>(bias + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
+#pragma unroll
+    for (int i = 4 * j; i < 4 * j + 4; ++i) sums.words[i] = __fmaf_rn(alpha, sums.words[i], two.get(i % 2));
+  }
+}
+
+/// Into the upper eight rows and the lower.
+template <DType Type, int Count, class EightRows>
+PLUMB_DEVICE void pack_rows(const Fragment<float, Count>& sums, EightRows (&halves)[2]) {
+#pragma unroll
+  for (int i = 0; i < Count; i += 2) halves[i / 2 % 2].words[i / 4] = pack(Type, sums.words[i], sums.words[i + 1]);
+}
+
 template <int Cols, int ScratchBytes>
 class RowFinisher {
   static_assert(kPieceBytes <= ScratchBytes);
@@ -87,13 +106,7 @@ class RowFinisher {
       for (int i = 0; i < sums.kCount; ++i) sums.words[i] = __fmaf_rn(to.factors.alpha, sums.words[i], bias[i / 2 % 2]);
       return;
     }
-#pragma unroll
-    for (int j = 0; j < Cols / 8; ++j) {
-      const auto bias = load<2>(scratch_ + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
-#pragma unroll
-      for (int i = 4 * j; i < 4 * j + 4; ++i)
-        sums.words[i] = __fmaf_rn(to.factors.alpha, sums.words[i], bias.get(i % 2));
-    }
+    add_column_bias(sums, to.factors.alpha, scratch_);
   }
 
   PLUMB_DEVICE void prefetch_c(const Operand& c, const OutputTile& tile) const {
@@ -109,9 +122,7 @@ class RowFinisher {
   template <DType Type>
   PLUMB_DEVICE void start_writing(const Accumulator<Cols>& sums, const Operand& d, const OutputTile& tile) {
     typename RowWriter<Cols, ScratchBytes>::EightRows halves[2];
-#pragma unroll
-    for (int i = 0; i < sums.kCount; i += 2)
-      halves[i / 2 % 2].words[i / 4] = pack(Type, sums.words[i], sums.words[i + 1]);
+    pack_rows<Type>(sums, halves);
     const auto corner = unsafe_assume<std::uint16_t, Space::global>(d.address_of(tile.batch, tile.row, tile.col));
     writer.start(halves[0], halves[1], corner, d.row_stride, tile);
   }

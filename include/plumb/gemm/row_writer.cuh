@@ -14,10 +14,37 @@
 
 namespace plumb::detail {
 
-template <int Cols, int ScratchBytes>
-class RowWriter {
+/// How a warp's rows lie in its scratch.
+template <int Cols>
+struct StagedRows {
   using Element = std::uint16_t;
   static constexpr int kPitch = Cols + 8;  // The extra chunk spreads the rows over the banks.
+
+  /// Word j holds columns 8 * j + 2 * (lane % 4) and the next, of row lane / 4.
+  using EightRows = Fragment<Element, Cols / 4>;
+
+  template <int FirstRow>
+  PLUMB_DEVICE static void stage(Ptr<Element, Space::shared, 16> scratch, const EightRows& rows) {
+    const int lane = ptx::lane_index();
+    const auto mine = scratch + ((FirstRow + lane % 8) * Constant<kPitch>{} + lane / 8 * Constant<8>{});
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j + 4 <= rows.kWords; j += 4) {
+      store_matrices(mine + j * Constant<8>{},
+                     Fragment<Element, 8>{{rows.words[j], rows.words[j + 1], rows.words[j + 2], rows.words[j + 3]}});
+    }
+    if constexpr (constexpr int kLast = EightRows::kWords - 2; EightRows::kWords % 4 != 0) {
+      store_matrices(mine + Constant<8 * kLast>{}, Fragment<Element, 4>{{rows.words[kLast], rows.words[kLast + 1]}});
+    }
+    __syncwarp();
+  }
+};
+
+template <int Cols, int ScratchBytes>
+class RowWriter {
+  using Staged = StagedRows<Cols>;
+  using Element = typename Staged::Element;
+  static constexpr int kPitch = Staged::kPitch;
   static constexpr int kLanesPerRow = Cols > 128 ? 32 : (Cols > 64 ? 16 : (Cols > 32 ? 8 : 4));
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
@@ -27,8 +54,7 @@ class RowWriter {
   static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
  public:
-  /// Word j holds columns 8 * j + 2 * (lane % 4) and the next, of row lane / 4.
-  using EightRows = Fragment<Element, Cols / 4>;
+  using EightRows = typename Staged::EightRows;
 
   PLUMB_DEVICE RowWriter(WarpRows rows, Scratch scratch) : rows_(rows), scratch_(scratch.as<Element>()) {}
 
@@ -37,19 +63,22 @@ class RowWriter {
   /// Not while busy. `corner` is the tile's first element.
   PLUMB_DEVICE void start(const EightRows& upper, const EightRows& lower, Ptr<Element, Space::global> corner,
                           std::int64_t pitch, const OutputTile& tile) {
-    stage<0>(upper);
-    if constexpr (kStagedRows == 16) stage<8>(lower);
+    Staged::template stage<0>(scratch_, upper);
+    if constexpr (kStagedRows == 16) Staged::template stage<8>(scratch_, lower);
     lower_ = lower;
     corner_ = corner;
     tile_rows_ = tile.rows;
     tile_cols_ = tile.cols;
     next_row_ = rows_.first < tile.rows && tile.cols > 0 ? 0 : 16;
+    const auto in_whole_chunks = [&] {
+      return ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0;
+    };
     // A narrow tile is most often a block's last, and the next kernel waits for it.
-    if (kAtOnce && ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0) {
+    if (kAtOnce && in_whole_chunks()) {
 #pragma unroll
       for (next_row_ = 0; next_row_ < 16; next_row_ += kRowsPerTurn) write_chunks<false>(pitch);
     }
-    if (kInBulk && tile.cols > 0 && ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0) {
+    if (kInBulk && tile.cols > 0 && in_whole_chunks()) {
       ptx::fence_proxy_async();
       __syncwarp();
       bulk_rows_ = min(16, tile.rows - rows_.first);
@@ -86,7 +115,7 @@ class RowWriter {
 
   /// Only while busy.
   PLUMB_DEVICE void advance(std::int64_t pitch) {
-    if (kStagedRows == 8 && next_row_ == 8) stage<0>(lower_);
+    if (kStagedRows == 8 && next_row_ == 8) Staged::template stage<0>(scratch_, lower_);
     if (((corner_.template phase<16>() | static_cast<int>(pitch)) & 7) == 0) {
       write_chunks<false>(pitch);
       if (next_row_ % 8 == 0 && tile_cols_ % 8 != 0) write_ends(pitch);
@@ -98,22 +127,6 @@ class RowWriter {
   }
 
  private:
-  template <int FirstRow>
-  PLUMB_DEVICE void stage(const EightRows& rows) const {
-    const int lane = ptx::lane_index();
-    const auto mine = scratch_ + ((FirstRow + lane % 8) * Constant<kPitch>{} + lane / 8 * Constant<8>{});
-    __syncwarp();
-#pragma unroll
-    for (int j = 0; j + 4 <= rows.kWords; j += 4) {
-      store_matrices(mine + j * Constant<8>{},
-                     Fragment<Element, 8>{{rows.words[j], rows.words[j + 1], rows.words[j + 2], rows.words[j + 3]}});
-    }
-    if constexpr (constexpr int kLast = EightRows::kWords - 2; EightRows::kWords % 4 != 0) {
-      store_matrices(mine + Constant<8 * kLast>{}, Fragment<Element, 4>{{rows.words[kLast], rows.words[kLast + 1]}});
-    }
-    __syncwarp();
-  }
-
   /// The elements of a row before its first 16-byte boundary.
   PLUMB_DEVICE static int head_of(Ptr<Element, Space::global> row) { return -row.template phase<16>() & 7; }
 

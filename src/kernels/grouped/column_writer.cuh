@@ -6,37 +6,13 @@
 
 #include <cstdint>
 
+#include "kernels/gate.cuh"
 #include "kernels/grouped/table.hpp"
-#include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
 
 namespace plumb::detail {
 
 using Chunk = Fragment<Half, 8>;
-
-/// Eight gated values, from the two chunks that hold their gates and ups.
-template <DType Type>
-PLUMB_DEVICE Chunk apply_gate(const GateParams& gate, const Chunk& x, const Chunk& y) {
-  const auto value = [](std::uint32_t pair, int half) {
-    const auto bits = static_cast<std::uint16_t>(pair >> 16 * half);
-    return Type == DType::bf16 ? ptx::unpack_bf16(bits) : ptx::unpack_f16(bits);
-  };
-  const bool interleaved = gate.order == GateOrder::interleaved;
-  const std::uint32_t pick_gates = interleaved ? 0x5410 : (gate.order == GateOrder::gate_first ? 0x3210 : 0x7654);
-  const std::uint32_t pick_ups = interleaved ? 0x7632 : pick_gates ^ 0x4444;
-  Chunk gated;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const Chunk& own = i < 2 ? x : y;
-    const std::uint32_t first = interleaved ? own.word(2 * i % 4) : x.word(i);
-    const std::uint32_t second = interleaved ? own.word(2 * i % 4 + 1) : y.word(i);
-    const std::uint32_t gates = __byte_perm(first, second, pick_gates);
-    const std::uint32_t ups = __byte_perm(first, second, pick_ups);
-    gated.words[i] =
-        pack(Type, gate.function(value(gates, 0), value(ups, 0)), gate.function(value(gates, 1), value(ups, 1)));
-  }
-  return gated;
-}
 
 /// The whole warpgroup makes each call together.
 template <int Rows, int ScratchBytes, bool MayGate>
@@ -65,7 +41,7 @@ class ColumnWriter {
     const int col = (tile.col >> halving) + mine;
     const int row = tile.row + my_row(gating());
     pitch_ = (d.row_stride >> 3) * Constant<8>{};
-    to_ = place(d, row, MayGate && gate_.order == GateOrder::interleaved ? 2 * col : col);
+    to_ = place(d, row, MayGate && gate_.interleaved() ? 2 * col : col);
     if (gating()) gated_to_ = place(gated_, begin + row, col);
     rows_ = first < tile.cols >> halving ? tile.rows : 0;
     inside_ = mine < tile.cols >> halving;
@@ -91,7 +67,7 @@ class ColumnWriter {
   }
 
  private:
-  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_.order != GateOrder::none; }
+  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_.present(); }
 
   PLUMB_DEVICE static Place place(const Operand& matrix, int row, int col) {
     return (unsafe_assume<Half, Space::global>(matrix.address) + (row * matrix.row_stride + col)).align_down<16>();
@@ -119,7 +95,7 @@ class ColumnWriter {
   }
 
   PLUMB_DEVICE void write_gated() {
-    const bool interleaved = gate_.order == GateOrder::interleaved;
+    const bool interleaved = gate_.interleaved();
     const int j = my_chunk(true);
     const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
     const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(true), interleaved ? 0 : j & 1) + rows_on);

@@ -7,11 +7,9 @@
 
 namespace plumb::detail {
 
-/// The boxes of a K-major A whose tile has bands from either half.
-template <class T>
+/// The boxes of K-major weights whose tile has bands from either half.
+template <class T, int Tile, int Rows>
 class BandBoxes {
-  static constexpr int kBands = kGroupTileM / RowBands::kRows;
-
  public:
   PLUMB_DEVICE BandBoxes(const Pending<FeedMapOf<T>>& map, RowBands bands, Eviction eviction)
       : map_(map), bands_(bands), eviction_(eviction) {}
@@ -19,15 +17,15 @@ class BandBoxes {
   [[nodiscard]] PLUMB_DEVICE static StepCursor start(Origin origin, int step) {
     return {0, origin.first.value(), step};
   }
-  [[nodiscard]] PLUMB_DEVICE static int bytes() { return kGroupTileM * 128; }
+  [[nodiscard]] PLUMB_DEVICE static int bytes() { return Tile * 128; }
   [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return eviction_; }
 
   template <class Visit>
   PLUMB_DEVICE void for_each(const StepCursor& at, Visit visit) const {
 #pragma unroll
-    for (int band = 0; band < kBands; ++band) {
-      visit(map_, band * Constant<RowBands::kRows * 64>{},
-            Tuple{0, bands_.row(at.row, band), at.step * Constant<128 / sizeof(T)>{}});
+    for (int band = 0; band < Tile / Rows; ++band) {
+      visit(map_, band * Constant<Rows * 64>{},
+            Tuple{0, bands_.row<Rows>(at.row, band), at.step * Constant<128 / sizeof(T)>{}});
     }
   }
 
@@ -57,15 +55,18 @@ struct GroupedLoader {
     const auto& map = group_map<T>(feeds, work.queued.group, writer);
     const FeedGeometry geometry = work.queued.feeds[writer];
     const Share share = share_of(feeds.cluster, writer == 0);
-    if (MayGate && writer == 0 && feeds.bands.up_gap != 0)
-      return load_steps(BandBoxes<T>(map, feeds.bands, geometry.eviction), true, share, work, stages, ring);
+    if (MayGate && writer == (WeightsAsA ? 0 : 1) && feeds.bands.up_gap != 0) {
+      using Boxes = BandBoxes<T, WeightsAsA ? kGroupTileM : kWidestGroupTile, WeightsAsA ? RowBands::kRows : kFp8Block>;
+      return load_steps(Boxes(map, feeds.bands, geometry.eviction), WeightsAsA, share, work, stages, ring);
+    }
     load_steps(StripBoxes<T>(map, geometry, share), writer == 0, share, work, stages, ring);
   }
 
   template <class Work, class Stages, class StageRing>
   PLUMB_DEVICE static void load_as_warp(const GroupedFeeds& feeds, const Work& work, Stages stages, StageRing& ring) {
+    const RowBands bands = MayGate ? feeds.bands : RowBands{};
     load_scales(work.queued.scalings[0], work.queued.scalings[1], WeightsAsA ? Promotion::by_element : feeds.promotion,
-                MayGate ? feeds.bands : RowBands{}, work, stages, ring);
+                WeightsAsA ? TileBands{.rows = bands} : TileBands{.cols = bands}, work, stages, ring);
   }
 };
 

@@ -60,14 +60,14 @@ class GroupedMath : public StageMultiplier<Config> {
 
 /// The narrow kernel has the weights as its A, like the others. The wide one has them as B, where their scales cost
 /// least.
-template <HopperConfig Config>
+template <HopperConfig Config, bool MayGate>
 class GroupedFp8Math : public Fp8Multiplier<Config> {
   using Base = Fp8Multiplier<Config>;
 
  public:
   using Params = GroupedFeeds;
   static constexpr bool kNarrow = Config.tile_n < kWidestGroupTile;
-  using Loader = GroupedLoader<Byte, kNarrow, kNarrow>;
+  using Loader = GroupedLoader<Byte, MayGate, kNarrow>;
   using Queued = ScaledQueuedWork;
 
   PLUMB_DEVICE GroupedFp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)

@@ -147,7 +147,7 @@ PLUMB_DEVICE void write_map(Ptr<FeedMap, Space::global, 128> slot, const Lines& 
 /// A warp writes what concerns one operand of a group; that of operand 0 writes the rest too.
 template <bool Hopper, int Operand>
 PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, const GroupTable& table,
-                                 const GroupSetupParams& params, const GridToken& waited) {
+                                 GroupKernels kernels, const GroupSetupParams& params, const GridToken& waited) {
   GroupRecord& record = object_at(table.records + index);
   const bool first_lane = ptx::lane_index() == 0;
   if (first_lane && Operand == 0) {
@@ -164,7 +164,8 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
   }
   const Lines lines = Operand == 0 ? plan.a : plan.b;
   if (!plan.hopper) {
-    if (first_lane) record.inputs[Operand] = portable_input(lines);
+    const RowBands bands{Operand == 0 && kernels.banded ? plan.tiling.m / 2 : 0};
+    if (first_lane) record.inputs[Operand] = portable_input(lines, bands);
     return;
   }
 
@@ -179,7 +180,8 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
     const FeedGeometry geometry = feed_geometry(shape, 1, Operand == 0 ? tiling.m : tiling.n);
     if (first_lane) record.feeds[Operand] = geometry;
     if (tiling.steps == 0 || is_fp4(plan.scalings[Operand].format)) return;
-    const int box_rows = Operand == 0 && params.kernels.banded ? RowBands::kRows : geometry.box_rows.value();
+    const bool banded = kernels.banded && kernels.weights_as_b == (Operand == 1);
+    const int box_rows = banded ? (Operand == 0 ? RowBands::kRows : kFp8Block) : geometry.box_rows.value();
     const auto slot = table.maps + (2 * index + Operand);
     if (is_fp8(plan.scalings[Operand].format)) return write_map<Byte>(slot, lines, box_rows, params.models, waited);
     write_map<Half>(slot, lines, box_rows, params.models, waited);
@@ -198,8 +200,8 @@ PLUMB_DEVICE void describe_groups(const GroupedProblem& problem, const GroupTabl
   for (int index = first; index < last; ++index) {
     const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
     if (!found.group.empty())
-      describe_group<Hopper, Operand>(plan_group(found.group, problem.grouping, kernels), index, begin, table, params,
-                                      waited);
+      describe_group<Hopper, Operand>(plan_group(found.group, problem.grouping, kernels), index, begin, table, kernels,
+                                      params, waited);
     begin = found.end;
   }
 }

@@ -111,17 +111,10 @@ struct GroupedFp4Feeds {
   GroupedFeeds groups;
 };
 
-/// A Gate, for the epilogue.
-struct GateParams {
-  Pending<Operand> gated;
-  GateFunction function;
-  GateOrder order;
-  RowBands bands;
-  bool writes_d;
-};
+/// The widest 16-bit and FP8 kernels have an instance without the gate, whose tests would cost them time.
+constexpr bool has_ungated_instance(KernelSpec spec) { return spec == kGroupedPlain || spec == kGroupedFp8; }
 
-/// The tests for a gate cost a 16-bit product half a percent, so it has an instance without them.
-template <Family F, int TileN, int Stages, bool MayGate = F != Family::plain>
+template <Family F, int TileN, int Stages, bool MayGate>
 struct GroupedInstance {
   static constexpr KernelSpec kSpec{F, kGroupTileM, TileN, Stages};
   using MathParams = std::conditional_t<F == Family::fp4, GroupedFp4Feeds<kSpec.tile_k()>, GroupedFeeds>;
@@ -132,10 +125,11 @@ struct GroupedInstance {
 
 struct PortableGroupedParams {
   Pending<GroupTable> table;
+  GateParams gate;
   DType type;
   bool release_early;
 };
 
-Entry<PortableGroupedParams> portable_grouped_entry(int element_bytes);
+Entry<PortableGroupedParams> portable_grouped_entry(int element_bytes, bool gated);
 
 }  // namespace plumb::detail

@@ -2,6 +2,6 @@
 
 namespace plumb::detail {
 
-template struct GroupedInstance<Family::plain, 256, 4>;
+template struct GroupedInstance<Family::plain, 256, 4, false>;
 
 }  // namespace plumb::detail

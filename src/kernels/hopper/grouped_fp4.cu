@@ -2,7 +2,7 @@
 
 namespace plumb::detail {
 
-template struct GroupedInstance<Family::fp4, 256, 4>;
-template struct GroupedInstance<Family::fp4, 64, 4>;
+template struct GroupedInstance<Family::fp4, 256, 4, true>;
+template struct GroupedInstance<Family::fp4, 64, 4, true>;
 
 }  // namespace plumb::detail

@@ -1,4 +1,5 @@
 // FP4 weights as stored by a few rows of activations, dense or grouped. plan/fp4_stream.hpp describes the scheme.
+#include "kernels/gate.cuh"
 #include "kernels/stream/math.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -10,6 +11,22 @@ constexpr int kAddThreads = 256;
 PLUMB_DEVICE std::uintptr_t plain_address(const Operands& operands, Place place) {
   const Operand& d = operands.output.d;
   return d.address + 2 * (place.col * d.col_stride + place.row);
+}
+
+/// `sums` are gates and ups in turn, from the pair at `place.row / 2` on, whatever the order of the weights.
+template <int Count>
+PLUMB_DEVICE void finish_pairs(const Params& params, const GridToken& waited, Place place,
+                               const Patch<Count, 1>& sums) {
+  constexpr int kPairs = Count / 2;
+  Patch<1, kPairs> runs[2];
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    runs[i / kPairs].at[0][i % kPairs] =
+        choose(params.gate.interleaved(), sums.at[i][0], sums.at[i % kPairs * 2 + i / kPairs][0]);
+  const Operand bias = params.operands.open(waited).output.bias.transposed();
+  with_half_type(params.gate, waited, [&]<DType Type>() PLUMB_INLINE_LAMBDA {
+    PairFinisher<Type, kPairs>(params.gate, waited, 1, bias, place.batch, place.row >> 1)(place.col, runs[0], runs[1]);
+  });
 }
 
 /// The warps' sums of consecutive tiles wait in shared memory, as [tile, slice], until the block adds them.
@@ -31,37 +48,52 @@ struct HeldSums {
     if (Halves == 2) ptx::st_shared<16>(at + kHalfSumBytes, by_row(sums[1]));
   }
 
-  /// A thread takes weights g and g + 8 by one row. The whole block waits for this, so it is kept short.
-  PLUMB_DEVICE void add_and_finish(const Operands& operands, const Shape& shape, int first_tile, int tiles,
+  /// A thread takes weights g and g + 8, or a gate's pair g, by one row. The whole block waits for this, so it is kept
+  /// short.
+  template <bool Gated>
+  PLUMB_DEVICE void add_and_finish(const Params& params, const GridToken& waited, int first_tile, int tiles,
                                    float global) const {
+    const Shape& shape = params.shape;
     const float shortfall = shape.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
     const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
     const int g = thread % 8;
-    const int row_bits = band.wide() ? 4 : 3;
+    const int row_bits = 32 - __clz(band.rows() - 1);
     const int row = thread / 8 & ((1 << row_bits) - 1);
     if (row >= band.rows()) return;
 #pragma unroll 1
     for (int tile = thread / 8 >> row_bits; tile < tiles; tile += kThreads / 8 >> row_bits) {
-      const std::uint32_t at = memory + tile * shape.slices.value() * pitch() + sum_offset(g, row);
+      const std::uint32_t at = memory + tile * shape.slices.value() * pitch();
       Patch<2, 1> sum = {};
 #pragma unroll 4
       for (int slice = 0; slice < shape.slices.value(); ++slice) {
-        const ptx::Words<8> terms = ptx::ld_shared<8>(at + slice * pitch());
+        const ptx::Words<8> terms = read<Gated>(at + slice * pitch(), params.gate, g, row);
         sum.at[0][0] += __uint_as_float(terms.at[0]);
         sum.at[1][0] += __uint_as_float(terms.at[1]);
       }
 #pragma unroll
       for (auto& value : sum.at) value[0] = value[0] * shortfall * global;
-      write(operands, shape, {band.group(), (first_tile + tile) * kTileRows + g, band.first_row() + row, 2, 8}, sum);
+      const int weight = (first_tile + tile) * kTileRows + (Gated ? 2 * g : g);
+      write<Gated>(params, waited, {band.group(), weight, band.first_row() + row, 2, Gated ? 1 : 8}, sum);
     }
   }
 
-  PLUMB_DEVICE static void write(const Operands& operands, const Shape& shape, Place place, Patch<2, 1> sum) {
+  template <bool Gated>
+  PLUMB_DEVICE static ptx::Words<8> read(std::uint32_t sums, const GateParams& gate, int g, int row) {
+    if (!Gated || !gate.interleaved()) return ptx::ld_shared<8>(sums + sum_offset(g, row));
+    const auto of = [&](int weight) { return ptx::ld_shared<4>(sums + sum_offset(weight % 8, row) + weight / 8 * 4); };
+    return {{of(2 * g).at[0], of(2 * g + 1).at[0]}};
+  }
+
+  template <bool Gated>
+  PLUMB_DEVICE static void write(const Params& params, const GridToken& waited, Place place, Patch<2, 1> sum) {
+    const Operands& operands = params.operands.open(waited);
+    const Shape& shape = params.shape;
     if (shape.splits.value() > 1) {
       const int split = shape.splits.divide(static_cast<int>(blockIdx.x)).remainder;
       const std::int64_t index = std::int64_t{split * shape.rows + place.col} * (shape.tiles * kTileRows) + place.row;
       return store_patch(DType::f32, operands.partials + 4 * index, place.row_step, 2, sum);
     }
+    if (Gated) return finish_pairs(params, waited, place, sum);
     if (operands.plain)
       return store_patch(operands.output.d.type, plain_address(operands, place), place.row_step, 2, sum);
     finish(operands.output, read_factors(operands.output), place, sum);
@@ -73,6 +105,7 @@ PLUMB_DEVICE float read_global(const Operand& global, int group) {
   return load(unsafe_assume<float, Space::global>(global.address) + group * global.batch_stride);
 }
 
+/// Gated or not, it is one kernel, so that a layer's two products run the same instructions.
 __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant__ Params params) {
   const Shape& shape = params.shape;
   const Tuning& tuning = params.tuning;
@@ -91,7 +124,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const auto memory = dynamic_shared().align_up<128>();
   BandTable& table = object_at(memory.as<BandTable>());
   const BandCount count = list_bands(operands, shape, table);
-  if (shape.groups > 0) settle_rows(operands, shape, table, count);
+  if (shape.groups > 0) settle_rows(operands, shape, params.gate.present(), table, count);
   const Steps steps = shape.steps_of(block.quotient, count.bands);
   if (steps.count == 0) return;
 
@@ -135,18 +168,23 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
       });
       __syncthreads();
       const int first_tile = first * shape.ways;
-      held.add_and_finish(operands, shape, first_tile, min((last - first) * shape.ways, shape.tiles - first_tile),
-                          global);
+      const int tiles = min((last - first) * shape.ways, shape.tiles - first_tile);
+      if (params.gate.present()) {
+        held.add_and_finish<true>(params, waited, first_tile, tiles, global);
+      } else {
+        held.add_and_finish<false>(params, waited, first_tile, tiles, global);
+      }
     }
   }
 }
 
+template <bool Gated>
 __global__ void __launch_bounds__(kAddThreads) add_fp4_splits(const __grid_constant__ Params params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const Operands& operands = params.operands.open(waited);
   const Shape& shape = params.shape;
-  const Factors factors = read_factors(operands.output);
+  const Factors factors = Gated ? Factors{} : read_factors(operands.output);
   const int quads_per_row = shape.tiles * kTileRows / 4;
   const int quads = shape.rows * quads_per_row;
 #pragma unroll 1
@@ -166,7 +204,9 @@ __global__ void __launch_bounds__(kAddThreads) add_fp4_splits(const __grid_const
       for (int i = 0; i < 4 * kInFlight; ++i) sum.at[i % 4][0] += terms.at[i / 4][i % 4];
     }
     const Place place{.batch = group, .row = 4 * in_row, .col = row, .rows = 4};
-    if (operands.plain) {
+    if (Gated) {
+      finish_pairs(params, waited, place, sum);
+    } else if (operands.plain) {
       store_patch(operands.output.d.type, plain_address(operands, place), 1, 4, sum);
     } else {
       finish(operands.output, factors, place, sum);
@@ -180,6 +220,8 @@ Entry<Params> multiply_entry(const Tuning& tuning) {
   return {stream_fp4, kThreads, static_cast<std::size_t>(tuning.shared_bytes())};
 }
 
-Entry<Params> add_splits_entry() { return {add_fp4_splits, kAddThreads}; }
+Entry<Params> add_splits_entry(bool gated) {
+  return {gated ? add_fp4_splits<true> : add_fp4_splits<false>, kAddThreads};
+}
 
 }  // namespace plumb::detail::stream

@@ -1,6 +1,7 @@
 // Two FP8 operands with any strides, for sm_80 and later: a multistage loop in which every warp loads and multiplies.
 #include "kernels/portable/fp8.hpp"
 #include "kernels/portable/fp8_math.cuh"
+#include "kernels/portable/gated_tile.cuh"
 #include "kernels/portable/items.cuh"
 #include "kernels/portable/stage_loader.cuh"
 #include "plumb/core/arena.hpp"
@@ -27,11 +28,13 @@ struct Fp8SharedPlan {
 /// Each thread fetches the scales of one row of A's tile or of B's, a step before it stores them.
 class ScaleLoader {
  public:
-  PLUMB_DEVICE ScaleLoader(const GroupRecord& record, const OutputTile& tile) {
+  PLUMB_DEVICE ScaleLoader(const GroupRecord& record, const OutputTile& tile, RowBands bands) {
     const bool of_b = threadIdx.x >= kTile;
     const Scaling& scaling = record.scalings[of_b ? 1 : 0];
-    const int in_tile = min(static_cast<int>(threadIdx.x % kTile), (of_b ? tile.cols : tile.rows) - 1);
-    next_ = scaling.address_of(tile.batch, (of_b ? tile.col : tile.row) + in_tile, 0);
+    const auto in_tile = static_cast<int>(threadIdx.x % kTile);
+    const int row = bands.row(tile.row, in_tile / RowBands::kRows) + in_tile % RowBands::kRows;
+    const int line = of_b ? tile.col + min(in_tile, tile.cols - 1) : min(row, bands.last_row(tile.row + tile.rows));
+    next_ = scaling.address_of(tile.batch, line, 0);
     step_bytes_ = scaling.scales.col_stride * size_of(scaling.scales.type);
     bf16_ = scaling.scales.type == DType::bf16;
   }
@@ -52,28 +55,29 @@ class ScaleLoader {
 };
 
 /// ldmatrix cannot transpose bytes, so lines that do not run along K are gathered across.
-PLUMB_DEVICE PortableInput along_k(Lines lines) {
+PLUMB_DEVICE PortableInput along_k(Lines lines, RowBands bands = {}) {
   if (lines.major == Major::mn) lines = lines.crosswise();
   // Constants, so that the loader keeps only the code for these.
   lines.major = Major::k;
   lines.element_bytes = 1;
-  return portable_input(lines);
+  return portable_input(lines, bands);
 }
 
-PLUMB_DEVICE void multiply_fp8_tile(const GroupRecord& record, const WorkItem& work) {
+PLUMB_DEVICE void multiply_fp8_tile(const GroupRecord& record, const WorkItem& work, const GateParams& gate,
+                                    const GridToken& waited) {
   constexpr Fp8SharedPlan kShared;
   const auto shared = kShared.arena.bind(dynamic_shared());
   const auto tile_a = [&](int stage) { return shared[kShared.codes] + stage * Constant<2 * kTileBytes>{}; };
   const auto tile_b = [&](int stage) { return tile_a(stage) + Constant<kTileBytes>{}; };
   const auto scales = [&](int step) { return shared[kShared.scales] + (step & 1) * Constant<kPortableThreads>{}; };
 
-  const PortableInput a = along_k(record.inputs[0].lines);
+  const PortableInput a = along_k(record.inputs[0].lines, gate.bands);
   const PortableInput b = along_k(record.inputs[1].lines);
   const DType type_a = record.types[0];
   const DType type_b = record.types[1];
-  StageLoader<Code, kTile> load_a(a, work.a, 0);
+  StageLoader<Code, kTile, true> load_a(a, work.a, 0);
   StageLoader<Code, kTile> load_b(b, work.b, 0);
-  ScaleLoader load_scale(record, work.output);
+  ScaleLoader load_scale(record, work.output, gate.bands);
   WarpSums sums;
 
   // A step's codes and scales are asked for in one round. Its scales are stored in the next, and the third multiplies.
@@ -102,7 +106,10 @@ PLUMB_DEVICE void multiply_fp8_tile(const GroupRecord& record, const WorkItem& w
   }
 
   __syncthreads();  // The stages become scratch.
-  sums.finish(record, work.output, shared[kShared.codes].as<std::byte>());
+  if (!gate.present()) return sums.finish(record, work.output, shared[kShared.codes].as<std::byte>());
+  static_assert(WarpSums::kWarps * kGatedScratchBytes <= kStages * 2 * kTileBytes);
+  finish_gated([&](int band, int i) { return sums.at[band][i / 4][i % 4]; }, gate, waited, record, work.output,
+               WarpSums::first_row(), WarpSums::first_col(), shared[kShared.codes].as<float>());
 }
 
 template <class Items>
@@ -110,8 +117,11 @@ __global__ void __launch_bounds__(kPortableThreads, 1)
     portable_fp8(const __grid_constant__ PortableFp8Params<Items> params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
-  for_each_item(params.items.open(waited), [](const GroupRecord& record, const WorkItem& work, int /*group*/)
-                                               PLUMB_INLINE_LAMBDA { multiply_fp8_tile(record, work); });
+  const GateParams gate = std::is_same_v<Items, GroupTable> ? params.gate : GateParams{};
+  const auto multiply = [&](const GroupRecord& record, const WorkItem& work, int /*group*/) PLUMB_INLINE_LAMBDA {
+    multiply_fp8_tile(record, in_bands(work, gate.bands), gate, waited);
+  };
+  for_each_item(params.items.open(waited), multiply);
 }
 
 }  // namespace

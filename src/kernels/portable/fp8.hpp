@@ -9,6 +9,7 @@ namespace plumb::detail {
 template <class Items>
 struct PortableFp8Params {
   Pending<Items> items;
+  GateParams gate;  ///< Only for groups.
   bool release_early;
 };
 

@@ -16,9 +16,11 @@ __global__ void __launch_bounds__(kPortableThreads, M > 64 ? 1 : 2)
     const WorkItem work = params.schedule.at(index, 0);
     const int last_k = work.first_step + work.steps == params.schedule.tiling().steps ? params.last_step_k : kStrip<T>;
     multiply_tile<T, TensorCores, M, N, Stages>(
-        params.a.open(waited), params.b.open(waited), params.type, work, last_k, [&] {
+        params.a.open(waited), params.b.open(waited), params.type, work, last_k,
+        [&](auto& math, PiecePtr scratch) PLUMB_INLINE_LAMBDA {
           const OutputTile tile = params.schedule.at(ptx::opaque(index), 0).output;
-          return TileTarget{params.destination.output_for(tile, waited), params.destination.transposed, tile};
+          finish_tile(math, {params.destination.output_for(tile, waited), params.destination.transposed, tile},
+                      scratch);
         });
   }
 }

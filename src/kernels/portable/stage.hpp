@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "plan/gate.hpp"
 #include "plan/lines.hpp"
 #include "plumb/core/ptr.hpp"
 
@@ -47,12 +48,14 @@ struct PortableInput {
   int odd_rows;                                                  ///< How far the odd move goes along M or N.
 };
 
-constexpr PortableInput portable_input(const Lines& lines) {
+/// Only K-major lines can come in bands. A pass loads one.
+constexpr PortableInput portable_input(const Lines& lines, RowBands bands = {}) {
+  static_assert(kLinesPerPass == RowBands::kRows);
   const int chunk = 16 / lines.element_bytes;
   const int strip = 8 * chunk;
   const bool along_k = lines.major == Major::k;
-  const Move odd = along_k || strip > kLinesPerPass ? Move{kLinesPerPass, 0} : Move{0, strip};
-  const Move even = along_k ? Move{2 * kLinesPerPass, 0} : Move{0, 2 * kLinesPerPass};
+  const Move odd = along_k || strip > kLinesPerPass ? Move{bands.row(0, 1), 0} : Move{0, strip};
+  const Move even = along_k ? Move{bands.row(0, 2), 0} : Move{0, 2 * kLinesPerPass};
   const Move step = along_k ? Move{0, strip} : Move{strip, 0};
   const auto bytes = [&](Move move) { return (move.lines * lines.pitch + move.along) / chunk * Constant<16>{}; };
   return {lines,       fit_of(lines) == Fit::aligned,  odd, even, bytes(odd), bytes(even),

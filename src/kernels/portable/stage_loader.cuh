@@ -11,7 +11,8 @@
 
 namespace plumb::detail {
 
-template <class T, int Extent>
+/// `MayBand` if the input may come in RowBands.
+template <class T, int Extent, bool MayBand = false>
 class StageLoader {
  public:
   static constexpr int kPasses = Extent / kLinesPerPass;
@@ -43,12 +44,11 @@ class StageLoader {
     const int k = along_k() ? my_along() : my_line();
     const bool within_k[] = {k < k_left, k + (along_k() ? 0 : input_.odd.lines) < k_left};
     const std::int64_t extent = along_k() ? input_.lines.count : input_.lines.length;
-    const int room = static_cast<int>(min(extent - origin.first.value(), std::int64_t{Extent})) -
-                     (along_k() ? my_line() : my_along());
+    const int room = static_cast<int>(extent) - origin.first.value() - (along_k() ? my_line() : my_along());
+    const int even_rows = MayBand && along_k() ? input_.even.lines : 2 * kLinesPerPass;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const bool inside =
-          within_k[pass % 2] && pass % 2 * input_.odd_rows + pass / 2 * 2 * kLinesPerPass < ptx::opaque(room);
+      const bool inside = within_k[pass % 2] && pass % 2 * input_.odd_rows + pass / 2 * even_rows < ptx::opaque(room);
       load_async<kChunk<T>>(place(tile, pass), source(pass), inside ? kChunk<T> : 0);
     }
   }

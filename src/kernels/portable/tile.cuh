@@ -26,17 +26,17 @@ struct TileTarget {
   OutputTile tile;
 };
 
-/// `last_k` is the values of K in the work's last step. `find_target()` is called only after the main loop, which has
-/// no registers for its result.
-template <class T, bool TensorCores, int M, int N, int Stages, class FindTarget>
+/// `last_k` is the values of K in the work's last step. `finish(math, scratch)` should find the tile's target only
+/// then, since the main loop has no registers for it.
+template <class T, bool TensorCores, int M, int N, int Stages, bool MayBand = false, class Finish>
 PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, DType type, const WorkItem& work,
-                                int last_k, FindTarget find_target) {
+                                int last_k, Finish finish) {
   constexpr PortableSharedPlan<T, M, N, Stages> kShared;
   const auto stages = kShared.arena.bind(dynamic_shared())[kShared.stages];
   const auto tile_a = [&](int stage) { return stages + stage * Constant<kShared.kStageElements>{}; };
   const auto tile_b = [&](int stage) { return tile_a(stage) + Constant<M * kStrip<T>>{}; };
 
-  StageLoader<T, M> load_a(a, work.a, work.first_step);
+  StageLoader<T, M, MayBand> load_a(a, work.a, work.first_step);
   StageLoader<T, N> load_b(b, work.b, work.first_step);
   WarpMath<T, TensorCores, M, N> math({a.lines.major, b.lines.major, type});
   const bool whole_tile = load_a.whole(work.output.rows) && load_b.whole(work.output.cols);
@@ -72,9 +72,13 @@ PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, 
   math.finish();
 
   __syncthreads();  // The stages become scratch.
-  const auto scratch =
-      (stages.template as<std::byte>() + threadIdx.x / 32 * Constant<kPieceBytes>{}).template as<float>();
-  const TileTarget target = find_target();
+  finish(math, stages.template as<float>());
+}
+
+/// `shared` holds kPieceBytes for each warp.
+template <class T, bool TensorCores, int M, int N>
+PLUMB_DEVICE void finish_tile(WarpMath<T, TensorCores, M, N>& math, const TileTarget& target, PiecePtr shared) {
+  const auto scratch = shared + threadIdx.x / 32 * Constant<kPieceBytes / sizeof(float)>{};
   const Factors factors = read_factors(target.output);
   if constexpr (sizeof(T) == 2) {
     if (takes_plain_rows(target.output, target.transposed, target.tile))

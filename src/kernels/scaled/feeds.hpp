@@ -5,27 +5,13 @@
 #include <cstdint>
 
 #include "plan/catalog.hpp"
+#include "plan/gate.hpp"
 #include "plan/scaling.hpp"
 #include "plumb/gemm/feed.hpp"
 
 namespace plumb::detail {
 
 using Byte = std::uint8_t;
-
-/// Which rows of A a tile holds, in bands of 32. Under a gate each warpgroup takes a band from either half of A.
-struct RowBands {
-  static constexpr int kRows = 32;
-  int up_gap = 0;  ///< The rows in one half; 0 if the tile's rows are consecutive.
-
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row(int tile_start, int band) const {
-    return up_gap == 0 ? tile_start + kRows * band : (tile_start >> 1) + (band & 1) * up_gap + (band >> 1) * kRows;
-  }
-
-  /// The last row that a tile which ends at `tile_end` uses.
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int last_row(int tile_end) const {
-    return (up_gap == 0 ? tile_end : up_gap + (tile_end >> 1)) - 1;
-  }
-};
 
 struct Fp8Feeds {
   FeedOf<Byte> a, b;

@@ -76,20 +76,25 @@ class LaneScales {
   int row_, last_row_;
 };
 
+/// Under a gate, the weights come in bands: of RowBands::kRows if they are A, and of 128 if they are B.
+struct TileBands {
+  RowBands rows, cols;
+};
+
 /// The form that large products have: FP32 scales for each row of A, and coarse ones for B. Every instruction of this
 /// loop delays the consumers, and LaneScales would cost them 4%.
 template <bool InChunks = false, HopperConfig Config, Integer Stride>
-PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Scaling& b, const WorkItem& work,
-                                  Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
+PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Scaling& b, RowBands col_bands,
+                                  const WorkItem& work, Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
   const int lane = ptx::opaque(ptx::lane_index());
   const int rows_left = work.output.rows - lane;
-  const bool has_column = 128 * lane < work.output.cols;
+  const bool has_column = col_bands.up_gap == 0 ? 128 * lane < work.output.cols : lane < 2;
   const bool columns_in_fp32 = b.scales.type == DType::f32;
   const std::int64_t row_step = a.scales.col_stride;
   const std::int64_t column_step = b.scales.col_stride * size_of(b.scales.type);
   auto row = unsafe_assume<float, Space::global>(
       a.address_of(work.a.batch, work.output.row + (InChunks ? 4 : 1) * lane, work.first_step));
-  std::uintptr_t column = b.address_of(work.b.batch, work.output.col + 128 * lane, work.first_step);
+  std::uintptr_t column = b.address_of(work.b.batch, col_bands.row<128>(work.output.col, lane), work.first_step);
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, row = row + row_step, column += column_step) {
     ring.fill_as_warp([&](int slot) {
@@ -113,33 +118,37 @@ PLUMB_DEVICE void load_row_scales(const Scaling& a, Stride row_stride, const Sca
 
 /// A whole warp loads the scales for every step of a tile. Like load_steps(), it waits for the grid in each.
 template <HopperConfig Config>
-PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion promotion, RowBands bands,
+PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion promotion, TileBands bands,
                               const WorkItem& work, Fp8Stages<Config> stages, Ring<Config.stages>& ring) {
   if (promotion == Promotion::by_row && a.scales.type == DType::f32 && a.format != Format::fp8_128x128) {
     const std::uintptr_t first = a.address_of(work.a.batch, work.output.row, 0);
     if (a.scales.row_stride == 1 && work.output.rows == Config.tile_m && (first | 4 * a.scales.col_stride) % 16 == 0)
-      return load_row_scales<true>(a, Constant<1>{}, b, work, stages, ring);
-    if (a.scales.row_stride == 1) return load_row_scales(a, Constant<1>{}, b, work, stages, ring);
-    return load_row_scales(a, static_cast<int>(a.scales.row_stride), b, work, stages, ring);
+      return load_row_scales<true>(a, Constant<1>{}, b, bands.cols, work, stages, ring);
+    if (a.scales.row_stride == 1) return load_row_scales(a, Constant<1>{}, b, bands.cols, work, stages, ring);
+    return load_row_scales(a, static_cast<int>(a.scales.row_stride), b, bands.cols, work, stages, ring);
   }
   const int lane = ptx::lane_index();
   const OutputTile& tile = work.output;
   const bool coarse = promotion == Promotion::by_row;
   // The widest tile leaves its producers 40 registers.
   constexpr bool kHoists = Config.tile_n <= 128;
-  LaneScales rows(a, work.a.batch, work.first_step, bands.row(tile.row, 0) + lane,
-                  bands.last_row(tile.row + tile.rows));
-  LaneScales cols(b, work.b.batch, work.first_step, tile.col + (coarse ? 128 : 1) * lane, tile.col + tile.cols - 1);
+  LaneScales rows(a, work.a.batch, work.first_step, bands.rows.row(tile.row, 0) + lane,
+                  bands.rows.last_row(tile.row + tile.rows));
+  // Coarse scales take a lane for each band, of which there are two at most.
+  const int lane_step = coarse ? bands.cols.row<128>(0, 1) : 1;
+  LaneScales cols(b, work.b.batch, work.first_step,
+                  bands.cols.row<128>(tile.col, 0) + lane_step * (coarse && bands.cols.up_gap != 0 ? lane % 2 : lane),
+                  bands.cols.last_row(tile.col + tile.cols));
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, rows.advance(), cols.advance()) {
     ring.fill_as_warp([&](int slot) {
       ptx::griddepcontrol_wait();
       if (promotion == Promotion::at_end && left > 1) return;
       rows.copy<Config.tile_m / 32, kHoists>(stages.row_scales(slot) + lane,
-                                             [&](int band) { return bands.row(0, band); });
+                                             [&](int band) { return bands.rows.row(0, band); });
       if (coarse) return cols.copy<1, kHoists>(stages.column_scales(slot) + lane, [](int /*i*/) { return 0; });
       cols.copy<stages.kColumnScales / 32, kHoists>(stages.column_scales(slot) + column_slot(lane),
-                                                    [](int i) { return 32 * i; });
+                                                    [&](int i) { return bands.cols.row<128>(0, i / 4) + i % 4 * 32; });
     });
   }
 }

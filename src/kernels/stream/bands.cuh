@@ -86,8 +86,10 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   return {bands, tail_row};
 }
 
-/// Zeroes the rows past the last group, and tells the kernel that adds splits which group each row is in.
-PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, const BandTable& table, BandCount count) {
+/// Zeroes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is
+/// in.
+PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, bool gated, const BandTable& table,
+                              BandCount count) {
   const auto thread = static_cast<int>(threadIdx.x);
   const auto block = static_cast<int>(blockIdx.x);
   const bool split = shape.splits.value() > 1;
@@ -96,7 +98,7 @@ PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, cons
   for (int row = count.tail_row + block; row < shape.rows; row += shape.blocks()) {
     if (split && thread == 0) write_word(operands.row_groups, row, -1);
 #pragma unroll 1
-    for (int col = thread; col < shape.tiles * kTileRows; col += kThreads)
+    for (int col = thread; !gated && col < shape.tiles * kTileRows; col += kThreads)
       store_patch(d.type, d.address_of(0, col, row), 0, 1, Patch<1, 1>{});
   }
 #pragma unroll 1

@@ -7,6 +7,7 @@ namespace plumb::detail::stream {
 
 struct Params {
   Pending<Operands> operands;
+  GateParams gate;
   Shape shape;
   Tuning tuning;
   bool release_early;
@@ -15,6 +16,6 @@ struct Params {
 Entry<Params> multiply_entry(const Tuning& tuning);
 
 /// Adds the splits of K in order and finishes them. A thread takes four columns at a time.
-Entry<Params> add_splits_entry();
+Entry<Params> add_splits_entry(bool gated);
 
 }  // namespace plumb::detail::stream

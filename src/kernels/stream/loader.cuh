@@ -58,16 +58,16 @@ class Loader {
   PLUMB_DEVICE void fill(std::uint32_t slot) {
     const int lane = ptx::lane_index();
     const std::int64_t code_pitch = operands_.codes.row_stride;
-    const std::int64_t scale_pitch = operands_.scales.row_stride;
     if (left_ > 0 && seat_.works(shape_, round_)) {
       const bool inside = seat_.first_k + lane % 8 * 32 < shape_.k;
       const std::uint32_t codes = slot + code_offset(lane / 8, lane % 8 * 16);
 #pragma unroll
       for (int row = 0; row < kTileRows; row += 4)
-        ptx::cp_async_if(inside, codes + code_offset(row, 0), codes_ + row * code_pitch);
+        ptx::cp_async_if(inside, codes + code_offset(row, 0),
+                         codes_ + row / 8 * operands_.lower_codes + row % 8 * code_pitch);
 #pragma unroll
       for (int row = 0; row < kTileRows; row += 8)
-        ptx::cp_async<4>(slot + scale_offset(row, 4 * lane), scales_ + row * scale_pitch, scale_bytes_);
+        ptx::cp_async<4>(slot + scale_offset(row, 4 * lane), scales_ + row / 8 * operands_.lower_scales, scale_bytes_);
     }
     ptx::cp_async_commit();
     codes_ += operands_.codes_per_round;
@@ -83,7 +83,7 @@ class Loader {
   PLUMB_DEVICE void aim() {
     const int lane = ptx::lane_index();
     const int group = table_.bands[band_].group();
-    const int row = seat_.tile(shape_, round_) * kTileRows;
+    const int row = seat_.tile(shape_, round_) * shape_.tile_step;
     const auto line = [&](const Operand& x, int in_tile) {
       return x.address + group * x.batch_stride + (row + in_tile) * x.row_stride;
     };

@@ -1,0 +1,111 @@
+// The wide FP8 kernel's epilogue under a gate. A tile waits in scratch, and each step of the next gates a little of it
+// while the tensor cores are busy.
+#pragma once
+
+#include "kernels/gate.cuh"
+#include "kernels/grouped/walk.cuh"
+#include "plumb/gemm/row_finisher.cuh"
+
+namespace plumb::detail {
+
+template <int Cols, int ScratchBytes>
+class GatedRowEpilogue {
+  static constexpr int kBand = Cols / 2;
+  static constexpr int kPairs = 8;  // A lane's, in each step.
+  static constexpr int kLanesPerRow = kBand / kPairs;
+  static constexpr int kRowsPerTurn = 32 / kLanesPerRow;
+  using Staged = StagedRows<Cols>;
+  static_assert(16 * Staged::kPitch * sizeof(Half) <= ScratchBytes);
+
+ public:
+  using Params = GateParams;
+
+  PLUMB_DEVICE GatedRowEpilogue(const Params& gate, const GridToken& waited, WarpRows rows, Scratch scratch)
+      : gate_(gate), waited_(waited), first_row_(rows.first), scratch_(scratch) {}
+
+  [[nodiscard]] PLUMB_DEVICE static bool busy() { return false; }
+  PLUMB_DEVICE static void advance() {}
+
+  PLUMB_DEVICE void trickle(int /*rows*/) {
+    if (row_ < end_row_) write_pairs();
+  }
+
+  PLUMB_DEVICE void finish() {
+#pragma unroll 1
+    while (row_ < end_row_) write_pairs();
+  }
+
+  /// Leaves in scratch the bias of each of the tile's columns.
+  template <class Work>
+  PLUMB_DEVICE void prepare(const Work& work) {
+    finish();
+    __syncwarp();
+    const Operand& bias = work.queued.output.bias;
+    if (!bias.present()) return;
+    const OutputTile& tile = work.queued.item.output;
+    const int lane = ptx::lane_index();
+#pragma unroll
+    for (int band = 0; band < 2; ++band) {
+      const int col = gate_.bands.row<kBand>(tile.col, band) + lane;
+      const auto values = load_patch<kBand / 32, 1>(bias.type, bias.address_of(0, 0, col), 32 * bias.col_stride,
+                                                    (gate_.bands.last_row(tile.col + tile.cols) - col + 32) >> 5);
+#pragma unroll
+      for (int i = 0; i < kBand / 32; ++i)
+        store(scratch_.as<float>() + (kBand * band + 32 * i + lane), values.at[i][0]);
+    }
+    __syncwarp();
+  }
+
+  template <class Work>
+  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
+    if (work.queued.output.bias.present()) add_column_bias(sums, 1, scratch_.as<float>());
+    gate_.gated.open(waited_).type == DType::bf16 ? stage<DType::bf16>(sums) : stage<DType::f16>(sums);
+
+    const OutputTile& tile = work.queued.item.output;
+    const int row = ptx::lane_index() / kLanesPerRow;
+    const auto pair = ptx::lane_index() % kLanesPerRow * Constant<kPairs>{};
+    const int first = work.queued.begin + tile.row;
+    from_ = scratch_.as<Half>() + (row * Constant<Staged::kPitch>{} + (gate_.interleaved() ? 2 : 1) * pair);
+    pair_ = tile.col / 2 + pair.value();
+    row_ = first + first_row_ + row;
+    end_row_ = 2 * pair.value() < tile.cols ? first + min(first_row_ + 16, tile.rows) : 0;
+  }
+
+ private:
+  template <DType Type>
+  PLUMB_DEVICE void stage(const Accumulator<Cols>& sums) const {
+    typename Staged::EightRows halves[2];
+    pack_rows<Type>(sums, halves);
+    Staged::template stage<0>(scratch_.as<Half>(), halves[0]);
+    Staged::template stage<8>(scratch_.as<Half>(), halves[1]);
+  }
+
+  PLUMB_DEVICE void write_pairs() {
+    const auto place = [&](const Operand& matrix, int col) {
+      return (unsafe_assume<Half, Space::global>(matrix.address) + (row_ * matrix.row_stride + col))
+          .template align_down<2 * kPairs>();
+    };
+    const auto x = load<kPairs>(from_);
+    const auto y = load<kPairs>(from_ + (gate_.interleaved() ? 1 : kLanesPerRow) * Constant<kPairs>{});
+    if (gate_.writes_d) {
+      store(place(gate_.d.open(waited_), gate_.column(pair_, 0, kPairs)), x);
+      store(place(gate_.d.open(waited_), gate_.column(pair_, 1, kPairs)), y);
+    }
+    const Operand& gated = gate_.gated.open(waited_);
+    const auto results =
+        gated.type == DType::bf16 ? apply_gate<DType::bf16>(gate_, x, y) : apply_gate<DType::f16>(gate_, x, y);
+    store(place(gated, pair_), results);
+    from_ = from_ + Constant<kRowsPerTurn * Staged::kPitch>{};
+    row_ += kRowsPerTurn;
+  }
+
+  const GateParams& gate_;
+  const GridToken& waited_;
+  int first_row_;
+  Scratch scratch_;
+  Ptr<Half, Space::shared, 2 * kPairs> from_;
+  int pair_ = 0;
+  int row_ = 0, end_row_ = 0;  // This lane's, among all groups' rows.
+};
+
+}  // namespace plumb::detail
