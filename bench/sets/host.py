@@ -31,6 +31,11 @@ def linear(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Call, Call]:
     return lambda _: plumb.matmul(x, b, bias=bias), lambda _: functional.linear(x, weight, bias)
 
 
+def batched(a: Tensor, b: Tensor, _bias: Tensor | None) -> tuple[Call, Call]:
+    x = a.unflatten(0, (4, -1))
+    return lambda _: plumb.matmul(x, b), lambda _: torch.matmul(x, b)
+
+
 def case(problem: Problem, note: str, calls: Callable[[Tensor, Tensor, Tensor | None], tuple[Call, Call]]) -> Case:
     def build(settings: Settings) -> list[Rival]:
         data = Data(problem, settings, input_sets=1)
@@ -60,6 +65,7 @@ SETS = [
         [
             case(SMALL, "", plain),
             case(SMALL, "out=", into_out),
+            case(SMALL, "3-D", batched),
             case(replace(SMALL, bias=True), "3-D linear", linear),
             case(Problem(16, 256, 8192), "long K", plain),
             case(Problem(127, 127, 127), "", plain),

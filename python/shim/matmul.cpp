@@ -83,35 +83,39 @@ class Call {
   plumb_matmul_args args_;
 };
 
-/// Absent unless `value` is a matrix on `device`.
-plumb_matrix matrix_on(DLDevice device, ffi::AnyView value) {
-  if (value.type_index() != ffi::TypeIndex::kTVMFFITensor) return {};
-  const DLTensor& x = *value.cast<DLTensor*>();
-  if (x.ndim != 2 || x.device.device_type != device.device_type || x.device.device_id != device.device_id) return {};
-  return {static_cast<std::byte*>(x.data) + x.byte_offset,
-          dtype_of(x.dtype),
-          1,
-          x.shape[0],
-          x.shape[1],
-          0,
-          x.strides[0],
-          x.strides[1]};
+/// Null unless `value` is a tensor of two dimensions.
+const DLTensor* as_plain_matrix(ffi::AnyView value) {
+  if (value.type_index() != ffi::TypeIndex::kTVMFFITensor) return nullptr;
+  const auto* tensor = value.cast<DLTensor*>();
+  return tensor->ndim == 2 ? tensor : nullptr;
+}
+
+plumb_matrix describe(const DLTensor& x) {
+  void* data = static_cast<std::byte*>(x.data) + x.byte_offset;
+  return {data, dtype_of(x.dtype), 1, x.shape[0], x.shape[1], 0, x.strides[0], x.strides[1]};
 }
 
 /// What torch.mm does needs no broadcasting, and so none of Call's allocations. Nothing, if the product is any other or
 /// the library refuses it: Call then says why in Python's terms.
 std::optional<std::int64_t> run_two_matrices(ffi::PackedArgs values) {
   const ffi::PackedArgs product = product_values(values);
+  const DLTensor* a = as_plain_matrix(product[kA]);
+  const DLTensor* b = as_plain_matrix(product[kB]);
+  const DLTensor* out = as_plain_matrix(product[kOut]);
   const auto alpha = product[kAlpha].as<double>();
-  if (product[kA].type_index() != ffi::TypeIndex::kTVMFFITensor || product[kWorkspace] != nullptr ||
-      product[kBias] != nullptr || product[kC] != nullptr || !alpha || product[kBeta].as<double>() != 0)
+  if (a == nullptr || b == nullptr || out == nullptr || product[kWorkspace] != nullptr || product[kBias] != nullptr ||
+      product[kC] != nullptr || !alpha || product[kBeta].as<double>() != 0)
     return {};
-  const DLDevice device = product[kA].cast<DLTensor*>()->device;
-  if (device.device_type != kDLCUDA && device.device_type != kDLCPU) return {};
-  plumb_matmul_args args = read_options(values, device.device_type == kDLCPU ? PLUMB_HOST : device.device_id);
-  args.a = matrix_on(device, product[kA]);
-  args.b = matrix_on(device, product[kB]);
-  args.d = matrix_on(device, product[kOut]);
+  const auto [kind, index] = a->device;
+  const auto elsewhere = [&](const DLTensor* x) {
+    return x->device.device_type != kind || x->device.device_id != index;
+  };
+  if ((kind != kDLCUDA && kind != kDLCPU) || elsewhere(b) || elsewhere(out)) return {};
+
+  plumb_matmul_args args = read_options(values, kind == kDLCPU ? PLUMB_HOST : index);
+  args.a = describe(*a);
+  args.b = describe(*b);
+  args.d = describe(*out);
   args.alpha.value = static_cast<float>(*alpha);
   std::size_t wanted = 0;
   if (plumb_matmul_workspace_size(&args, &wanted) != PLUMB_OK) return {};

@@ -117,7 +117,6 @@ bool same_view(const Operand& first, const Operand& second) {
 
 plumb_matmul_args read_args(const plumb_matmul_args* given) {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_matmul_args, tf32) + sizeof(std::int32_t);
-  if (given != nullptr && given->size == sizeof *given) return *given;  // Spares the host the defaults.
   return read_struct("args", "plumb_matmul_args", given, plumb_matmul_defaults(), kFirstReleaseSize,
                      ", which plumb_matmul_defaults() sets");
 }

@@ -33,8 +33,8 @@ struct GateFunction {
 };
 
 /// Asks a product split by rows to write `function` of its results, rounded to D's type first, to `gated`. D itself is
-/// written as well, unless its address is 0. Neither is written past the last offset. The output may have a bias of its
-/// own type for each column, and nothing else.
+/// written as well, unless its address is 0. Neither is written past the last offset. Besides the gate, the product may
+/// have only a bias of D's type for each column, and the alphas that dequantising leaves to the portable kernel.
 struct Gate {
   GateOrder order = GateOrder::none;
   GateFunction function;

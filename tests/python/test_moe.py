@@ -19,6 +19,8 @@ SMALL = [
     Case(hidden=131, inner=133, biased=True, dtype=F32, options={"activation": "geglu_tanh", "alpha": 0.8}),
     Case(tokens=600, top_k=2, experts=7, hidden=16, inner=8, dtype=F32, layout="strided", options=GPT_OSS),
     Case(tokens=5, experts=9, hidden=35, inner=21, biased=True, layout="transposed"),  # Scratch fits down's gradient.
+    Case(tokens=1, top_k=1, experts=1, hidden=37, inner=8, biased=True),
+    Case(tokens=70, hidden=37, inner=72, biased=True, layout="strided", options={"gate_order": "up_first"}),
     Case(tokens=0, biased=True),
     Case(top_k=0, biased=True),
 ]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import tomllib
 
+import torch
+
 import plumb
 
 PACKAGE = Path(plumb.__file__).parent
@@ -32,3 +34,16 @@ print(*{line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "/libpl
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert {Path(line) for line in run.stdout.splitlines()} == set(tmp_path.glob("plumb/*.so"))
+
+
+def test_a_call_that_succeeds_is_not_refused_on_the_way():
+    """A refusal costs the host more than a launch."""
+    library = ctypes.CDLL(PACKAGE / "libplumb.so")
+    library.plumb_last_error.restype = ctypes.c_char_p
+    x = torch.ones(32, 32, dtype=torch.bfloat16)
+    pairs = [(x, x), (x[None], x), (x[None], x[None]), (x[0], x), (x, x[0]), (x, plumb.quantize(x, "nvfp4").mT)]
+    assert library.plumb_matmul_workspace_size(None, None) != 0
+    before = library.plumb_last_error()
+    for a, b in pairs:
+        plumb.matmul(a, b)
+    assert library.plumb_last_error() == before

@@ -134,10 +134,8 @@ PLUMB_DEVICE void load_scales(const Scaling& a, const Scaling& b, Promotion prom
   constexpr bool kHoists = Config.tile_n <= 128;
   LaneScales rows(a, work.a.batch, work.first_step, bands.rows.row(tile.row, 0) + lane,
                   bands.rows.last_row(tile.row + tile.rows));
-  // Coarse scales take a lane for each band, of which there are two at most.
-  const int lane_step = coarse ? bands.cols.row<128>(0, 1) : 1;
-  LaneScales cols(b, work.b.batch, work.first_step,
-                  bands.cols.row<128>(tile.col, 0) + lane_step * (coarse && bands.cols.up_gap != 0 ? lane % 2 : lane),
+  // Coarse scales in bands never come this way: the rows beside them were quantised in the call.
+  LaneScales cols(b, work.b.batch, work.first_step, bands.cols.row<128>(tile.col, 0) + (coarse ? 128 : 1) * lane,
                   bands.cols.last_row(tile.col + tile.cols));
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, rows.advance(), cols.advance()) {
