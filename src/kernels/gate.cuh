@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "plan/gate.hpp"
+#include "kernels/gate.hpp"
 #include "plumb/gemm/finish.cuh"
 
 namespace plumb::detail {

@@ -25,7 +25,7 @@ bool in_words(const Scaling& scaling) {
 }
 
 /// The weights are `problem`'s A.
-std::optional<Plan> plan_oriented(const Problem& problem, int groups, const GateParams& gate, const Gpu& gpu,
+std::optional<Plan> plan_oriented(const Problem& problem, int groups, const Gate& gate, const Gpu& gpu,
                                   std::uintptr_t workspace) {
   const Operand activations = problem.b.transposed();
   const bool wanted = is_fp4(problem.a_scaling.format) && !problem.b_scaling.present() &&
@@ -45,8 +45,9 @@ std::optional<Plan> plan_oriented(const Problem& problem, int groups, const Gate
   // Few tiles are spread over the blocks before they are spread over a block's warps.
   const int ways = std::min({kWarps / slices, tiles, ceil_div(most_bands * tiles, sms / splits)});
   const int rounds = ceil_div(tiles, ways);
-  const int tile_step = gate.bands.row<kTileRows / 2>(kTileRows, 0);
-  const int lower_row = gate.bands.row<kTileRows / 2>(0, 1);
+  const RowBands bands = gate.bands(problem.m);
+  const int tile_step = bands.row<kTileRows / 2>(kTileRows, 0);
+  const int lower_row = bands.row<kTileRows / 2>(0, 1);
 
   Plan plan{.operands = {.codes = problem.a,
                          .scales = problem.a_scaling.scales,
@@ -101,7 +102,7 @@ std::optional<Plan> plan_for(const GroupedProblem& problem, const Gpu& gpu, std:
   if (problem.grouping != Grouping::split_m || (problem.gate.present() && !suits_gate(problem)) ||
       whole.batch > kMostGroups || whole.m > kMostMeanRows * whole.batch)
     return {};
-  auto plan = plan_oriented(whole.transposed(), static_cast<int>(whole.batch), problem.gate_params(), gpu, workspace);
+  auto plan = plan_oriented(whole.transposed(), static_cast<int>(whole.batch), problem.gate, gpu, workspace);
   if (!plan) return {};
   plan->operands.offsets = problem.data;
   plan->operands.status = problem.status;

@@ -82,7 +82,7 @@ struct Shape {
 
 struct Plan {
   Operands operands;
-  GateParams gate;
+  Gate gate;
   Shape shape;
   Tuning tuning;
   std::size_t workspace_bytes = 0;

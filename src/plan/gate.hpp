@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "plumb/core/operand.hpp"
-#include "plumb/tile/pending.hpp"
 
 namespace plumb::detail {
 
@@ -32,18 +31,6 @@ struct GateFunction {
   }
 };
 
-/// Asks a product split by rows to write `function` of its results, rounded to D's type first, to `gated`. D itself is
-/// written as well, unless its address is 0. Neither is written past the last offset. Besides the gate, the product may
-/// have only a bias of D's type for each column, and the alphas that dequantising leaves to the portable kernel.
-struct Gate {
-  GateOrder order = GateOrder::none;
-  GateFunction function;
-  Operand gated;  ///< [1, M, N / 2], of D's type.
-
-  [[nodiscard]] constexpr bool present() const { return order != GateOrder::none; }
-  [[nodiscard]] constexpr bool in_halves() const { return present() && order != GateOrder::interleaved; }
-};
-
 /// Which rows of the weights a tile holds. Where gates and ups are halves, its bands come from each in turn, so that
 /// pairs meet without any interleaving of the weights.
 struct RowBands {
@@ -61,32 +48,19 @@ struct RowBands {
   }
 };
 
-/// A Gate, for a kernel.
-struct GateParams {
-  Pending<Operand> gated, d;
-  GateFunction function;
+/// Asks a product split by rows to write `function` of its results, rounded to D's type first, to `gated`. D itself is
+/// written as well, unless its address is 0. Neither is written past the last offset. Besides the gate, the product may
+/// have only a bias of D's type for each column, and the alphas that dequantising leaves to the portable kernel.
+struct Gate {
   GateOrder order = GateOrder::none;
-  RowBands bands;
-  bool writes_d = false;
+  GateFunction function;
+  Operand gated;  ///< [1, M, N / 2], of D's type.
 
-  GateParams() = default;
+  [[nodiscard]] constexpr bool present() const { return order != GateOrder::none; }
+  [[nodiscard]] constexpr bool in_halves() const { return present() && order != GateOrder::interleaved; }
 
   /// For a product that has `n` columns.
-  GateParams(const Gate& gate, const Operand& output, std::int64_t n)
-      : gated(gate.gated),
-        d(output),
-        function(gate.function),
-        order(gate.order),
-        bands{gate.in_halves() ? static_cast<int>(n / 2) : 0},
-        writes_d(output.address != 0) {}
-
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool present() const { return order != GateOrder::none; }
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool interleaved() const { return order == GateOrder::interleaved; }
-
-  /// The `count` pairs from `pair` on lie in two runs of `count` columns. This is where one of those starts.
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int column(int pair, int run, int count) const {
-    return interleaved() ? 2 * pair + run * count : pair + run * bands.up_gap;
-  }
+  [[nodiscard]] constexpr RowBands bands(std::int64_t n) const { return {in_halves() ? static_cast<int>(n / 2) : 0}; }
 };
 
 }  // namespace plumb::detail

@@ -43,8 +43,6 @@ struct GroupedProblem {
   /// Whether one more group, which computes zeros, covers the output past the last offset.
   [[nodiscard]] constexpr bool has_tail() const { return grouping <= Grouping::split_n; }
 
-  [[nodiscard]] GateParams gate_params() const { return {gate, whole.output.d, whole.n}; }
-
   /// The extent that offsets or counts refer to.
   [[nodiscard]] constexpr std::int64_t axis() const {
     if (grouping == Grouping::split_n) return whole.n;

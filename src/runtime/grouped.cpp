@@ -71,7 +71,7 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
   static Launcher launch(Kernel::entry());
   const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
   const int cluster = plan.kernels.cluster;
-  const GateParams gate = problem.gate_params();
+  const GateParams gate(problem.gate, problem.whole.output.d, problem.whole.n);
   const Format weights =
       (problem.grouping == Grouping::split_k ? with_row_major_output(whole) : whole).b_scaling.format;
   const Promotion promotion =
@@ -112,7 +112,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
                                                                                                    table);
   if (!plan.portable) return;
   if (is_fp4_pair(problem.whole)) return multiply_fp4_pair(queue, problem, table, plan.sms);
-  const GateParams gate = problem.gate_params();
+  const GateParams gate(problem.gate, problem.whole.output.d, problem.whole.n);
   if (problem.whole.quantized()) return multiply_portable_fp8(queue, table, gate, plan.sms);
   const DType type = problem.whole.a.type;
   launch_portable[size_of(type) / 4][int{gate.present()}](queue, plan.sms, 1,

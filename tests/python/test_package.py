@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import tomllib
-
 import torch
 
 import plumb

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/gate.hpp"
 #include "kernels/instance.hpp"
 #include "plan/grouped_plan.hpp"
 #include "plumb/core/arena.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gate.hpp"
 #include "kernels/instance.hpp"
 #include "plan/fp4_stream.hpp"
 
