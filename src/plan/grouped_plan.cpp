@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/moe_steps.hpp"
 #include "plan/pairing.hpp"
 
 namespace plumb::detail {
@@ -67,17 +68,17 @@ WarmWeights plan_warming(const GroupedProblem& problem, const GroupedPlan& plan)
 
 bool suits_gate(const GroupedProblem& problem) {
   const Problem& whole = problem.whole;
-  const auto in_chunks = [](const Operand& x) {
-    return x.address % 16 == 0 && x.row_stride * size_of(x.type) % 16 == 0 && x.col_stride == 1;
-  };
-  return problem.grouping == Grouping::split_m && whole.n % 16 == 0 && in_chunks(whole.output.d) &&
-         !has_column_major_output(whole) && in_chunks(problem.gate.gated) &&
+  const Output& output = whole.output;
+  const bool only_bias = !output.c.present() && output.bias.row_stride == 0 && output.activation == Activation::none;
+  return problem.grouping == Grouping::split_m && !is_fp4(whole.a_scaling.format) && only_bias && whole.n % 16 == 0 &&
+         moe::in_whole_chunks(output.d, whole.n) && !has_column_major_output(whole) &&
+         moe::in_whole_chunks(problem.gate.gated, whole.n / 2) &&
          (!problem.gate.in_halves() || lines_of_b(whole).major == Major::k);
 }
 
 bool fuses_gate(const GroupedProblem& problem, const GroupedPlan& plan) {
   const Problem& whole = problem.whole;
-  // A pass of the wide kernel would need a scale for each column, which costs more than the gate's own kernel.
+  // A pass of the wide kernel has one scale for its 128 columns, so a band must not straddle two blocks.
   const bool splits_blocks = plan.kernels.weights_as_b && plan.kernels.banded &&
                              whole.b_scaling.format == Format::fp8_128x128 && whole.n / 2 % kFp8Block != 0;
   return suits_gate(problem) && !splits_blocks;

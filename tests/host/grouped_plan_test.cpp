@@ -75,6 +75,19 @@ TEST(GroupedPlan, PairsThatNoTileCanHoldLeaveTheGateToItsOwnKernel) {
   EXPECT_TRUE(fuses(gated(split_block, GateOrder::interleaved)));
 }
 
+TEST(GroupedPlan, NoKernelGatesAProductWithMoreThanAColumnBias) {
+  GroupedProblem biased = gated(experts(512));
+  biased.whole.output.bias = {1 << 26, biased.whole.n, 0, 1, DType::bf16};
+  EXPECT_TRUE(fuses(biased));
+
+  GroupedProblem by_row = biased, with_c = biased, activated = biased, fp4_rows = biased;
+  by_row.whole.output.bias = {1 << 26, 0, 1, 0, DType::bf16};
+  with_c.whole.output.c = biased.whole.output.d;
+  activated.whole.output.activation = Activation::relu;
+  fp4_rows.whole.a_scaling.format = Format::nvfp4;
+  for (const GroupedProblem& problem : {by_row, with_c, activated, fp4_rows}) EXPECT_FALSE(fuses(problem));
+}
+
 TEST(GroupedPlan, WeightsAreWarmedOnlyBesideFewRowsAndWithoutALimit) {
   EXPECT_EQ(warming(experts(8)).tiles, 8 * 12);
   EXPECT_EQ(warming(experts(32768)).tiles, 0);
