@@ -15,15 +15,15 @@ PLUMB_DEVICE float half_of(std::uint32_t word, int half) {
   return Type == DType::bf16 ? ptx::unpack_bf16(bits) : ptx::unpack_f16(bits);
 }
 
-/// For results that have been rounded and packed.
-template <DType Type, int Pairs>
-PLUMB_DEVICE auto apply_gate(const GateParams& gate, const Fragment<std::uint16_t, Pairs>& x,
-                             const Fragment<std::uint16_t, Pairs>& y) {
+using PackedRun = Fragment<std::uint16_t, 8>;
+
+template <DType Type>
+PLUMB_DEVICE PackedRun apply_gate_as(const GateParams& gate, const PackedRun& x, const PackedRun& y) {
   const bool interleaved = gate.interleaved();
   const std::uint32_t pick_gates = interleaved ? 0x5410 : (gate.order == GateOrder::gate_first ? 0x3210 : 0x7654);
   const std::uint32_t pick_ups = interleaved ? 0x7632 : pick_gates ^ 0x4444;
-  constexpr int kWords = Pairs / 2;
-  Fragment<std::uint16_t, Pairs> gated;
+  constexpr int kWords = 4;
+  PackedRun gated;
 #pragma unroll
   for (int i = 0; i < kWords; ++i) {
     const auto& own = 2 * i < kWords ? x : y;
@@ -35,6 +35,11 @@ PLUMB_DEVICE auto apply_gate(const GateParams& gate, const Fragment<std::uint16_
                           gate.function(half_of<Type>(gates, 1), half_of<Type>(ups, 1)));
   }
   return gated;
+}
+
+/// For results that have been rounded to `type` and packed.
+PLUMB_DEVICE PackedRun apply_gate(const GateParams& gate, DType type, const PackedRun& x, const PackedRun& y) {
+  return type == DType::bf16 ? apply_gate_as<DType::bf16>(gate, x, y) : apply_gate_as<DType::f16>(gate, x, y);
 }
 
 /// For sums: finishes `Pairs` consecutive pairs of a row. The bias and both outputs have `Type`.

@@ -18,6 +18,10 @@ namespace {
 
 GroupedPlan plan_for(const GroupedProblem& problem) { return plan_groups(problem, gpu_facts(problem.whole.device)); }
 
+GateParams gate_params(const GroupedProblem& problem) {
+  return {problem.gate, problem.whole.output.d, problem.whole.n};
+}
+
 template <class T, int AlignBits>
 std::uintptr_t upload(const Queue& queue, std::uintptr_t list, std::int64_t count,
                       BitPtr<T, Space::global, AlignBits> to) {
@@ -71,7 +75,7 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
   static Launcher launch(Kernel::entry());
   const Problem whole = keeps_sides(problem.whole, problem.grouping) ? problem.whole.transposed() : problem.whole;
   const int cluster = plan.kernels.cluster;
-  const GateParams gate(problem.gate, problem.whole.output.d, problem.whole.n);
+  const GateParams gate = gate_params(problem);
   const Format weights =
       (problem.grouping == Grouping::split_k ? with_row_major_output(whole) : whole).b_scaling.format;
   const Promotion promotion =
@@ -112,7 +116,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
                                                                                                    table);
   if (!plan.portable) return;
   if (is_fp4_pair(problem.whole)) return multiply_fp4_pair(queue, problem, table, plan.sms);
-  const GateParams gate(problem.gate, problem.whole.output.d, problem.whole.n);
+  const GateParams gate = gate_params(problem);
   if (problem.whole.quantized()) return multiply_portable_fp8(queue, table, gate, plan.sms);
   const DType type = problem.whole.a.type;
   launch_portable[size_of(type) / 4][int{gate.present()}](queue, plan.sms, 1,

@@ -105,8 +105,7 @@ class ColumnWriter {
         store(to_, x);
         store(to_ + (interleaved ? 1 : gate_.bands.up_gap >> 3) * Constant<8>{}, y);
       }
-      store(gated_to_,
-            gated_.type == DType::bf16 ? apply_gate<DType::bf16>(gate_, x, y) : apply_gate<DType::f16>(gate_, x, y));
+      store(gated_to_, apply_gate(gate_, gated_.type, x, y));
     }
     to_ = to_ + pitch_ * Constant<32>{};
     gated_to_ = gated_to_ + gated_.row_stride * Constant<32>{};

@@ -59,7 +59,7 @@ class GatedRowEpilogue {
   template <class Work>
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
     if (work.queued.output.bias.present()) add_column_bias(sums, 1, scratch_.as<float>());
-    gate_.gated.open(waited_).type == DType::bf16 ? stage<DType::bf16>(sums) : stage<DType::f16>(sums);
+    with_half_type(gate_, waited_, [&]<DType Type>() PLUMB_INLINE_LAMBDA { stage<Type>(sums); });
 
     const OutputTile& tile = work.queued.item.output;
     const int row = ptx::lane_index() / kLanesPerRow;
@@ -92,8 +92,7 @@ class GatedRowEpilogue {
       store(place(gate_.d.open(waited_), gate_.column(pair_, 1, kPairs)), y);
     }
     const Operand& gated = gate_.gated.open(waited_);
-    const auto results =
-        gated.type == DType::bf16 ? apply_gate<DType::bf16>(gate_, x, y) : apply_gate<DType::f16>(gate_, x, y);
+    const PackedRun results = apply_gate(gate_, gated.type, x, y);
     store(place(gated, pair_), results);
     from_ = from_ + Constant<kRowsPerTurn * Staged::kPitch>{};
     row_ += kRowsPerTurn;
