@@ -12,7 +12,7 @@ void multiply(const Queue& queue, const Plan& plan) {
   static Launcher<Params> launch_adds[] = {Launcher(add_splits_entry(false)), Launcher(add_splits_entry(true))};
   const Shape& shape = plan.shape;
   const GateParams gate(plan.gate, plan.operands.output.d.transposed(), shape.tiles * kTileRows);
-  const Params params{plan.operands, gate, shape, plan.tuning, queue.release_early()};
+  const Params params{plan.operands, shape, plan.tuning, queue.release_early(), gate};
   (plan.tuning == kRoomy ? launch_roomy : launch_tight)(queue, shape.blocks(), 1, params);
   if (shape.splits.value() == 1) return;
   auto& launch_add = launch_adds[int{plan.gate.present()}];

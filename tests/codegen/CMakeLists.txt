@@ -13,6 +13,13 @@ add_test(NAME codegen.accesses COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/check-sass
                                        $<TARGET_OBJECTS:plumb_codegen> ${CMAKE_CURRENT_SOURCE_DIR}/accesses.cu)
 set_tests_properties(codegen.accesses PROPERTIES SKIP_RETURN_CODE 77)
 
+if("90a" IN_LIST PLUMB_ARCHITECTURES)
+  add_test(NAME codegen.sums_overlap
+           COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/check-sums-overlap.sh ${PLUMB_CUOBJDUMP}
+                   "$<FILTER:$<TARGET_OBJECTS:plumb_portable>,INCLUDE,fp4_stream>")
+  set_tests_properties(codegen.sums_overlap PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
 add_test(NAME codegen.compile_cost
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/compile-cost.sh ${CMAKE_CUDA_COMPILER} -std=c++20 -O3
                  --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/include -gencode=arch=compute_90a,code=sm_90a

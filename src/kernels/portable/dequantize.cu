@@ -2,6 +2,7 @@
 #include "kernels/convert/codes.hpp"
 #include "kernels/convert/entries.hpp"
 #include "kernels/convert/tile.cuh"
+#include "kernels/global_scale.cuh"
 #include "plumb/gemm/finish.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -14,10 +15,6 @@ constexpr int kPiecesPerLine = kLineLength / kPiece;
 template <class T>
 PLUMB_DEVICE std::uint32_t load_bits(std::uintptr_t address) {
   return load<1>(unsafe_assume<T, Space::global>(address)).word(0);
-}
-
-PLUMB_DEVICE float read_global(const Operand& global, std::int64_t batch) {
-  return global.present() ? from_bits(load_bits<float>(global.address_of(batch, 0, 0))) : 1;
 }
 
 template <bool Fp4>
@@ -122,7 +119,7 @@ __global__ void __launch_bounds__(kMostThreads, 5) dequantize(const __grid_const
 #pragma unroll 1
   for (auto index = static_cast<int>(blockIdx.x); index < job.grid.tiles; index += static_cast<int>(gridDim.x)) {
     const Region tile = Fp4 ? job.grid.at(index) : find_tile(job.grid, index);
-    const float global = Fp4 ? read_global(job.scaling.global, tile.batch) : 1;
+    const float global = Fp4 ? read_global_scale(job.scaling.global, tile.batch) : 1;
     if (job.aligned && tile.end != 0 && (tile.k | tile.length) % kPiece == 0) {
       by_pieces<Fp4>(job, tile, global);
     } else {
@@ -138,7 +135,7 @@ __global__ void __launch_bounds__(kMostThreads) scale_alphas(const __grid_consta
 #pragma unroll 1
   for (std::int64_t i = std::int64_t{blockIdx.x} * kMostThreads + threadIdx.x; i < alphas.count;
        i += std::int64_t{gridDim.x} * kMostThreads) {
-    const float globals = read_global(alphas.globals[0], i) * read_global(alphas.globals[1], i);
+    const float globals = read_global_scale(alphas.globals[0], i) * read_global_scale(alphas.globals[1], i);
     store(unsafe_assume<float, Space::global>(alphas.to) + i, read_scalar(alphas.alpha) * globals);
   }
 }

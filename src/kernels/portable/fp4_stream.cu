@@ -1,5 +1,6 @@
 // FP4 weights as stored by a few rows of activations, dense or grouped. plan/fp4_stream.hpp describes the scheme.
 #include "kernels/gate.cuh"
+#include "kernels/global_scale.cuh"
 #include "kernels/stream/math.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -62,14 +63,7 @@ struct HeldSums {
     if (row >= band.rows()) return;
 #pragma unroll 1
     for (int tile = thread / 8 >> row_bits; tile < tiles; tile += kThreads / 8 >> row_bits) {
-      const std::uint32_t at = memory + tile * shape.slices.value() * pitch();
-      Patch<2, 1> sum = {};
-#pragma unroll 4
-      for (int slice = 0; slice < shape.slices.value(); ++slice) {
-        const ptx::Words<8> terms = read<Gated>(at + slice * pitch(), params.gate, g, row);
-        sum.at[0][0] += __uint_as_float(terms.at[0]);
-        sum.at[1][0] += __uint_as_float(terms.at[1]);
-      }
+      Patch<2, 1> sum = add_slices<Gated>(params, tile, g, row);
 #pragma unroll
       for (auto& value : sum.at) value[0] = value[0] * shortfall * global;
       const int weight = (first_tile + tile) * kTileRows + (Gated ? 2 * g : g);
@@ -77,11 +71,34 @@ struct HeldSums {
     }
   }
 
+  /// The loads are grouped by hand: under `#pragma unroll` the compiler may wait for each in turn.
+  template <bool Gated>
+  [[nodiscard]] PLUMB_DEVICE Patch<2, 1> add_slices(const Params& params, int tile, int g, int row) const {
+    constexpr int kInFlight = 4;
+    const int slices = params.shape.slices.value();
+    const std::uint32_t at = memory + tile * slices * pitch();
+    Patch<2, 1> sum = {};
+#pragma unroll 1
+    for (int first = 0; first < slices; first += kInFlight) {
+      ptx::Words<8> terms[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < slices) terms[i] = read<Gated>(at + (first + i) * pitch(), params.gate, g, row);
+      }
+#pragma unroll
+      for (const auto& term : terms) {
+        sum.at[0][0] += __uint_as_float(term.at[0]);
+        sum.at[1][0] += __uint_as_float(term.at[1]);
+      }
+    }
+    return sum;
+  }
+
   template <bool Gated>
   PLUMB_DEVICE static ptx::Words<8> read(std::uint32_t sums, const GateParams& gate, int g, int row) {
-    if (!Gated || !gate.interleaved()) return ptx::ld_shared<8>(sums + sum_offset(g, row));
+    if (!Gated) return ptx::ld_shared<8>(sums + sum_offset(g, row));
     const auto of = [&](int weight) { return ptx::ld_shared<4>(sums + sum_offset(weight % 8, row) + weight / 8 * 4); };
-    return {{of(2 * g).at[0], of(2 * g + 1).at[0]}};
+    return {{of(gate.interleaved() ? 2 * g : g).at[0], of(gate.interleaved() ? 2 * g + 1 : g + 8).at[0]}};
   }
 
   template <bool Gated>
@@ -99,11 +116,6 @@ struct HeldSums {
     finish(operands.output, read_factors(operands.output), place, sum);
   }
 };
-
-PLUMB_DEVICE float read_global(const Operand& global, int group) {
-  if (!global.present()) return 1;
-  return load(unsafe_assume<float, Space::global>(global.address) + group * global.batch_stride);
-}
 
 /// Gated or not, it is one kernel, so that a layer's two products run the same instructions.
 __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant__ Params params) {
@@ -138,8 +150,8 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
     const HeldSums held{memory.address() + kTableBytes + kRingBytes, table.bands[start.quotient]};
     Activations activations;
     activations.request(operands.activations, shape, seat, held.band);
-    const float globals[2] = {read_global(operands.globals[0], held.band.group()),
-                              read_global(operands.globals[1], held.band.group())};
+    const float globals[2] = {read_global_scale(operands.globals[0], held.band.group()),
+                              read_global_scale(operands.globals[1], held.band.group())};
     // The activations are needed first, so they are asked for first.
 #pragma unroll 1
     for (int first = 0; step == steps.first && first < kStages; ++first) loader.fill(slot(first));

@@ -2,6 +2,7 @@
 // registers while the tensor cores read another.
 #pragma once
 
+#include "kernels/global_scale.cuh"
 #include "kernels/scaled/fp4_decode.cuh"
 #include "kernels/scaled/fp4_stages.cuh"
 #include "plumb/tile/access.cuh"
@@ -33,12 +34,8 @@ class Fp4Multiplier {
  protected:
   /// The global scales are asked for long before finish() needs them.
   PLUMB_DEVICE void start(Sums& sums, const Scaling& a, const Scaling& b, const WorkItem& work) {
-    const auto read = [&](const Operand& global) {
-      if (!global.present() || work.steps == 0) return 1.0F;
-      return load(unsafe_assume<float, Space::global>(global.address) + work.a.batch * global.batch_stride);
-    };
-    globals_[0] = read(a.global);
-    globals_[1] = read(b.global);
+    globals_[0] = work.steps == 0 ? 1 : read_global_scale(a.global, work.a.batch);
+    globals_[1] = work.steps == 0 ? 1 : read_global_scale(b.global, work.a.batch);
     shortfall_ = a.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
     sums = {};
   }

@@ -8,10 +8,10 @@ namespace plumb::detail::stream {
 
 struct Params {
   Pending<Operands> operands;
-  GateParams gate;
   Shape shape;
   Tuning tuning;
   bool release_early;
+  GateParams gate;  ///< Last, so that what every product reads lies close together.
 };
 
 Entry<Params> multiply_entry(const Tuning& tuning);
