@@ -1,8 +1,20 @@
 #include "plan/lines.hpp"
 
+#include <algorithm>
+
+#include "plan/overlap.hpp"
 #include "plumb/core/multiple.hpp"
 
 namespace plumb::detail {
+namespace {
+
+/// Where lines overlap, a copy can be larger than any memory, and than any integer.
+std::int64_t capped_product(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? kMaxSpanBytes : std::min(product, kMaxSpanBytes);
+}
+
+}  // namespace
 
 Lines repack_source(const Lines& lines) {
   // Very short lines would be mostly padding, and narrow tiles take only K-major operands.
@@ -19,8 +31,12 @@ Lines repacked(const Lines& lines, std::uintptr_t address) {
   copy.address = address;
   copy.step = 1;
   copy.pitch = pitch_bytes / copy.element_bytes;
-  copy.batch_stride = copy.count * copy.pitch;
+  copy.batch_stride = capped_product(copy.count, copy.pitch);
   return copy;
+}
+
+std::int64_t bytes_of_copy(const Lines& copy) {
+  return capped_product(copy.batch, copy.batch_stride * copy.element_bytes);
 }
 
 }  // namespace plumb::detail

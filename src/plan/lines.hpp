@@ -69,7 +69,10 @@ constexpr Fit fit_of(const Lines& lines) {
 /// `lines`, turned to the direction that its aligned copy takes.
 Lines repack_source(const Lines& lines);
 
-/// The aligned copy of repack_source(), at `address`. It takes batch * batch_stride elements.
+/// The aligned copy of repack_source(), at `address`.
 Lines repacked(const Lines& lines, std::uintptr_t address = 0);
+
+/// What a repacked() copy takes, or 2^58 if that is less.
+std::int64_t bytes_of_copy(const Lines& copy);
 
 }  // namespace plumb::detail

@@ -6,7 +6,7 @@ namespace {
 InputProfile profile_of(const Lines& lines, const Scaling& scaling) {
   const Lines copy = repacked(lines);
   const std::uint64_t starts = lines.address | lines.pitch * lines.element_bytes;
-  return {.repacked_bytes = copy.batch * copy.batch_stride * copy.element_bytes,
+  return {.repacked_bytes = bytes_of_copy(copy),
           .format = scaling.format,
           .whole_blocks = scaling.first_row % kFp8Block == 0,
           .fit = fit_of(lines),

@@ -94,6 +94,17 @@ TEST(Plan, LargeAlignedProblemsNeedNoWorkspace) {
   EXPECT_EQ(workspace_bytes(profile, choose_plan(profile)), 0);
 }
 
+TEST(Plan, AnOperandWhoseCopyWouldPassTheIntegersIsNotCopied) {
+  for (const std::int64_t batch : {1, 1 << 20}) {
+    Problem problem = linear((1 << 28) / batch, 8, std::int64_t{1} << 35);
+    problem.batch = batch;
+    problem.a = {1026, 1, 1, 1, DType::bf16};  // Each row is the one before, moved by an element.
+    const Profile profile = profile_of(problem, kH100);
+    EXPECT_GE(profile.a.repacked_bytes, std::int64_t{1} << 58);
+    EXPECT_EQ(workspace_bytes(profile, choose_plan(profile)) >> 40, 0);
+  }
+}
+
 TEST(Plan, AMemoryBoundOddWeightIsNotCopied) {
   const Profile profile = profile_of(linear(16, 4096, 14337), kH100);
   const Plan plan = choose_plan(profile);
