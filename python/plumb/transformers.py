@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
-from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, use_experts_implementation
 
 from plumb._grouped import grouped_mm
 from plumb._moe import moe
@@ -21,6 +21,21 @@ _ACTIVATIONS: dict[Any, str] = {
     activations.GELUTanh: "geglu_tanh",
     activations.NewGELUActivation: "geglu_tanh",
 }
+# Releases of transformers add options to experts and settings to gates. None of those may be passed over in silence.
+_KNOWN_SETTINGS = ("act_fn", "alpha", "limit", "swiglu_alpha", "swiglu_limit")
+_KNOWN_OPTIONS = (
+    "experts_interface",
+    "is_concatenated",
+    "is_transposed",
+    "has_bias",
+    "has_gate",
+    "has_post_expert_norm",
+)
+_UNKNOWN_OPTIONS = {
+    name: default
+    for name, default in (use_experts_implementation.__kwdefaults__ or {}).items()
+    if name not in _KNOWN_OPTIONS
+}
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -31,26 +46,42 @@ def _gate_owner(experts: Any) -> str:
     return str(function.__qualname__).removesuffix("._apply_gate") if own else ""
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _names_in_gate(experts: Any) -> tuple[str, ...]:
+    return tuple(experts._apply_gate.__code__.co_names)
+
+
+def _gate_has_unknown_setting(module: Any) -> bool:
+    settings = module.__dict__
+    return any(name not in _KNOWN_SETTINGS and settings.get(name) for name in _names_in_gate(type(module)))
+
+
+def _has_norm(module: Any) -> bool:
+    return bool(module.__dict__.get("has_post_expert_norm"))
+
+
 def _gate_options(module: Any) -> dict[str, Any] | None:
     """What makes `moe` compute the module's gate, if that is one of transformers' own that it can compute."""
-    if not module.has_gate or "_apply_gate" in module.__dict__:
+    owner = _gate_owner(type(module)) if module.has_gate and "_apply_gate" not in module.__dict__ else ""
+    if not owner or _gate_has_unknown_setting(module):
         return None
 
     def with_own_activation(limit: float | None) -> dict[str, Any] | None:
         activation = _ACTIVATIONS.get(type(module.act_fn))
         return None if activation is None else {"activation": activation, "limit": limit}
 
-    owner = _gate_owner(type(module))
     if owner == "_default_apply_gate":
         return with_own_activation(None)
     if owner in ("GptOssExperts", "OpenAIPrivacyFilterExperts"):
         order = "interleaved" if owner == "GptOssExperts" else "gate_first"
         return {"gate_order": order, "alpha": module.alpha, "limit": module.limit, "up_offset": 1.0}
-    if owner == "MiniMaxM3VLExperts" or (owner == "FP8Experts" and module.swiglu_alpha is not None):
+    if owner == "MiniMaxM3VLExperts":
         return {"alpha": module.swiglu_alpha, "limit": module.swiglu_limit, "up_offset": 1.0}
+    if owner == "FP8Experts" and module.swiglu_alpha is not None:
+        return {"alpha": module.swiglu_alpha, "limit": module.limit, "up_offset": 1.0}
     if owner in ("DeepseekV4Experts", "FP8Experts"):
         return with_own_activation(module.limit)
-    if owner in ("HYV4Experts", "Glm5NextTextExperts"):
+    if owner in ("HYV4Experts", "HYV4VLExperts", "Glm5NextTextExperts"):
         return {"limit": module.swiglu_limit}
     return None
 
@@ -86,7 +117,7 @@ def _projection(module: Any, name: str) -> tuple[Any, Tensor | None]:
 
 
 def _unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    """Two grouped products round the module's own function."""
+    """Two grouped products round the module's own gate function, and then its norm."""
     up, up_bias = _projection(module, "gate_up_proj" if module.has_gate else "up_proj")
     down, down_bias = _projection(module, "down_proj")
     experts, (tokens, top_k) = up.shape[0], ids.shape
@@ -96,12 +127,19 @@ def _unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     inner = grouped_mm(x[slots // top_k], up.mT, offs, bias=up_bias)
     inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
     rows: Tensor = grouped_mm(inner, down.mT, offs, bias=down_bias)
+    if _has_norm(module):
+        rows = module._apply_post_expert_norm(rows, keys.clamp(max=experts - 1))
     shares = rows[slots.argsort()].view(tokens, top_k, rows.shape[-1])
     return (shares * torch.where(routed, weights, 0)[..., None]).sum(1)
 
 
 def _experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-    options = _gate_options(module)
+    for name, default in _UNKNOWN_OPTIONS.items():
+        if getattr(module, name, default) != default:
+            raise NotImplementedError(
+                f"{type(module).__name__} sets {name}, which Plumb does not know; use another experts_implementation"
+            )
+    options = None if _has_norm(module) else _gate_options(module)
     if options is None:
         return _unfused(module, hidden_states, top_k_index, top_k_weights).to(hidden_states.dtype)
     gate_up, gate_up_bias = _projection(module, "gate_up_proj")

@@ -131,7 +131,7 @@ struct GateSlopes {
   float gate, up;
 };
 
-/// The derivatives of a gate function. As in PyTorch, a value that equals a limit still has its slope.
+/// The derivatives of a gate function. A value that equals a limit still has its slope.
 PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, float gate, float up) {
   const float limit = function.limit;
   const float g = gate > limit ? limit : gate;

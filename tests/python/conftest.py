@@ -5,6 +5,8 @@ import pytest
 import torch
 from frameworks import CuPyArrays, NumPyArrays, TorchArrays
 
+import plumb
+
 KINDS = {
     "numpy": NumPyArrays,
     "torch": lambda: TorchArrays("cpu"),
@@ -43,3 +45,16 @@ def device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def fused_calls(monkeypatch):
+    """The options of each call that a transformers model makes to the fused layer."""
+    calls = []
+
+    def counted(*arrays, **options):
+        calls.append(options)
+        return plumb.moe(*arrays, **options)
+
+    monkeypatch.setattr("plumb.transformers.moe", counted)
+    return calls

@@ -61,9 +61,16 @@ def gate(pre, activation="swiglu", gate_order="gate_first", alpha=1.0, limit=Non
     first, second = (pre[..., ::2], pre[..., 1::2]) if gate_order == "interleaved" else pre.chunk(2, -1)
     g, u = (second, first) if gate_order == "up_first" else (first, second)
     if limit is not None:
-        g, u = g.clamp(max=limit), u.clamp(-limit, limit)
+        # Not clamp(), whose slope at the limit depends on PyTorch's release.
+        g, u = torch.where(g > limit, limit, g), torch.where(u.abs() > limit, u.detach().sign() * limit, u)
     act = functional.silu(alpha * g) if activation == "swiglu" else functional.gelu(alpha * g, approximate="tanh")
     return (u + up_offset) * act / alpha
+
+
+def combined(rows, ids, weights):
+    """`rows` holds every expert's result for every token."""
+    chosen = ids == torch.arange(len(rows), device=ids.device)[:, None, None]
+    return (rows * torch.where(chosen, weights, 0).sum(-1, keepdim=True)).sum(0)
 
 
 def reference(x, topk_ids, topk_weights, gate_up, down, gate_up_bias=None, down_bias=None, **options):
@@ -75,8 +82,7 @@ def reference(x, topk_ids, topk_weights, gate_up, down, gate_up_bias=None, down_
     rows = gate(pre, **options) @ down.double().mT
     if down_bias is not None:
         rows = rows + down_bias[:, None]
-    chosen = topk_ids == torch.arange(len(gate_up), device=x.device)[:, None, None]
-    return (rows * torch.where(chosen, topk_weights.double(), 0).sum(-1, keepdim=True)).sum(0)
+    return combined(rows, topk_ids, topk_weights.double())
 
 
 def results(function, arrays, wanted=ARRAYS, lay_out=lambda dy: dy, **options):

@@ -168,7 +168,13 @@ def test_tensors_without_memory(context):
             plumb.matmul(x, w.mT.float())
 
 
-@pytest.mark.parametrize("trace", [make_fx, lambda f: partial(torch.jit.trace, f)], ids=["make_fx", "jit"])
+JIT = pytest.param(
+    lambda f: partial(torch.jit.trace, f),
+    marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace"),
+)
+
+
+@pytest.mark.parametrize("trace", [make_fx, JIT], ids=["make_fx", "jit"])
 def test_tracers_record_the_product(trace):
     def square(x):
         return plumb.matmul(x, x)
