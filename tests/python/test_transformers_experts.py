@@ -1,6 +1,7 @@
 """The forms that a module of experts takes in transformers."""
 
 import importlib
+import importlib.util
 import inspect
 import runpy
 from types import SimpleNamespace
@@ -72,6 +73,7 @@ GATES = {
     "minimax": (("minimax_m3_vl", "MiniMaxM3VLExperts"), {}, True),
     "deepseek_v4": (("deepseek_v4", "DeepseekV4Experts"), {}, True),
     "hy_v4": (("hy_v4", "HYV4Experts"), {}, True),
+    "hy_v4_vl": (("hy_v4_vl", "HYV4VLExperts"), {}, True),
     "glm5_next": (("glm5_next", "Glm5NextTextExperts"), {}, True),
     "fp8_alpha": (FP8_GATE, {"limit": 1.1}, True),
     "fp8_limit": (FP8_GATE, {"swiglu_alpha": None}, True),
@@ -88,6 +90,8 @@ GATES = {
 @pytest.mark.parametrize("name", GATES)
 def test_each_gate_function(name, fused_calls):
     gate, attributes, fused = GATES[name]
+    if name == "hy_v4_vl" and importlib.util.find_spec("transformers.models.hy_v4_vl") is None:
+        pytest.skip("this transformers is older than the model")
 
     def results(forward):
         arrays = Case(dtype=torch.float32, biased=True).draw("cpu")
