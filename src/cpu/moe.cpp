@@ -62,6 +62,7 @@ class HostBackend final : public moe::Backend {
  public:
   [[nodiscard]] std::size_t workspace_size(const GroupedProblem& /*problem*/) const override { return 0; }
   [[nodiscard]] bool fuses_gate(const GroupedProblem& /*problem*/) const override { return false; }
+  [[nodiscard]] bool fuses_gather(const GroupedProblem& /*problem*/) const override { return false; }
 
   void sort(const moe::Routing& routing) const override {
     std::vector<int> next(routing.experts + 1);

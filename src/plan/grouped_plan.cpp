@@ -1,6 +1,7 @@
 #include "plan/grouped_plan.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "plan/moe_steps.hpp"
 #include "plan/pairing.hpp"
@@ -20,6 +21,11 @@ KernelSpec hopper_spec(const GroupedProblem& problem) {
   return at_most_rows(64) ? kGroupedFp4Narrow : kGroupedFp4;
 }
 
+/// A pair of blocks can share a group's rows. If they are few, that saves less than keeping in step costs.
+bool worth_sharing_rows(const GroupedProblem& problem) {
+  return !problem.has_tail() || problem.axis() > kWidestGroupTile * problem.whole.batch;
+}
+
 }  // namespace
 
 GroupedPlan plan_groups(const GroupedProblem& problem, const Gpu& gpu) {
@@ -34,12 +40,11 @@ GroupedPlan plan_groups(const GroupedProblem& problem, const Gpu& gpu) {
       return group.empty() || tma_can_read(group);
     });
   }
-  // A pair of blocks shares a group's rows. If they are few, that saves less than keeping in step costs.
-  const bool few_rows = problem.has_tail() && problem.axis() <= kWidestGroupTile * problem.whole.batch;
   const KernelSpec spec = hopper_spec(problem);
   const bool banded = problem.gate.in_halves();
   const bool weights_as_b = hopper && spec == kGroupedFp8;
-  return {{hopper, few_rows || weights_as_b ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), weights_as_b, banded},
+  const bool alone = !worth_sharing_rows(problem) || weights_as_b || problem.a_rows != 0;
+  return {{hopper, alone ? 1 : std::min(sms, 2), spec.tile_n, spec.tile_k(), weights_as_b, banded},
           spec,
           !hopper || !aligned,
           sms};
@@ -82,6 +87,17 @@ bool fuses_gate(const GroupedProblem& problem, const GroupedPlan& plan) {
   const bool splits_blocks = plan.kernels.weights_as_b && plan.kernels.banded &&
                              whole.b_scaling.format == Format::fp8_128x128 && whole.n / 2 % kFp8Block != 0;
   return suits_gate(problem) && !splits_blocks;
+}
+
+bool fuses_gather(const GroupedProblem& problem, const GroupedPlan& plan) {
+  if (plan.portable || plan.spec != kGroupedPlain || !problem.gate.present() || !fuses_gate(problem, plan))
+    return false;
+  const Problem& whole = problem.whole;
+  const bool whole_steps = whole.k > 0 && whole.k % plan.spec.tile_k() == 0 && whole.a.col_stride == 1;
+  const bool in_reach = !whole.empty() && whole.a.row_stride / 8 <= std::numeric_limits<int>::max() / whole.m;
+  // A copy is made once. A gather is repeated for every tile of the weights, and no pair of blocks can share it.
+  const std::int64_t most_columns = worth_sharing_rows(problem) ? 1536 : 4096;
+  return whole_steps && in_reach && whole.n <= most_columns;
 }
 
 }  // namespace plumb::detail

@@ -40,4 +40,7 @@ bool suits_gate(const GroupedProblem& problem);
 /// Whether the plan's kernels apply it.
 bool fuses_gate(const GroupedProblem& problem, const GroupedPlan& plan);
 
+/// Whether they can follow `a_rows` as well, and are then faster than a copy of those rows and a product.
+bool fuses_gather(const GroupedProblem& problem, const GroupedPlan& plan);
+
 }  // namespace plumb::detail

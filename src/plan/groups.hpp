@@ -36,6 +36,8 @@ struct GroupedProblem {
   /// If not 0, each group's alpha is the FP32 value at this address plus 4 * group.
   std::uintptr_t group_alphas = 0;
   Gate gate;
+  /// If not 0, row i of A is the one that the int32 at this address plus 4 * i names. See fuses_gather().
+  std::uintptr_t a_rows = 0;
 
   [[nodiscard]] constexpr bool is_list() const { return grouping >= Grouping::list; }
   [[nodiscard]] constexpr bool has_offsets() const { return grouping <= Grouping::split_k; }

@@ -146,6 +146,7 @@ class Forward {
     if (backend.fuses_gate(first)) {
       combine_.unfinished = layer.pre_activation;
       combine_.unfinished_width = 2 * layer.gate.width;
+      gather_in_product(backend, first);
     } else {
       gate_ = {layer.gate, keeps ? layer.pre_activation : planner.padded_rows(2 * inner), gated, layer.slots()};
       first = first_into(gate_->pre_activation);
@@ -165,6 +166,17 @@ class Forward {
   }
 
  private:
+  /// With few slots the copy is free, since its kernel sorts too.
+  /// The list of tokens takes the copy's place, so that the workspace is the same either way.
+  void gather_in_product(const Backend& backend, GroupedProblem& first) {
+    GroupedProblem from_x = first;
+    from_x.whole.a = gather_.tokens;
+    if (gather_.routing.few() || !backend.fuses_gather(from_x)) return;
+    gather_.row_tokens = unsafe_assume<int, Space::global, 16>(std::exchange(gather_.padded_rows, {}).address);
+    first = from_x;
+    first.a_rows = gather_.row_tokens.address();
+  }
+
   void run_experts(const Backend& backend) const {
     backend.run(*first_);
     if (gate_) backend.run(*gate_);

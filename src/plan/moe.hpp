@@ -40,6 +40,7 @@ class Backend {
 
   [[nodiscard]] virtual std::size_t workspace_size(const GroupedProblem& problem) const = 0;
   [[nodiscard]] virtual bool fuses_gate(const GroupedProblem& problem) const = 0;
+  [[nodiscard]] virtual bool fuses_gather(const GroupedProblem& problem) const = 0;
 
   /// The offsets and rows are ready only after the first Gather that follows.
   virtual void sort(const Routing& routing) const = 0;

@@ -78,6 +78,8 @@ struct Gather {
   Routing routing;
   Operand tokens, padded_rows;
   int width = 0;
+  /// Without `padded_rows` it only notes each row's token here, for a product to gather by. Not with few slots.
+  Indices row_tokens;
 };
 
 /// Each token gets the sum of its slots' rows.

@@ -26,5 +26,6 @@ void run(const GroupedProblem& problem, void* workspace, std::size_t workspace_l
 
 /// Whether a kernel can apply the problem's gate. If not, a problem with a gate must not be run.
 bool fuses_gate(const GroupedProblem& problem);
+bool fuses_gather(const GroupedProblem& problem);
 
 }  // namespace plumb::detail::gpu

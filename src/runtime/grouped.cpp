@@ -96,6 +96,17 @@ void multiply_on_hopper(const Queue& queue, const GroupedProblem& problem, const
   launch(queue, plan.sms / cluster * cluster, cluster, {feeds(), table, gate, queue.release_early()});
 }
 
+void gather_and_multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
+                         const GroupTable& table) {
+  static Launcher launch(gathering_entry());
+  const Operand& a = problem.whole.a;
+  const GateParams gate = gate_params(problem);
+  const IndexedRows rows{unsafe_assume<Half, Space::global, 16>(a.address), static_cast<int>(a.row_stride / 8),
+                         unsafe_assume<int, Space::global>(problem.a_rows)};
+  const GroupedFeeds groups{.table = table, .type = a.type, .bands = gate.bands};
+  launch(queue, plan.sms, 1, {{groups, rows}, table, gate, queue.release_early()});
+}
+
 template <KernelSpec... Specs>
 void multiply_on_any(const Queue& queue, const GroupedProblem& problem, const GroupedPlan& plan,
                      const GroupTable& table) {
@@ -111,6 +122,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
   static Launcher<PortableGroupedParams> launch_portable[2][2] = {
       {Launcher(portable_grouped_entry(2, false)), Launcher(portable_grouped_entry(2, true))},
       {Launcher(portable_grouped_entry(4, false)), Launcher(portable_grouped_entry(4, true))}};
+  if (problem.a_rows != 0) return gather_and_multiply(queue, problem, plan, table);
   if (plan.kernels.hopper)
     multiply_on_any<kGroupedPlain, kGroupedFp8, kGroupedFp8Narrow, kGroupedFp4, kGroupedFp4Narrow>(queue, problem, plan,
                                                                                                    table);
@@ -126,6 +138,7 @@ void multiply(const Queue& queue, const GroupedProblem& problem, const GroupedPl
 }  // namespace
 
 bool fuses_gate(const GroupedProblem& problem) { return detail::fuses_gate(problem, plan_for(problem)); }
+bool fuses_gather(const GroupedProblem& problem) { return detail::fuses_gather(problem, plan_for(problem)); }
 
 std::size_t workspace_size(const GroupedProblem& problem) {
   gpu_facts(problem.whole.device);

@@ -44,6 +44,10 @@ class DeviceBackend final : public moe::Backend {
     return problem.whole.quantized() ? quantized::fuses_gate(problem) : gpu::fuses_gate(problem);
   }
 
+  [[nodiscard]] bool fuses_gather(const GroupedProblem& problem) const override {
+    return !problem.whole.quantized() && gpu::fuses_gather(problem);
+  }
+
   void run(const moe::Product& step) const override {
     if (step.problem.whole.quantized()) {
       quantized::run(step.problem, step.workspace, step.workspace_bytes, queue_.stream);
@@ -61,7 +65,9 @@ class DeviceBackend final : public moe::Backend {
   }
 
   void run(const moe::Gather& step) const override {
+    static Launcher list_tokens(moe::list_tokens_entry());
     static Launchers kernels(moe::gather_entry);
+    if (!step.padded_rows.present()) return launch(list_tokens, step, ceil_div(step.routing.slots(), 32));
     launch(kernels(step.tokens.type, in_whole_chunks(step.tokens, step.width)), step,
            step.routing.slots() + (step.routing.few() ? step.routing.experts : 0));
   }

@@ -69,6 +69,16 @@ std::vector<cudaGraphNode_t> Graph::kernel_nodes() const {
 
 int Graph::kernels() const { return static_cast<int>(kernel_nodes().size()); }
 
+bool Graph::launches(std::string_view part_of_name) const {
+  return std::ranges::any_of(kernel_nodes(), [&](cudaGraphNode_t node) {
+    CUDA_KERNEL_NODE_PARAMS params{};
+    CALL_DRIVER(cuGraphKernelNodeGetParams, node, &params);
+    const char* name = nullptr;
+    CALL_DRIVER(cuFuncGetName, &name, params.func);
+    return std::string_view(name).find(part_of_name) != std::string_view::npos;
+  });
+}
+
 unsigned Graph::largest_grid() const {
   unsigned largest = 0;
   for (cudaGraphNode_t node : kernel_nodes()) {

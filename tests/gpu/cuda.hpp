@@ -7,6 +7,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace plumb::rig {
@@ -53,6 +54,7 @@ class Graph {
   [[nodiscard]] int programmatic_edges() const;
   [[nodiscard]] int kernels() const;
   [[nodiscard]] unsigned largest_grid() const;
+  [[nodiscard]] bool launches(std::string_view part_of_name) const;
 
  private:
   [[nodiscard]] std::vector<cudaGraphNode_t> kernel_nodes() const;

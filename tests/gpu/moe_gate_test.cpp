@@ -1,8 +1,10 @@
 // Every kernel that applies the gate itself, against the gate's own kernel, which a pre-activation off the 16-byte grid
-// calls for.
+// calls for. That also makes the layer copy its tokens, where it would otherwise gather them in the product.
+#include <cstdlib>
 #include <deque>
 #include <optional>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include "cuda.hpp"
@@ -25,6 +27,7 @@ struct LayerShape {
 struct Outcome {
   Bytes y, pre_activation;
   int kernels;
+  bool gathered;
 };
 
 /// Each input ends where mapped memory does.
@@ -65,7 +68,7 @@ class GatedLayer {
     for (const Window* window : {&y, &kept, &workspace}) window->poison(stream_);
     const Graph graph([&] { throw_if_failed(plumb_moe(&args_, workspace.pointer(), bytes, stream_)); });
     graph.replay();
-    return {contents(y), contents(kept), graph.kernels()};
+    return {contents(y), contents(kept), graph.kernels(), graph.launches("GatheringMath")};
   }
 
  private:
@@ -124,7 +127,13 @@ class GatedLayer {
   plumb_moe_args args_ = plumb_moe_defaults();
 };
 
-void expect_fused(const LayerShape& shape) {
+bool runs_hopper_kernels() {
+  const char* forced = std::getenv("PLUMB_FORCE_PORTABLE");
+  return device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
+         (forced == nullptr || std::string_view(forced) != "1");
+}
+
+void expect_fused(const LayerShape& shape, bool gathers = false) {
   SCOPED_TRACE(testing::Message() << "T " << shape.tokens << ", H " << shape.hidden << ", I " << shape.inner
                                   << ", format " << shape.format << ", type " << shape.dtype << ", order "
                                   << shape.order << ", bias " << shape.biased);
@@ -139,6 +148,9 @@ void expect_fused(const LayerShape& shape) {
   EXPECT_TRUE(kept.pre_activation == apart.pre_activation);
   EXPECT_TRUE(kept.y == apart.y);
   EXPECT_TRUE(dropped.y == apart.y);
+  EXPECT_FALSE(apart.gathered);
+  EXPECT_EQ(kept.gathered, gathers && runs_hopper_kernels());
+  EXPECT_EQ(dropped.gathered, kept.gathered);
 }
 
 class FusedGate : public RigTest, public testing::WithParamInterface<plumb_format> {};
@@ -149,9 +161,9 @@ TEST_P(FusedGate, SavesAKernelAndKeepsTheBits) {
     std::int64_t tokens, hidden, inner;
   };
   // From the streaming kernel, with K whole and split, through the narrow kernels to the wide ones, whose last two have
-  // several tiles for each block.
-  constexpr Sizes kSizes[] = {{1, 160, 8},     {24, 160, 72},    {20, 4352, 40},   {100, 288, 200},
-                              {333, 160, 136}, {3000, 128, 520}, {3000, 2304, 392}};
+  // several tiles for each block. No product of these gathers.
+  constexpr Sizes kSizes[] = {{1, 160, 8},     {24, 160, 72},   {20, 4352, 40},   {100, 288, 200},
+                              {333, 160, 136}, {3000, 96, 520}, {3000, 2336, 392}};
   Dice dice(format);
   for (const auto& [tokens, hidden, inner] : kSizes) {
     for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
@@ -168,6 +180,16 @@ INSTANTIATE_TEST_SUITE_P(Formats, FusedGate,
                          testing::Values(PLUMB_UNQUANTIZED, PLUMB_FP8_TENSOR, PLUMB_FP8_ROW, PLUMB_FP8_1X128,
                                          PLUMB_FP8_128X128, PLUMB_NVFP4, PLUMB_MXFP4));
 
+using FusedGather = RigTest;
+
+TEST_F(FusedGather, KeepsTheBits) {
+  for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
+    expect_fused({513, 64, 8, PLUMB_UNQUANTIZED, PLUMB_F16, order, true}, true);
+    expect_fused({900, 448, 200, PLUMB_UNQUANTIZED, PLUMB_BF16, order, false}, true);
+    expect_fused({9001, 1088, 520, PLUMB_UNQUANTIZED, PLUMB_BF16, order, true}, true);
+  }
+}
+
 using SanitizeGate = RigTest;
 
 TEST_F(SanitizeGate, EachKernelThatAppliesIt) {
@@ -175,6 +197,7 @@ TEST_F(SanitizeGate, EachKernelThatAppliesIt) {
     for (const std::int64_t tokens : {3, 200})
       expect_fused({tokens, 160, 72, format, PLUMB_BF16, PLUMB_GATE_FIRST, true});
   }
+  expect_fused({600, 320, 72, PLUMB_UNQUANTIZED, PLUMB_BF16, PLUMB_GATE_FIRST, true}, true);
 }
 
 }  // namespace

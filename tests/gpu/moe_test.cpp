@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plumb/plumb.hpp"
@@ -15,21 +16,21 @@ namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 
-class LateMoe : public RigTest, public testing::WithParamInterface<int> {
+class LateMoe : public RigTest, public testing::WithParamInterface<std::pair<int, int>> {
  protected:
-  static constexpr std::int64_t kExperts = 6, kChoices = 2, kHidden = 136, kInner = 72;
+  static constexpr std::int64_t kExperts = 6, kChoices = 2, kInner = 72;
 
   void build() {
     stream_ = backend::main_stream();
-    const std::int64_t tokens = GetParam();
+    const auto [tokens, hidden] = GetParam();
     args_.device = backend::device();
-    args_.x = input(1, tokens, kHidden);
+    args_.x = input(1, tokens, hidden);
     args_.topk_weights = input(1, tokens, kChoices);
-    args_.gate_up = input(kExperts, 2 * kInner, kHidden);
-    args_.down = input(kExperts, kHidden, kInner);
+    args_.gate_up = input(kExperts, 2 * kInner, hidden);
+    args_.down = input(kExperts, hidden, kInner);
     args_.gate_up_bias = input(kExperts, 1, 2 * kInner);
-    args_.down_bias = input(kExperts, 1, kHidden);
-    gradients_.y = input(1, tokens, kHidden);
+    args_.down_bias = input(kExperts, 1, hidden);
+    gradients_.y = input(1, tokens, hidden);
 
     std::vector<std::int32_t> ids(tokens * kChoices);
     for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<std::int32_t>(scramble(i) % kExperts);
@@ -107,7 +108,10 @@ TEST_P(LateMoe, LateWritesEachInputOfEitherPassInTurn) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Tokens, LateMoe, testing::Values(1, 70, 3000));
+// In the last, Hopper's first product gathers.
+INSTANTIATE_TEST_SUITE_P(TokensAndHidden, LateMoe,
+                         testing::Values(std::pair{1, 136}, std::pair{70, 136}, std::pair{3000, 136},
+                                         std::pair{3000, 192}));
 
 }  // namespace
 }  // namespace plumb::rig

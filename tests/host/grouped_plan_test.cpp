@@ -88,6 +88,51 @@ TEST(GroupedPlan, NoKernelGatesAProductWithMoreThanAColumnBias) {
   for (const GroupedProblem& problem : {by_row, with_c, activated, fp4_rows}) EXPECT_FALSE(fuses(problem));
 }
 
+bool gathers(const GroupedProblem& problem, const Gpu& gpu = kHopper) {
+  return fuses_gather(problem, plan_groups(problem, gpu));
+}
+
+TEST(GroupedPlan, OnlyTheGatedHopperKernelGathersAndItsBlocksWorkAlone) {
+  EXPECT_TRUE(gathers(gated(experts(32768))));
+  EXPECT_FALSE(gathers(experts(32768)));
+  EXPECT_FALSE(gathers(gated(experts(32768)), {.sms = 108}));
+  EXPECT_FALSE(gathers(gated(experts(32768, Format::fp8_row))));
+
+  GroupedProblem indexed = gated(experts(131072));
+  indexed.a_rows = 1 << 10;
+  EXPECT_EQ(plan_groups(indexed, kHopper).kernels.cluster, 1);
+}
+
+TEST(GroupedPlan, RowsThatAreNotWholeStepsWithinReachAreCopied) {
+  const GroupedProblem problem = gated(experts(32768));
+  GroupedProblem shifted = problem, strided = problem, ragged = problem, no_k = problem;
+  shifted.whole.a.address += 2;
+  strided.whole.a.col_stride = 8;
+  ragged.whole.k -= 8;
+  no_k.whole.k = 0;
+  for (const GroupedProblem& copied : {shifted, strided, ragged, no_k, gated(experts(0))})
+    EXPECT_FALSE(gathers(copied));
+
+  // With the last of these, a row's start in chunks passes 32 bits.
+  for (const std::int64_t stride : {-2048, 0, 8, 2049, 1 << 20}) {
+    GroupedProblem copied = problem;
+    copied.whole.a.row_stride = stride;
+    EXPECT_FALSE(gathers(copied)) << stride;
+  }
+}
+
+TEST(GroupedPlan, RowsThatManyTilesReadAreCopied) {
+  const auto gathers_at = [](std::int64_t rows, std::int64_t n) {
+    GroupedProblem problem = experts(rows);
+    problem.whole.n = problem.whole.output.d.row_stride = n;
+    return gathers(gated(problem));
+  };
+  EXPECT_TRUE(gathers_at(32768, 4096));
+  EXPECT_FALSE(gathers_at(32768, 28672));
+  EXPECT_TRUE(gathers_at(131072, 1536));
+  EXPECT_FALSE(gathers_at(131072, 4096));
+}
+
 TEST(GroupedPlan, WeightsAreWarmedOnlyBesideFewRowsAndWithoutALimit) {
   EXPECT_EQ(warming(experts(8)).tiles, 8 * 12);
   EXPECT_EQ(warming(experts(32768)).tiles, 0);

@@ -29,6 +29,8 @@ LARGE = [
     Case(tokens=205, top_k=5, experts=4, hidden=2112, inner=320),
     Case(tokens=900, top_k=4, experts=6, hidden=256, inner=192, dtype=F16, options={"gate_order": "up_first"}),
     Case(tokens=900, top_k=4, experts=6, hidden=320, inner=320, biased=True, layout="transposed", options=GPT_OSS),
+    Case(tokens=900, top_k=4, experts=6, hidden=352, inner=320, biased=True, layout="transposed", options=GPT_OSS),
+    Case(tokens=900, top_k=4, experts=6, hidden=256, inner=832, dtype=F16),  # Too wide to gather in the product.
     Case(tokens=901, top_k=4, experts=6, hidden=200, inner=72, biased=True, options=GPT_OSS),
     Case(tokens=700, top_k=2, experts=4, hidden=136, inner=104, biased=True, options={"activation": "geglu_tanh"}),
     Case(tokens=700, top_k=2, experts=4, hidden=531, inner=267, biased=True),
@@ -46,6 +48,26 @@ def test_result_and_gradients(case, device):
 @pytest.mark.parametrize("case", LARGE, ids=str)
 def test_large_result_and_gradients(case):
     check(case, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "form", [{}, {"dtype": F16, "layout": "transposed", "options": GPT_OSS}], ids=["halves", "oss"]
+)
+def test_tokens_read_in_place_give_the_bits_of_a_copy(form):
+    """Expert e has e rows, so every width of tile is met. Only a copy can take tokens off the 16-byte grid."""
+    experts = torch.arange(320, device="cuda")
+    ids = torch.cat([experts.repeat_interleave(experts), experts[:8] + 320])
+    case = Case(tokens=len(ids), top_k=1, experts=320, hidden=576, inner=72, biased=True, **form)
+    arrays = case.draw("cuda")
+    arrays["topk_ids"] = ids[torch.randperm(len(ids))][:, None]
+    arrays["x"][arrays["topk_ids"][:, 0] >= 320] = torch.nan
+
+    def with_tokens_at(column):
+        x = torch.full((case.tokens, 600), torch.nan, dtype=case.dtype, device="cuda")[:, column : column + 576]
+        return plumb.moe(**arrays | {"x": x.copy_(arrays["x"])}, **case.options)
+
+    assert torch.equal(with_tokens_at(8), with_tokens_at(1))
 
 
 @pytest.mark.parametrize("name", ARRAYS)

@@ -17,6 +17,7 @@ struct HopperConfig {
   int tile_n;  ///< A multiple of 16, up to 256. An N-contiguous B needs a multiple of 64.
   int stages;
   int scratch_bytes = kScratchBytes;
+  int producer_registers = 40;  ///< Or 56, or 72. The consumers of a wide tile get the rest.
 
   static constexpr int kTileK = 64;
 

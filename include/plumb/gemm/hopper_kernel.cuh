@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   static_assert(kHopperSharedBytes<Math, Walk> <= 232448,
                 "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
-  // A writer is one thread of its warp, but the last may be a whole warp.
+  // A writer is one thread of its warp, but the last ones may be whole warps.
   constexpr int kThreadWriters = Loader::kWriters - Loader::kWarpWriters;
   // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
   constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.tile_n > 128;
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
 
   if (writer >= 0) {
-    if constexpr (kMoveRegisters) ptx::shrink_registers<40>();
+    if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();
     if (writer == Loader::kWriters) {
       walk.serve(grid_wait());
     } else if (writer < kThreadWriters && ptx::elect_one()) {
@@ -55,12 +55,12 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
                         PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
     } else if constexpr (Loader::kWarpWriters > 0) {
-      if (writer != kThreadWriters) return;
+      if (static_cast<unsigned>(writer - kThreadWriters) >= Loader::kWarpWriters) return;
       walk.for_each([&](const auto& work)
                         PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
     }
   } else {
-    if constexpr (kMoveRegisters) ptx::grow_registers<232>();
+    if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);

@@ -26,8 +26,8 @@ PLUMB_DEVICE void with_form(DType type, Major major_b, Body body) {
   return body.template operator()<DType::f16, Major::k>();
 }
 
-/// A consumer warp's loop over K, with both operands in shared memory.
-template <HopperConfig Config>
+/// A consumer warp's loop over K, with both operands in shared memory. `OnlyTma` if nothing else writes the stages.
+template <HopperConfig Config, bool OnlyTma = true>
 class StageMultiplier {
  public:
   static constexpr HopperConfig kConfig = Config;
@@ -62,6 +62,7 @@ class StageMultiplier {
 #pragma unroll 1
     do {
       const int stage = ring.wait();
+      if constexpr (!OnlyTma) ptx::fence_proxy_async();
       const OperandTile<A, Config.tile_m> a(stages_.a(stage));
       const OperandTile<B, Config.tile_n> b(stages_.b(stage));
       wgmma_begin();

@@ -25,6 +25,11 @@ PLUMB_DEVICE void cp_async_if(bool enabled, std::uint32_t to, std::uint64_t from
                : "memory");
 }
 
+/// 16 bytes. If they miss L2, it fetches the 256 around them.
+PLUMB_DEVICE void cp_async_promoted(std::uint32_t to, std::uint64_t from) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
 PLUMB_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int InFlight>

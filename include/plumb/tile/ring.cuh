@@ -83,15 +83,22 @@ class Ring {
     return {stage, full(stage)};
   }
 
-  /// Writer, as a whole warp that counts as one: adds side data to the next stage. Such data has two slots for each
-  /// stage, so `fill(slot)`, which may use stores and cp.async, runs before the stage is free.
-  template <class Fill>
-  PLUMB_DEVICE void fill_as_warp(Fill fill) {
-    fill(writer_.slot());
+  /// Writer, as a whole warp that counts as one: once the next stage is free, `copy(stage)` writes to it with stores
+  /// and cp.async. Its readers need a proxy fence before wgmma reads that.
+  template <class Copy>
+  PLUMB_DEVICE void copy_as_warp(Copy copy) {
     const int stage = wait_until_free();
+    copy(stage);
     ptx::mbarrier_track_cp_async(full(stage).address());
     __syncwarp();
     if (ptx::lane_index() == 0) ptx::mbarrier_arrive(full(stage).address());
+  }
+
+  /// The same for side data. That has two slots for each stage, so `fill(slot)` runs before the stage is free.
+  template <class Fill>
+  PLUMB_DEVICE void fill_as_warp(Fill fill) {
+    fill(writer_.slot());
+    copy_as_warp([](int /*stage*/) {});
   }
 
   /// Writer: waits until every load that it has started has arrived.

@@ -7,18 +7,32 @@
 
 namespace plumb::detail {
 
-/// Calls `body(part)` with the sums of the narrowest width that holds `cols`.
-template <int Width, int... Narrower, int Count, class Body>
-PLUMB_DEVICE void with_width([[maybe_unused]] int cols, Fragment<float, Count>& sums, Body body) {
+/// Calls `body.operator()<Width>()` with the narrowest width that holds `cols`.
+template <int Width, int... Narrower, class Body>
+PLUMB_DEVICE void with_narrowest([[maybe_unused]] int cols, Body body) {
 #ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
   if constexpr (sizeof...(Narrower) > 0) {
     // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
-    if (((cols <= Narrower) || ...)) return with_width<Narrower...>(cols, sums, body);
+    if (((cols <= Narrower) || ...)) return with_narrowest<Narrower...>(cols, body);
   }
 #endif
-  Accumulator<Width> part = sums.template run<Width / 2>(0);
-  body(part);
-  sums.set_run(0, part);
+  body.template operator()<Width>();
+}
+
+/// Calls `body(part)` with that many of the sums.
+template <int... Widths, int Count, class Body>
+PLUMB_DEVICE void with_width(int cols, Fragment<float, Count>& sums, Body body) {
+  with_narrowest<Widths...>(cols, [&]<int Width>() PLUMB_INLINE_LAMBDA {
+    Accumulator<Width> part = sums.template run<Width / 2>(0);
+    body(part);
+    sums.set_run(0, part);
+  });
+}
+
+/// For 16-bit rows along K. Narrow tiles are bound by memory, so their widths can be coarse.
+template <int Count, class Body>
+PLUMB_DEVICE void with_fine_width(int cols, Fragment<float, Count>& sums, Body body) {
+  with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(cols, sums, body);
 }
 
 /// Each tile has its own layouts.
@@ -45,9 +59,8 @@ class GroupedMath : public StageMultiplier<Config> {
     with_form<Config.tile_n>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
       const auto run = [&](auto& part)
                            PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
-      // Narrow tiles are bound by memory, so their widths can be coarse.
       if constexpr (B == Major::k) {
-        with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(work.queued.width, sums, run);
+        with_fine_width(work.queued.width, sums, run);
       } else {
         with_width<256, 192, 128>(work.queued.width, sums, run);
       }

@@ -124,6 +124,23 @@ struct GroupedInstance {
   static Entry<Params> entry();
 };
 
+/// Row i of the activations starts `indices[i] * pitch_chunks` chunks of 16 bytes after `first`.
+struct IndexedRows {
+  Ptr<Half, Space::global, 16> first;
+  int pitch_chunks;
+  Ptr<int, Space::global> indices;
+};
+
+struct GatheringFeeds {
+  GroupedFeeds groups;
+  Pending<IndexedRows> rows;
+};
+
+using GatheringParams = HopperParams<GatheringFeeds, Pending<GroupTable>, GateParams>;
+
+/// The gated 16-bit kernel, for a problem that has `a_rows`.
+Entry<GatheringParams> gathering_entry();
+
 struct PortableGroupedParams {
   Pending<GroupTable> table;
   GateParams gate;

@@ -31,6 +31,7 @@ struct StepParams {
 Entry<StepParams<Routing>> rank_entry();                             ///< An item is a span.
 Entry<StepParams<Routing>> scan_entry();                             ///< An expert.
 Entry<StepParams<Gather>> gather_entry(Access access);               ///< A slot; with few slots, then also an expert.
+Entry<StepParams<Gather>> list_tokens_entry();                       ///< 32 slots.
 Entry<StepParams<Combine>> combine_entry(Access access);             ///< A segment of a token.
 Entry<StepParams<GateForward>> gate_entry(Access access);            ///< A segment of a row.
 Entry<StepParams<GateBackward>> gate_backward_entry(Access access);  ///< A slot.

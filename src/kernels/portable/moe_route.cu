@@ -92,17 +92,29 @@ PLUMB_DEVICE int slots_below(const Routing& routing, int key) {
   return __reduce_add_sync(~0U, count);
 }
 
-/// By a whole warp.
-PLUMB_DEVICE int find_row(const Routing& routing, int slot) {
-  const int expert = expert_of(routing, slot);
-  if (routing.few()) {
-    const int row = slots_below(routing, sort_key(expert, slot));
-    return expert < routing.experts ? row : kNoRow;
-  }
+PLUMB_DEVICE int row_after_scan(const Routing& routing, int slot, int expert) {
   const int rank = load(routing.ranks + slot);
   if (expert == routing.experts) return kNoRow;
   const int start = load(routing.starts + routing.line_of(expert) + slot / kSpanSlots);
   return (expert > 0 ? load(routing.offsets + (expert - 1)) : 0) + start + rank;
+}
+
+/// By a whole warp.
+PLUMB_DEVICE int find_row(const Routing& routing, int slot) {
+  const int expert = expert_of(routing, slot);
+  if (!routing.few()) return row_after_scan(routing, slot, expert);
+  const int row = slots_below(routing, sort_key(expert, slot));
+  return expert < routing.experts ? row : kNoRow;
+}
+
+__global__ void __launch_bounds__(kThreads) list_tokens(const __grid_constant__ StepParams<Gather> params) {
+  const Gather& step = await_step(params);
+  const Routing& routing = step.routing;
+  for (int slot = 32 * first_item() + ptx::lane_index(); slot < routing.slots(); slot += 32 * item_stride()) {
+    const int row = row_after_scan(routing, slot, expert_of(routing, slot));
+    store(routing.rows + slot, row);
+    if (row != kNoRow) store(step.row_tokens + row, routing.slots_per_token.divide(slot).quotient);
+  }
 }
 
 template <class T, bool Whole>
@@ -197,6 +209,7 @@ __global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ S
 
 Entry<StepParams<Routing>> rank_entry() { return {rank_spans, kThreads, SpanKeys::kBytes}; }
 Entry<StepParams<Routing>> scan_entry() { return {scan_spans, kThreads}; }
+Entry<StepParams<Gather>> list_tokens_entry() { return {list_tokens, kThreads}; }
 
 Entry<StepParams<Gather>> gather_entry(Access access) {
   return entry_for(access, gather<std::uint16_t, true>, gather<std::uint16_t, false>, gather<float, false>);
