@@ -10,6 +10,13 @@ namespace {
 
 cudaStream_t main_stream() { return static_cast<cudaStream_t>(backend::main_stream()); }
 
+/// Through the driver: the library has its own copy of the runtime, whose kernels ours does not know.
+CUDA_KERNEL_NODE_PARAMS launch_of(cudaGraphNode_t node) {
+  CUDA_KERNEL_NODE_PARAMS launch{};
+  CALL_DRIVER(cuGraphKernelNodeGetParams, node, &launch);
+  return launch;
+}
+
 }  // namespace
 
 void check(cudaError_t status) {
@@ -71,10 +78,8 @@ int Graph::kernels() const { return static_cast<int>(kernel_nodes().size()); }
 
 bool Graph::launches(std::string_view part_of_name) const {
   return std::ranges::any_of(kernel_nodes(), [&](cudaGraphNode_t node) {
-    CUDA_KERNEL_NODE_PARAMS params{};
-    CALL_DRIVER(cuGraphKernelNodeGetParams, node, &params);
     const char* name = nullptr;
-    CALL_DRIVER(cuFuncGetName, &name, params.func);
+    CALL_DRIVER(cuFuncGetName, &name, launch_of(node).func);
     return std::string_view(name).find(part_of_name) != std::string_view::npos;
   });
 }
@@ -82,9 +87,7 @@ bool Graph::launches(std::string_view part_of_name) const {
 unsigned Graph::largest_grid() const {
   unsigned largest = 0;
   for (cudaGraphNode_t node : kernel_nodes()) {
-    // The library has its own copy of the runtime, whose kernels ours does not know.
-    CUDA_KERNEL_NODE_PARAMS launch{};
-    CALL_DRIVER(cuGraphKernelNodeGetParams, node, &launch);
+    const CUDA_KERNEL_NODE_PARAMS launch = launch_of(node);
     largest = std::max(largest, launch.gridDimX * launch.gridDimY * launch.gridDimZ);
   }
   return largest;

@@ -159,18 +159,21 @@ TEST_P(FusedGate, SavesAKernelAndKeepsTheBits) {
   const plumb_format format = GetParam();
   struct Sizes {
     std::int64_t tokens, hidden, inner;
+    bool gathers = false;  ///< If it is unquantised and 16-bit.
   };
-  // From the streaming kernel, with K whole and split, through the narrow kernels to the wide ones, whose last two have
-  // several tiles for each block. No product of these gathers.
-  constexpr Sizes kSizes[] = {{1, 160, 8},     {24, 160, 72},   {20, 4352, 40},   {100, 288, 200},
-                              {333, 160, 136}, {3000, 96, 520}, {3000, 2336, 392}};
+  // From the streaming kernel, with K whole and split, through the narrow kernels to the wide ones, whose last four
+  // have several tiles for each block.
+  constexpr Sizes kSizes[] = {{1, 160, 8},      {24, 160, 72},          {20, 4352, 40},          {100, 288, 200},
+                              {333, 160, 136},  {3000, 128, 520, true}, {3000, 2304, 392, true}, {3000, 96, 520},
+                              {3000, 2336, 392}};
   Dice dice(format);
-  for (const auto& [tokens, hidden, inner] : kSizes) {
+  for (const auto& [tokens, hidden, inner, gathers] : kSizes) {
     for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
       const bool whole_blocks = format == PLUMB_FP8_128X128 && order != PLUMB_INTERLEAVED && tokens > 100;
       const bool wide_type = format == PLUMB_UNQUANTIZED && dice.one_in(3);
       expect_fused({tokens, hidden, whole_blocks ? inner / 128 * 128 : inner, format,
-                    wide_type ? PLUMB_F32 : (dice.one_in(2) ? PLUMB_BF16 : PLUMB_F16), order, !dice.one_in(3)});
+                    wide_type ? PLUMB_F32 : (dice.one_in(2) ? PLUMB_BF16 : PLUMB_F16), order, !dice.one_in(3)},
+                   gathers && format == PLUMB_UNQUANTIZED && !wide_type);
       if (has_failed_enough()) return;
     }
   }
