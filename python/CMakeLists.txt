@@ -27,10 +27,10 @@ target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header tvm_ffi::shar
 set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
                                            INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 
-file(GLOB sources CONFIGURE_DEPENDS plumb/*.py plumb/py.typed)
 add_custom_target(
   plumb_python ALL
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${package}
+  COMMAND ${CMAKE_COMMAND} -DSOURCES=${CMAKE_CURRENT_SOURCE_DIR}/plumb -DPACKAGE=${package} -P
+          ${CMAKE_CURRENT_SOURCE_DIR}/copy_sources.cmake
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:plumb> ${package}/$<TARGET_SONAME_FILE_NAME:plumb>
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/include ${package}/include
   COMMENT "Assembling the Python package"

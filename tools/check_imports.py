@@ -1,8 +1,11 @@
-"""Checks that includes run one way, and that the library keeps its unsafe constructs where they belong."""
+"""Checks that includes and imports run one way, and that the library keeps its unsafe constructs where they belong."""
 
+import ast
 import re
 import sys
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 CORE = {"api_headers", "moe_header", "core"}
@@ -79,10 +82,37 @@ def findings(root: Path, source: Path) -> Iterator[str]:
                     yield f"{path}:{number}: {construct} belongs {'in ' + ' or '.join(homes) if homes else 'nowhere'}"
 
 
+def imported_names(node: ast.AST, package: str) -> Iterator[str]:
+    """The full names that are imported when the module is. A function's body and a type checker's block do not run."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        module = resolve_name("." * node.level + (node.module or ""), package)
+        yield from (f"{module}.{alias.name}" for alias in node.names)
+    elif not isinstance(node, ast.FunctionDef):
+        for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+        for child in node.orelse if for_types else ast.iter_child_nodes(node):
+            yield from imported_names(child, package)
+
+
+def import_cycle(folder: Path) -> list[str]:
+    names = {}
+    for source in sorted(folder.glob("plumb/**/*.py")):
+        package = ".".join(source.parent.relative_to(folder).parts)
+        module = package if source.stem == "__init__" else f"{package}.{source.stem}"
+        names[module] = list(imported_names(ast.parse(source.read_bytes(), source), package))
+    graph = {module: [one if one in names else one.rpartition(".")[0] for one in names[module]] for module in names}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return [f"python: an import cycle: {' imports '.join(reversed(error.args[1]))}"]
+    return []
+
+
 def check(root: Path) -> list[str]:
     folders = ("include", "src", "cli", "python", "check")
     sources = sorted(path for folder in folders for path in (root / folder).rglob("*") if path.suffix in SUFFIXES)
-    return [finding for source in sources for finding in findings(root, source)]
+    return [finding for source in sources for finding in findings(root, source)] + import_cycle(root / "python")
 
 
 if __name__ == "__main__":

@@ -47,3 +47,28 @@ def test_refuses(tmp_path, path, text, message):
 )
 def test_accepts(tmp_path, path, text):
     assert findings(tmp_path, path, text) == []
+
+
+def python_findings(root, text):
+    modules = {"__init__": "from plumb.sub import f", "sub/__init__": "from .a import f", "sub/a": text, "sub/b": ""}
+    (root / "python/plumb/sub").mkdir(parents=True)
+    for name, source in modules.items():
+        (root / f"python/plumb/{name}.py").write_text(source)
+    return check(root)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["import plumb", "from plumb import f", "from .. import sub", "from . import f", "if True:\n import plumb.sub"],
+)
+def test_refuses_an_import_cycle(tmp_path, text):
+    [finding] = python_findings(tmp_path, text)
+    assert "plumb.sub imports plumb.sub.a" in finding
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["from . import b", "from plumb.sub import b", "def f():\n import plumb", "if TYPE_CHECKING:\n import plumb"],
+)
+def test_accepts_imports_that_run_one_way(tmp_path, text):
+    assert python_findings(tmp_path, text) == []

@@ -46,3 +46,9 @@ def test_a_call_that_succeeds_is_not_refused_on_the_way():
     for a, b in pairs:
         plumb.matmul(a, b)
     assert library.plumb_last_error() == before
+
+
+def test_the_package_has_each_source_and_no_other():
+    sources = Path(__file__).parents[2] / "python/plumb"
+    built, written = ({path.relative_to(root) for path in root.rglob("*.py")} for root in (PACKAGE, sources))
+    assert built == written
