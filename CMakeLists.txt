@@ -3,6 +3,7 @@ project(plumb VERSION 0.1.0 DESCRIPTION "Matrix multiplication for any pointer, 
 
 option(PLUMB_BUILD_COMMANDS "Build plumb and plumb-check" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(PLUMB_BUILD_SIMULATOR "Build plumb::sim and plumb-sim, if there is a CUDA toolkit" ${PLUMB_BUILD_COMMANDS})
 if(PLUMB_BUILD_TESTS AND NOT PLUMB_BUILD_COMMANDS)
   message(FATAL_ERROR "The tests run the commands: set PLUMB_BUILD_COMMANDS=ON or PLUMB_BUILD_TESTS=OFF.")
 endif()

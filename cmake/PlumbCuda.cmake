@@ -50,9 +50,23 @@ function(plumb_cuda_architectures target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
 endfunction()
 
+# Runs the target's CUDA compiler, with the launchers that it has so far, through a script of this folder.
+function(plumb_wrap_compiler target script)
+  get_property(inner TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER)
+  set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${script} ${inner})
+endfunction()
+
+# plumb_keep_ptx(<target>)
+# Keeps the PTX of each object in it, with source lines, for the simulator. The SASS is the same as without.
+function(plumb_keep_ptx target)
+  if(PLUMB_BUILD_SIMULATOR)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xptxas=--suppress-debug-info>")
+    plumb_wrap_compiler(${target} keep-ptx.sh)
+  endif()
+endfunction()
+
 # plumb_gate_kernels(<target>)
 # Fails the target's build on a spill, local memory, a serialised wgmma or an ignored setmaxnreg.
 function(plumb_gate_kernels target)
-  set(launcher sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel-gate.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
-  set_target_properties(${target} PROPERTIES CUDA_COMPILER_LAUNCHER "${launcher}")
+  plumb_wrap_compiler(${target} kernel-gate.sh)
 endfunction()

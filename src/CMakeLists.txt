@@ -20,6 +20,7 @@ function(plumb_add_kernels family)
     add_library(plumb_${family} OBJECT ${sources})
     target_link_libraries(plumb_${family} PUBLIC plumb_sources)
     plumb_cuda_architectures(plumb_${family} ${ARGN})
+    plumb_keep_ptx(plumb_${family})
     plumb_gate_kernels(plumb_${family})
     set(gpu_parts ${gpu_parts} plumb_${family} PARENT_SCOPE)
   endif()
@@ -55,4 +56,5 @@ target_link_libraries(plumb PRIVATE plumb_api ${gpu_parts} plumb_host)
 target_include_directories(plumb INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(plumb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+target_link_options(plumb PRIVATE LINKER:--gc-sections) # Drops the PTX that was kept for the simulator.
 set_target_properties(plumb PROPERTIES LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

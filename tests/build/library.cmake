@@ -17,6 +17,11 @@ if(dynamic MATCHES "\\[(libcu[^]]*|libnv[^]]*)\\]")
   message(SEND_ERROR "The library needs ${CMAKE_MATCH_1}, so it does not load on a machine without that")
 endif()
 
+execute_process(COMMAND ${READELF} --sections ${LIBRARY} OUTPUT_VARIABLE sections COMMAND_ERROR_IS_FATAL ANY)
+if(sections MATCHES plumb_ptx)
+  message(SEND_ERROR "The library holds the PTX that was kept for the simulator")
+endif()
+
 file(SIZE ${LIBRARY} bytes)
 message(STATUS "${LIBRARY} has ${bytes} bytes")
 if(bytes GREATER ${LIMIT_MB}000000)
