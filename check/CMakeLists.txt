@@ -17,12 +17,11 @@ find_package(Threads REQUIRED)
 find_path(PLUMB_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 # From text to findings, with no files or processes: all that the fuzzers need.
-file(GLOB core_sources CONFIGURE_DEPENDS ir/*.cpp read/*.cpp analysis/*.cpp rules/*.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ir/*.cpp read/*.cpp analysis/*.cpp rules/*.cpp)
 add_library(plumb_check_core OBJECT ${core_sources})
 target_include_directories(plumb_check_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(plumb_check_core PUBLIC cxx_std_20)
-get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
-target_include_directories(plumb_check_core SYSTEM PUBLIC ${fmt_headers})
+target_link_libraries(plumb_check_core PUBLIC fmt::fmt)
 target_compile_options(plumb_check_core PRIVATE $<$<CONFIG:Release>:-O2>)
 
 # Optimising these files' libraries would double the build. They are linked last, so that the standard library's

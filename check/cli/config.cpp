@@ -6,7 +6,7 @@
 
 #include "read/words.hpp"
 #include "rules/catalogue.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {

@@ -7,7 +7,7 @@ namespace plumb::check {
 
 // Allows the findings that meet all of the conditions that it has.
 struct Allowance {
-  Rule rule{};
+  const Rule* rule = nullptr;
   std::string kernel;
   std::optional<ArgumentName> argument;
   std::string file;

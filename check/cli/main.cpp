@@ -76,7 +76,7 @@ std::vector<Allowance> apply_allowances(const std::vector<Allowance>& allowances
 
 int run(Options options) {
   if (!options.explain.empty()) {
-    const RuleInfo& rule = info(rule_named(options.explain));
+    const Rule& rule = *rule_named(options.explain);
     std::cout << rule.id << " (" << severity_name(rule.severity) << "): " << rule.summary << "\n\n"
               << rule.explanation << '\n';
     return 0;

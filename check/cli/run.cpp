@@ -10,7 +10,7 @@
 #include "input/process.hpp"
 #include "read/ptx.hpp"
 #include "read/sass.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "input/discover.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {

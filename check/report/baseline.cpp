@@ -2,8 +2,7 @@
 
 #include <cctype>
 
-#include "rules/catalogue.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {
@@ -30,7 +29,7 @@ std::string file_name(const Finding& finding) {
 }
 
 std::string identity(const Finding& finding, const std::string& place) {
-  std::string text = std::string(info(finding.rule).id) + " in " + stable_name(finding.kernel) + place;
+  std::string text = std::string(finding.rule->id) + " in " + stable_name(finding.kernel) + place;
   for (const Field field : finding.origins)
     text += " arg" + std::to_string(field.argument) + '[' + std::to_string(field.offset) + ']';
   return as_stored(text);

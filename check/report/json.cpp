@@ -6,7 +6,7 @@
 #include "report/baseline.hpp"
 #include "report/report.hpp"
 #include "rules/catalogue.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {
@@ -41,7 +41,7 @@ Json coverage_json(const Report& report) {
 
 Json finding_json(const Finding& finding) {
   Json json;
-  json["rule"] = info(finding.rule).id;
+  json["rule"] = finding.rule->id;
   json["severity"] = severity_name(finding.severity);
   json["message"] = finding.message;
   json["file"] = finding.frames.empty() ? Json() : Json(finding.frames[0].file);
@@ -126,8 +126,8 @@ Json sarif_result(const Finding& finding) {
   for (const std::string& kernel : finding.other_kernels) location["logicalLocations"].push_back(sarif_kernel(kernel));
 
   Json result;
-  result["ruleId"] = info(finding.rule).id;
-  result["ruleIndex"] = static_cast<int>(finding.rule);
+  result["ruleId"] = finding.rule->id;
+  result["ruleIndex"] = std::ranges::find(all_rules(), finding.rule) - all_rules().begin();
   result["level"] = sarif_level(finding.severity);
   result["message"] = sarif_message(text);
   result["locations"].push_back(location);
@@ -167,12 +167,12 @@ std::string to_sarif(const Report& report) {
   Json& driver = run["tool"]["driver"];
   driver["name"] = "plumb-check";
   driver["version"] = PLUMB_CHECK_VERSION;
-  for (const RuleInfo& rule : all_rules()) {
+  for (const Rule* rule : all_rules()) {
     Json described;
-    described["id"] = rule.id;
-    described["shortDescription"] = sarif_text(rule.summary);
-    described["help"] = sarif_text(rule.explanation);
-    described["defaultConfiguration"]["level"] = sarif_level(rule.severity);
+    described["id"] = rule->id;
+    described["shortDescription"] = sarif_text(rule->summary);
+    described["help"] = sarif_text(rule->explanation);
+    described["defaultConfiguration"]["level"] = sarif_level(rule->severity);
     driver["rules"].push_back(described);
   }
   run["results"] = Json::array();

@@ -7,8 +7,8 @@
 #include "read/words.hpp"
 #include "report/report.hpp"
 #include "rules/catalogue.hpp"
-#include "rules/kernel_findings.hpp"
-#include "rules/names.hpp"
+#include "rules/common/kernel_findings.hpp"
+#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {
@@ -48,7 +48,7 @@ void write_finding(std::string& text, const Finding& finding, Sources& sources) 
   const bool placed = !finding.frames.empty();
   line(fmt::format("{}: {}: {} [{}]",
                    placed ? fmt::format("{}:{}", finding.frames[0].file, finding.frames[0].line) : code,
-                   severity_name(finding.severity), finding.message, info(finding.rule).id));
+                   severity_name(finding.severity), finding.message, finding.rule->id));
   const bool brief = finding.severity > Severity::kWarning;
   if (placed && !brief) {
     if (const std::string_view source = sources.line(finding.frames[0]); !source.empty())

@@ -1,26 +1,19 @@
+// The rules. Each has a file of its name in this folder, and a stored copy of its output in tests/check/rules.
 #pragma once
 
 #include <span>
-#include <string_view>
 
 #include "rules/finding.hpp"
 
 namespace plumb::check {
 
-struct RuleInfo {
-  Rule rule;
-  std::string_view id;
-  Severity severity;
-  std::string_view summary;
-  std::string_view explanation;
-};
+extern const Rule kMisalignedAccess, kTensorMapAlignment, kPdlEarlyRead, kPdlEarlyWrite, kPdlMissingWait,
+    kPdlNoncoherentLoad;
 
-// In the order of Rule.
-std::span<const RuleInfo> all_rules();
-inline const RuleInfo& info(Rule rule) { return all_rules()[static_cast<size_t>(rule)]; }
+std::span<const Rule* const> all_rules();
 
 // Throws BadInput, with the list of rules.
-Rule rule_named(std::string_view id);
+const Rule* rule_named(std::string_view id);
 
 std::string_view severity_name(Severity severity);
 

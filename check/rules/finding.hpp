@@ -5,20 +5,22 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace plumb::check {
 
-enum class Rule : uint8_t {
-  kMisalignedAccess,
-  kTensorMapAlignment,
-  kPdlEarlyRead,
-  kPdlEarlyWrite,
-  kPdlMissingWait,
-  kPdlNoncoherentLoad,
-};
-
 enum class Severity : uint8_t { kError, kWarning, kContract, kUndecided };
+
+class KernelCheck;
+
+struct Rule {
+  std::string_view id;
+  Severity severity;
+  std::string_view summary;
+  std::string_view explanation;
+  void (*check)(KernelCheck&);
+};
 
 struct Frame {
   std::string file;
@@ -48,7 +50,7 @@ struct FaultWitness {
 };
 
 struct Finding {
-  Rule rule{};
+  const Rule* rule = nullptr;
   Severity severity{};
   std::string message;
   std::vector<Frame> frames;  // innermost first; empty without line information

@@ -2,9 +2,9 @@
 
 #include <iterator>
 
-#include "rules/alignment.hpp"
-#include "rules/names.hpp"
-#include "rules/pdl.hpp"
+#include "rules/catalogue.hpp"
+#include "rules/common/names.hpp"
+#include "rules/common/pdl.hpp"
 
 namespace plumb::check {
 namespace {
@@ -99,11 +99,10 @@ class ModuleCheck {
     for (const Fact& fact : facts) described.emplace(fact.argument.position, fact.argument.offset.value_or(0));
     const Kernel kernel(module_, function, settings_.deadline, std::move(described));
     const Values values(kernel, facts);
-    Prover prover(values);
-    KernelFindings findings;
-    check_alignment(values, prover, settings_, verdicts_, findings);
+    KernelCheck check(values, settings_, launched_with_pdl, verdicts_);
+    for (const Rule* rule : all_rules()) rule->check(check);
     if (function.kernel) {
-      outcome_.coverage.pdl_kernels += check_pdl(values, prover.forms(), launched_with_pdl, findings);
+      outcome_.coverage.pdl_kernels += launched_with_pdl || check.shared<Pdl>().wait;
       ++outcome_.coverage.kernels;
     }
     for (uint32_t i = 0; i < kernel.flow.blocks.size(); ++i) {
@@ -111,8 +110,8 @@ class ModuleCheck {
       if (!block.blind_call || !values.reachable(i)) continue;
       outcome_.coverage.unfollowed_calls += !is_runtime_call(kernel.flow.call_ending(block));
     }
-    for (Finding& finding : findings.list) finding.input = input_;
-    append(outcome_.findings, findings.list);
+    for (Finding& finding : check.findings.list) finding.input = input_;
+    append(outcome_.findings, check.findings.list);
   }
 
   const Module& module_;

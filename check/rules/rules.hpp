@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "analysis/facts.hpp"
+#include "analysis/values/facts.hpp"
 #include "rules/finding.hpp"
 
 namespace plumb::check {

@@ -2,7 +2,8 @@ find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
-add_executable(plumb_check_tests support.cpp command_test.cpp kernels_test.cpp reader_test.cpp soundness_test.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(plumb_check_tests ${test_sources})
 target_link_libraries(plumb_check_tests PRIVATE plumb_check_core GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_options(plumb_check_tests PRIVATE -O0)
 target_compile_definitions(plumb_check_tests PRIVATE PLUMB_CHECK_TESTS="${CMAKE_CURRENT_SOURCE_DIR}"

@@ -16,11 +16,6 @@ std::vector<std::string> lines_of(std::string_view text) {
   return lines;
 }
 
-std::string after(const std::string& text, const std::string& marker) {
-  const size_t at = text.find(marker);
-  return at == std::string::npos ? "" : text.substr(at + marker.size(), text.find('\n', at) - at - marker.size());
-}
-
 Errors errors_in(const Result& result) {
   Errors errors;
   for (const std::string& line : lines_of(result.out)) {

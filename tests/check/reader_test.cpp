@@ -1,6 +1,6 @@
 // Hand-written PTX and SASS: odd syntax, each kind of access, and text that once broke a reader.
 #include "fuzz/targets.hpp"
-#include "rules/names.hpp"
+#include "rules/common/names.hpp"
 #include "support.hpp"
 
 namespace plumb::check::test {
@@ -167,8 +167,8 @@ TEST(CheckPtx, TakesALibrarysPdlSwitchAsSetAndSaysSo) {
   const std::string text = kernel(R"(ld.global.u8 %r3, [%rd0]; ld.param.u8 %r2, [p+5]; setp.ne.u32 %p1, %r2, 0;
                                      @%p1 griddepcontrol.wait; st.global.u8 [%rd0], 0;)");
   EXPECT_EQ(messages(check_ptx(text)),
-            "the kernel waits only if the value at byte 5 of argument 0 is not 0, and was checked with it set\n"
-            "global memory is read through argument 0 before griddepcontrol.wait\n");
+            "global memory is read through argument 0 before griddepcontrol.wait\n"
+            "the kernel waits only if the value at byte 5 of argument 0 is not 0, and was checked with it set\n");
   EXPECT_EQ(check_ptx(text, {"arg0[5]=1"}).findings.size(), 1U);
 }
 

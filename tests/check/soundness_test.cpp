@@ -3,8 +3,8 @@
 #include <functional>
 #include <random>
 
-#include "analysis/known_bits.hpp"
-#include "analysis/thread_set.hpp"
+#include "analysis/order/thread_set.hpp"
+#include "analysis/values/known_bits.hpp"
 #include "read/sass.hpp"
 #include "support.hpp"
 

@@ -21,6 +21,11 @@ std::string read(const std::filesystem::path& path) {
   return text.str();
 }
 
+std::string after(const std::string& text, const std::string& marker) {
+  const size_t at = text.find(marker);
+  return at == std::string::npos ? "" : text.substr(at + marker.size(), text.find('\n', at) - at - marker.size());
+}
+
 std::string kernel(const std::string& body, const std::string& declarations) {
   return ".version 8.0\n.target sm_90a\n.address_size 64\n" + declarations + R"(
 .visible .entry k(.param .u64 p, .param .u32 n) {

@@ -24,6 +24,9 @@ bool have(const std::string& tool);
 
 std::string read(const std::filesystem::path& path);
 
+// The rest of the first line that has the marker, or nothing.
+std::string after(const std::string& text, const std::string& marker);
+
 // A kernel k(pointer p, int n) for sm_90a, with p in %rd0, n in %r0 and threadIdx.x in %r1. `body` starts on line 10.
 std::string kernel(const std::string& body, const std::string& declarations = "");
 
