@@ -21,13 +21,14 @@ PARTS: dict[str, tuple[str, set[str]]] = {
     "tile": ("include/plumb/tile/", CORE | {"layout", "ptx", "cuda"}),
     "gemm": ("include/plumb/gemm/", CORE | {"layout", "ptx", "tile", "cuda"}),
     "toolkit_header": ("include/plumb/", TOOLKIT),
-    "plan": ("src/plan/", CORE | {"layout"}),
+    "overlap": ("src/plan/overlap", set()),
+    "plan": ("src/plan/", CORE | {"layout", "overlap"}),
     "cpu": ("src/cpu/", CORE | {"plan"}),
     "kernels": ("src/kernels/", TOOLKIT | {"plan"}),
     "runtime": ("src/runtime/", TOOLKIT | {"plan", "kernels"}),
     "api": ("src/api/", CORE | {"plan", "cpu", "runtime"}),
     "cli": ("cli/", CORE | {"layout", "cpu", "cuda"}),
-    "python": ("python/", CORE),
+    "python": ("python/", CORE | {"overlap"}),
     "check": ("check/", set()),  # An independent witness shares no code with the library.
 }
 INCLUDE_ROOTS = ("include", "src", "cli", "check", "tests", ".")

@@ -1,8 +1,10 @@
 #include "plan/checks.hpp"
 
 #include <tuple>
+#include <vector>
 
 #include "plan/groups.hpp"
+#include "plan/overlap_index.hpp"
 #include "plan/read_struct.hpp"
 #include "plan/refuse.hpp"
 
@@ -201,6 +203,27 @@ void require_apart(const Region& written, const Regions& operands, const char* r
   for (const Region& input : operands.inputs) require_apart(written, input, rule);
   require_apart(written, operands.c, rule);
   require_apart(written, operands.d, rule);
+}
+
+void require_groups_apart(std::span<const Regions> groups) {
+  std::vector<Footprint> written;
+  written.reserve(groups.size());
+  for (const Regions& group : groups) written.push_back(group.d.bytes);
+  const OverlapIndex outputs(written);
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const auto require_unwritten = [&](const Region& operand) {
+      if (operand.bytes.element_bytes == 0) return;
+      const auto writer = outputs.find(operand.bytes, group);
+      if (!writer) return;
+      const Region& d = groups[*writer].d;
+      refuse("group ", *writer, ": d at ", d.data, verb(overlap(d.bytes, operand.bytes)), operand.name, " of group ",
+             group, " at ", operand.data,
+             "; groups run in no order, so an output must share no memory with another group");
+    };
+    require_unwritten(groups[group].d);
+    require_unwritten(groups[group].c);
+    for (const Region& input : groups[group].inputs) require_unwritten(input);
+  }
 }
 
 }  // namespace plumb::detail

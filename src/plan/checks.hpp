@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 
 #include "plan/problem.hpp"
 #include "plan/refuse.hpp"
@@ -46,5 +47,8 @@ struct Regions {
 };
 
 void require_apart(const Region& written, const Regions& operands, const char* rule);
+
+/// Each group's D must be apart from all operands of the others.
+void require_groups_apart(std::span<const Regions> groups);
 
 }  // namespace plumb::detail

@@ -33,8 +33,6 @@ Footprint footprint(const plumb_matrix& matrix, const Operand& operand) {
   return bytes;
 }
 
-const char* verb(Overlap found) { return found == Overlap::yes ? " overlaps " : " cannot be shown not to overlap "; }
-
 }  // namespace
 
 Operand to_operand(const char* name, const plumb_matrix& matrix) {
@@ -102,6 +100,8 @@ Region workspace_region(const void* workspace, std::size_t bytes) {
   }
   return {"workspace", workspace, {address, static_cast<std::int64_t>(bytes)}};
 }
+
+const char* verb(Overlap found) { return found == Overlap::yes ? " overlaps " : " cannot be shown not to overlap "; }
 
 void require_no_overlap(const Region& written, const Region& other, const char* rule) {
   if (const Overlap found = overlap(written.bytes, other.bytes); found != Overlap::no) {

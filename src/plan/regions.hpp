@@ -30,6 +30,9 @@ Region region(const char* name, const plumb_scalar& given, const Scalar& scalar)
 Region array_region(const char* name, const void* data, std::int64_t bytes, std::size_t alignment);
 Region workspace_region(const void* workspace, std::size_t bytes);
 
+/// The words of a refusal, with a space on either side.
+const char* verb(Overlap found);
+
 void require_no_overlap(const Region& written, const Region& other, const char* rule);
 
 /// Most of a call's regions are empty, and each call of a function shows in the host's time.

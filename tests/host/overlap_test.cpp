@@ -3,8 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <chrono>
+#include <functional>
 #include <vector>
 
+#include "plan/overlap_index.hpp"
 #include "rig/case.hpp"
 
 namespace plumb::detail {
@@ -63,6 +66,58 @@ TEST(Overlap, DecidesHugeViewsOfOneArray) {
 TEST(Overlap, GivesUpRatherThanSearchForMinutes) {
   constexpr std::int64_t kRows = 1'000'000'000;
   EXPECT_EQ(overlap({0, 2, {0, 8, 0}, {0, kRows, 0}}, {2, 2, {0, 12, 0}, {0, kRows, 0}}), Overlap::undecided);
+}
+
+/// A piece of a matrix of 2-byte elements, which may skip rows or columns.
+Footprint random_slice(rig::Dice& dice) {
+  constexpr std::int64_t kPitch = 400;
+  return {static_cast<std::uintptr_t>(2 * dice.between(0, 4000)),
+          2,
+          {dice.pick({1, 1, 2}) * kPitch, dice.pick({2, 2, 6}), 7 * kPitch},
+          {dice.between(0, 5), dice.between(0, 3), dice.pick({0, 0, 1})}};
+}
+
+TEST(OverlapIndex, AgreesWithTryingEachView) {
+  rig::Dice dice(2);
+  int found = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<Footprint> views(dice.between(0, 100));
+    for (Footprint& view : views) view = trial % 4 == 0 ? random_view(dice) : random_slice(dice);
+    const OverlapIndex index(views);
+    for (std::size_t own = 0; own < views.size(); ++own) {
+      const auto meets = [&](const Footprint& view) {
+        return &view != &views[own] && overlap(view, views[own]) == Overlap::yes;
+      };
+      const auto other = index.find(views[own], own);
+      ASSERT_EQ(other.has_value(), std::ranges::any_of(views, meets)) << trial;
+      ASSERT_TRUE(!other || meets(views[*other])) << trial;
+      found += other ? 1 : -1;
+    }
+  }
+  EXPECT_LT(std::abs(found), 10'000) << "nearly all answers were the same";
+}
+
+// Trying every pair would take minutes.
+TEST(OverlapIndex, SearchesManySlicesOfOneMatrixQuickly) {
+  constexpr std::int64_t kCount = 50'000, kPitch = 8 * kCount;
+  const auto at = [](std::int64_t row, std::int64_t byte) { return static_cast<std::uintptr_t>(row * kPitch + byte); };
+  const std::function<Footprint(std::int64_t)> layouts[] = {
+      [&](auto i) -> Footprint { return {at(0, 8 * i), 2, {0, kPitch, 2}, {0, 999, i % 4}}; },
+      [&](auto i) -> Footprint { return {at(i * 7919 % 500, 8 * i), 2, {0, 2, kPitch}, {0, 3, 499}}; },
+      [&](auto i) -> Footprint { return {at(0, 8 * i), 2, {0, (1 + i % 2) * kPitch, 2}, {0, 999, 3}}; },
+      [&](auto i) -> Footprint { return {at(0, 2 * i), 2, {0, kPitch + 6, 2 * kCount}, {0, 999, 3}}; },
+      [&](auto i) -> Footprint { return {at(i / 5000 * 16, i % 5000 * 80), 2, {0, kPitch, 2}, {0, 15, 39}}; }};
+  const auto start = std::chrono::steady_clock::now();
+  for (const auto& layout : layouts) {
+    std::vector<Footprint> views(kCount);
+    for (std::int64_t i = 0; i < kCount; ++i) views[i] = layout(i);
+    const OverlapIndex index(views);
+    for (std::size_t own = 0; own < views.size(); ++own) {
+      ASSERT_FALSE(index.find(views[own], own)) << own;
+      ASSERT_EQ(index.find({views[own].lowest + views[own].span() - 1, 1}), own);
+    }
+    ASSERT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
+  }
 }
 
 }  // namespace
