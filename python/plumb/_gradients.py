@@ -20,6 +20,7 @@ from plumb._torch_modes import refuse_transforms
 _NOTHING = Arguments(*[None] * len(Arguments._fields))
 _A = ("a", "a_scales", "a_global")
 _B = ("b", "b_scales", "b_global")
+_FLAT = 1e4  # Long before this far from zero, each activation's slope is exactly 0 or 1.
 
 
 class Outline(NamedTuple):
@@ -112,7 +113,7 @@ def backward(context: Any, gradient: Tensor) -> Arguments:
     operand_gradient = _grouped_operand if call.offs is not None or call.counts is not None else _dense_operand
     for side, outline in enumerate((wanted.a, wanted.b)):
         if outline is not None and "ab"[side] not in found:
-            found["ab"[side]] = operand_gradient(call, context.ranks, side, outline, dz.to(outline.dtype))
+            found["ab"[side]] = operand_gradient(call, context.ranks, side, outline, _as_factor(dz, outline))
     if wanted.bias:
         found["bias"] = _bias(call, context.ranks, wanted.bias, dz)
     if wanted.c:
@@ -146,6 +147,8 @@ def _before_activation(call: Call, gradient: Tensor, result: Tensor) -> Any:
     if activation == "relu":
         return torch.ops.aten.threshold_backward(gradient, result, 0)
     z = _linear(call, gradient.dtype)  # The fused kernel never stored it.
+    if z.dtype == torch.float16:
+        z = z.clamp(-_FLAT, _FLAT)  # It may have overflowed, and the slopes' formulas give NaN for an infinity.
     if activation != "silu":
         return torch.ops.aten.gelu_backward(gradient, z, approximate="tanh" if activation == "gelu_tanh" else "none")
     if not torch.is_grad_enabled():
@@ -164,6 +167,11 @@ def _zero_unused(call: Call, ranks: tuple[int, int], x: Tensor) -> Tensor:
     return torch.where(live_rows(end, x.shape[0]) if ranks[0] == 2 else live_rows(end, x.shape[1]).T, x, 0)
 
 
+def _as_factor(dz: Tensor, operand: Outline) -> Tensor:
+    """In the operand's type, unless that has less range."""
+    return dz if operand.dtype == torch.float16 else dz.to(operand.dtype)
+
+
 def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.dtype) -> Any:
     other = call[1 - side]
     if not isinstance(other, Quantized):
@@ -171,7 +179,7 @@ def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.d
     blocks_run_along_k = FORMATS[other.format].depth == 128 and other.transposed == (side == 0)
     if call.offs is not None and ranks == (2, 2) and blocks_run_along_k:
         other.offs = call.offs
-    return other.dequantize(dtype)
+    return other.dequantize(torch.float32 if dtype == torch.float16 else dtype)  # Scales reach beyond FP16.
 
 
 def _product(call: Call, x: Tensor, y: Tensor, dtype: torch.dtype, transposed: bool) -> Tensor:
@@ -179,21 +187,33 @@ def _product(call: Call, x: Tensor, y: Tensor, dtype: torch.dtype, transposed: b
     if transposed:
         return _product(call, y.mT, x.mT, dtype, False).mT
     grouped = call.offs is not None or call.counts is not None
-    return _linear(
-        Call(x, y, alpha=call.alpha, offs=call.offs, counts=call.counts, options=call.options, grouped=grouped), dtype
-    )
+    product = Call(x, y, alpha=call.alpha, offs=call.offs, counts=call.counts, options=call.options, grouped=grouped)
+    if x.dtype == y.dtype and dtype in (x.dtype, torch.float32):
+        return _linear(product, dtype)
+    # BF16 has FP32's range, and two of them have more digits than FP16. The product of the low parts is negligible.
+    (x_high, x_low), (y_high, y_low) = _high_and_low(x), _high_and_low(y)
+    total = _linear(product._replace(a=x_low, b=y_high), torch.float32)
+    for a, b in ((x_high, y_low), (x_high, y_high)):
+        total = _linear(product._replace(a=a, b=b, c=total, beta=1.0), torch.float32)
+    return total.to(dtype)
+
+
+def _high_and_low(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two BF16 tensors that add up to `x`, to 16 bits."""
+    high = x.bfloat16()
+    return high, (x - high).bfloat16()
 
 
 def _grouped_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outline, dz: Tensor) -> Tensor:
-    other = _other_operand(call, ranks, side, dz.dtype)
+    other = _other_operand(call, ranks, side, outline.dtype)
     if side == 0:
-        return _product(call, dz, other.mT, dz.dtype, outline.column_major and call.counts is None)
+        return _product(call, dz, other.mT, outline.dtype, outline.column_major and call.counts is None)
     other = other if call.counts is None else _zero_unused(call, ranks, other)
-    return _product(call._replace(counts=None), other.mT, dz, dz.dtype, outline.column_major)
+    return _product(call._replace(counts=None), other.mT, dz, outline.dtype, outline.column_major)
 
 
 def _dense_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outline, dz: Tensor) -> Tensor:
-    other, shape = _other_operand(call, ranks, side, dz.dtype), tuple(outline.shape)
+    other, shape = _other_operand(call, ranks, side, outline.dtype), tuple(outline.shape)
     if ranks[1] == 1:
         dz = dz.unsqueeze(-1)
     if ranks[0] == 1:
@@ -204,10 +224,10 @@ def _dense_operand(call: Call, ranks: tuple[int, int], side: int, outline: Outli
     if len(shape) <= 2 < dz.ndim and _can_flatten(other) and _can_flatten(dz):
         x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)  # The batch joins the dimension that is summed.
     if shape[:-2] == tuple((x, y)[side].shape[:-2]):
-        found = _product(call, x, y, dz.dtype, outline.column_major)
+        found = _product(call, x, y, outline.dtype, outline.column_major)
         return found.squeeze(side) if len(shape) == 1 else found
     found = _product(call, x, y, torch.float32, False)
-    return _sum_to(found.squeeze(side - 2) if len(shape) == 1 else found, shape).to(dz.dtype)
+    return _sum_to(found.squeeze(side - 2) if len(shape) == 1 else found, shape).to(outline.dtype)
 
 
 def _can_flatten(x: Any) -> bool:
