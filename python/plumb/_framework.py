@@ -3,7 +3,6 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from plumb._native import Function
@@ -32,6 +31,17 @@ class Framework(ABC):
 
     def clear(self, array: Any) -> None:
         self.fill(array, 0)
+
+    @abstractmethod
+    def copy(self, array: Any) -> Any:
+        """A contiguous one, made on the current stream."""
+
+    @abstractmethod
+    def host_values(self, array: Any) -> list[Any]:
+        """The elements, if the host can read them at no cost. Otherwise none."""
+
+    def keep_for_graph(self, *arrays: Any) -> None:  # noqa: B027
+        """Says that work on the current stream uses these, for a framework whose allocator cannot see a capture."""
 
     @abstractmethod
     def as_dtype(self, dtype: Any) -> Any:
@@ -102,12 +112,15 @@ def _type_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
+_known: dict[type, Framework] = {}
+
+
 def framework_of(kind: type, name: str = "a") -> Framework:
     """The framework of an argument, from its type. No framework is imported that the caller has not."""
     torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():  # It would warn of the cache.
+    if torch is not None and torch.compiler.is_dynamo_compiling():  # It would recompile as the cache grows.
         return _find_framework(kind, name)
-    return _known_framework(kind, name)
+    return _known.get(kind) or _known.setdefault(kind, _find_framework(kind, name))
 
 
 def _find_framework(kind: type, name: str) -> Framework:
@@ -125,6 +138,3 @@ def _find_framework(kind: type, name: str) -> Framework:
 
         return CuPy(cupy)
     raise TypeError(f"{name} is a {_type_name(kind)}; it must be a torch, CuPy or NumPy array")
-
-
-_known_framework = cache(_find_framework)

@@ -7,6 +7,7 @@ from typing import Any
 from plumb._formats import FORMATS, type_name
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
+from plumb._options import product_options
 from plumb._product import (
     GROUP_NAMES,
     NAMES,
@@ -15,6 +16,7 @@ from plumb._product import (
     Call,
     OperandT,
     Plan,
+    default_beta,
     explain_product,
     product_arrays,
     query_plan,
@@ -38,7 +40,7 @@ def grouped_mm(
     bias: Optionals = None,
     activation: Activation | None = None,
     alpha: Scalars = 1.0,
-    beta: Scalars = 0.0,
+    beta: Scalars | None = None,
     c: Optionals = None,
     out: OperandT | None = None,
     out_dtype: Any = None,
@@ -73,14 +75,16 @@ def grouped_mm(
     Returns:
         `out`, or a new contiguous array of `a`'s kind, or a list of them.
     """
-    options = (activation, pdl, batch_invariant, sm_limit, tf32)
+    options = product_options(activation, pdl, batch_invariant, sm_limit, tf32)
     if isinstance(a, _LISTS):
         calls = _split(Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options))
         if not calls and status is not None:
             framework_of(type(status), "status").clear(status)
         results = _list_framework(calls).products(calls, _run_list) if calls else []
         return results if out is None else out  # type: ignore[return-value]
-    framework = framework_of(type(storage_of(a)))
+    framework = framework_of(type(a.data if isinstance(a, Quantized) else a))
+    if beta is None:
+        beta = 0.0 if c is None else 1.0
     result: OperandT
     if (offs is not None) if counts is None else (out is not None):  # With counts, a new result must be cleared.
         terms = (workspace, bias, c, alpha, beta)
@@ -101,7 +105,7 @@ def explain_grouped(
     bias: Optionals = None,
     activation: Activation | None = None,
     alpha: Scalars = 1.0,
-    beta: Scalars = 0.0,
+    beta: Scalars | None = None,
     c: Optionals = None,
     out: OperandT | None = None,
     out_dtype: Any = None,
@@ -113,10 +117,10 @@ def explain_grouped(
     tf32: bool = False,
 ) -> Plan:
     """Says what `grouped_mm` would run for the same arguments, and its workspace. Nothing is launched or written."""
-    options = (activation, pdl, batch_invariant, sm_limit, tf32)
+    options = product_options(activation, pdl, batch_invariant, sm_limit, tf32)
     call = Call(a, b, bias, c, alpha, beta, out, workspace, offs, counts, status, out_dtype, options, True)
     if not isinstance(a, _LISTS):
-        return explain_product(framework_of(type(storage_of(a))), call)
+        return explain_product(framework_of(type(storage_of(a))), call._replace(beta=default_beta(beta, c)))
     calls = _split(call)
     if not calls:
         return Plan("cpu", "none", "there are no groups", 0, 0)
@@ -143,8 +147,11 @@ def _split(call: Call) -> list[Call]:
             raise TypeError(f"{name} must be a list, as a is")
         else:
             columns.append([value] * count)
-    groups: list[tuple[Any, ...]] = [(*group, *call[7:-1]) for group in zip(*columns, strict=True)]
-    return [Call(*values) for values in groups]
+    shared = call[7:-1]
+    return [
+        Call(a, b, bias, c, alpha, default_beta(beta, c), out, *shared)
+        for a, b, bias, c, alpha, beta, out in zip(*columns, strict=True)
+    ]
 
 
 def _list_framework(calls: list[Call]) -> Framework:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from plumb._framework import framework_of
-from plumb._product import Activation, Array, ArrayT, Call, Plan, explain_product, run_products
+from plumb._options import product_options
+from plumb._product import Activation, Array, ArrayT, Call, Plan, default_beta, explain_product, run_products
 from plumb._quantized import Quantized, storage_of
 
 
@@ -14,7 +15,7 @@ def matmul(
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
-    beta: float | Array = 0.0,
+    beta: float | Array | None = None,
     c: Array | None = None,
     out: ArrayT | None = None,
     out_dtype: Any = None,
@@ -33,8 +34,8 @@ def matmul(
         b: Of `a`'s type. If either is a `Quantized`, with its scales along K, so is the other or it has 16 bits.
         bias: One value for each column, `[..., 1, N]` or `[N]`, or for each row, `[..., M, 1]`. `a`'s type or FP32.
         activation: "relu", "gelu", "gelu_tanh" or "silu".
-        alpha: A number, or an array of one element, which a GPU reads in stream order.
-        beta: Likewise. If it is 0, `c` is not read.
+        alpha: A number within FP32's range, or an array of one element, which a GPU reads in stream order.
+        beta: Likewise. By default it is 1 if there is a `c`. If it is 0, `c` is not read.
         c: Broadcasts to the result; `a`'s type or FP32. It may be `out` itself.
         out: Receives the result, and fixes its type.
         out_dtype: The result's type: `a`'s, which is the default, or FP32. With a `Quantized` it is BF16, FP16 or
@@ -53,7 +54,9 @@ def matmul(
         RuntimeError: The GPU, driver or build cannot run the call.
     """
     framework = framework_of(type(a.data if isinstance(a, Quantized) else a))
-    options = (activation, pdl, batch_invariant, sm_limit, tf32)
+    options = product_options(activation, pdl, batch_invariant, sm_limit, tf32)
+    if beta is None:
+        beta = 0.0 if c is None else 1.0  # As default_beta(), whose call would show in the host's time.
     result: ArrayT = framework.plain_product(a, b, out, out_dtype, (workspace, bias, c, alpha, beta), (), options)
     if result is None:
         call = Call(a, b, bias, c, alpha, beta, out, workspace, None, None, None, out_dtype, options, False)
@@ -68,7 +71,7 @@ def explain(
     bias: Array | None = None,
     activation: Activation | None = None,
     alpha: float | Array = 1.0,
-    beta: float | Array = 0.0,
+    beta: float | Array | None = None,
     c: Array | None = None,
     out: ArrayT | None = None,
     out_dtype: Any = None,
@@ -79,6 +82,6 @@ def explain(
     tf32: bool = False,
 ) -> Plan:
     """Says what `matmul` would run for the same arguments, and why. Nothing is launched or written."""
-    options = (activation, pdl, batch_invariant, sm_limit, tf32)
-    call = Call(a, b, bias, c, alpha, beta, out, workspace, out_dtype=out_dtype, options=options)
+    options = product_options(activation, pdl, batch_invariant, sm_limit, tf32)
+    call = Call(a, b, bias, c, alpha, default_beta(beta, c), out, workspace, out_dtype=out_dtype, options=options)
     return explain_product(framework_of(type(storage_of(a))), call)

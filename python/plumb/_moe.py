@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
+from plumb._options import as_float, refuse_containers
 from plumb._product import ArrayT
 from plumb._quantized import Quantized, storage_of
 
@@ -70,6 +71,9 @@ def moe(
         if bias is not None:
             framework.checked(name, bias, "x")
     layer = Layer(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias)
+    named = isinstance(activation, str) and isinstance(gate_order, str)
+    if not (named and isinstance(pdl, bool) and (sm_limit is None or isinstance(sm_limit, int))):
+        refuse_containers(activation=activation, gate_order=gate_order, pdl=pdl, sm_limit=sm_limit)
     limit = None if limit is None else _number("limit", limit)
     options = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset), pdl, sm_limit)
     y: ArrayT = framework.moe(layer, options, forward)
@@ -77,9 +81,11 @@ def moe(
 
 
 def _number(name: str, value: Any) -> float:
-    if type(value) is not float and not isinstance(value, Real):
+    if type(value) is float:
+        return value
+    if not isinstance(value, Real):
         raise TypeError(f"{name} is {value!r}; it must be a real number")
-    return float(value)
+    return as_float(name, value)
 
 
 def pre_activation_shape(layer: Layer) -> tuple[int, int]:

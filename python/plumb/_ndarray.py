@@ -7,9 +7,10 @@ from typing import Any
 
 import tvm_ffi
 
+from plumb._captures import allowing_allocation, holdings_of, release_destroyed
 from plumb._framework import Framework, Names, Values
 from plumb._native import Function
-from plumb._quantized import Quantized, storage_of
+from plumb._quantized import Quantized, parts_of, storage_of
 
 _HOST = -1
 _TYPE_NAMES = (
@@ -59,7 +60,8 @@ class _NdArray(Framework):
 
     def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         # Last to first, since the output takes its faults from the inputs.
-        described = list(map(self._describe, reversed(names), reversed(arrays)))[::-1]
+        pairs = zip(reversed(names), reversed(arrays), strict=True)
+        described = [None if array is None else self._describe(name, array) for name, array in pairs][::-1]
         return function(self.stream(self.locate(storage_of(arrays[0]))[1]), *described, *options)
 
     def launch(
@@ -86,6 +88,12 @@ class _NdArray(Framework):
 class NumPy(_NdArray):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         return self.module.empty(shape, like.dtype if dtype is None else dtype)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def host_values(self, array: Any) -> list[Any]:
+        return list(array.ravel().tolist())
 
     def locate(self, array: Any) -> tuple[int, int]:
         return array.ctypes.data, _HOST
@@ -118,14 +126,53 @@ class CuPy(_NdArray):
     def fill(self, array: Any, value: float) -> None:
         with array.device:
             array.fill(value)
+        self.keep_for_graph(array)
+
+    def copy(self, array: Any) -> Any:
+        with array.device:
+            copied = array.copy()
+        self.keep_for_graph(copied, array)
+        return copied
+
+    def host_values(self, array: Any) -> list[Any]:
+        return []
+
+    def launch(
+        self, function: Function, names: Names, arrays: Values, options: Values, result: Any, in_place: bool
+    ) -> Any:
+        super().launch(function, names, arrays, options, result, in_place)
+        self.keep_for_graph(*arrays)
+        return result
+
+    def keep_for_graph(self, *arrays: Any) -> None:
+        release_destroyed()
+        stream = self._capturing_stream(storage_of(arrays[0]))
+        if not stream:
+            return
+        used = [part.data.mem for array in arrays for part in parts_of(array) if isinstance(part, self.array_type)]
+        # A graph records when stream-ordered memory is freed, and could not be launched twice if it never were.
+        pooled = {id(memory): memory for memory in used if not isinstance(memory, self.module.cuda.MemoryAsync)}
+        holdings_of(stream).allocations.update(pooled)
 
     def workspace(self, like: Any, size: int) -> Any:
-        # CuPy's pool would hand a captured block out again while the graph still uses it, so a graph gets none.
-        stream = self.module.cuda.get_current_stream(like.device.id)
-        return super().workspace(like, 0 if stream.ptr and stream.is_capturing() else size)
+        stream = self._capturing_stream(like)
+        if not stream:
+            return super().workspace(like, size)
+        workspaces = holdings_of(stream).workspaces
+        if stream not in workspaces or workspaces[stream].size < size:
+            with allowing_allocation(), self.module.cuda.using_allocator(self.module.get_default_memory_pool().malloc):
+                workspaces[stream] = super().workspace(like, size)
+            self.keep_for_graph(workspaces[stream])
+        return workspaces[stream][:size]
+
+    def _capturing_stream(self, like: Any) -> int:
+        """The address of the current stream of the array's device if it is capturing, and otherwise 0."""
+        stream = self.module.cuda.get_current_stream(like.data.device_id)
+        return stream.ptr if stream.ptr and stream.is_capturing() else 0
 
     def locate(self, array: Any) -> tuple[int, int]:
-        return array.data.ptr, array.device.id
+        pointer = array.data
+        return pointer.ptr, pointer.device_id
 
     def stream(self, device: int) -> int:
         address: int = self.module.cuda.get_current_stream(device).ptr

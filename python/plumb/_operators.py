@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plumb import _gradients
+from plumb import _gradients, _overlap
 from plumb._arguments import SCHEMA, Arguments
 from plumb._fake import fake_product
 from plumb._groups import bounds, live_rows
@@ -46,6 +46,7 @@ def _define_product(name: str, grouped: bool) -> Any:
 
 matmul = _define_product("matmul", grouped=False)
 _grouped_mm = _define_product("grouped_mm", grouped=True)
+define(_overlap.SCHEMA, _overlap.find_overlap, _overlap.find_overlap)
 
 
 def _checked(call: Call) -> Call:
@@ -58,18 +59,29 @@ def _checked(call: Call) -> Call:
     return call._replace(alpha=alpha, beta=beta, out_dtype=result_dtype(TORCH, call))
 
 
-def dispatch_product(call: Call) -> Tensor:
-    """The operators write to none of their arguments, so `out` and `status` are filled afterwards."""
+def dispatch_products(calls: list[Call]) -> list[Tensor]:
+    """The operators write to none of their arguments, so `out` and `status` are filled once all has been read."""
     if "torch.distributed.tensor" in sys.modules:
         import plumb._dtensor  # noqa: F401
-    values = Arguments.from_call(_checked(call)).for_operator(call.grouped)
+    calls = [_checked(call) for call in calls]
+    _overlap.refuse_overlap(calls)
+    results = [_dispatch_product(call) for call in calls]
+    if calls[0].status is not None:
+        _write_status(calls[0])
+    return [
+        result if call.out is None else _write_out(call, result) for call, result in zip(calls, results, strict=True)
+    ]
+
+
+def _dispatch_product(call: Call) -> Tensor:
+    values = Arguments.from_call(call).for_operator(call.grouped)
     result: Tensor = (_grouped_mm if call.grouped else matmul)(*values)
     if call.out is not None and call.out.shape != result.shape:
         raise ValueError(f"out has shape {list(call.out.shape)}; it must have the result's shape, {list(result.shape)}")
-    if call.status is not None:
-        _write_status(call)
-    if call.out is None:
-        return result
+    return result
+
+
+def _write_out(call: Call, result: Tensor) -> Tensor:
     if call.counts is not None:
         result = torch.where(live_rows(call.counts, result.shape[1]), result, call.out)
     call.out.copy_(result)

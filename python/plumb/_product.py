@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plumb._framework import Framework
 from plumb._native import grouped_layout, load_function, matmul_layout
+from plumb._options import as_float
 from plumb._quantized import Quantized, storage_of
 
 
@@ -135,9 +136,13 @@ def default_dtype(framework: Framework, a: Any, b: Any) -> Any:
     return framework.named_dtype("bfloat16") if isinstance(b, Quantized) else b.dtype
 
 
+def default_beta(beta: Any, c: Any) -> Any:
+    return (0.0 if c is None else 1.0) if beta is None else beta
+
+
 def as_scalar(framework: Framework, name: str, value: Any) -> Any:
     if isinstance(value, framework.array_type):
         return value
     if isinstance(value, (float, int, Real)):
-        return float(value)
+        return as_float(name, value)
     raise TypeError(f"{name} is {value!r}; it must be a real number, or an array of a's kind with one element")

@@ -17,7 +17,7 @@ from plumb._formats import (
 )
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
-from plumb._quantized import Quantized, as_global_scale, assemble, require_beside
+from plumb._quantized import Quantized, as_global_scale, assemble, own_offsets, require_beside
 
 _ROUNDINGS = ("ceil", "floor", "even")
 _FP8_TYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
@@ -51,7 +51,8 @@ def quantize(
         x: Has any strides, so `quantize(x.mT, ...)` transposes as it goes.
         format: As in `Quantized`.
         dtype: FP8's codes: E4M3, which is the default, or E5M2. The framework's type, or "e4m3" or "e5m2".
-        offs: For a `grouped_mm` that splits K, the same `offs`: blocks of 128 then restart with each group.
+        offs: For a `grouped_mm` that splits K, the same `offs`: blocks of 128 then restart with each group. The
+            result has a copy.
         global_scale: For NVFP4: a number, or FP32 with one element or one for each matrix. By default each matrix
             gets its largest magnitude over 2688.
         rounding: How MXFP4 picks a scale: "ceil" never clips, "floor" is the OCP rule, and "even" lies between.
@@ -69,6 +70,7 @@ def quantize(
     if rounding != "ceil" and format != "mxfp4":
         raise ValueError(f"rounding is for mxfp4, not {format}")
     check_recipe("x", x.shape, format, scale_layout, global_scale, offs)
+    offs = own_offsets(framework, offs)
     recipe = Recipe(format, _data_type(framework, format, dtype), offs, global_scale, rounding, scale_layout)
     return framework.quantize(x, recipe, run_quantize)  # type: ignore[no-any-return]
 
@@ -88,9 +90,11 @@ def pack(w: Quantized) -> Quantized:
     packed.data.view(byte)[...] = w.data.view(byte)
     if blocks.fp4:
         scales = w.scales.view(packed.scales.dtype) if w.scales.dtype == byte else w.scales
-        packed.scales[...] = _untiled(scales, w) if w.scale_layout == "128x4" else scales
+        scales = _untiled(framework, scales, w) if w.scale_layout == "128x4" else scales
     else:
-        packed.scales[...] = w.scales.reshape(() if prod(w.scales.shape) == 1 else packed.scales.shape)
+        scales = w.scales.reshape(() if prod(w.scales.shape) == 1 else packed.scales.shape)
+    packed.scales[...] = scales
+    framework.keep_for_graph(packed, w, scales)
     packed.global_scale = w.global_scale
     return packed
 
@@ -121,7 +125,10 @@ def allocate(framework: Framework, like: Any, shape: Shape, recipe: Recipe) -> Q
 
 
 def run_quantize(framework: Framework, x: Any, recipe: Recipe) -> Quantized:
-    result = allocate(framework, x, x.shape, recipe)
+    shape = x.shape
+    result = allocate(framework, x, shape, recipe)
+    if result.global_scale is not recipe.global_scale and 0 in shape:  # The library would leave it unwritten.
+        framework.fill(result.global_scale, 1)
     options = (_ROUNDINGS.index(recipe.rounding), recipe.global_scale is not None)
     arrays = (result, None, x, recipe.offs)
     framework.launch(load_function("quantize"), ("the result", "workspace", "x", "offs"), arrays, options, None, False)
@@ -141,9 +148,11 @@ def _data_type(framework: Framework, format: str, dtype: Any) -> str:
     return name
 
 
-def _untiled(tiles: Any, w: Quantized) -> Any:
+def _untiled(framework: Framework, tiles: Any, w: Quantized) -> Any:
     blocks = FORMATS[w.format]
     *batch, rows, cols = blocks.scale_shape(w.shape, "128x4")
-    padded = tiles.reshape(*batch, rows // 128, cols // 4, 32, 4, 4).swapaxes(-4, -2).reshape(*batch, rows, cols)
+    tiles = tiles.reshape(*batch, rows // 128, cols // 4, 32, 4, 4)
+    framework.keep_for_graph(tiles)
+    padded = tiles.swapaxes(-4, -2).reshape(*batch, rows, cols)
     rows, cols = blocks.scale_shape(w.shape)[-2:]
     return padded[..., :rows, :cols]

@@ -20,6 +20,7 @@ from plumb._formats import (
 )
 from plumb._framework import Framework, framework_of
 from plumb._native import load_function
+from plumb._options import as_float
 
 _LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 
@@ -27,7 +28,7 @@ _LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 class Quantized:
     """Matrices `[..., rows, K]` whose values are `data * scales * global_scale`, with blocks of scales along K.
 
-    The arrays are kept as given, with any strides. uint8 may stand for E4M3, and for MXFP4's scales.
+    The arrays but `offs` are kept as given, with any strides. uint8 may stand for E4M3, and for MXFP4's scales.
 
     Args:
         format: What one scale covers. In "fp8_tensor" a matrix, in "fp8_row" a row, and in "fp8_1x128" and
@@ -36,7 +37,7 @@ class Quantized:
         scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, E4M3 for NVFP4 and E8M0 for MXFP4.
         global_scale: For FP4: a number, or FP32 with one element, or with one for each matrix. It multiplies.
         scale_layout: "128x4" for FP4 scales in Blackwell's padded tiles.
-        offs: The ends of the groups of K with which the blocks restart, as in `quantize`.
+        offs: The ends of the groups of K with which the blocks restart, as in `quantize`. They are copied.
     """
 
     __module__ = "plumb"  # Pickles hold this name, so it is the public one.
@@ -68,7 +69,9 @@ class Quantized:
         require_type("data", data.dtype, FORMATS[format].data_types, f" in {format}")
         check_recipe("data", value_shape(FORMATS[format], data), format, scale_layout, global_scale, offs)
         check_scales(format, data, scales, scale_layout, offs)
-        _fill(self, format, scale_layout, False, data, scales, global_scale, offs)
+        for value in () if global_scale is None else framework.host_values(global_scale):
+            _check_global_scale(value)
+        _fill(self, format, scale_layout, False, data, scales, global_scale, own_offsets(framework, offs))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -177,11 +180,20 @@ def storage_of(operand: Any) -> Any:
 def as_global_scale(framework: Framework, like: Any, value: Any) -> Any:
     if not isinstance(value, (float, int, Real)):
         return value
-    if not _LEAST_FP32 <= float(value) <= _LARGEST_FP32:
-        raise ValueError(f"global_scale is {value}; it must be positive and finite in FP32")
+    _check_global_scale(as_float("global_scale", value))
     array = framework.empty(like, (), framework.named_dtype("float32"))
     framework.fill(array, float(value))
     return array
+
+
+def _check_global_scale(value: float) -> None:
+    if not _LEAST_FP32 <= value <= _LARGEST_FP32:
+        raise ValueError(f"global_scale is {value}; it must be positive and finite in FP32")
+
+
+def own_offsets(framework: Framework, offs: Any) -> Any:
+    """A copy, since a router refills its buffer for each batch, and the scales mean nothing with other offsets."""
+    return None if offs is None else framework.copy(offs)
 
 
 def require_beside(framework: Framework, first_name: str, first: Any, **others: Any) -> None:

@@ -51,6 +51,10 @@ def _conversion_needs_dispatcher(*values: Any) -> bool:
     return True
 
 
+def _are_plain_memory(parts: Values) -> bool:
+    return all(part is None or (isinstance(part, Tensor) and not part.is_neg()) for part in parts)
+
+
 @cache
 def _recorder() -> Callable[[Call, Tensor], Tensor]:
     from plumb._gradients import record
@@ -71,6 +75,13 @@ class Torch(Framework):
 
     def clear(self, array: Tensor) -> None:
         array.zero_()
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.clone(memory_format=torch.contiguous_format)
+
+    def host_values(self, array: Tensor) -> list[Any]:
+        readable = array.is_cpu and not needs_dispatcher([array])
+        return array.detach().reshape(-1).tolist() if readable else []
 
     def as_dtype(self, dtype: Any) -> torch.dtype | None:
         return dtype if isinstance(dtype, torch.dtype) else None
@@ -100,9 +111,12 @@ class Torch(Framework):
         else:
             like, others = storage_of(a), parts_of(a) + parts_of(b)
         if not type(alpha) is type(beta) is float:
-            if alpha is None or beta is None:
+            if alpha is None:
                 return None
-            alpha, beta = float(alpha) if type(alpha) is int else alpha, float(beta) if type(beta) is int else beta
+            try:
+                alpha, beta = float(alpha) if type(alpha) is int else alpha, float(beta) if type(beta) is int else beta
+            except OverflowError:
+                return None
             others += (None if type(alpha) is float else alpha, None if type(beta) is float else beta)
         if others or groups or not out is workspace is bias is c is None:
             for x in (out, workspace, bias, c) + groups + others:  # noqa: RUF005
@@ -121,8 +135,19 @@ class Torch(Framework):
                     result = _empty_on_current_gpu(shape, strides, dtype)
                 else:
                     result = like.new_empty(size=shape, dtype=dtype)
-            arguments = (None, result, workspace, a, b, bias, c, alpha, beta) + groups + options  # noqa: RUF005
-            if (_grouped if groups else _matmul)(*arguments):
+            # Joining tuples to spread them would cost more than naming each value.
+            act, pdl, invariant, sms, tf32 = options
+            if groups:
+                offs, counts, status = groups
+                missing_bytes = _grouped(
+                    None, result, workspace, a, b, bias, c, alpha, beta, offs, counts, status,
+                    act, pdl, invariant, sms, tf32,
+                )  # fmt: skip
+            else:
+                missing_bytes = _matmul(
+                    None, result, workspace, a, b, bias, c, alpha, beta, act, pdl, invariant, sms, tf32
+                )
+            if missing_bytes:
                 return None
         except (RuntimeError, BufferError):
             return None
@@ -147,9 +172,9 @@ class Torch(Framework):
                 _refuse_gradients(call, f"[{index}]" if len(calls) > 1 else "")
         recorded = needs_gradient(tensors)
         if needs_dispatcher(tensors):
-            from plumb._operators import dispatch_product
+            from plumb._operators import dispatch_products
 
-            return [dispatch_product(call) for call in calls]
+            return dispatch_products(calls)
         results = run(self, calls)
         if not recorded:
             return results
@@ -185,7 +210,7 @@ class Torch(Framework):
         for array in arrays:
             if array is None or type(array) is float or (isinstance(array, Tensor) and not array.is_neg()):
                 continue
-            if not isinstance(array, Quantized) or any(part.is_neg() for part in tensors_in([array])):
+            if not isinstance(array, Quantized) or not _are_plain_memory(parts_of(array)):
                 self._check_each(names, arrays)
         out = arrays[0]
         try:

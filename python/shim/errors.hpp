@@ -28,6 +28,7 @@ inline std::string python_name(std::string word) {
   constexpr std::string_view kScaling = "_scaling";
   if (word == "d") return "out";
   if (word == "groups.data") return "offs or counts";
+  if (word == "scaling.global_scale") return "global_scale";
   if (word == "groups.status") return "status";
   if (const auto at = word.find(kScaling); at != std::string::npos) word.erase(at, kScaling.size());
   return word;

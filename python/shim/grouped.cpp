@@ -4,6 +4,7 @@
 
 #include "call.hpp"
 #include "groups.hpp"
+#include "overlap.hpp"
 
 namespace plumb::detail::python {
 namespace {
@@ -38,8 +39,7 @@ class GroupedCall {
   [[nodiscard]] std::int64_t run() const {
     const auto launch = [&](void* workspace, std::size_t bytes, void* stream) {
       if (!batched() && bytes < workspace_bytes_) {
-        fail(kValueError, "workspace has ", bytes, " bytes; this call needs ", workspace_bytes_,
-             bytes == 0 ? ", which you must pass if CuPy is capturing a graph" : "");
+        fail(kValueError, "workspace has ", bytes, " bytes; this call needs ", workspace_bytes_);
       }
       check(batched() ? plumb_matmul(&args_, workspace, bytes, stream)
                       : plumb_grouped_mm(&args_, &groups_, workspace, bytes, stream));
@@ -69,6 +69,24 @@ class GroupedCall {
     read_scalars(product_values(values_), first_, args_);
     if (const auto& sizes = offs ? offs : counts; sizes && shape.grouping)
       groups_ = as_groups(*sizes, *shape.grouping, first_);
+    if (batched() && own_[kStatus] != nullptr) require_status_apart(operands);
+  }
+
+  /// Python clears the status of a plain batch, so the library does not see it.
+  void require_status_apart(const Operands& operands) const {
+    read_status(own_[kStatus], first_);
+    std::vector arrays{read_array("status", own_[kStatus]), operands.out};
+    std::ranges::copy(stored_parts(operands.a, DepthAxis::last), std::back_inserter(arrays));
+    std::ranges::copy(stored_parts(operands.b, DepthAxis::second_last), std::back_inserter(arrays));
+    for (const auto& array : {operands.c, operands.bias, workspace_}) {
+      if (array) arrays.push_back(*array);
+    }
+    if (args_.alpha.data != nullptr) arrays.push_back(read_array("alpha", product_values(values_)[kAlpha]));
+    if (args_.beta.data != nullptr) arrays.push_back(read_array("beta", product_values(values_)[kBeta]));
+    if (const auto found = find_overlap(arrays, 1)) {
+      fail(kValueError, "status overlaps ", arrays[found->second].name,
+           "; the status word must share no memory with another argument");
+    }
   }
 
   void read_list() {

@@ -116,7 +116,7 @@ std::optional<std::int64_t> run_two_matrices(ffi::PackedArgs values) {
   args.a = describe(*a);
   args.b = describe(*b);
   args.d = describe(*out);
-  args.alpha.value = static_cast<float>(*alpha);
+  args.alpha.value = as_fp32("alpha", *alpha);
   std::size_t wanted = 0;
   if (plumb_matmul_workspace_size(&args, &wanted) != PLUMB_OK) return {};
   return with_workspace_and_stream(

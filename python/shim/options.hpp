@@ -4,13 +4,37 @@
 #include <tvm/ffi/string.h>
 
 #include <climits>
+#include <cmath>
+#include <cstring>
 
 #include "array.hpp"
 
 namespace plumb::detail::python {
 
+/// Refuses a number that would overflow, or lose its digits to underflow.
+inline float as_fp32(const char* name, double number) {
+  const auto rounded = static_cast<float>(number);
+  if (rounded == number || std::isnormal(rounded) || std::isnan(number)) return rounded;
+  fail(kValueError, name, " is ", number,
+       "; it must lie within FP32's range, so be 0 or from 1.2e-38 to 3.4e+38 in size");
+}
+
+inline double read_host_number(const Array& array) {
+  const auto read = [&]<class T>(T value) {
+    std::memcpy(&value, array.element(), sizeof value);
+    return value;
+  };
+  if (array.dtype() == PLUMB_F64) return read(0.0);
+  if (array.dtype() == PLUMB_F32) return read(0.0F);
+  const std::uint32_t bits = read(std::uint16_t{});
+  if (array.dtype() == PLUMB_BF16) return std::bit_cast<float>(bits << 16);
+  // FP16's fields, moved to FP32's places, are 2^112 too small. The top exponent must stay the top one.
+  const std::uint32_t top = (bits & 0x7C00) == 0x7C00 ? 0x7F800000 : 0;
+  return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | top) * 0x1p112;
+}
+
 inline plumb_scalar read_scalar(const char* name, ffi::AnyView value, const Array& first) {
-  if (const auto number = value.as<double>()) return {static_cast<float>(*number)};
+  if (const auto number = value.as<double>()) return {as_fp32(name, *number)};
   const Array array = read_array(name, value);
   if (!array.single()) {
     fail(kValueError, name, " has shape ", to_text(array.shape), "; it must be a number or hold one element");
@@ -19,10 +43,10 @@ inline plumb_scalar read_scalar(const char* name, ffi::AnyView value, const Arra
     fail(kTypeError, name, " is ", array.type_name(), "; it must be bfloat16, float16, float32 or float64");
   }
   if (array.address == 0) fail(kValueError, name, " has no storage");
-  // As in PyTorch, a scalar on the CPU may scale arrays on a GPU.
-  if (array.device == PLUMB_HOST && first.device != PLUMB_HOST) {
-    if (array.dtype() == PLUMB_F32) return {*static_cast<const float*>(array.element())};
-    if (array.dtype() == PLUMB_F64) return {static_cast<float>(*static_cast<const double*>(array.element()))};
+  if (array.device == PLUMB_HOST) {
+    // As in PyTorch, a scalar on the CPU may scale arrays on a GPU. A beta of 0 needs no c, whatever holds it.
+    const float number = as_fp32(name, read_host_number(array));
+    if (first.device != PLUMB_HOST || number == 0) return {number};
   }
   require_same_device(array, first);
   return {0, array.dtype(), array.element()};

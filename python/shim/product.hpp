@@ -129,7 +129,7 @@ class Product {
     depth_ = {a.shape.back(), {step(a, a.rank() - 1), step(b, b_batches)}};
     if (bias && !bias_is_vector(rows_)) {
       fail(kValueError, "bias has shape ", to_text(bias->shape),
-           "; it must hold one value for each column, or one for each row (pass a matrix as c, with beta=1)");
+           "; it must hold one value for each column, or one for each row (pass a matrix as c)");
     }
   }
 

@@ -1,8 +1,12 @@
 // The C interface: validates, picks the back end, and turns exceptions into statuses.
+#include <cmath>
+
 #include "api/guarded.hpp"
+#include "cpu/elements.hpp"
 #include "cpu/grouped.hpp"
 #include "cpu/matmul.hpp"
 #include "cpu/quantize.hpp"
+#include "plan/refuse.hpp"
 #include "plan/validate.hpp"
 #include "plumb/core/error.hpp"
 #include "plumb/plumb.h"
@@ -67,10 +71,21 @@ std::size_t workspace_size(const Conversion& conversion) {
   return conversion.empty() || conversion.device == PLUMB_HOST ? 0 : gpu::quantized::workspace_size(conversion);
 }
 
+/// Only in host memory can it be read.
+void check_given_global(const Conversion& conversion) {
+  if (!conversion.given_global) return;
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    const auto scale = cpu::read<float>(conversion.scaling.global.address_of(matrix, 0, 0));
+    if (scale > 0 && std::isfinite(scale)) continue;
+    refuse("scaling.global_scale is ", scale, "; it must be positive and finite in FP32");
+  }
+}
+
 void quantize(const Conversion& conversion, void* workspace, std::size_t workspace_bytes, void* stream) {
   if (conversion.empty()) return;
   if (conversion.device == PLUMB_HOST) {
     gpu::require_host_memory(conversion);
+    check_given_global(conversion);
     cpu::quantize(conversion);
   } else {
     gpu::quantized::quantize(conversion, workspace, workspace_bytes, stream);

@@ -11,6 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.flop_counter import FlopCounterMode
 
 import plumb
 import plumb.nn
@@ -104,6 +105,73 @@ def test_out_and_status_are_written(form):
     function = compiled(model)
     for sizes in ([1, 2, 2, 12], SIZES, [1, 2, 3, 13], [-1, 0, 0, 0]):
         assert_equal(*(f(torch.tensor(sizes), c.clone(), torch.tensor([7]).int()) for f in (function, model)))
+
+
+OVERLAPS = {
+    "out overlaps a": lambda x, y, w: plumb.matmul(x[:, :4], w, out=x[:, 2:6]),
+    "out overlaps c": lambda x, y, w: plumb.matmul(w, w, c=y.T, out=y),
+    "out overlaps itself": lambda x, y, w: plumb.matmul(w, w, out=x.as_strided((4, 4), (3, 1))),
+    "out overlaps bias": lambda x, y, w: plumb.matmul(
+        y.view(2, 2, 2, 2), w[:2, :2], bias=x[3, 2:4], out=x[:, :4].view(2, 2, 2, 2)
+    ),
+    r"out\[1\] overlaps a\[0\]": lambda x, y, w: plumb.grouped_mm([x[:, :4], w], [w, w], out=[y, x[:, :4]]),
+    r"out\[0\] overlaps out\[1\]": lambda x, y, w: plumb.grouped_mm([w, w], [w, w], out=[x[:, :4], x[:, 3:7]]),
+    "status overlaps b": lambda x, y, w: plumb.grouped_mm(y[None], w[None], status=w.view(torch.int32)[0, :1]),
+}
+
+
+@pytest.mark.parametrize("message", OVERLAPS)
+def test_overlap_is_refused_as_in_an_eager_call(message):
+    arrays = torch.ones(4, 8), torch.ones(4, 4), torch.ones(4, 4)
+    with FlopCounterMode(display=False), pytest.raises(ValueError, match=message):
+        OVERLAPS[message](*arrays)
+    with pytest.raises(torch._dynamo.exc.Unsupported, match=message):
+        compiled(OVERLAPS[message])(*arrays)
+    assert all((x == 1).all() for x in arrays)
+
+
+def test_a_list_that_is_compiled_in_pieces_raises_the_eager_error():
+    x, y, w = torch.ones(3, 4, 4)
+    with pytest.raises(ValueError, match="overlaps a"):
+        torch.compile(lambda: plumb.grouped_mm([x, y], [w, w], out=[y, x]), backend="aot_eager")()
+
+
+def test_views_that_only_interleave_compile_once_for_any_number_of_rows():
+    def model(x, w):
+        plumb.grouped_mm([x[:, :4]] * 2, [w, 2 * w], c=[x[:, 4:8], None], out=[x[:, 4:8], x[:, 8:]])
+        return x
+
+    counter = CompileCounterWithBackend("aot_eager")
+    function = compiled(model, backend=counter)
+    for rows in (3, 7):
+        x = torch.ones(rows, 12)
+        torch._dynamo.mark_dynamic(x, 0)
+        assert function(x, torch.ones(4, 4)).tolist() == [[1] * 4 + [5] * 4 + [8] * 4] * rows
+    assert counter.frame_count == 1
+
+
+def test_a_reused_graph_reads_every_group_before_it_writes_one():
+    """PyTorch does not trace again when arguments come to share memory."""
+    function = compiled(lambda x, y, w, p, q: plumb.grouped_mm([x, y], [w, w], out=[p, q]))
+    function(*(torch.ones(4, 4) for _ in range(5)))
+    x, y, w = (torch.ones(4, 4) for _ in range(3))
+    function(x, y, w, y[:], x[:])
+    assert x.tolist() == y.tolist() == [[4] * 4] * 4
+
+
+def test_values_are_checked_when_the_graph_runs():
+    x = torch.ones(2, 16)
+    with pytest.raises(ValueError, match=r"^global_scale is 0"):
+        compiled(lambda scale: plumb.quantize(x, "nvfp4", global_scale=scale).data)(torch.zeros(()))
+    with pytest.raises(ValueError, match="within FP32's range"):
+        compiled(lambda: plumb.matmul(x, x.T, alpha=1e39))()
+
+
+def test_a_compiled_quantisation_has_offsets_of_its_own():
+    offs = torch.tensor([100, 512])
+    q = compiled(lambda x, offs: plumb.quantize(x, "fp8_1x128", offs=offs))(torch.ones(2, 512), offs)
+    offs.zero_()
+    assert q.offs.tolist() == [100, 512]
 
 
 @pytest.mark.parametrize(("format", "layout"), [("fp8_1x128", "row_major"), ("nvfp4", "128x4"), ("mxfp4", "row_major")])

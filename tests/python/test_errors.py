@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frameworks import TorchArrays
+from frameworks import NumPyArrays, TorchArrays
 from numpy.testing import assert_array_equal
 
 import plumb
@@ -31,6 +31,10 @@ BAD = [
     ({"c": ones(1, 2, 4), "beta": 1}, ValueError, r"c has shape \[1, 2, 4\]"),
     ({"beta": 1}, ValueError, "beta is 1 but c is absent"),
     ({"alpha": "2"}, TypeError, "alpha is '2'"),
+    ({"alpha": 1e39}, ValueError, r"alpha is 1e\+39; it must lie within FP32's range"),
+    ({"alpha": -1e-46}, ValueError, "alpha is -1e-46; it must lie within FP32's range"),
+    ({"alpha": 10**400}, ValueError, "alpha is too large"),
+    ({"c": ones(4), "beta": -1e39}, ValueError, r"beta is -1e\+39; it must lie within FP32's range"),
     ({"alpha": 1j}, TypeError, "alpha is 1j"),
     ({"alpha": ones(2)}, ValueError, r"alpha has shape \[2\]"),
     ({"alpha": ones(dtype=np.int8)}, TypeError, "alpha is int8"),
@@ -112,3 +116,33 @@ def test_numpy_arrays_that_cannot_be_used_as_they_lie():
         plumb.matmul(a, np.zeros(2, "f2,u1")["f0"])
     with pytest.raises(ValueError, match=r"b is at .* multiple of 2"):
         plumb.matmul(a, np.zeros(5, np.uint8)[1:].view(np.float16))
+
+
+@pytest.mark.parametrize("xp", [NumPyArrays(), TorchArrays("cpu")], ids=["numpy", "torch"])
+@pytest.mark.parametrize("name", ["alpha", "beta"])
+@pytest.mark.parametrize("value", [1e39, 1e-46])
+def test_a_scalar_in_host_memory_is_checked_as_a_number_is(xp, name, value):
+    a, scalar = xp.put(ones(2, 2)), {name: xp.put(np.array(value))}
+    for call in (plumb.matmul, plumb.explain, lambda a, b, **rest: plumb.grouped_mm([a], [b], **rest)):
+        with pytest.raises(ValueError, match=f"{name} is .* within FP32's range"):
+            call(a, a, c=a, **scalar)
+
+
+@pytest.mark.parametrize("name", ["activation", "pdl", "batch_invariant", "sm_limit", "tf32"])
+def test_an_option_that_holds_itself(xp, name):
+    a, cycle, table = xp.put(ones(1, 2, 2)), [], {}
+    cycle.append(cycle)
+    table[0] = table
+    for function in (plumb.matmul, plumb.explain, plumb.grouped_mm, plumb.explain_grouped):
+        for value in (cycle, (cycle,), table):
+            with pytest.raises(TypeError, match=f"^{name} is a {type(value).__name__}; it must be a single value"):
+                function(a, a, **{name: value})
+
+
+@pytest.mark.parametrize("name", ["activation", "gate_order", "pdl", "sm_limit"])
+def test_an_option_of_the_layer_that_holds_itself(xp, name):
+    cycle = []
+    cycle.append(cycle)
+    layer = (ones(1, 1), ones(1, 1, dtype=np.int32), ones(1, 1), ones(1, 2, 1), ones(1, 1, 1))
+    with pytest.raises(TypeError, match=f"^{name} is a list"):
+        plumb.moe(*map(xp.put, layer), **{name: cycle})

@@ -88,3 +88,10 @@ def test_an_overlap_is_reported_in_pythons_names(xp):
     a, offs = xp.put(ones(1, 4, 4)), xp.put(ones(1, dtype=np.int32))
     with pytest.raises(ValueError, match=r"^status .* overlaps offs or counts"):
         plumb.grouped_mm(a[0], a, offs, status=offs)
+
+
+@pytest.mark.parametrize("name", ["a", "b", "c", "out"])
+def test_the_status_of_a_plain_batch_overlaps_nothing(xp, name):
+    given = {key: xp.put(ones(1, 2, 2, dtype=np.float32)) for key in ("a", "b", "c", "out")}
+    with pytest.raises(ValueError, match=f"^status overlaps {name}"):
+        plumb.grouped_mm(**given, status=given[name].view(xp.dtype(np.int32))[0, 1, 1:])

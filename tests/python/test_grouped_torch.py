@@ -102,7 +102,7 @@ def test_a_graph_keeps_a_list(rng):
 
 
 @pytest.mark.gpu
-def test_a_cupy_graph_needs_a_workspace_of_its_own(rng):
+def test_a_cupy_graph_replays_with_other_sizes(rng):
     xp = CuPyArrays()
     a, b = experts(rng)
     x, w, offs, out = xp.put(a), xp.put(b), indices(xp, OFFS), xp.put(np.zeros((400, 136), np.float32))
@@ -111,8 +111,6 @@ def test_a_cupy_graph_needs_a_workspace_of_its_own(rng):
     with xp.cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         try:
-            with pytest.raises(ValueError, match=r"^workspace .* CuPy is capturing"):
-                plumb.grouped_mm(x, w, offs, out=out)
             plumb.grouped_mm(x, w, offs, out=out, workspace=workspace)
         finally:
             graph = stream.end_capture()

@@ -70,7 +70,24 @@ def test_scalars_may_be_any_real_number(xp, a, b, ab, alpha):
 
 def test_c_is_not_read_when_beta_is_zero(xp, a, b, ab):
     c = xp.put(np.full(ab.shape, np.nan, np.float16))
-    assert_array_equal(xp.get(plumb.matmul(xp.put(a), xp.put(b), c=c)), ab)
+    assert_array_equal(xp.get(plumb.matmul(xp.put(a), xp.put(b), c=c, beta=0)), ab)
+
+
+def test_c_without_beta_is_added(xp, rng, a, b, ab):
+    c = integers(rng, ab.shape)
+    x, w, addend = xp.put(a), xp.put(b), xp.put(c)
+    assert_array_equal(xp.get(plumb.matmul(x, w, c=addend)), ab + c)
+    assert_array_equal(xp.get(plumb.grouped_mm(x, w[None], xp.put(np.array([9])), c=addend)), ab + c)
+    assert_array_equal([xp.get(y) for y in plumb.grouped_mm([x, x], [w, w], c=[addend, None])], [ab + c, ab])
+    with pytest.raises(ValueError, match="c is at"):  # It is looked at only if it is to be read.
+        plumb.explain(a, b, c=np.zeros(3, np.uint8)[1:].view(np.float16))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("value", [-1.5, 2.0**-20, 0.0, torch.inf, torch.nan])
+def test_a_scalar_in_host_memory_acts_as_the_number(device, dtype, value):
+    one, alpha, beta = torch.ones(1, 1, device=device), torch.tensor(value, dtype=dtype), torch.zeros((), dtype=dtype)
+    assert_array_equal(plumb.matmul(one, one, alpha=alpha, beta=beta).item(), value)
 
 
 @pytest.mark.parametrize(("a_batch", "b_batch"), [((), ()), ((2, 1), (3,))], ids=["one call", "several calls"])

@@ -213,3 +213,23 @@ def test_a_wrong_code_type_or_index_is_told_what_fits():
         plumb.quantize(torch.ones(2, 16), "fp8_row", dtype="e3m4")
     with pytest.raises(TypeError, match="one integer or one slice"):
         plumb.quantize(torch.ones(2, 2, 16), "nvfp4")[0, 1]
+
+
+@pytest.mark.parametrize("value", [0.0, -1.0, np.inf, np.nan])
+@pytest.mark.parametrize("array", [np.asarray, torch.tensor], ids=["numpy", "torch"])
+def test_a_global_scale_in_host_memory_is_checked_as_a_number_is(array, value):
+    x, scales = array(np.ones((2, 1, 16), np.float32)), array(np.array([1, value], np.float32))
+    with pytest.raises(ValueError, match=r"^global_scale is .* positive and finite"):
+        plumb.quantize(x, "nvfp4", global_scale=scales)
+    q = plumb.quantize(x, "nvfp4")
+    with pytest.raises(ValueError, match=r"^global_scale is .* positive and finite"):
+        plumb.Quantized("nvfp4", q.data, q.scales, scales)
+
+
+def test_refilling_a_buffer_of_offsets_changes_no_operand(xp):
+    x, offs = np.repeat(np.array([[7, 448]], np.float32), [100, 412], 1), xp.put(np.array([100, 512]))
+    made = plumb.quantize(xp.put(x), "fp8_1x128", offs=offs)
+    described = plumb.Quantized("fp8_1x128", made.data, made.scales, offs=offs)
+    offs[...] = xp.put(np.array([300, 400]))
+    for q in (made, described):
+        assert_array_equal(xp.get(q.dequantize()), x)
