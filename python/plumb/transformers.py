@@ -90,6 +90,8 @@ def _quantized(codes: Tensor, scales: Tensor, block: Any) -> Quantized:
     """`block` is the rows and columns of one scale, or None if a matrix, or each half of gate_up, has one."""
     if codes.dtype == torch.int8:
         return Quantized("mxfp4", codes.view(torch.uint8), scales)
+    if scales.dtype == torch.uint8:  # Exponents, as some checkpoints store E8M0.
+        scales = scales.view(torch.float8_e8m0fnu)
     if scales.dtype not in (torch.float32, torch.bfloat16):
         scales = scales.float()
     _, rows, depth = codes.shape
@@ -127,8 +129,10 @@ def _unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     inner = grouped_mm(x[slots // top_k], up.mT, offs, bias=up_bias)
     inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
     rows: Tensor = grouped_mm(inner, down.mT, offs, bias=down_bias)
-    if _has_norm(module):
+    if _has_norm(module) and hasattr(module, "_apply_post_expert_norm"):
         rows = module._apply_post_expert_norm(rows, keys.clamp(max=experts - 1))
+    elif _has_norm(module):  # Before transformers 5.26, all experts share one norm.
+        rows = module.post_expert_norm(rows)
     shares = rows[slots.argsort()].view(tokens, top_k, rows.shape[-1])
     return (shares * torch.where(routed, weights, 0)[..., None]).sum(1)
 

@@ -124,15 +124,17 @@ def test_fp8_experts_follow_their_configuration(settings):
     assert (ALL_EXPERTS_FUNCTIONS["plumb"](module, x, ids, weights) - want).norm() / want.norm() < 0.07
 
 
-def test_a_norm_comes_between_each_expert_and_its_routing_weight(device):
+@pytest.mark.parametrize("shared", [False, True], ids=["since 5.26", "before"])
+def test_a_norm_comes_between_each_expert_and_its_routing_weight(device, shared):
     arrays = Case(dtype=torch.float32, biased=True).draw(device)
     gains = torch.arange(1.0, 6, device=device)[:, None]
 
     def norm(rows, experts):
-        return torch.nn.functional.rms_norm(rows, rows.shape[-1:]) * gains[experts]
+        return torch.nn.functional.rms_norm(rows, rows.shape[-1:]) * gains[2 if shared else experts]
 
     def ours(x, topk_ids, topk_weights, **weights):
-        module = experts_with(_default_apply_gate, weights, has_post_expert_norm=True, _apply_post_expert_norm=norm)
+        method = {"post_expert_norm": lambda rows: norm(rows, None)} if shared else {"_apply_post_expert_norm": norm}
+        module = experts_with(_default_apply_gate, weights, has_post_expert_norm=True, **method)
         return ALL_EXPERTS_FUNCTIONS["plumb"](module, x, topk_ids, topk_weights)
 
     def plain(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias):
@@ -156,7 +158,8 @@ def test_an_option_from_a_later_release_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(("block", "inner"), [(None, 96), ((128, 128), 32), ((64, 256), 128), ("fp4", 96)], ids=str)
-def test_the_other_forms_of_quantised_experts(block, inner):
+@pytest.mark.parametrize("scale_type", [torch.float8_e8m0fnu, torch.uint8], ids=str)
+def test_the_other_forms_of_quantised_experts(block, inner, scale_type):
     case = Case(hidden=384, inner=inner)
     config = SimpleNamespace(hidden_size=384, num_experts=5, intermediate_size=inner, hidden_act="silu")
     config.expert_dtype = "fp4" if block == "fp4" else "fp8"
@@ -173,6 +176,7 @@ def test_the_other_forms_of_quantised_experts(block, inner):
         width = {None: values.shape[2], "fp4": 32}.get(block) or block[1]
         spread = scales.float().repeat_interleave(height, 1).repeat_interleave(width, 2)
         arrays[name] = values * spread[..., : values.shape[2]]
+        setattr(module, f"{name}_proj_scale_inv", torch.nn.Parameter(scales.detach().view(scale_type), False))
     y, want = (
         finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS["plumb"](module, *list(arrays.values())[:3]),
         reference(**arrays),
