@@ -1,155 +1,164 @@
 """PyTorch modules whose products run on Plumb. Importing this imports PyTorch, and registers Plumb's operators."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch.nn import Module
 
 import plumb._moe_torch
 import plumb._operators  # noqa: F401
 from plumb._formats import FORMATS, Format, require_choice
-from plumb._matmul import matmul
-from plumb._quantize import pack, quantize
-from plumb._quantized import Quantized, assemble
+from plumb._layer import STORED_PARTS, LinearLayer, quantized_for
+from plumb._quantized import Quantized
+from plumb._weight import QuantizedWeight
 
-__all__ = ["Linear", "swap_linears"]
+__all__ = ["Linear", "QuantizedWeight", "quantized_state_dict", "swap_linears"]
 
-ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+ModuleT = TypeVar("ModuleT", bound=Module)
 
-_PARTS = ("weight", "weight_scale", "weight_scale_2")
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+if TYPE_CHECKING:
+    from plumb._conv1d import Conv1D as Conv1D
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Conv1D needs transformers, so it is imported at its first use."""
+        if name != "Conv1D":
+            raise AttributeError(f"module 'plumb.nn' has no attribute {name!r}")
+        from plumb._conv1d import Conv1D
+
+        return Conv1D
 
 
-def _tf32_allowed() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
-
-
-# As torch.compiler.assume_constant_result does, without importing the compiler, which guards this setting itself.
-_tf32_allowed._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-class Linear(torch.nn.Linear):
+class Linear(LinearLayer, torch.nn.Linear):
     """`torch.nn.Linear`, computed by `plumb.matmul`. Assigning a `Quantized` to `weight` makes it quantised.
 
-    A quantised layer keeps its codes, scales and global scale in the buffers `weight`, `weight_scale` and
-    `weight_scale_2`, whose types `to()` leaves alone. It rounds an FP32 input to BF16, and returns FP32 for it.
+    A quantised layer keeps its codes, scales and global scale in the buffers `weight_codes`, `weight_scale` and
+    `weight_scale_2`, and its `weight` is a `QuantizedWeight`. It rounds an FP32 input to BF16, and returns FP32 for it.
     """
 
-    _form: tuple[str, str] | None = None
-
-    @property
-    def quantized_weight(self) -> Quantized | None:
-        """The weight, if it is quantised."""
-        if self._form is None:
-            return None
-        return assemble(self._form[0], self._form[1], False, self.weight, self.weight_scale, self.weight_scale_2)
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight = self.quantized_weight
-        if weight is None:
-            return matmul(input, self.weight.T, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
-        if input.dtype == torch.float32 and not torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
-            return matmul(input.bfloat16(), weight.mT, bias=self.bias, out_dtype=torch.float32)
-        return matmul(input, weight.mT, bias=self.bias)
-
-    def extra_repr(self) -> str:
-        return super().extra_repr() + ("" if self._form is None else f", format={self._form[0]}")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name != "weight" or not isinstance(value, Quantized):
-            if name == "weight" and self._form is not None and isinstance(value, torch.nn.Parameter):
-                del self._form, self.weight_scale, self.weight_scale_2
-            super().__setattr__(name, value)
-            return
-        if value.transposed or value.offs is not None or value.shape != (self.out_features, self.in_features):
-            shape = [self.out_features, self.in_features]
-            raise ValueError(f"weight is {value!r}; it must have shape {shape}, with its scales along the second")
-        if not isinstance(value.data, Tensor):
-            raise TypeError(f"weight holds a {type(value.data).__name__}; it must hold torch tensors")
-        del self.weight
-        # Checkpoints hold E8M0 as bytes, and torch.export cannot save that type.
-        scales = value.scales.view(torch.uint8) if value.format == "mxfp4" else value.scales
-        for part, tensor in zip(_PARTS, (value.data, scales, value.global_scale), strict=True):
-            self.register_buffer(part, None if tensor is None else tensor.detach())
-        self._form = (value.format, value.scale_layout)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Linear":
-        before = self.quantized_weight
-        if before is None:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-            return self
-        parts = [part for part in (before.data, before.scales, before.global_scale) if part is not None]
-
-        def keeping_types(x: Tensor) -> Tensor:
-            if not any(x is part for part in parts):
-                return fn(x)
-            bits = x.view(_INTEGERS[x.element_size()])
-            moved = fn(bits)  # Only type() casts integers.
-            return moved.view(x.dtype) if moved.dtype == bits.dtype else x.to(moved.device)
-
-        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
-        after = self.quantized_weight
-        if after and after.scale_layout == "row_major" and _strides(after) != _strides(before):
-            self.weight = pack(after)  # type: ignore[assignment]  # The move has dropped the padding between rows.
-        return self
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._form is not None and not keep_vars:  # The kernels' layout is private, and safetensors refuses it.
-            for part in _PARTS[:2]:
-                destination[prefix + part] = destination[prefix + part].contiguous()
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for part in _PARTS[:2] if self._form is not None else ():
-            own, given = getattr(self, part), state_dict.get(prefix + part)
-            # Copying would convert by value, which turns bytes or unquantised weights into wrong codes.
-            if isinstance(given, Tensor) and given.dtype != own.dtype and own.element_size() == 1:
-                raise TypeError(f"{prefix}{part} is {given.dtype}; in this quantised layer it must be {own.dtype}")
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-
-def _strides(weight: Quantized) -> tuple[Any, ...]:
-    return weight.data.stride(), weight.scales.stride()
+    def _operand_shape(self) -> tuple[int, int]:
+        return self.out_features, self.in_features
 
 
 def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Iterable[str] = ()) -> ModuleT:
-    """Turns each `torch.nn.Linear` of a model into a `plumb.nn.Linear`, in place, and returns the model.
+    """Turns each `torch.nn.Linear` and transformers' `Conv1D` of a model into Plumb's, in place, and returns the model.
 
     Parameters, ties, hooks and `state_dict` keys stay as they are. Subclasses may compute anything, and are left alone.
+    It warns if most of the model's weights are in other kinds of module.
 
     Args:
-        format: Quantises the weights that are not quantised yet. A module of another kind that shares one keeps the
-            original.
+        format: Quantises the weights that are not quantised yet, except those of adapters. A module of another kind
+            that shares one keeps the original.
         skip: Modules to leave alone with all that they hold, named as `named_modules()` names them.
     """
-    if not isinstance(model, torch.nn.Module):
+    if not isinstance(model, Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
     modules = dict(model.named_modules(remove_duplicate=False))
     skip = [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in modules]:
         raise ValueError(f"skip names {unknown[0]!r}, which is no module of the model")
     skipped = {module for name in skip for module in modules[name].modules()}
-    layers = {x: name for name, x in modules.items() if type(x) in (torch.nn.Linear, Linear) and x not in skipped}
+    names: dict[Any, str] = {module: name for name, module in modules.items() if module not in skipped}
+    classes = _plumb_classes()
+    layers = {module: classes[type(module)] for module in names if type(module) in classes}
     # Everything is quantised before anything is changed, so that a failure leaves the model as it was.
-    weights = {} if format is None else _quantized_weights(layers, format)
-    for layer in layers:
-        layer.__class__ = Linear
-        if layer.weight in weights:
-            layer.weight = weights[layer.weight]
+    operands = {} if format is None else _quantized_operands(model, layers, names, format)
+    _warn_of_other_weights(names, layers)
+    for layer, kind in layers.items():
+        _change_class(layer, kind)
+        if layer in operands:
+            layer._hold(operands[layer], layer.weight.dtype)
     return model
 
 
-def _quantized_weights(layers: dict[Any, str], format: Format) -> dict[Any, Any]:
-    require_choice("format", format, tuple(FORMATS))
-    weights = {}
-    for layer, name in layers.items():
-        if layer.weight in weights or getattr(layer, "_form", None):
+def quantized_state_dict(model: Module) -> dict[str, Any]:
+    """`model.state_dict()` in plain tensors, for a safetensors file that is as small as the model.
+
+    Each quantised layer gives its codes, `[outputs, inputs]`, as `weight`, and its scales as `weight_scale` and
+    `weight_scale_2`. Load it only into a model that is quantised alike.
+    """
+    state = {}
+    for key, value in model.state_dict().items():
+        if not isinstance(value, QuantizedWeight):
+            state[key] = value
             continue
+        operand, prefix = value._operand(), key.removesuffix("weight")
+        for name, part in zip(STORED_PARTS, (operand.data, operand.scales, operand.global_scale), strict=True):
+            if part is not None:  # The kernels' layout is private, and safetensors refuses it.
+                state[prefix + name] = part.contiguous()
+    return state
+
+
+def _plumb_classes() -> dict[type, type[LinearLayer]]:
+    classes: dict[type, type[LinearLayer]] = {torch.nn.Linear: Linear, Linear: Linear}
+    if loaded := sys.modules.get("transformers.pytorch_utils"):
+        from plumb._conv1d import Conv1D
+
+        classes |= {loaded.Conv1D: Conv1D, Conv1D: Conv1D}
+    return classes
+
+
+def _change_class(layer: Any, kind: type[LinearLayer]) -> None:
+    """Wrappers such as accelerate's hooks keep the bound `forward` among the layer's attributes."""
+    old_forward, layer.__class__ = type(layer).forward, kind
+    for name, value in vars(layer).items():
+        if isinstance(value, MethodType) and value.__func__ is old_forward and value.__self__ is layer:
+            vars(layer)[name] = MethodType(kind.forward, layer)
+
+
+def _quantized_operands(
+    model: Module, layers: dict[Any, type[LinearLayer]], names: dict[Any, str], format: Format
+) -> dict[Any, Quantized]:
+    require_choice("format", format, tuple(FORMATS))
+    unquantized = [layer for layer in layers if getattr(layer, "_form", None) is None]
+    adapters = _adapters(model, unquantized)
+    hooked = any(hasattr(module, "_hf_hook") for module in model.modules())
+    operands, of_weight = {}, {}
+    for layer in (layer for layer in unquantized if layer not in adapters):
+        weight, transposed = layer.weight, layers[layer]._transposed
         try:
-            if not isinstance(layer.weight, torch.nn.Parameter):
+            if not isinstance(weight, torch.nn.Parameter):
                 raise TypeError("its weight is no parameter, as after pruning or weight_norm")
-            weights[layer.weight] = quantize(layer.weight.detach(), format)
+            if weight.is_meta and hooked:
+                raise ValueError("its weight is offloaded; quantise the model before it is dispatched")
+            if (id(weight), transposed) not in of_weight:
+                of_weight[id(weight), transposed] = quantized_for(transposed, weight, format)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"layer {name!r} cannot be quantised, so skip it: {error}") from None
-    return weights
+            raise type(error)(f"layer {names[layer]!r} cannot be quantised, so skip it: {error}") from None
+        operands[layer] = of_weight[id(weight), transposed]
+    return operands
+
+
+def _adapters(model: Module, layers: list[Any]) -> set[Any]:
+    """The layers that peft has added, and those that train while most of the others' weights are frozen."""
+    found: set[Any] = set()
+    for module in model.modules():
+        for name in getattr(module, "adapter_layer_names", ()):
+            if isinstance(holder := getattr(module, name, None), Module):
+                found.update(holder.modules())
+    trained = {layer for layer in layers if layer.weight.requires_grad}
+    if 2 * sum(layer.weight.numel() for layer in trained) < sum(layer.weight.numel() for layer in layers):
+        found |= trained
+    return found
+
+
+def _warn_of_other_weights(modules: Iterable[Module], layers: dict[Any, Any]) -> None:
+    swapped = {id(weight): weight for weight in (layer.weight for layer in layers)}
+    seen, others = set(swapped), Counter[str]()
+    for module in modules:
+        for weight in () if module in layers else module.parameters(recurse=False):
+            if id(weight) not in seen and not torch.nn.parameter.is_lazy(weight) and weight.ndim > 1:
+                seen.add(id(weight))
+                others[type(module).__name__] += weight.numel()
+    total = others.total() + sum(weight.numel() for weight in swapped.values())
+    if 2 * others.total() > total:
+        warnings.warn(
+            f"swap_linears left {others.total() / total:.0%} of the model's weights alone, since they are in no linear "
+            f"layer; the largest share is in {others.most_common(1)[0][0]}",
+            stacklevel=3,
+        )

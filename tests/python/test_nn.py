@@ -69,7 +69,7 @@ def test_quantised_weights_survive_casts_moves_and_state_dicts(device, format):
 @pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4"])
 def test_a_quantised_layer_is_saved_with_safetensors(tmp_path, format):
     layer, other = (plumb.nn.swap_linears(nn.Linear(160, 3), format=format) for _ in range(2))
-    safetensors.torch.save_file(layer.state_dict(), tmp_path / "layer.safetensors")
+    safetensors.torch.save_file(plumb.nn.quantized_state_dict(layer), tmp_path / "layer.safetensors")
     other.load_state_dict(safetensors.torch.load_file(tmp_path / "layer.safetensors"))
     x = torch.randn(2, 160)
     assert torch.equal(other(x), layer(x))
@@ -82,7 +82,7 @@ def test_a_quantised_layer_is_saved_with_safetensors(tmp_path, format):
 )
 def test_codes_of_another_type_are_not_loaded(format, part, dtype):
     layer, x = plumb.nn.swap_linears(nn.Linear(32, 3), format=format), torch.ones(32)
-    before, state = layer(x), layer.state_dict()
+    before, state = layer(x), plumb.nn.quantized_state_dict(layer)
     with pytest.raises(TypeError, match=f"^{part} is {dtype}"):
         layer.load_state_dict(state | {part: torch.ones_like(state[part], dtype=dtype)})
     assert torch.equal(layer(x), before)
@@ -113,9 +113,9 @@ def test_a_weight_may_be_assigned_in_either_form():
     with pytest.raises(TypeError, match="must hold torch tensors"):
         layer.weight = plumb.quantize(torch.ones(4, 32).numpy(), "mxfp4")
     layer.weight = plumb.quantize(torch.ones(4, 32), "mxfp4")
-    assert (layer(x).tolist(), list(layer.state_dict())) == ([32] * 4, ["weight", "weight_scale"])
+    assert (layer(x).tolist(), list(layer.parameters())) == ([32] * 4, [])
     layer.weight = nn.Parameter(torch.full((4, 32), 2.0))
-    assert (layer(x).tolist(), list(layer.state_dict())) == ([64] * 4, ["weight"])
+    assert (layer(x).tolist(), list(layer.buffers())) == ([64] * 4, [])
 
 
 def test_a_layer_that_cannot_be_quantised_is_named_and_nothing_changes():
