@@ -10,6 +10,7 @@ from torch import Tensor
 from plumb import _gradients, _overlap
 from plumb._arguments import SCHEMA, Arguments
 from plumb._fake import fake_product
+from plumb._flops import register_flops
 from plumb._groups import bounds, live_rows
 from plumb._product import Call, as_scalar, result_dtype, run_product
 from plumb._quantize import Recipe, allocate, run_quantize
@@ -24,6 +25,7 @@ def define(schema: str, kernel: Any, fake: Any, backward: Any = None, setup_cont
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"plumb::{name}", fake, lib=_library)
+    register_flops(name, _library)
     if backward is not None:
         torch.library.register_autograd(f"plumb::{name}", backward, setup_context=setup_context, lib=_library)
     return getattr(torch.ops.plumb, name).default
