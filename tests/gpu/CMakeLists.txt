@@ -49,3 +49,4 @@ add_gpu_test(gpu.grouped_with_device_debug plumb-gpu-debug-tests PLUMB_FORCE_POR
 
 plumb_add_checked_program(toolkit.copy toolkit_copy.cu ARCHITECTURES 80 90a)
 plumb_add_checked_program(toolkit.hopper toolkit_hopper.cu ARCHITECTURES 90a)
+plumb_add_checked_program(toolkit.threads toolkit_threads.cu ARCHITECTURES 80 90a)

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <mutex>
 
 #include "plumb/tile/cuda_call.hpp"
 
@@ -21,6 +22,9 @@ namespace detail {
 /// Makes a kernel ready for the current device, and returns whether its image holds the grid wait. One compiled for an
 /// older GPU does not, whatever the device can do.
 inline bool load_kernel(const void* function, std::size_t shared_bytes) {
+  // The limit is the function's, so a thread that had read an older one could lower it under another's launch.
+  static std::mutex raising_limit;
+  const std::scoped_lock lock(raising_limit);
   cudaFuncAttributes attributes{};
   check_cuda(cudaFuncGetAttributes(&attributes, function), "loading a kernel");
   if (shared_bytes > static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes)) {
