@@ -6,14 +6,24 @@
 
 #include <sstream>
 
-#include "plumb/tile/cuda_call.hpp"
-#include "runtime/device.hpp"
+#include "plumb/core/error.hpp"
 
 namespace plumb::detail {
 namespace {
 
+constexpr const char* kDriver = "libcuda.so.1";
+
+/// Not through the runtime, which refuses a driver older than itself. Another library may be using one.
+template <class Function>
+Function* exported_by(void* driver, const char* name) {
+  void* function = dlsym(driver, name);
+  if (function == nullptr) throw Error(PLUMB_UNSUPPORTED, std::string("the CUDA driver has no ") + name);
+  return __builtin_bit_cast(Function*, function);
+}
+
 void require_memory(const char* name, std::uintptr_t address, int device) {
-  static auto* const get_attributes = driver_function<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  static auto* const get_attributes =
+      exported_by<decltype(cuPointerGetAttributes)>(dlopen(kDriver, RTLD_LAZY), "cuPointerGetAttributes");
   unsigned type = 0;
   unsigned managed = 0;
   int owner = 0;
@@ -91,11 +101,10 @@ void require_at_home(const Conversion& conversion) {
 
 /// Without a driver in the process there is no device memory, and a call for the CPU must not start one.
 bool driver_is_running() {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void* driver = dlopen(kDriver, RTLD_LAZY | RTLD_NOLOAD);
   if (driver == nullptr) return false;
-  using Function = decltype(cuDeviceGetCount);
   int devices = 0;
-  const bool started = __builtin_bit_cast(Function*, dlsym(driver, "cuDeviceGetCount"))(&devices) == CUDA_SUCCESS;
+  const bool started = exported_by<decltype(cuDeviceGetCount)>(driver, "cuDeviceGetCount")(&devices) == CUDA_SUCCESS;
   dlclose(driver);
   return started;
 }

@@ -16,4 +16,15 @@ add_test(NAME host.plain_c COMMAND plumb-c-test)
 if(PLUMB_CUDA)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
   target_include_directories(plumb-host-tests SYSTEM PRIVATE ${cccl} ${CUDAToolkit_INCLUDE_DIRS})
+
+  # It has the real driver's name, so it lies in a folder where no other program looks.
+  add_library(plumb_cuda12_driver SHARED cuda12_driver.c)
+  set_target_properties(plumb_cuda12_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/cuda12)
+  target_include_directories(plumb_cuda12_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  add_executable(plumb-beside-cuda12-test beside_cuda12.c)
+  target_link_libraries(plumb-beside-cuda12-test PRIVATE plumb plumb_cuda12_driver)
+  add_test(NAME host.beside_cuda12 COMMAND plumb-beside-cuda12-test)
+  set_tests_properties(host.beside_cuda12 PROPERTIES ENVIRONMENT_MODIFICATION
+                       LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/cuda12)
 endif()
