@@ -90,9 +90,10 @@ def imported_names(node: ast.AST, package: str) -> Iterator[str]:
     elif isinstance(node, ast.ImportFrom):
         module = resolve_name("." * node.level + (node.module or ""), package)
         yield from (f"{module}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        yield from (name for child in node.orelse for name in imported_names(child, package))
     elif not isinstance(node, ast.FunctionDef):
-        for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
-        for child in node.orelse if for_types else ast.iter_child_nodes(node):
+        for child in ast.iter_child_nodes(node):
             yield from imported_names(child, package)
 
 
