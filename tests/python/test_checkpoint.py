@@ -1,16 +1,33 @@
 """plumb.load_quantized, on small checkpoints that are written here by each producer's rules."""
 
 import json
-import re
+import os
+from functools import partial
 
+import checkpoint_cases
 import pytest
 import torch
-from safetensors.torch import save_file
+from checkpoint_cases import (
+    E4M3,
+    E8M0,
+    block_fp8,
+    coarse_fp8,
+    compressed_mxfp4,
+    compressed_nvfp4,
+    fp4,
+    gpt_oss,
+    modelopt,
+    modelopt_block_fp8,
+    modelopt_fused,
+    named,
+    refused,
+    unpacked_mxfp4,
+    values_of,
+)
+from safetensors.torch import save, save_file
 
 import plumb
 
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-E4M3, E8M0 = torch.float8_e4m3fn, torch.float8_e8m0fnu
 INDEX = "model.safetensors.index.json"
 
 
@@ -21,81 +38,7 @@ def seed():
 
 @pytest.fixture
 def load(tmp_path):
-    def write_and_load(tensors, **options):
-        save_file({name: value for name, value in tensors.items() if value is not None}, tmp_path / "m.safetensors")
-        return plumb.load_quantized(tmp_path / "m.safetensors", **options)
-
-    return write_and_load
-
-
-def fp4(shape, block, lowest_scale):
-    codes = torch.randint(16, shape)
-    scales = torch.randint(lowest_scale, lowest_scale + 8, (*shape[:-1], shape[-1] // block)).byte()
-    factors = scales.view(E4M3).float() if block == 16 else 2 ** (scales - 127.0)
-    return (codes[..., ::2] + 16 * codes[..., 1::2]).byte(), scales, E2M1[codes] * factors.repeat_interleave(block, -1)
-
-
-# Each producer gives a layer's tensors, and the values that they stand for.
-def modelopt(name="fc", rows=6, g=0.25):
-    codes, scales, values = fp4((rows, 64), 16, 0x38)
-    parts = {"weight": codes, "weight_scale": scales.view(E4M3), "weight_scale_2": torch.tensor(g)}
-    return named(name, parts | {"input_scale": torch.tensor(2 * g)}), values * g
-
-
-def compressed_nvfp4(name="fc", rows=6, g=0.25):
-    codes, scales, values = fp4((rows, 64), 16, 0x38)
-    parts = {"weight_packed": codes, "weight_scale": scales.view(E4M3), "weight_global_scale": torch.tensor([1 / g])}
-    return named(name, parts | {"input_global_scale": torch.tensor([0.5 / g])}), values * g
-
-
-def compressed_mxfp4(name="fc", rows=6, g=None):
-    codes, scales, values = fp4((rows, 64), 32, 123)
-    return named(name, {"weight_packed": codes, "weight_scale": scales}), values
-
-
-def gpt_oss(separator="_"):
-    codes, scales, values = fp4((3, 6, 96), 32, 123)
-    return {f"fc{separator}blocks": codes.view(3, 6, 3, 16), f"fc{separator}scales": scales}, values
-
-
-def unpacked_mxfp4(code_type, suffix, scale_type):
-    codes, scales, values = fp4((6, 64), 32, 123)
-    return named("fc", {"weight": codes.view(code_type), suffix: scales.view(scale_type)}), values
-
-
-def modelopt_fused(transposed):
-    codes, scales, values = fp4((3, 32, 64), 16, 0x38)
-    codes, scales = (part.mT.contiguous() if transposed else part for part in (codes, scales))
-    return {"fc": codes, "fc_weight_scale": scales.view(E4M3), "fc_weight_scale_2": torch.tensor(0.5)}, values / 2
-
-
-def modelopt_fused_fp8():
-    codes = torch.randn(3, 6, 6).to(E4M3)
-    return {"fc": codes, "fc_weight_scale": torch.tensor(0.5)}, codes.float() / 2
-
-
-def modelopt_block_fp8():
-    tensors, values = block_fp8(suffix="weight_scale")
-    return tensors | {"fc.weight_scale": tensors["fc.weight_scale"].view(2, 1, 2, 1)}, values
-
-
-def block_fp8(name="fc", rows=130, g=None, dtype=torch.float32, suffix="weight_scale_inv", height=128):
-    codes, scales = torch.randn(rows, 200).to(E4M3), torch.rand(-(-rows // height), 2).to(dtype)
-    factors = scales.float().repeat_interleave(height, 0).repeat_interleave(128, 1)[:rows, :200]
-    return named(name, {"weight": codes, suffix: scales}), codes.float() * factors
-
-
-def coarse_fp8(name="fc", rows=6, g=0.25, per_row=False, suffix="weight_scale"):
-    codes, scales = torch.randn(rows, 200).to(E4M3), torch.rand(rows, 1) if per_row else torch.tensor(g)
-    return named(name, {"weight": codes, suffix: scales}), codes.float() * scales
-
-
-def named(layer, parts):
-    return {f"{layer}.{part}": tensor for part, tensor in parts.items()}
-
-
-def values_of(weight):
-    return weight.dequantize(torch.float32).cpu()
+    return partial(checkpoint_cases.load, tmp_path)
 
 
 PRODUCERS = {
@@ -110,7 +53,6 @@ PRODUCERS = {
     "ModelOpt MXFP4": (lambda: unpacked_mxfp4(torch.uint8, "weight_scale", torch.uint8), "mxfp4"),
     "ModelOpt experts": (lambda: modelopt_fused(False), "nvfp4"),
     "ModelOpt experts with N last": (lambda: modelopt_fused(True), "nvfp4"),
-    "ModelOpt FP8 experts": (modelopt_fused_fp8, "fp8_tensor"),
     "ModelOpt block FP8": (modelopt_block_fp8, "fp8_128x128"),
     "DeepSeek-V4 FP8": (lambda: block_fp8(dtype=E8M0, suffix="scale"), "fp8_128x128"),
     "DeepSeek-V4 FP8, FP32 scales": (lambda: block_fp8(suffix="scale"), "fp8_128x128"),
@@ -125,7 +67,10 @@ PRODUCERS = {
 @pytest.mark.parametrize(("produce", "form"), PRODUCERS.values(), ids=PRODUCERS)
 def test_a_weight_has_the_values_that_its_producer_meant(load, device, produce, form):
     tensors, values = produce()
-    weights = load(tensors | {"norm.weight": torch.ones(4), "fc.bias": torch.arange(6.0)}, device=device)
+    weights = load(
+        tensors | {"norm.weight": torch.ones(4), "fc.bias": torch.arange(6.0), "fc.k_scale": torch.ones(())},
+        device=device,
+    )
     assert (list(weights), "fc" in weights, "norm" in weights) == (["fc"], True, False)
     assert (weights["fc"].format, weights["fc"].data.device.type) == (form, device)
     assert torch.equal(values_of(weights["fc"]), values)
@@ -174,11 +119,27 @@ def test_experts_that_are_stored_together_keep_their_global_scales(load):
     assert torch.equal(values_of(weights["fc"]), values * g)
 
 
+def test_gate_and_up_never_take_each_others_global_scale(load):
+    (gate, gate_values), (up, up_values) = modelopt("e.0.gate", g=3.85e-5), modelopt("e.0.up", g=4.83e-5)
+    weights = load(gate | up)
+    with refused("'e.0.gate.weight' and 'e.0.up.weight' ... 4.83 ... Stack each by itself"):
+        weights.stack("e.*.gate", "e.*.up")
+    assert torch.equal(values_of(weights.stack("e.*.gate"))[0], gate_values)
+    assert torch.equal(values_of(weights.stack("e.*.up"))[0], up_values)
+
+
+def test_packed_experts_may_have_a_global_scale_for_each_half(load):
+    codes, scales, values = fp4((2, 6, 64), 16, 0x38)
+    tensors = named("fc", {"weight": codes, "weight_scale": scales.view(E4M3)})
+    g = torch.tensor([[0.5, 0.5], [2, 2]])
+    assert torch.equal(values_of(load(tensors | {"fc.weight_scale_2": g})["fc"]), values * g[:, :1, None])
+    with refused("gate's and up's differ in 2 experts, first as 0.5 and 2"):
+        load(tensors | {"fc.weight_scale_2": g.T})["fc"]
+
+
 def test_what_cannot_be_stacked_is_named(load):
     tensors, _ = experts(modelopt, count=3)
     both = ("e.*.gate", "e.*.up")
-    with pytest.raises(ValueError, match=r"'e.1.gate.weight' and 'e.1.up.weight'.* 0.5 and 3"):
-        load(tensors | {"e.1.up.weight_scale_2": torch.tensor(3.0)}).stack(*both)
     for gap in ("e.1.gate", "e.2.up"):
         with pytest.raises(KeyError, match=f"no quantised layer '{gap}'"):
             load({name: tensor for name, tensor in tensors.items() if not name.startswith(gap)}).stack(*both)
@@ -196,42 +157,99 @@ BYTES = torch.zeros(6, 32, dtype=torch.uint8)
 @pytest.mark.parametrize(
     ("produce", "changes", "message"),
     [
-        (modelopt, {"fc.weight": None}, "'fc.weight' is missing"),
-        (modelopt, {"fc.weight_scale": None}, "'fc.weight_scale' is missing"),
-        (modelopt, {"fc.weight_scale_2": None}, "'fc.weight_scale_2' is missing"),
-        (modelopt, {"fc.weight_global_scale": torch.ones(1)}, "'fc.weight_scale_2' and 'fc.weight_global_scale'"),
-        (modelopt, {"fc.weight_packed": BYTES}, "'fc.weight' and 'fc.weight_packed'"),
-        (modelopt, {"fc.input_global_scale": torch.ones(1)}, "'fc.input_global_scale' ... ambiguous"),
-        (modelopt, {"fc.weight_scale": torch.ones(6, 4)}, "'fc.weight_scale' ... F32 [6, 4] ... F8_E4M3 [6, 4]"),
-        (modelopt, {"fc.weight_scale": torch.ones(4, 6).to(E4M3)}, "[4, 6] ... F8_E4M3 [6, 4]"),
-        (modelopt, {"fc.weight": BYTES[:, :30].clone()}, "'fc.weight' ... K a multiple of 16"),
+        (modelopt, {"fc.weight": None}, "its weight is missing"),
+        (modelopt, {"fc.weight_scale": None}, "its weight_scale is missing"),
+        (modelopt, {"fc.weight_scale_2": None}, "its weight_scale_2 is missing"),
+        (modelopt, {"fc.weight_global_scale": torch.ones(1)}, "'fc.weight_global_scale' ... no part of"),
+        (modelopt, {"fc.weight_packed": BYTES}, "'fc.weight_packed' ... no part of"),
+        (modelopt, {"fc.weight_scale": torch.ones(6, 4)}, "'fc.weight_scale' ... F32 [6, 4] ... F8_E4M3"),
+        (modelopt, {"fc.weight_scale": torch.ones(4, 6).to(E4M3)}, "[4, 6] ... must be [6, 4]"),
+        (modelopt, {"fc.weight_scale": torch.ones(6, 2).to(E4M3)}, "[6, 2] ... must be [6, 4]"),
+        (modelopt, {"fc.weight_scale": torch.full((6, 4), torch.nan).to(E4M3)}, "24 of its scales are NaN"),
+        (modelopt, {"fc.weight": BYTES[:, :30]}, "'fc.weight' ... K a multiple of 16"),
         (modelopt, {"fc.weight_scale_2": torch.ones(2)}, "'fc.weight_scale_2' ... must be one"),
-        (modelopt, {"fc.pre_quant_scale": torch.ones(64)}, "'fc.pre_quant_scale'"),
-        (modelopt, gpt_oss()[0], "'fc' is ambiguous"),
-        (compressed_nvfp4, {"fc.weight_packed": None}, "'fc.weight_packed' is missing"),
-        (compressed_nvfp4, {"fc.weight_global_scale": None}, "'fc.weight_global_scale' is missing"),
-        (compressed_mxfp4, {"fc.weight_packed": BYTES.int()}, "'fc.weight_packed' ... I32 ... must be U8"),
-        (compressed_mxfp4, {"fc.weight_scale": BYTES[:, :4].clone()}, "'fc.weight_scale' ... [6, 2]"),
-        (compressed_mxfp4, {"fc.weight_scale_2": torch.ones(1)}, "'fc.weight_scale_2' ... no global scale"),
-        (gpt_oss, {"fc_scales": None}, "'fc_scales' is missing"),
-        (gpt_oss, {"fc_blocks": None}, "'fc_blocks' is missing"),
+        (modelopt, {"fc.pre_quant_scale": torch.ones(64)}, "'fc.pre_quant_scale' ... AWQ"),
+        (modelopt, {"fc.svdquant_lora_a": torch.ones(2, 64)}, "'fc.svdquant_lora_a' ... no part of"),
+        (modelopt, gpt_oss()[0], "'fc_blocks' ... no part of"),
+        (compressed_nvfp4, {"fc.weight_packed": None}, "is missing ... 'fc.weight_global_scale' is F32 [1]"),
+        (compressed_nvfp4, {"fc.weight_global_scale": None}, "its weight_global_scale is missing"),
+        (compressed_nvfp4, {"fc.v_input.weight": torch.eye(64)}, "'fc.v_input.weight' ... no part of"),
+        (compressed_nvfp4, {"fc.weight_g_idx": torch.arange(64)}, "'fc.weight_g_idx' ... reordering"),
+        (compressed_nvfp4, {"fc.weight_shape": torch.tensor([6, 60])}, "holds [6, 60] ... [6, 64]"),
+        (compressed_mxfp4, {"fc.weight_packed": BYTES.int()}, "INT4 ... 'fc.weight_packed' is I32"),
+        (compressed_mxfp4, {"fc.weight_scale": BYTES[:, :4]}, "'fc.weight_scale' ... [6, 2]"),
+        (compressed_mxfp4, {"fc.weight_scale": BYTES[:, :2] + 255}, "12 of its scales are NaN"),
+        (compressed_mxfp4, {"fc.weight_scale_2": torch.ones(1)}, "'fc.weight_scale_2' ... no part of"),
+        (gpt_oss, {"fc_scales": None}, "its scales is missing"),
+        (gpt_oss, {"fc_blocks": None}, "its blocks is missing"),
         (gpt_oss, {"fc_blocks": BYTES}, "'fc_blocks' ... K / 32, 16]"),
-        (gpt_oss, {"fc_scales": torch.ones(3, 6, 3)}, "'fc_scales' ... U8 ... [3, 6, 3]"),
-        (block_fp8, {"fc.weight_scale_inv": None}, "'fc.weight_scale_inv' is missing"),
-        (block_fp8, {"fc.weight_scale_inv": torch.ones(3, 4)}, "'fc.weight_scale_inv' ... 128 x 128 ... [2, 2]"),
-        (block_fp8, {"fc.weight_scale_inv": torch.ones(130, 7).to(E8M0)}, "'fc.weight_scale_inv' ... [2, 2]"),
-        (block_fp8, {"fc.weight_scale_inv": BYTES[:2, :2].clone()}, "'fc.weight_scale_inv' ... U8 ... must be F32"),
-        (coarse_fp8, {"fc.weight": BYTES.char()}, "'fc.weight' ... I8 ... must be F8_E4M3"),
-        (modelopt_fused_fp8, {"fc_weight_scale": torch.ones(3, 6)}, "'fc_weight_scale' ... ambiguous"),
-        (block_fp8, {"fc.weight_scale": torch.ones(1)}, "'fc.weight_scale' and 'fc.weight_scale_inv'"),
+        (gpt_oss, {"fc_scales": torch.ones(3, 6, 3)}, "'fc_scales' ... must be U8"),
+        (gpt_oss, {"fc_zeros": torch.ones(3, 6, 3)}, "'fc_zeros' ... no part of"),
+        (block_fp8, {"fc.weight_scale_inv": None}, "its weight_scale_inv is missing"),
+        (block_fp8, {"fc.weight_scale_inv": torch.ones(3, 4)}, "'fc.weight_scale_inv' ... must be [2, 2]"),
+        (block_fp8, {"fc.weight_scale_inv": torch.full((2, 2), torch.inf)}, "4 of its scales are NaN or infinite"),
+        (block_fp8, {"fc.weight_scale_inv": torch.ones(130, 7).to(E8M0)}, "MXFP8"),
+        (block_fp8, {"fc.weight_scale_inv": BYTES[:2, :2]}, "'fc.weight_scale_inv' ... U8 ... must be F32"),
+        (block_fp8, {"fc.weight_scale": torch.ones(1)}, "'fc.weight_scale' ... no part of"),
         (block_fp8, {"fc.weight": torch.ones(130, 200)}, "'fc.weight' ... must be F8_E4M3"),
-        (block_fp8, {"fc.weight": BYTES}, "'fc.weight_scale' is missing"),
-        (block_fp8, {"fc.weight": torch.ones(2, 2), "fc.weight_scale_inv": None}, "none of the 1 tensors"),
+        (coarse_fp8, {"fc.weight": BYTES.char()}, "INT8 ... 'fc.weight' is I8"),
+        (coarse_fp8, {"fc.weight": BYTES.view(torch.float8_e4m3fnuz)}, "F8_E4M3FNUZ ... must be F8_E4M3"),
+        (coarse_fp8, {"fc.weight_zero_point": torch.ones(1).to(E4M3)}, "'fc.weight_zero_point' ... no zero point"),
+        (coarse_fp8, {"fc.weight": None, "fc.qweight": BYTES.int()}, "GPTQ's or AWQ's"),
     ],
 )
-def test_a_bad_checkpoint_is_refused_when_it_is_opened(load, produce, changes, message):
-    with pytest.raises(ValueError, match=".*".join(map(re.escape, message.split(" ... ")))):
-        load(produce()[0] | changes)
+def test_a_bad_layer_is_refused_when_it_is_looked_up_and_spoils_no_other(load, produce, changes, message):
+    neighbour, values = modelopt("fc_2")
+    weights = load(produce()[0] | changes | neighbour)
+    assert list(weights) == ["fc", "fc_2"]
+    with refused(message):
+        weights["fc"]
+    assert torch.equal(values_of(weights["fc_2"]), values)
+
+
+def test_a_checkpoint_must_have_a_quantised_layer(load):
+    with refused("none of the 1 tensors"):
+        load({"fc.weight": torch.ones(2, 2)})
+
+
+def test_shards_of_a_table_that_share_a_scale_spoil_no_expert(load):
+    tensors, values = experts(block_fp8, count=2)
+    table = {f"table.shard_{i}.weight": torch.ones(4, 16).to(E4M3) for i in range(2)}
+    weights = load(tensors | table | {"table.weight_scale": torch.ones(1)})
+    assert torch.equal(values_of(weights.stack("e.*.gate", "e.*.up")), values)
+    with refused("'table.shard_0' ... is missing"):
+        weights["table.shard_0"]
+
+
+def test_a_zero_point_of_zero_and_a_true_shape_change_nothing(load):
+    tensors, values = coarse_fp8(per_row=True)
+    tensors |= {"fc.weight_zero_point": torch.zeros(6, 1).to(E4M3), "fc.weight_shape": torch.tensor([6, 200])}
+    assert torch.equal(values_of(load(tensors)["fc"]), values)
+
+
+@pytest.mark.parametrize("prefix", ["", "attn.in_proj_", "experts.w13_"])
+def test_a_weight_that_is_no_modules_own_keeps_its_whole_name(load, prefix):
+    tensors, values = modelopt()
+    weights = load({prefix + name.removeprefix("fc."): tensor for name, tensor in tensors.items()})
+    assert (list(weights), weights.input_scale(f"{prefix}weight")) == ([f"{prefix}weight"], 0.5)
+    assert torch.equal(values_of(weights[f"{prefix}weight"]), values)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fc.input_scale": torch.tensor(0.0)}, "'fc.input_scale' ... positive and finite"),
+        ({"fc.input_scale": torch.ones(64)}, "'fc.input_scale' ... must be one"),
+        ({"fc.input_global_scale": torch.ones(1)}, "ambiguous: 'fc.input_scale' and 'fc.input_global_scale'"),
+        ({"fc.input_zero_point": torch.ones(1)}, "'fc.input_zero_point' ... no zero point"),
+    ],
+)
+def test_a_bad_input_scale_does_not_spoil_its_weight(load, changes, message):
+    tensors, values = modelopt()
+    weights = load(tensors | changes)
+    with refused(message):
+        weights.input_scale("fc")
+    assert torch.equal(values_of(weights["fc"]), values)
 
 
 @pytest.mark.parametrize("value", [0, -1, torch.inf, torch.nan])
@@ -248,7 +266,7 @@ def test_an_unknown_name_gets_a_suggestion(load):
 
 def test_get_does_not_search_for_a_suggestion(load, monkeypatch):
     weights = load(modelopt()[0])
-    monkeypatch.setattr("plumb._checkpoint.get_close_matches", None)
+    monkeypatch.setattr("plumb._checkpoint.reader.get_close_matches", None)
     assert (weights.get("norm"), weights.get("norm", 1), weights.get("fc").format) == (None, 1, "nvfp4")
 
 
@@ -293,6 +311,14 @@ def test_a_damaged_file_is_named(tmp_path, name, change, message):
         plumb.load_quantized(tmp_path)
 
 
+def test_a_tensor_that_the_index_leaves_out_still_counts(tmp_path):
+    tensors, _ = modelopt()
+    save_file(tensors | {"fc.pre_quant_scale": torch.ones(64)}, tmp_path / "0.safetensors")
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": dict.fromkeys(tensors, "0.safetensors")}))
+    with refused("'fc.pre_quant_scale'"):
+        plumb.load_quantized(tmp_path)["fc"]
+
+
 def test_a_folder_must_hold_one_checkpoint(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no \*.safetensors file"):
         plumb.load_quantized(tmp_path)
@@ -300,3 +326,45 @@ def test_a_folder_must_hold_one_checkpoint(tmp_path):
     (tmp_path / "other.safetensors.index.json").write_text("{}")
     with pytest.raises(ValueError, match="several indexes"):
         plumb.load_quantized(tmp_path)
+
+
+@pytest.mark.parametrize("kept", [1, 0.5])
+def test_what_was_loaded_does_not_follow_the_file(tmp_path, kept):
+    (old, values), path = modelopt(), tmp_path / "m.safetensors"
+    save_file(old, path)
+    os.utime(path, (0, 0))  # The clock may not tick before the next write.
+    weights = plumb.load_quantized(path)
+    weight, stored = weights["fc"], weights.tensor("fc.weight")
+    new = save(modelopt(g=4.0)[0])
+    path.write_bytes(new[: int(kept * len(new))])
+    assert torch.equal(values_of(weight), values)
+    assert torch.equal(stored, old["fc.weight"])
+    with refused("m.safetensors has changed since it was opened"):
+        weights["fc"]
+
+
+def test_a_file_that_is_replaced_or_deleted_is_still_read_as_it_was_opened(tmp_path):
+    (old, values), path = modelopt(), tmp_path / "m.safetensors"
+    save_file(old, path)
+    weights = plumb.load_quantized(path)
+    save_file(modelopt(g=4.0)[0], tmp_path / "new")
+    (tmp_path / "new").replace(path)
+    assert torch.equal(values_of(weights["fc"]), values)
+    path.unlink()
+    assert torch.equal(values_of(weights["fc"]), values)
+
+
+def test_a_write_to_a_loaded_weight_does_not_reach_the_next(load):
+    tensors, values = modelopt()
+    weights = load(tensors)
+    weights["fc"].data.zero_()
+    assert torch.equal(values_of(weights["fc"]), values)
+
+
+def test_tensors_may_lie_at_any_offset_of_the_file(tmp_path):
+    tensors, values = block_fp8()
+    data = save(tensors)
+    length = int.from_bytes(data[:8], "little")
+    odd = (length + 1).to_bytes(8, "little") + data[8 : 8 + length] + b" " + data[8 + length :]
+    (tmp_path / "m.safetensors").write_bytes(odd)
+    assert torch.equal(values_of(plumb.load_quantized(tmp_path)["fc"]), values)

@@ -1,0 +1,131 @@
+"""Reads layers into Plumb's formats. A layout may change on the way, and a value never does."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from plumb._checkpoint.claims import Block
+from plumb._checkpoint.layers import Layer, block_of_format, grid, one_for_each
+from plumb._checkpoint.schemes import FLOATS, INPUT_SCALES, RECIPROCALS
+from plumb._formats import Format, Shape
+
+
+class Weight(NamedTuple):
+    """Quantized's arguments."""
+
+    format: Format
+    codes: Any
+    scales: Any
+    global_scale: Any
+
+
+def read_weight(layer: Layer, device: Any, form: Format | None = None) -> Weight:
+    """`form` may have smaller blocks than the layer's own format."""
+    form = form or layer.format
+    scales = _repeated(_scales(layer), layer.shape, layer.block, block_of_format(form)).to(device)
+    global_scale = _global_scale(layer)
+    return Weight(form, _codes(layer, device), scales, None if global_scale is None else global_scale.to(device))
+
+
+def read_joined(layers: Sequence[Layer]) -> Weight:
+    """The layers' rows, one after another."""
+    import torch
+
+    form = layers[0].format
+    if form == "fp8_tensor" and len(layers) > 1:  # Where one scale would span two layers, each row gets its own.
+        form = "fp8_row"
+    elif form == "fp8_128x128" and any(layer.shape[0] % 128 for layer in layers[:-1]):
+        form = "fp8_1x128"
+    _, codes, scales, wholes = zip(*(read_weight(layer, "cpu", form) for layer in layers), strict=True)
+    for layer, whole in zip(layers[1:], wholes[1:], strict=True):
+        if whole is not None and not torch.equal(whole, wholes[0]):
+            raise ValueError(
+                f"'{layers[0].codes.name}' and '{layer.codes.name}' cannot be joined: a matrix has one global scale, "
+                f"and theirs are {wholes[0].item():.9g} and {whole.item():.9g}. Stack each by itself"
+            )
+    return Weight(form, torch.cat(codes), torch.cat(scales), wholes[0])
+
+
+def read_input_scale(layer: Layer) -> Any:
+    """The largest, or None."""
+    found = [part for part in INPUT_SCALES if part in layer.parts]
+    if len(found) > 1:
+        raise ValueError(f"the input scale is ambiguous: {' and '.join(repr(layer.parts[one].name) for one in found)}")
+    if found and (zero := layer.parts.get("input_zero_point")) and zero.read().float().any():
+        raise ValueError(f"{zero}, and Plumb's formats have no zero point")
+    return _multipliers(layer, found[0]).max() if found else None
+
+
+def _codes(layer: Layer, device: Any) -> Any:
+    import torch
+
+    codes = layer.codes.read().to(device)
+    if layer.n_last:
+        codes = codes.view(torch.uint8).mT.contiguous().view(codes.dtype)
+    if layer.scheme.family == "fp8":
+        return codes
+    codes = codes.view(torch.uint8).reshape(*layer.shape[:-1], layer.shape[-1] // 2)
+    return codes << 4 | codes >> 4 if layer.scheme.high_first else codes
+
+
+def _scales(layer: Layer) -> Any:
+    """One for each stored block, as [..., rows, columns]."""
+    import torch
+
+    scales = layer.scales.read()
+    *batch, rows, cols = shape = grid(layer.shape, layer.block)
+    if layer.scheme.swizzled:
+        high, wide = scales.shape[-2:]
+        tiles = scales.reshape(*batch, high // 128, wide // 4, 32, 4, 4)
+        scales = tiles.swapaxes(-4, -2).reshape(*batch, high, wide)[..., :rows, :cols]
+    elif layer.n_last and scales.ndim == len(shape):
+        scales = scales.mT
+    scales = scales.flatten().expand(prod(shape)).reshape(shape).contiguous()  # One value may serve all matrices.
+    if layer.scheme.family == "fp8":
+        scales = scales if scales.dtype == torch.bfloat16 else scales.float()
+        unusable = ~scales.isfinite()
+    elif layer.scheme.family == "nvfp4":
+        scales, unusable = scales.view(torch.float8_e4m3fn), scales.view(torch.uint8) | 0x80 == 0xFF
+    else:
+        scales = scales.view(torch.uint8)
+        unusable = scales == 0xFF
+    if unusable.any():
+        raise ValueError(f"{layer.scales}, and {int(unusable.sum())} of its scales are NaN or infinite")
+    return scales
+
+
+def _repeated(scales: Any, shape: Shape, stored: Block, wanted: Block) -> Any:
+    import torch
+
+    for dim, outer, inner in zip((-2, -1), stored, wanted, strict=True):
+        if inner and outer != inner:
+            scales = scales.index_select(dim, torch.arange(0, shape[dim], inner) // (outer or max(shape[dim], 1)))
+    return scales
+
+
+def _global_scale(layer: Layer) -> Any:
+    if not (part := layer.scheme.global_scale):
+        return None
+    batch = layer.shape[:-2]
+    if batch and layer.parts[part].shape == (*batch, 2):  # Gate's and up's.
+        gate, up = _multipliers(layer, part, (*batch, 2)).unbind(-1)
+        if (apart := gate != up).any():
+            raise ValueError(
+                f"{layer.parts[part]}; a matrix has one global scale, and gate's and up's differ in "
+                f"{int(apart.sum())} experts, first as {gate[apart][0].item():.9g} and {up[apart][0].item():.9g}"
+            )
+        return gate.contiguous()
+    whole = _multipliers(layer, part)
+    return whole.reshape(() if whole.numel() == 1 else batch)
+
+
+def _multipliers(layer: Layer, part: str, batch: Shape | None = None) -> Any:
+    stored, batch = layer.parts[part], batch or layer.shape[:-2]
+    if stored.dtype not in FLOATS or not one_for_each(stored.shape, batch):
+        each = f", or one for each of {list(batch)}" if batch else ""
+        raise ValueError(f"{stored}; it must be one {' or '.join(FLOATS)} value{each}")
+    value = stored.read().float()
+    multiplier = value.reciprocal() if part in RECIPROCALS else value
+    if not (usable := multiplier.isfinite() & (multiplier > 0)).all():
+        raise ValueError(f"{stored} and holds {value[~usable][0].item():g}; it must be positive and finite")
+    return multiplier
