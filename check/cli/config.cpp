@@ -6,7 +6,6 @@
 
 #include "read/words.hpp"
 #include "rules/catalogue.hpp"
-#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {
@@ -16,6 +15,25 @@ constexpr int64_t kConfigVersion = 1;
 std::string line_of(const toml::node& node) { return "line " + std::to_string(node.source().begin.line); }
 
 [[noreturn]] void refuse(const toml::node& node, const std::string& why) { throw BadInput(line_of(node) + ": " + why); }
+
+// toml++ recurses once for each dot in a key, and no key here has one.
+void require_shallow_keys(std::string_view text) {
+  for (int dots = 0; !text.empty();) {
+    const char c = text[0];
+    if (c == '.' && ++dots > kMaxBraceDepth)
+      throw BadInput("its keys have more dots than the limit of " + std::to_string(kMaxBraceDepth));
+    if (c == '#') {
+      take_until(text, '\n');
+    } else if (c == '"' || c == '\'') {
+      const std::string quotes(text.starts_with(std::string(3, c)) ? 3 : 1, c);
+      size_t end = quotes.size();
+      while (end < text.size() && !text.substr(end).starts_with(quotes)) end += c == '"' && text[end] == '\\' ? 2 : 1;
+      text.remove_prefix(std::min(text.find_first_not_of(c, end), text.size()));
+    } else {
+      text.remove_prefix(1);
+    }
+  }
+}
 
 void require_only(const toml::table& table, std::string_view keys) {
   for (const auto& [key, value] : table) {
@@ -89,20 +107,8 @@ Allowance read_allowance(const toml::table& entry) {
 
 }  // namespace
 
-bool Allowance::allows(const Finding& finding) const {
-  const auto is_argument = [&](Field field) {
-    return field.argument == argument->position && argument->offset.value_or(field.offset) == field.offset;
-  };
-  const auto is_line = [&](const Frame& frame) {
-    return frame.line == line && (frame.file == file || frame.file.ends_with('/' + file));
-  };
-  return finding.rule == rule && finding.severity <= Severity::kWarning &&
-         (!argument || (!finding.origins.empty() && std::ranges::all_of(finding.origins, is_argument))) &&
-         (file.empty() || std::ranges::any_of(finding.frames, is_line)) &&
-         (kernel.empty() || KernelName(finding.kernel).matches(kernel));
-}
-
 std::vector<Allowance> read_config(std::string_view text, const std::string& name, Settings& settings) {
+  require_shallow_keys(text);
   toml::table root;
   try {
     root = toml::parse(text);

@@ -21,7 +21,10 @@ void say(std::string_view kind, std::string_view message) {
 template <class Use>
 auto with_file(const std::string& path, Use use) {
   try {
-    return use(read_file(path, kMaxCodeBytes));
+    const std::string text = read_file(path, kMaxCodeBytes + 1);
+    if (text.size() > kMaxCodeBytes)
+      throw BadInput("it is larger than the limit of " + std::to_string(kMaxCodeBytes >> 20) + " MiB");
+    return use(text);
   } catch (const BadInput& error) {
     throw BadInput(path + ": " + error.what());
   }
@@ -56,22 +59,26 @@ void record_baseline(const std::string& path, Report& report) {
   const Baseline baseline = make_baseline(outcome.findings);
   try {
     replace_file(path, to_json(baseline));
-    report.in_baseline = apply_baseline(baseline, outcome.findings);
+    report.in_baseline = apply_baseline(baseline, outcome.findings).dropped;
   } catch (const std::system_error& error) {
     outcome.bad_inputs.push_back(path + ": cannot write it: " + error.code().message());
   }
 }
 
-// Returns the allowances that match nothing.
-std::vector<Allowance> apply_allowances(const std::vector<Allowance>& allowances, Report& report) {
-  std::vector<Allowance> idle;
-  for (const Allowance& allowance : allowances) {
-    const size_t count =
-        std::erase_if(report.outcome.findings, [&](const Finding& finding) { return allowance.allows(finding); });
-    if (count == 0) idle.push_back(allowance);
-    report.allowed += count;
+void apply_known(const Baseline& known, const std::string& path, Report& report) {
+  const Applied applied = apply_baseline(known, report.outcome.findings);
+  report.in_baseline = applied.dropped;
+  if (applied.blindly) {
+    report.outcome.warnings.push_back(
+        path + " has no counts of sites, so without line information it may hide new findings; write it again");
   }
-  return idle;
+}
+
+// A warning that code went unchecked can be allowed or put in a baseline. One that is left makes the run incomplete.
+void note_unchecked(Outcome& outcome) {
+  if (const size_t count = std::ranges::count_if(outcome.findings, &Finding::unchecked))
+    outcome.incomplete.push_back(std::to_string(count) + " of the warnings " + (count == 1 ? "is" : "are") +
+                                 " about code that could not be checked");
 }
 
 int run(Options options) {
@@ -85,6 +92,7 @@ int run(Options options) {
   Settings settings{.kernels = options.kernels,
                     .pdl = options.pdl,
                     .swizzle = options.swizzle,
+                    .element_bytes = options.element_bytes,
                     .contracts = options.contracts,
                     .undecided = options.undecided};
   if (options.time_limit > 0) settings.deadline = Deadline(options.time_limit);
@@ -107,9 +115,10 @@ int run(Options options) {
 
   const std::vector<Allowance> idle = apply_allowances(allowances, report);
   note_slips(options, settings, idle, report.outcome);
-  if (!options.baseline.empty()) report.in_baseline = apply_baseline(known, report.outcome.findings);
+  if (!options.baseline.empty()) apply_known(known, options.baseline, report);
   if (!options.new_baseline.empty()) record_baseline(options.new_baseline, report);
   merge_across_kernels(report.outcome.findings);
+  note_unchecked(report.outcome);
 
   for (const std::string& message : report.outcome.warnings) say("warning", message);
   for (const std::string& message : report.outcome.bad_inputs) say("error", message);

@@ -5,9 +5,8 @@
 namespace plumb::check {
 
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
-  CLI::App app(
-      "Finds misaligned accesses and races under programmatic dependent launch (PDL) in compiled CUDA kernels.",
-      "plumb-check");
+  CLI::App app("Finds misaligned accesses, races and other faults in compiled CUDA kernels, without a GPU.",
+               "plumb-check");
   app.footer(
       "A PATTERN matches any part of a kernel's name, mangled or not; it may hold * and ?, and ^ and $ tie it to the "
       "ends.\n"
@@ -26,12 +25,18 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
              "Check only these architectures, such as sm_80,sm_90; sm_90 includes sm_90a")
       ->delimiter(',');
   repeatable("--kernel", options.kernels, "PATTERN", "Check only these kernels");
-  repeatable("--assume", options.facts, "FACT", "State arg2=129, arg0%16=0, or arg0[8]%64=32 for the field at byte 8");
+  repeatable("--assume", options.facts, "FACT",
+             "State arg2=129, arg2<=4096, arg0%16=0, arg0[8]%64=32 for the field at byte 8, block.x=128 or grid.x=64");
   repeatable("--pdl", options.pdl, "PATTERN", "These kernels are launched with PDL, so they must wait");
   app.add_option("--swizzle", options.swizzle,
                  "Tensor copies use this swizzle, so their tiles need 8 times the alignment")
       ->type_name("BYTES")
       ->check(CLI::IsMember({32, 64, 128}));
+  app.add_option("--element-size", options.element_bytes,
+                 "Tensor copies move elements of this size, which settles where a box may start")
+      ->type_name("BYTES")
+      ->check(CLI::IsMember({1, 2, 4, 8}));
+  app.add_flag("--all", options.all, "Print every finding in full, however long the report gets");
   app.add_flag("--contracts", options.contracts, "Print what the kernels need of their arguments");
   app.add_flag("--undecided", options.undecided, "Print the sites that could not be decided");
   text("--format", options.format, "FORMAT", "How to report")->check(CLI::IsMember({"text", "json", "sarif"}));

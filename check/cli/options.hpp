@@ -10,8 +10,8 @@ struct Options {
   std::vector<std::string> paths, archs, kernels, pdl, facts;
   std::string format = "text";
   std::string explain, config, baseline, new_baseline;
-  bool contracts = false, undecided = false;
-  unsigned swizzle = 0;
+  bool all = false, contracts = false, undecided = false;
+  unsigned swizzle = 0, element_bytes = 0;
   unsigned jobs = 0;      // 0 for one for each core
   double time_limit = 0;  // 0 for none
 };

@@ -10,7 +10,6 @@
 #include "input/process.hpp"
 #include "read/ptx.hpp"
 #include "read/sass.hpp"
-#include "rules/common/names.hpp"
 
 namespace plumb::check {
 namespace {
@@ -23,15 +22,12 @@ void require_known(const std::string& arch, bool sass) {
 }
 
 std::optional<Module> disassemble(const Unit& unit, const Options& options, const Settings& settings,
-                                  Outcome& outcome) {
+                                  const Patterns& patterns, Outcome& outcome) {
   const Cubin cubin = read_cubin(read_file(unit.path));
   const auto same_number = [&](const std::string& arch) { return arch_number(arch) == cubin.arch; };
   if (!options.archs.empty() && std::ranges::none_of(options.archs, same_number)) return std::nullopt;
   require_known("sm_" + std::to_string(cubin.arch), true);
-  const auto is_wanted = [&](const auto& kernel) {
-    const KernelName name(kernel.first);
-    return std::ranges::any_of(settings.kernels, [&](const std::string& pattern) { return name.matches(pattern); });
-  };
+  const auto is_wanted = [&](const auto& kernel) { return !patterns.kernels.matching(kernel.first).empty(); };
   if (!settings.kernels.empty() && std::ranges::none_of(cubin.kernels, is_wanted)) {
     for (const auto& kernel : cubin.kernels) outcome.kernels_left_out.insert(kernel.first);
     return std::nullopt;
@@ -45,15 +41,15 @@ std::optional<Module> disassemble(const Unit& unit, const Options& options, cons
   return reader.finish();
 }
 
-Outcome check_unit(const Unit& unit, const Options& options, const Settings& settings) {
+Outcome check_unit(const Unit& unit, const Options& options, const Settings& settings, const Patterns& patterns) {
   Outcome outcome;
   try {
     settings.deadline.check();
-    const std::optional<Module> module =
-        unit.cubin ? disassemble(unit, options, settings, outcome) : read_ptx(read_file(unit.path), settings.deadline);
+    const std::optional<Module> module = unit.cubin ? disassemble(unit, options, settings, patterns, outcome)
+                                                    : read_ptx(read_file(unit.path), settings.deadline);
     if (!module || !(arch_selected(options.archs, module->arch) || (unit.cubin && module->functions.empty())))
       return outcome;
-    outcome = check_module(*module, unit.name, settings);
+    outcome = check_module(*module, unit.name, settings, patterns);
     require_known(module->arch, module->sass);  // PTX for a later architecture is checked as far as it is understood.
   } catch (const OutOfTime& error) {
     outcome.incomplete.emplace_back(error.what());
@@ -66,13 +62,14 @@ Outcome check_unit(const Unit& unit, const Options& options, const Settings& set
 }
 
 Outcome check_units(const std::vector<Unit>& units, const Options& options, const Settings& settings) {
+  const Patterns patterns(settings);
   std::vector<Outcome> outcomes(units.size());
   std::atomic<size_t> next = 0, done = 0;
   const bool show_progress = isatty(STDERR_FILENO);
   const auto work = [&] {
     for (size_t i = 0; (i = next++) < units.size(); ++done) {
       if (show_progress) std::fprintf(stderr, "\rplumb-check: %zu of %zu files done\x1b[K", done.load(), units.size());
-      outcomes[i] = check_unit(units[i], options, settings);
+      outcomes[i] = check_unit(units[i], options, settings, patterns);
     }
   };
   {
@@ -97,8 +94,7 @@ Outcome check_paths(const Options& options, const Settings& settings) {
   } catch (const OutOfTime& error) {
     discovery.incomplete.emplace_back(error.what());
   }
-  Outcome outcome{
-      .bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete, .warnings = discovery.warnings};
+  Outcome outcome{.bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete};
   outcome.add(check_units(discovery.units, options, settings));
   auto& incomplete = outcome.incomplete;
   incomplete.erase(std::unique(incomplete.begin(), incomplete.end()), incomplete.end());

@@ -27,9 +27,29 @@ void note_clashes(const Settings& settings, Outcome& outcome) {
   }
 }
 
-// The empty pattern matches every kernel.
-bool matches_any(const std::string& pattern, const std::set<std::string>& kernels) {
-  return std::ranges::any_of(kernels, [&](const std::string& kernel) { return KernelName(kernel).matches(pattern); });
+// For each pattern, whether it matches one of the kernels.
+std::vector<bool> match_any(const std::vector<std::string>& patterns, const std::set<std::string>& kernels) {
+  std::map<std::string, bool> matched;
+  std::vector<std::string> distinct;
+  for (const std::string& pattern : patterns) {
+    if (matched.emplace(pattern, false).second) distinct.push_back(pattern);
+  }
+  const PatternSet set(distinct);
+  for (const std::string& kernel : kernels) {
+    for (const size_t i : set.matching(kernel)) matched[distinct[i]] = true;
+  }
+  std::vector<bool> each;
+  each.reserve(patterns.size());
+  for (const std::string& pattern : patterns) each.push_back(matched[pattern]);
+  return each;
+}
+
+template <class Entry>
+std::vector<bool> scopes_match_any(const std::vector<Entry>& entries, const std::set<std::string>& kernels) {
+  std::vector<std::string> patterns;
+  patterns.reserve(entries.size());
+  for (const Entry& entry : entries) patterns.push_back(entry.kernel);
+  return match_any(patterns, kernels);
 }
 
 std::string lacks_argument(const ScopedFact& stated) {
@@ -49,9 +69,10 @@ void note_unused_options(const Options& options, const Settings& settings, Outco
   for (size_t i = 0; i < options.pdl.size(); ++i) {
     if (!outcome.used_pdl.contains(i)) outcome.incomplete.push_back(lacks_pdl_kernel(options.pdl[i]));
   }
-  for (const std::string& pattern : options.kernels) {
-    if (!matches_any(pattern, outcome.kernels))
-      outcome.warnings.push_back("no kernel was checked that --kernel '" + pattern + "' matches");
+  const std::vector<bool> selects = match_any(options.kernels, outcome.kernels);
+  for (size_t i = 0; i < selects.size(); ++i) {
+    if (!selects[i])
+      outcome.warnings.push_back("no kernel was checked that --kernel '" + options.kernels[i] + "' matches");
   }
   for (const std::string& filter : options.archs) {
     if (std::ranges::none_of(outcome.archs, [&](const std::string& arch) { return arch_selected({filter}, arch); }))
@@ -63,32 +84,35 @@ void note_unused_options(const Options& options, const Settings& settings, Outco
 void note_unused_entries(const Options& options, const Settings& settings, const std::vector<Allowance>& idle,
                          Outcome& outcome) {
   std::vector<std::string>& warnings = outcome.warnings;
+  const std::vector<bool> checked = scopes_match_any(settings.facts, outcome.kernels);
+  const std::vector<bool> fact_left_out = scopes_match_any(settings.facts, outcome.kernels_left_out);
+  const std::vector<bool> pdl_left_out = match_any(settings.pdl, outcome.kernels_left_out);
+  const std::vector<bool> allowance_left_out = scopes_match_any(idle, outcome.kernels_left_out);
   for (size_t i = options.facts.size(); i < settings.facts.size(); ++i) {
     const ScopedFact& stated = settings.facts[i];
-    if (outcome.used_facts.contains(i) || matches_any(stated.kernel, outcome.kernels_left_out)) continue;
-    warnings.push_back(stated.where + ": " +
-                       (matches_any(stated.kernel, outcome.kernels)
-                            ? lacks_argument(stated)
-                            : "no kernel was checked that '" + stated.kernel + "' matches"));
+    if (outcome.used_facts.contains(i) || fact_left_out[i]) continue;
+    warnings.push_back(
+        stated.where + ": " +
+        (checked[i] ? lacks_argument(stated) : "no kernel was checked that '" + stated.kernel + "' matches"));
   }
   warnings.erase(std::unique(warnings.begin(), warnings.end()), warnings.end());  // An entry may hold many facts.
   for (size_t i = options.pdl.size(); i < settings.pdl.size(); ++i) {
-    if (!outcome.used_pdl.contains(i) && !matches_any(settings.pdl[i], outcome.kernels_left_out))
+    if (!outcome.used_pdl.contains(i) && !pdl_left_out[i])
       warnings.push_back(options.config + ": " + lacks_pdl_kernel(settings.pdl[i]));
   }
-  for (const Allowance& allowance : idle) {
-    if (!matches_any(allowance.kernel, outcome.kernels_left_out))
-      warnings.push_back(allowance.where + ": the allowance matches no finding");
+  for (size_t i = 0; i < idle.size(); ++i) {
+    if (!allowance_left_out[i]) warnings.push_back(idle[i].where + ": the allowance matches no finding");
   }
 }
 
 }  // namespace
 
 void require_consistent(const std::vector<ScopedFact>& facts) {
-  for (const ScopedFact& a : facts) {
-    for (const ScopedFact& b : facts) {
-      if (a.kernel == b.kernel && a.fact.contradicts(b.fact)) throw BadInput(contradiction(a, b));
-    }
+  std::map<std::pair<std::string_view, decltype(Fact{}.subject())>, const ScopedFact*> strongest;
+  for (const ScopedFact& stated : facts) {
+    const ScopedFact*& kept = strongest[{stated.kernel, stated.fact.subject()}];
+    if (kept && kept->fact.contradicts(stated.fact)) throw BadInput(contradiction(*kept, stated));
+    if (!kept || stated.fact.bits > kept->fact.bits) kept = &stated;
   }
 }
 

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <memory>
 
+#include "input/fatbin.hpp"
 #include "input/process.hpp"
 #include "read/cubin.hpp"
 #include "read/ptx.hpp"
@@ -22,16 +23,36 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kHeadBytes = 1 << 16;
-constexpr std::string_view kFatbinMagic = "\x50\xED\x55\xBA";
 
-enum class Kind : uint8_t { kOther, kPtx, kCubin, kContainer, kArchive, kThinArchive };
+enum class Kind : uint8_t { kOther, kPtx, kCubin, kContainer, kArchive, kThinArchive, kCompressed, kUnread };
+
+constexpr std::string_view kUnreadCode =
+    "LTO-IR or Tile IR, which plumb-check cannot read; check what it is linked or compiled to";
+
+struct Magic {
+  Kind kind;
+  std::string_view bytes;
+  size_t offset = 0;
+};
+
+constexpr Magic kMagics[] = {
+    {Kind::kContainer, ELFMAG},          {Kind::kContainer, kFatbinMagic},
+    {Kind::kArchive, "PK\x03\x04"},      {Kind::kArchive, ARMAG},
+    {Kind::kArchive, "ustar", 257},      {Kind::kThinArchive, "!<thin>\n"},
+    {Kind::kCompressed, "\x1F\x8B\x08"},                                           // gzip
+    {Kind::kCompressed, "\xFD\x37zXZ"},  {Kind::kCompressed, "\x28\xB5\x2F\xFD"},  // Zstandard
+    {Kind::kCompressed, "1AY&SY", 4},                                              // bzip2
+    {Kind::kUnread, "\xED\x43\x4E\x7F"},                                           // LTO-IR
+    {Kind::kUnread, "\x7FTileIR"},
+};
 
 Kind kind_of(std::string_view head) {
   if (looks_like_cubin(head)) return Kind::kCubin;
-  if (head.starts_with(ELFMAG) || head.starts_with(kFatbinMagic)) return Kind::kContainer;
-  if (head.starts_with("PK\x03\x04") || head.starts_with("!<arch>\n")) return Kind::kArchive;
-  if (head.starts_with("!<thin>\n")) return Kind::kThinArchive;
-  return looks_like_ptx(head) ? Kind::kPtx : Kind::kOther;
+  if (looks_like_ptx(head)) return Kind::kPtx;
+  for (const Magic& magic : kMagics) {
+    if (head.size() >= magic.offset && head.substr(magic.offset).starts_with(magic.bytes)) return magic.kind;
+  }
+  return Kind::kOther;
 }
 
 // A file with such a name is never passed over, wherever it lies.
@@ -115,7 +136,7 @@ void Discovery::add(const std::vector<std::string>& paths) {
   }
   // A link may lead anywhere, even to the root.
   for (const fs::path& link : folder_links_) {
-    if (first_time(link)) warnings.push_back(link.string() + ": a link to a folder is followed only if it is named");
+    if (first_time(link)) incomplete.push_back(link.string() + ": a link to a folder is followed only if it is named");
   }
 }
 
@@ -157,7 +178,9 @@ void Discovery::identify(const fs::path& path, const std::string& name, int dept
   const std::string head = read_file(path, kHeadBytes);
   const Kind kind = kind_of(head);
   if (kind == Kind::kContainer) return extract_device_code(path, name, named);
-  if (kind == Kind::kArchive) return unpack(path, name, depth + 1);
+  if (kind == Kind::kArchive || kind == Kind::kCompressed)
+    return unpack(path, name, depth + 1, kind == Kind::kCompressed);
+  if (kind == Kind::kUnread) return incomplete.push_back(name + ": it is " + std::string(kUnreadCode));
   if (kind == Kind::kThinArchive) return follow_thin_archive(path, name, depth);
   if (kind == Kind::kOther) {
     if (!named && !has_code_name(path)) return;
@@ -182,6 +205,7 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
     std::vector<std::string> parts = archs_;
     if (parts.empty()) parts.emplace_back("all");
     for (size_t i = 0; i < parts.size() && has_device_code; ++i) {
+      if (parts[i].ends_with('f')) parts[i].pop_back();  // A cubin for sm_120f is named as one for sm_120.
       const ProcessResult result =
           run_tool({"cuobjdump", "--extract-" + std::string(what), parts[i], link}, folder, deadline_, [](auto) {});
       has_device_code = !contains(result.errors, "does not contain device code");
@@ -189,6 +213,12 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
       if (!result.succeeded && has_device_code && !none_selected)
         throw BadInput("cuobjdump cannot read it: " + result.errors);
     }
+  }
+  for (const int arch : unread_archs(path)) {
+    const auto same_number = [&](const std::string& filter) { return arch_number(filter) == arch; };
+    if (archs_.empty() || std::ranges::any_of(archs_, same_number))
+      incomplete.push_back(name + ": some of its code for sm_" + std::to_string(arch) + " is only " +
+                           std::string(kUnreadCode));
   }
   if (!has_device_code && named) incomplete.push_back(name + ": it holds no device code");
   const std::vector<fs::path> files = sorted_entries(folder);
@@ -208,7 +238,7 @@ void Discovery::follow_thin_archive(const fs::path& path, const std::string& nam
   }
 }
 
-void Discovery::unpack(const fs::path& path, const std::string& name, int depth) {
+void Discovery::unpack(const fs::path& path, const std::string& name, int depth, bool compressed) {
   if (depth > kMaxArchiveDepth)
     throw BadInput("archives nest deeper than the limit of " + std::to_string(kMaxArchiveDepth));
   // The first pass only adds up the stated sizes, so that too large an archive is refused before any of it is written.
@@ -219,8 +249,15 @@ void Discovery::unpack(const fs::path& path, const std::string& name, int depth)
       const char* reason = archive_error_string(reader.get());
       throw BadInput(std::string("the archive is truncated or damaged: ") + (reason ? reason : "it ends early"));
     };
-    archive_read_support_format_zip_seekable(reader.get());
-    archive_read_support_format_ar(reader.get());
+    if (compressed) {
+      archive_read_support_filter_all(reader.get());
+      archive_read_support_format_raw(reader.get());
+      archive_read_support_format_empty(reader.get());
+    } else {
+      archive_read_support_format_zip_seekable(reader.get());
+      archive_read_support_format_ar(reader.get());
+      archive_read_support_format_tar(reader.get());
+    }
     check(archive_read_open_filename(reader.get(), path.c_str(), kHeadBytes));
     for (archive_entry* entry = nullptr; check(archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
       auto left = static_cast<uint64_t>(archive_entry_size(entry));
@@ -233,6 +270,7 @@ void Discovery::unpack(const fs::path& path, const std::string& name, int depth)
       std::string block(kHeadBytes, '\0');
       while (const la_ssize_t size = check(archive_read_data(reader.get(), block.data(), block.size()))) {
         deadline_.check();
+        if (compressed && size > 0) count_unpacked(left = size);  // It states no size.
         if (size < 0 || static_cast<uint64_t>(size) > left)
           throw BadInput("the archive is damaged: a member is not as it states");
         left -= size;
@@ -241,11 +279,12 @@ void Discovery::unpack(const fs::path& path, const std::string& name, int depth)
         if (!file.write(block.data(), size).flush()) throw BadInput("cannot write to " + member.string());
       }
       const char* stated_name = archive_entry_pathname(entry);
-      const std::string member_name = stated_name ? stated_name : "?";
+      const std::string member_name = compressed ? fs::path(name).stem().string() : stated_name ? stated_name : "?";
       if (file.is_open()) {
         visit(member, member_of(name, member_name), depth, false);
       } else if (archive_entry_filetype(entry) == AE_IFREG && has_code_name(member_name)) {
-        bad_inputs.push_back(member_of(name, member_name) + ": " + why_not_code(archive_entry_size(entry) == 0));
+        bad_inputs.push_back(member_of(name, member_name) + ": " +
+                             why_not_code(!compressed && archive_entry_size(entry) == 0));
       }
     }
   }

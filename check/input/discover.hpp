@@ -27,7 +27,7 @@ class Discovery {
   void add(const std::vector<std::string>& paths);
 
   std::vector<Unit> units;
-  std::vector<std::string> bad_inputs, incomplete, warnings;
+  std::vector<std::string> bad_inputs, incomplete;
 
  private:
   void search(const std::filesystem::path& folder);
@@ -37,7 +37,8 @@ class Discovery {
   void visit(const std::filesystem::path& path, const std::string& name, int depth, bool named);
   void identify(const std::filesystem::path& path, const std::string& name, int depth, bool named);
   void extract_device_code(const std::filesystem::path& path, const std::string& name, bool named);
-  void unpack(const std::filesystem::path& path, const std::string& name, int depth);
+  // A compressed file is an archive of one member.
+  void unpack(const std::filesystem::path& path, const std::string& name, int depth, bool compressed);
   void follow_thin_archive(const std::filesystem::path& path, const std::string& name, int depth);
   void count_unpacked(uint64_t bytes);
   std::filesystem::path fresh_path();

@@ -59,9 +59,9 @@ void Emitter::clobber(uint32_t result) {
   if (result != kNone) emit(Op::kOpaque, function_.register_widths[result], result);
 }
 
-void Emitter::access(const Access& access, Operand address, Operand high) {
+void Emitter::access(const Access& access, Operand address, Operand high, Operand data) {
   function_.accesses.push_back(access);
-  emit(Op::kAccess, 64, kNone, address, high, {}, function_.accesses.size() - 1);
+  emit(Op::kAccess, 64, kNone, address, high, data, function_.accesses.size() - 1);
 }
 
 void Emitter::sync(Sync kind, Operand a, Operand b, Operand c, uint32_t result) {

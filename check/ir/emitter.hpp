@@ -30,7 +30,7 @@ class Emitter {
   void emit(Op op, int width, uint32_t result, Operand a = {}, Operand b = {}, Operand c = {}, uint32_t extra = 0);
   void assign(uint32_t result, Operand value);
   void clobber(uint32_t result);
-  void access(const Access& access, Operand address, Operand high = {});
+  void access(const Access& access, Operand address, Operand high = {}, Operand data = {});
   void sync(Sync kind, Operand a = {}, Operand b = {}, Operand c = {}, uint32_t result = kNone);
   void control(Op op, uint32_t extra = 0) { emit(op, 1, kNone, {}, {}, {}, extra); }
 

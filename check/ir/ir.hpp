@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -38,9 +39,9 @@ enum class Op : uint8_t {
   kShuffle,  // a in another lane; b, if present, is that lane
   kVoteAll,
   kVoteAny,
-  kOpaque,
-  kToken,  // what an mbarrier arrival returns
-  kLoad,   // the bytes at offset `extra` of the latest kAccess
+  kOpaque,  // `extra` may be a Converged
+  kToken,   // what an mbarrier arrival returns
+  kLoad,    // the bytes at offset `extra` of the latest kAccess
 
   // Only in the value graph.
   kConstant,
@@ -49,16 +50,23 @@ enum class Op : uint8_t {
   kPhi,
 
   // Only as instructions.
-  kMove,
-  kAccess,  // a is the address and b, in SASS, its high word; `extra` indexes Function::accesses
+  kMove,  // `extra` may be kToWholeWarp
+  // a is the address and b, in SASS, its high word; c is the first word stored, or a bulk copy's bytes. `extra` indexes
+  // Function::accesses.
+  kAccess,
   kStore,   // a goes to offset `extra` of the latest kAccess
   kSync,    // `extra` is a Sync
   kJump,    // `extra` is the target
   kSwitch,  // `extra` indexes Function::jump_tables, and a, if known, the table
   kCall,    // `extra` indexes Function::calls
   kReturn,
-  kExit,
+  kExit,  // `extra` may be kTrap
 };
+
+inline constexpr uint32_t kToWholeWarp = 1;  // The lanes share the register, so any of them writes it for all.
+inline constexpr uint32_t kTrap = 1;
+// The value of an opaque condition while the lanes of a warp are together.
+enum Converged : uint32_t { kUnknownIfConverged, kFalseIfConverged, kTrueIfConverged };
 
 constexpr bool is_arithmetic(Op op) { return op <= Op::kSignExtend; }
 constexpr bool is_comparison(Op op) { return op >= Op::kEqual && op <= Op::kLessSigned; }
@@ -72,6 +80,12 @@ enum class Sync : uint8_t {
   kWarpSync,       // a: the mask of lanes, absent for all
   kClusterArrive,
   kClusterWait,
+  kProxyFence,    // shows the thread's stores in shared memory to TMA and the tensor cores
+  kCommitCopies,  // closes a group of cp.async
+  kWaitCopies,    // a: how many groups may stay in flight
+  kSignalCopies,  // an mbarrier will tell of the end of every cp.async so far
+  kCommitBulk,    // the same for bulk and tensor stores
+  kWaitBulk,
   kMbarrierInit,      // a: address; b: arrival count
   kMbarrierArrive,    // a: address; b: arrivals
   kMbarrierExpect,    // a: address; b: bytes
@@ -89,11 +103,15 @@ enum class Use : uint8_t {
   kCopyDestination,
   kCopySize,      // no address, but a number of bytes
   kMatrixStride,  // the same
+  kBoxStart,      // no address, but the innermost coordinate of a tensor copy
   kTensorTile,    // the shared side of a tensor copy
   kTensorLoad,    // the map of a copy from global memory
   kTensorStore,   // the map of a copy to global memory
   kTensorMap,     // a map that is only prefetched, fenced or copied from
   kTensorMapWrite,
+  kTensorAddress,  // the address that is written into a map
+  kTensorPitch,    // and a stride, in bytes
+  kMatrixOperand,  // the start of a tile that a tensor core reads through a descriptor
   kMatrixLoad,
   kMatrixStore,
   kMbarrier,
@@ -101,7 +119,9 @@ enum class Use : uint8_t {
   kUnknown,  // a memory operand of an opcode that the reader does not know
 };
 
-constexpr bool is_length(Use use) { return use == Use::kCopySize || use == Use::kMatrixStride; }
+constexpr bool is_length(Use use) {
+  return use == Use::kCopySize || use == Use::kMatrixStride || use == Use::kBoxStart || use == Use::kTensorPitch;
+}
 
 struct Access {
   Use use = Use::kLoad;
@@ -109,10 +129,16 @@ struct Access {
   uint16_t alignment = 0;  // 0 for plumbing that is no site, such as the arguments of a call
   uint8_t lanes = 32;      // only these first lanes' addresses are used
   bool noncoherent = false;
-  bool spill = false;         // the compiler's own stack slot, which no pointer reaches
-  bool padded = false;        // the address's low bits hold a count of bytes to fill with zeros
-  bool may_be_empty = false;  // and the copy has a predicate for when they are all zeros
-  bool in_units = false;      // a size that has been divided by its alignment
+  bool spill = false;           // the compiler's own stack slot, which no pointer reaches
+  bool padded = false;          // the address's low bits hold a count of bytes to fill with zeros
+  bool may_be_empty = false;    // and the copy has a predicate for when they are all zeros
+  bool in_units = false;        // a size that has been divided by its alignment
+  bool strong = false;          // volatile, or with a memory order
+  bool remote = false;          // it may be in another block of the cluster
+  bool bulk = false;            // a side of a bulk or tensor copy
+  bool outbound = false;        // of a copy that reads shared memory
+  bool blind_exchange = false;  // an atomic exchange whose result is dropped
+  uint16_t unknown = 0;         // if the instruction is not understood, 1 + its place in Module::unknown_opcodes
 };
 
 // Every module's symbols start with these.
@@ -195,12 +221,24 @@ struct Parameter {
   uint32_t size = 0;
 };
 
+// What is known of the blocks that a kernel is launched with.
+struct BlockShape {
+  uint32_t max_threads = 1024;
+  bool bounded = false;            // the kernel declares max_threads
+  std::array<uint32_t, 3> size{};  // zeros unless it requires one
+};
+
+// By an argument's position, and a byte in it.
+using FieldNames = std::map<std::pair<uint32_t, uint32_t>, std::string>;
+
 struct Function {
   std::string name;
   bool kernel = false;
   std::vector<Parameter> parameters;
-  uint32_t max_threads = 1024;
-  std::array<uint32_t, 3> block_size{};  // zeros unless the kernel requires one
+  FieldNames field_names;  // from debug information
+  BlockShape block;
+  bool split_barriers = false;  // the lanes of a warp may come to a barrier by different instructions
+  bool maps_peers = false;      // a generic address may be in another block of the cluster
   std::vector<Instruction> code;
   std::vector<uint8_t> register_widths;  // 0 for a temporary, which lives within one source instruction
   std::vector<uint64_t> constants;
@@ -213,7 +251,8 @@ struct Module {
   Module();
 
   bool sass = false;
-  std::string arch;  // such as sm_90a
+  std::string arch;     // such as sm_90a
+  int ptx_version = 0;  // 85 for 8.5
   uint32_t dynamic_shared_alignment = 16;
   std::vector<Function> functions;
   std::vector<Symbol> symbols;

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/limits.hpp"
+#include "read/words.hpp"
 
 namespace plumb::check {
 namespace {
@@ -64,8 +65,9 @@ void read_attributes(std::string_view info, CubinKernel& kernel) {
     if (attribute == kMaxThreads || attribute == kRequiredThreads) {
       auto size = read_at<std::array<uint32_t, 3>>(value, 0);
       for (uint32_t& extent : size) extent = std::clamp(extent, 1U, 1024U);
-      kernel.max_threads = std::min(size[0] * size[1] * size[2], 1024U);
-      if (attribute == kRequiredThreads) kernel.block_size = size;
+      kernel.block.max_threads = std::min(size[0] * size[1] * size[2], 1024U);
+      kernel.block.bounded = true;
+      if (attribute == kRequiredThreads) kernel.block.size = size;
     }
   }
   for (Parameter& parameter : kernel.parameters) parameter.offset += kernel.parameter_base;
@@ -132,6 +134,7 @@ Cubin read_cubin(std::string_view bytes) {
   for (size_t i = 0; i < sections.size(); ++i) {
     const std::string_view name = string_at(names, sections[i].sh_name);
     if (name.starts_with(".text.")) cubin.has_code = !contents(i).empty() || cubin.has_code;
+    if (name == ".note.nv.tkinfo") cubin.family = contains(contents(i), "-arch sm_" + std::to_string(cubin.arch) + 'f');
     if (name.starts_with(".nv.info.")) {
       const auto kernel = cubin.kernels.find(std::string(name.substr(9)));
       if (kernel != cubin.kernels.end()) read_attributes(contents(i), kernel->second);

@@ -11,13 +11,14 @@ namespace plumb::check {
 struct CubinKernel {
   uint32_t parameter_base = 0;  // in constant bank 0
   std::vector<Parameter> parameters;
-  uint32_t max_threads = 1024;
-  std::array<uint32_t, 3> block_size{};
+  BlockShape block;
+  FieldNames field_names;
   std::vector<uint32_t> literals;  // constant bank 2, where ptxas keeps numbers that fit in no instruction
 };
 
 struct Cubin {
-  int arch = 0;  // 90 for both sm_90 and sm_90a
+  int arch = 0;         // 90 for both sm_90 and sm_90a
+  bool family = false;  // built for sm_120f or the like, which nvdisasm shows as sm_120
   bool has_code = false;
   std::unordered_map<std::string, CubinKernel> kernels;
   std::unordered_map<std::string, Symbol> variables;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 
 #include "read/ptx_lower.hpp"
 #include "read/words.hpp"
@@ -31,6 +32,20 @@ bool starts_declaration(std::string_view directive) {
   return word == "reg" || ptx_space(word);
 }
 
+uint16_t to_number(std::string_view digits) {
+  uint16_t number = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  return number;
+}
+
+// Whether the word is the start of a directive that can begin a kernel or a variable.
+bool is_cut_short(std::string_view word) {
+  for (std::string_view whole = ".visible .extern .weak .common .entry .func .global .shared .const"; !whole.empty();) {
+    if (take_until(whole, ' ').starts_with(word)) return true;
+  }
+  return false;
+}
+
 class PtxReader {
  public:
   PtxReader(std::string_view text, const Deadline& deadline) : lexer_(text), deadline_(deadline), names_(text.size()) {}
@@ -56,22 +71,42 @@ class PtxReader {
     std::unordered_map<std::string_view, uint32_t> labels;
   };
 
+  // Whatever might hold a kernel is read or refused.
   void top_level() {
-    if (lexer_.peek().is('{')) return lexer_.skip_braces();
+    if (lexer_.take_if(';')) return;
     const Token token = lexer_.peek();
-    if (token.is_directive() && starts_declaration(token.text)) return declaration(false);
+    if (!token.is_directive()) lexer_.fail("'" + std::string(token.text.substr(0, 40)) + "' is outside any function");
+    if (starts_declaration(token.text)) return declaration(false);
+    if (token.text == ".nv_intermediate_source_section") return lexer_.skip_embedded_source();
     lexer_.take();
     if (token.text == ".target") {
       module_.arch = lexer_.take().text;
+      while (lexer_.take_if(',')) lexer_.take();
+    } else if (token.text == ".version") {
+      std::string_view number = lexer_.take().text;
+      module_.ptx_version = 10 * to_number(take_until(number, '.'));
+      module_.ptx_version += to_number(number);
     } else if (token.text == ".file") {
       file();
+    } else if (token.text == ".section") {
+      section();
     } else if (token.text == ".entry" || token.text == ".func") {
       function(token.text == ".entry");
     } else if (is_one_of(token.text, ".visible .extern .weak .common")) {
-      if (!lexer_.peek().is_directive()) lexer_.fail("a declaration breaks off; is the file truncated?");
-    } else if (token.is_directive()) {
+      const Token next = lexer_.peek();
+      if (!next.is_directive() ||
+          !(starts_declaration(next.text) || is_one_of(next.text, ".entry .func .tex .texref .samplerref .surfref")))
+        lexer_.fail("a declaration breaks off; is the file truncated?");
+    } else if (is_cut_short(token.text)) {
+      lexer_.fail("a declaration breaks off; is the file truncated?");
+    } else {
       lexer_.skip_line(token.line);
     }
+  }
+
+  void section() {
+    while (!lexer_.peek().is('{')) lexer_.take();
+    lexer_.skip_braces();
   }
 
   uint32_t file_index(uint64_t number) {
@@ -209,8 +244,9 @@ class PtxReader {
       extent = std::clamp<uint64_t>(lexer_.take_number(), 1, 1024);
       if (!lexer_.take_if(',')) break;
     }
-    function.max_threads = std::min(size[0] * size[1] * size[2], 1024U);
-    if (exact) function.block_size = size;
+    function.block.max_threads = std::min(size[0] * size[1] * size[2], 1024U);
+    function.block.bounded = true;
+    if (exact) function.block.size = size;
   }
 
   void function(bool kernel) {
@@ -304,6 +340,13 @@ class PtxReader {
     }
   }
 
+  void note_if_unknown(PtxOpcode& opcode, std::string_view mnemonic) {
+    const bool addresses = std::ranges::count(operands_.list, '[', &PtxOperand::bracket) > 0;
+    if (opcode.family != PtxOpcode::kUnknown && (opcode.known_form || !addresses)) return;
+    module_.unknown_opcodes.emplace_back(opcode.family == PtxOpcode::kUnknown ? opcode.name : mnemonic);
+    opcode.unknown = std::min<size_t>(module_.unknown_opcodes.size(), UINT16_MAX);
+  }
+
   void statement(Emitter& emitter, Scope& scope) {
     if (++statements_ % 4096 == 0) deadline_.check();
     emitter.begin(place_, lexer_.peek().line);
@@ -318,8 +361,8 @@ class PtxReader {
     lexer_.take_operands(operands_);
 
     const auto [entry, added] = opcodes_.try_emplace(word, word);
-    const PtxOpcode& opcode = entry->second;
-    if (added && opcode.family == PtxOpcode::kUnknown) module_.unknown_opcodes.emplace_back(opcode.name);
+    PtxOpcode& opcode = entry->second;
+    if (added) note_if_unknown(opcode, word);
     const std::string_view last = operands_.atoms.empty() ? "" : operands_.atoms.back().name;
     switch (opcode.family) {
       case PtxOpcode::kBranch:
@@ -334,7 +377,7 @@ class PtxReader {
       case PtxOpcode::kReturn:
         return emitter.control(Op::kReturn);
       case PtxOpcode::kExit:
-        return emitter.control(Op::kExit);
+        return emitter.control(Op::kExit, opcode.name == "trap" ? kTrap : 0);
       default:
         PtxLowering(module_, names_, emitter, opcode, operands_).lower();
     }

@@ -169,6 +169,21 @@ void PtxLexer::skip_line(uint32_t line) {
   }
 }
 
+void PtxLexer::skip_embedded_source() {
+  take();
+  int64_t depth = 0;
+  do {
+    if (token_.text == ".source_begin") {
+      const size_t length = std::string_view(next_, end_ - next_).find(".source_end");
+      if (length == std::string_view::npos) fail("the file ends inside embedded source; is it truncated?");
+      line_ += std::count(next_, next_ + length, '\n');
+      next_ += length;
+    }
+    const Token token = take();
+    depth += token.is('{') - token.is('}');
+  } while (depth > 0);
+}
+
 void PtxLexer::skip_braces() {
   int depth = 0;
   do {

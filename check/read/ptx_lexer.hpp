@@ -53,6 +53,8 @@ class PtxLexer {
   // Skips the rest of a directive that ends with its line or a semicolon.
   void skip_line(uint32_t line);
   void skip_braces();
+  // From the directive on. Between .source_begin and .source_end lies text in any language.
+  void skip_embedded_source();
 
   [[noreturn]] void fail(const std::string& what) const;
 

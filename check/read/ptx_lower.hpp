@@ -35,7 +35,9 @@ class PtxLowering {
 
   // In ptx_memory.cpp.
   size_t memory_operand(int nth = 0) const;
+  void access(Access site, Operand address, Operand data = {});
   void access(Use use, Space space, int alignment, int nth = 0);
+  void replace_in_map();
   void load_or_store();
   void asynchronous_store();
   void matrix();

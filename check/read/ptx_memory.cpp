@@ -17,8 +17,14 @@ size_t PtxLowering::memory_operand(int nth) const {
   return i;
 }
 
+void PtxLowering::access(Access site, Operand address, Operand data) {
+  site.unknown = opcode_.unknown;
+  if (site.unknown) site.alignment = std::max<uint16_t>(site.alignment, 2);
+  e_.access(site, address, {}, data);
+}
+
 void PtxLowering::access(Use use, Space space, int alignment, int nth) {
-  e_.access({.use = use, .space = space, .alignment = static_cast<uint16_t>(alignment)}, source(memory_operand(nth)));
+  access({.use = use, .space = space, .alignment = static_cast<uint16_t>(alignment)}, source(memory_operand(nth)));
 }
 
 void PtxLowering::load_or_store() {
@@ -30,13 +36,13 @@ void PtxLowering::load_or_store() {
                              : Use::kAtomic,
               .space = opcode_.space,
               .alignment = static_cast<uint16_t>(bytes * opcode_.vector),
-              .noncoherent = opcode_.has("nc")};
+              .noncoherent = opcode_.has("nc") || opcode_.has("proxy::readonly")};
   if (site.space == Space::kParameter && count(memory_operand())) {
     // The arguments of a call travel in registers, wherever PTX says that they lie.
     const Operand base = names_.find(operands_.atoms[operands_.list[memory_operand()].first].name, e_);
     if (base.kind == Operand::kSymbol && module_.symbols[base.index].space == Space::kLocal) site.alignment = 0;
   }
-  e_.access(site, source(memory_operand()));
+  access(site, source(memory_operand()), store ? source(1) : Operand{});
 
   const bool tracked = width >= 8 && width <= 64;
   if (store && site.space != Space::kGlobal && site.space != Space::kShared) {
@@ -58,7 +64,7 @@ void PtxLowering::load_or_store() {
 void PtxLowering::asynchronous_store() {
   if (opcode_.has("bulk")) {
     access(Use::kCopyDestination, Space::kShared, 8);
-    return e_.access({.use = Use::kCopySize, .alignment = 8}, source(1));
+    return access({.use = Use::kCopySize, .alignment = 8}, source(1));
   }
   const int bytes = std::max(opcode_.type.width / 8, 1) * opcode_.vector;
   const bool signals = count(memory_operand(1)) > 0;
@@ -79,10 +85,10 @@ void PtxLowering::matrix() {
       const int rows = (opcode_.has("m16n16") ? 16 : 8) * (opcode_.has("x1") ? 1 : opcode_.has("x2") ? 2 : 4);
       site.lanes = std::min(rows, 32);
     }
-    e_.access(site, source(memory_operand()));
+    access(site, source(memory_operand()));
     if (opcode_.name == "wmma" && count(2) && opcode_.type.width >= 8) {
-      e_.access({.use = Use::kMatrixStride, .alignment = std::min<uint16_t>(site.alignment, 16)},
-                e_.with(Op::kMul, 32, source(2), opcode_.type.width / 8));
+      access({.use = Use::kMatrixStride, .alignment = std::min<uint16_t>(site.alignment, 16)},
+             e_.with(Op::kMul, 32, source(2), opcode_.type.width / 8));
     }
   }
   clobber_targets();
@@ -107,16 +113,17 @@ void PtxLowering::bulk_copy() {
   if (opcode_.has("prefetch")) {
     if (tensor) return access(Use::kTensorMap, Space::kGeneric, kTensorMapAlignment);
     access(Use::kCacheHint, Space::kGeneric, 16);
-    return e_.access({.use = Use::kCopySize, .alignment = 16}, source(1));
+    return access({.use = Use::kCopySize, .alignment = 16}, source(1));
   }
   if (tensor) {
     const bool load = opcode_.space == Space::kShared;
     access(load ? Use::kTensorLoad : Use::kTensorStore, Space::kGeneric, kTensorMapAlignment, load ? 1 : 0);
     access(Use::kTensorTile, Space::kShared, 128, load ? 0 : 1);
+    access({.use = Use::kBoxStart, .alignment = 16}, source(memory_operand(load ? 1 : 0), 1));
   } else {
     access(Use::kCopyDestination, opcode_.space, 16);
     access(Use::kCopySource, opcode_.source_space, 16, 1);
-    e_.access({.use = Use::kCopySize, .alignment = 16}, source(2));
+    access({.use = Use::kCopySize, .alignment = 16}, source(2));
   }
   if (count(memory_operand(2))) {
     access(Use::kMbarrier, Space::kShared, 8, 2);
@@ -151,15 +158,26 @@ void PtxLowering::barrier() {
   clobber_targets();
 }
 
+void PtxLowering::replace_in_map() {
+  constexpr int kFirstWithBytes = 85;  // Before it, a stride is in units of 16 bytes.
+  if (opcode_.has("global_address"))
+    access({.use = Use::kTensorAddress, .space = Space::kGlobal, .alignment = 16}, source(1));
+  if (opcode_.has("global_stride") && module_.ptx_version >= kFirstWithBytes)
+    access({.use = Use::kTensorPitch, .alignment = 16}, source(2));
+}
+
 void PtxLowering::addressed() {
   const std::string_view name = opcode_.name;
   if (name != "tcgen05" || opcode_.has("ld")) clobber_targets();
   if (!count(memory_operand())) return;
-  if (is_one_of(name, "tex tld4 suld sust sured")) {
+  if (!opcode_.known_form) {
+    access(Use::kUnknown, opcode_.space, 2);
+  } else if (is_one_of(name, "tex tld4 suld sust sured")) {
     access(name == "sust" || name == "sured" ? Use::kStore : Use::kLoad, Space::kGlobal, 1);
   } else if (name == "tensormap") {
     access(Use::kTensorMapWrite, opcode_.space, kTensorMapAlignment);
     if (opcode_.has("cp_fenceproxy")) access(Use::kTensorMap, Space::kShared, kTensorMapAlignment, 1);
+    replace_in_map();
   } else if (name == "fence" || opcode_.has("tensormap")) {
     access(Use::kTensorMap, opcode_.space, kTensorMapAlignment);
   } else if (name == "discard" || name == "applypriority") {

@@ -58,6 +58,28 @@ constexpr Row kFamilies[] = {
      "vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4"},
 };
 
+// Of loads, stores, atomics, copies and mbarriers, besides types, spaces and vectors. What follows :: is left out.
+constexpr std::string_view kMemoryModifiers =
+    "weak volatile relaxed acquire release acq_rel mmio cta cluster gpu sys ca cg cs lu cv wb wt nc L1 L2 unified "
+    "proxy "
+    "add inc dec min max and or xor exch cas noftz acc ld_reduce st red async bulk cp reduce prefetch tensor 1d 2d 3d "
+    "4d 5d tile im2col im2col_no_offs mbarrier bulk_group multicast cta_group cp_mask ignore_oob arrive arrive_drop "
+    "noinc noComplete expect_tx complete_tx init inval test_wait try_wait parity sync aligned trans x1 x2 x4 m8n8 "
+    "m8n16 "
+    "m16n8 m16n16 b8x16 b6x16_p32 b4x16_p64";
+
+// Whether a memory operand of an instruction of a known family means what the reader takes it to.
+bool is_known_form(const PtxOpcode& opcode) {
+  if (opcode.name == "tcgen05")
+    return !opcode.modifiers.empty() && is_one_of(opcode.modifiers[0], "alloc commit cp ld mma shift st");
+  if (opcode.family < PtxOpcode::kLoad || opcode.family > PtxOpcode::kMbarrier || opcode.name == "wmma") return true;
+  if (opcode.family <= PtxOpcode::kAtomic && opcode.type.width == 0 && !opcode.has("bulk")) return false;
+  return std::ranges::all_of(opcode.modifiers, [](std::string_view word) {
+    return ptx_type(word).width || ptx_space(word) || is_one_of(word, "v2 v4 v8") ||
+           is_one_of(word.substr(0, word.find(':')), kMemoryModifiers);
+  });
+}
+
 Op binary_op(std::string_view name, bool is_signed) {
   if (name == "add") return Op::kAdd;
   if (name == "sub") return Op::kSub;
@@ -74,8 +96,9 @@ Op binary_op(std::string_view name, bool is_signed) {
 
 PtxType ptx_type(std::string_view word) {
   if (word == "pred") return {1, false, true};
-  if (is_one_of(word, "f16x2 bf16x2 s16x2 u16x2 tf32")) return {32};
+  if (is_one_of(word, "f16x2 bf16x2 s16x2 u16x2 tf32 e4m3x4 e5m2x4")) return {32};
   if (is_one_of(word, "bf16 e4m3x2 e5m2x2 e2m3x2 e3m2x2 ue8m0x2")) return {16};
+  if (is_one_of(word, "e4m3 e5m2")) return {8};
   if (word == "f32x2") return {64};
   if (word.empty() || !is_one_of(word.substr(0, 1), "b u s f") || !is_one_of(word.substr(1), "8 16 32 64 128"))
     return {};
@@ -109,6 +132,8 @@ PtxOpcode::PtxOpcode(std::string_view mnemonic) : name(take_until(mnemonic, '.')
   for (const Row& row : kFamilies) {
     if (is_one_of(name, row.names)) family = row.family;
   }
+  if (name == "multimem" && has("cp")) family = kCopy;
+  known_form = is_known_form(*this);
   if (family == kBinary) op = binary_op(name, type.is_signed);
 
   const bool moves_bits = (family == kMove || family == kSelect) && type.width > 0 && type.width <= 64;

@@ -64,7 +64,9 @@ struct PtxOpcode {
   std::string_view name;
   std::vector<std::string_view> modifiers;
   Family family = kUnknown;
-  Op op = Op::kOpaque;  // of kBinary, and what kCompare combines with
+  bool known_form = true;  // as far as memory operands go
+  uint16_t unknown = 0;    // what Access::unknown holds for it
+  Op op = Op::kOpaque;     // of kBinary, and what kCompare combines with
   Relation relation = Relation::kEqual;
   PtxType type, source_type;
   int vector = 1;

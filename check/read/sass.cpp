@@ -49,6 +49,7 @@ void SassReader::feed(std::string_view text) {
 Module SassReader::finish() {
   feed("\n");
   end_function();
+  if (cubin_.family) module_.arch = "sm_" + std::to_string(cubin_.arch) + 'f';
   for (Function& function : module_.functions) {
     for (Call& call : function.calls) {
       const auto label = labels_.find(call.name);
@@ -84,8 +85,7 @@ void SassReader::begin_function(std::string_view name) {
     const CubinKernel& kernel = found->second;
     function_.kernel = true;
     function_.parameters = kernel.parameters;
-    function_.max_threads = kernel.max_threads;
-    function_.block_size = kernel.block_size;
+    function_.block = kernel.block;
     if (kernel.parameter_base) parameter_base = kernel.parameter_base;
     literals = kernel.literals;
   }
@@ -143,11 +143,7 @@ void SassReader::instruction() {
   if (opcode == "RET") return control(Op::kReturn);
   if (opcode == "EXIT" || opcode == "KILL" || opcode == "BPT") return control(Op::kExit);
   if (opcode.starts_with("BRX") || opcode.starts_with("JMX")) return control(Op::kSwitch);
-  auto& unknown = module_.unknown_opcodes;
-  if (lowering_.begin_line() && !lowering_.lower() &&
-      std::find(unknown.begin(), unknown.end(), opcode) == unknown.end()) {
-    unknown.emplace_back(opcode);
-  }
+  if (lowering_.begin_line()) lowering_.lower();
 }
 
 void SassReader::control(Op op) {
@@ -166,7 +162,7 @@ void SassReader::control(Op op) {
 
   if (op == Op::kCall) return call(target);
   if (op == Op::kJump) references_.push_back({std::string(target), kNone, e.position()});
-  if (op != Op::kSwitch) return e.control(op);
+  if (op != Op::kSwitch) return e.control(op, line_.opcode == "BPT" ? kTrap : 0);
   std::string_view labels = line_.annotation;
   if (take_until(labels, ' ') != "BRANCH_TARGETS") return call("");  // A jump through a pointer is a tail call.
   const auto table = static_cast<uint32_t>(function_.jump_tables.size());

@@ -287,8 +287,8 @@ void SassLowering::to_uniform() {
   const Operand copied = e_->compute(Op::kResize, 32, value(0));
   e_->clobber(predicate_result(0));
   // In a loop that serves a warp's threads in turn, one of them always passes the guard.
-  if (!predicate_results_.empty() || line_.guard.reg == elected_) e_->set_guard({});
-  set_result(copied);
+  if (!predicate_results_.empty()) e_->set_guard({});
+  if (result() != kNone) e_->emit(Op::kMove, 32, result(), copied, {}, {}, kToWholeWarp);
 }
 
 void SassLowering::shuffle() {
@@ -316,7 +316,6 @@ void SassLowering::elect() {
   const bool whole_warp = !e_->guard() && !line_.operands.empty() && line_.operands.back().reg == kTrue;
   e_->assign(predicate_result(0), whole_warp ? Emitter::symbol(kElected) : Operand{});
   e_->clobber(result());
-  if (e_->guard()) elected_ = predicate_result(0);
 }
 
 void SassLowering::pack_predicates() {

@@ -17,8 +17,7 @@ class SassLowering {
   void begin_function(Emitter& emitter, uint32_t parameter_base, std::span<const uint32_t> bank_2);
   // Sets the line's guard, and returns false if the instruction never runs.
   bool begin_line();
-  // False if the opcode is not known.
-  bool lower();
+  void lower();
   Operand word(const SassOperand& operand, int index = 0);
   // Stands in for a call of the compiler's own 64-bit division, if that is what the name is.
   bool lower_library_call(std::string_view name);
@@ -38,6 +37,7 @@ class SassLowering {
 
   // In sass_operands.cpp.
   void sort_operands();
+  uint16_t note_unknown(const std::string& name);
   bool track_lookup();
   int64_t literal_of(const SassOperand& operand) const;
   const SassOperand& input(size_t i) const;
@@ -89,7 +89,8 @@ class SassLowering {
   const SassOperand& memory(int nth = 0) const;
   int access_bytes() const;
   Space space() const;
-  void access(Access site, int nth = 0);
+  bool has_unknown_size() const;
+  void access(Access site, int nth = 0, Operand data = {});
   void load();
   void load_constant();
   void store();
@@ -103,6 +104,7 @@ class SassLowering {
   void cache_control();
   void signal(Operand bytes, Operand source);
   void asynchronous_store();
+  void uniform_store();
   void mbarrier();
   void mbarrier_arrive();
   void barrier();
@@ -114,7 +116,6 @@ class SassLowering {
   Emitter* e_ = nullptr;
   uint32_t parameter_base_ = 0;
   std::span<const uint32_t> bank_2_;
-  uint32_t elected_ = kNone;    // the predicate that picks one thread in ptxas's own loops over a warp
   uint32_t looked_up_ = kNone;  // the register that holds the result of lookup_
   TableLookup lookup_;
   std::vector<bool> written_;      // the registers that the function has written so far

@@ -40,14 +40,30 @@ Space SassLowering::space() const {
   return suffix == 'S' ? Space::kShared : suffix == 'L' ? Space::kLocal : Space::kGeneric;
 }
 
-void SassLowering::access(Access site, int nth) {
+// A number of bits, alone or after a type, that access_bytes() does not know.
+bool SassLowering::has_unknown_size() const {
+  return std::ranges::any_of(line_.modifiers, [](std::string_view modifier) {
+    const size_t digits = modifier.find_first_of("0123456789");
+    if (digits == std::string_view::npos || modifier.back() > '9') return false;
+    const std::string_view type = modifier.substr(0, digits);
+    return (type.empty() || is_one_of(type, "U S F BF")) &&
+           !is_one_of(modifier.substr(digits), "8 16 32 64 128 256 16x2 16x4 16x8 32x2 32x4");
+  });
+}
+
+void SassLowering::access(Access site, int nth, Operand data) {
   const SassOperand& operand = memory(nth);
+  if (site.use <= Use::kAtomic && has_unknown_size()) {
+    std::string name(line_.opcode);
+    for (const std::string_view modifier : line_.modifiers) name.append(".").append(modifier);
+    site.unknown = note_unknown(name);
+  }
   Operand high;
   if (site.space == Space::kGeneric && operand.kind == SassOperand::kMemory) {
     const bool uniform = operand.narrow || operand.reg == kZeroRegister;
     high = plain({.kind = SassOperand::kRegister, .reg = uniform ? operand.uniform : operand.reg}, 1);
   }
-  e_->access(site, address(operand), high);
+  e_->access(site, address(operand), high, data);
 }
 
 void SassLowering::load() {
@@ -83,7 +99,8 @@ void SassLowering::store() {
   access({.use = Use::kStore,
           .space = space(),
           .alignment = static_cast<uint16_t>(bytes),
-          .spill = saves || contains(line_.annotation, "Spill")});
+          .spill = saves || contains(line_.annotation, "Spill")},
+         0, word(data));
   if (space() != Space::kLocal && space() != Space::kGeneric) return;
   for (int offset = 0; offset < bytes; offset += 4) {
     e_->emit(Op::kStore, 8 * std::min(bytes, 4), kNone, offset < 16 ? word(data, offset / 4) : Operand{}, {}, {},
@@ -97,7 +114,11 @@ void SassLowering::atomic() {
     access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8});
     return opaque();
   }
-  access({.use = Use::kAtomic, .space = space(), .alignment = static_cast<uint16_t>(bytes)});
+  access({.use = Use::kAtomic,
+          .space = space(),
+          .alignment = static_cast<uint16_t>(bytes),
+          .blind_exchange = line_.has("EXCH") && result() == kNone},
+         0, value(1));
   for (int offset = 0; offset < bytes; offset += 4) e_->emit(Op::kLoad, 32, result(offset / 4), {}, {}, {}, offset);
   e_->clobber(predicate_result(0));
 }
@@ -159,6 +180,8 @@ void SassLowering::tensor_copy() {
   const bool load = line_.opcode == "UTMALDG";
   access({.use = load ? Use::kTensorLoad : Use::kTensorStore, .alignment = kTensorMapAlignment}, 1);
   access({.use = Use::kTensorTile, .space = Space::kShared, .alignment = 128});
+  // The coordinates follow the tile's address and, in a load, the mbarrier's.
+  e_->access({.use = Use::kBoxStart, .alignment = 16}, plain(next_register(memory()), load ? 2 : 1));
   if (load) signal({}, address(memory(1)));
 }
 
@@ -182,6 +205,13 @@ void SassLowering::asynchronous_store() {
   const int bytes = line_.opcode == "UGETNEXTWORKID" ? 16 : access_bytes();
   access({.use = Use::kStore, .space = Space::kShared, .alignment = static_cast<uint16_t>(bytes)});
   signal({}, {});
+}
+
+// st.async and red.async on global memory.
+void SassLowering::uniform_store() {
+  access({.use = line_.opcode == "USTGR" ? Use::kStore : Use::kAtomic,
+          .space = Space::kGlobal,
+          .alignment = static_cast<uint16_t>(access_bytes())});
 }
 
 void SassLowering::mbarrier() {

@@ -45,6 +45,7 @@ SassLowering::Handler SassLowering::handler(std::string_view opcode) {
         {&S::tensor_copy, "UTMALDG UTMASTG UTMAREDG"},
         {&S::cache_control, "UTMAPF UBLKPF UTMACCTL CCTL"},
         {&S::asynchronous_store, "STAS REDAS UGETNEXTWORKID UMEMSETS"},
+        {&S::uniform_store, "USTGR UREDGR"},
         {&S::mbarrier, "SYNCS"},
         {&S::mbarrier_arrive, "ARRIVES UTCBAR"},
         {&S::barrier, "BAR"},
@@ -75,7 +76,7 @@ void SassLowering::begin_function(Emitter& emitter, uint32_t parameter_base, std
   e_ = &emitter;
   parameter_base_ = parameter_base;
   bank_2_ = bank_2;
-  elected_ = looked_up_ = kNone;
+  looked_up_ = kNone;
   literals_.assign(kUniformTrue + 1, -1);
   divisors_.assign(kUniformTrue + 1, {});
   written_.assign(kUniformTrue + 1, false);
@@ -93,13 +94,24 @@ bool SassLowering::begin_line() {
   return true;
 }
 
-bool SassLowering::lower() {
+// Returns what Access::unknown holds for it.
+uint16_t SassLowering::note_unknown(const std::string& name) {
+  std::vector<std::string>& names = module_.unknown_opcodes;
+  auto found = std::ranges::find(names, name);
+  if (found == names.end()) found = names.insert(found, name);
+  return std::min<size_t>(found - names.begin() + 1, UINT16_MAX);
+}
+
+void SassLowering::lower() {
   sort_operands();
   const uint32_t first = e_->position();
   const Operand divisor = track_reciprocal();
   const Handler function = handler(line_.opcode);
   const bool looks_up = function == &SassLowering::load_constant && track_lookup();
-  if (!function && memory().kind == SassOperand::kMemory) access({.use = Use::kUnknown, .alignment = 2});
+  if (!function) {
+    const uint16_t unknown = note_unknown(std::string(line_.opcode));
+    if (memory().kind == SassOperand::kMemory) access({.use = Use::kUnknown, .alignment = 2, .unknown = unknown});
+  }
   (this->*(function ? function : &SassLowering::opaque))();
   const int64_t literal =
       function == &SassLowering::move || function == &SassLowering::load_constant ? literal_of(input(0)) : -1;
@@ -109,11 +121,9 @@ bool SassLowering::lower() {
     written_[reg] = true;
     divisors_[reg] = reg == result() ? divisor : Operand{};
     literals_[reg] = reg == result() && !e_->guard() ? literal : -1;
-    if (reg == elected_ && function != &SassLowering::elect) elected_ = kNone;
     if (reg == looked_up_) looked_up_ = kNone;
   }
   if (looks_up) looked_up_ = result();
-  return function != nullptr;
 }
 
 // A number, or an offset in the address table. Unoptimised code moves the offset into a register first.

@@ -50,23 +50,38 @@ Entry entry_of(const Finding& finding, int version) {
 
 bool is_recorded(const Finding& finding) { return finding.severity <= Severity::kWarning; }
 
+uint64_t Baseline::Sites::* count_for(const Finding& finding) {
+  return finding.severity == Severity::kError ? &Baseline::Sites::errors : &Baseline::Sites::warnings;
+}
+
 Baseline record(const std::vector<Finding>& findings, int version) {
   Baseline baseline{.version = version};
+  std::map<std::pair<std::string, std::string>, Baseline::Sites> by_input;
   for (const Finding& finding : findings) {
     if (!is_recorded(finding)) continue;
     const Entry entry = entry_of(finding, version);
     baseline.findings[entry.key][entry.file].insert(entry.chain);
+    const uint64_t here = by_input[{entry.key, finding.input}].*count_for(finding) += finding.sites;
+    uint64_t& most = baseline.sites[entry.key].*count_for(finding);
+    most = std::max(most, here);
   }
   return baseline;
 }
 
 bool lacks_lines(const Baseline::ChainsByFile& files) { return files.size() == 1 && files.contains(""); }
 
-bool is_known(const Entry& entry, const Baseline& before, const Baseline& now) {
+bool is_known(const Finding& finding, const Baseline& before, const Baseline& now, bool& blindly) {
+  const Entry entry = entry_of(finding, before.version);
   const auto known = before.findings.find(entry.key);
   if (known == before.findings.end()) return false;
   const Baseline::ChainsByFile& files = now.findings.at(entry.key);
-  if (before.version > 1 && (lacks_lines(known->second) || lacks_lines(files))) return true;
+  const bool by_count = before.version > 1 ? lacks_lines(known->second) || lacks_lines(files) : finding.frames.empty();
+  if (const auto counted = before.sites.find(entry.key); counted != before.sites.end()) {
+    if (by_count) return now.sites.at(entry.key).*count_for(finding) <= counted->second.*count_for(finding);
+    if (finding.severity == Severity::kError && counted->second.errors == 0) return false;
+  } else if (by_count) {
+    return blindly = true;
+  }
   const auto chains = known->second.find(entry.file);
   if (chains == known->second.end()) return false;
   // Lines may move. Only when there are more of them than before do they say which findings are the new ones.
@@ -81,11 +96,13 @@ std::string fingerprint(const Finding& finding) {
 
 Baseline make_baseline(const std::vector<Finding>& findings) { return record(findings, Baseline::kNewestVersion); }
 
-uint64_t apply_baseline(const Baseline& baseline, std::vector<Finding>& findings) {
+Applied apply_baseline(const Baseline& baseline, std::vector<Finding>& findings) {
   const Baseline now = record(findings, baseline.version);
-  return std::erase_if(findings, [&](const Finding& finding) {
-    return is_recorded(finding) && is_known(entry_of(finding, baseline.version), baseline, now);
+  Applied applied;
+  applied.dropped = std::erase_if(findings, [&](const Finding& finding) {
+    return is_recorded(finding) && is_known(finding, baseline, now, applied.blindly);
   });
+  return applied;
 }
 
 }  // namespace plumb::check

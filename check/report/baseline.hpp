@@ -21,12 +21,23 @@ struct Baseline {
   int version = kNewestVersion;
   // By rule, kernel and argument. Offsets, folders and the architecture are left out, since recompiling changes them.
   std::map<std::string, ChainsByFile> findings;
+
+  // How many instructions have the finding, in the PTX file or cubin that has most. Older baselines do not say.
+  struct Sites {
+    uint64_t errors = 0, warnings = 0;
+  };
+  std::map<std::string, Sites> sites;
 };
 
 Baseline make_baseline(const std::vector<Finding>& findings);
 
-// Drops the findings that the baseline has, and returns how many.
-uint64_t apply_baseline(const Baseline& baseline, std::vector<Finding>& findings);
+struct Applied {
+  uint64_t dropped = 0;
+  bool blindly = false;  // with neither lines nor a count of sites to tell new findings by
+};
+
+// Drops the findings that the baseline has.
+Applied apply_baseline(const Baseline& baseline, std::vector<Finding>& findings);
 
 // A finding's rule, kernel, source file and argument. SARIF and baselines of version 1 store it.
 std::string fingerprint(const Finding& finding);

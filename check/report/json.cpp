@@ -55,6 +55,7 @@ Json finding_json(const Finding& finding) {
   json["notes"] = finding.notes;
   json["fix"] = finding.fix;
   json["sites"] = finding.sites;
+  json["unchecked"] = finding.unchecked;
   json["kernels"] = 1 + finding.other_kernels.size();
   json["other_kernels"] = Json::array();
   for (const std::string& kernel : finding.other_kernels)
@@ -171,6 +172,7 @@ std::string to_sarif(const Report& report) {
     Json described;
     described["id"] = rule->id;
     described["shortDescription"] = sarif_text(rule->summary);
+    described["fullDescription"] = sarif_text(rule->explanation);
     described["help"] = sarif_text(rule->explanation);
     described["defaultConfiguration"]["level"] = sarif_level(rule->severity);
     driver["rules"].push_back(described);
@@ -197,21 +199,25 @@ std::string to_json(const Baseline& baseline) {
   Json json;
   json["version"] = baseline.version;
   json["findings"] = baseline.findings;
+  json["sites"] = Json::object();
+  for (const auto& [key, sites] : baseline.sites)
+    json["sites"][key] = {{"errors", sites.errors}, {"warnings", sites.warnings}};
   return dump(json);
 }
 
 Baseline parse_baseline(std::string_view json) {
   try {
-    const Json root = Json::parse(json, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kMaxBraceDepth) throw BadInput("it nests too deeply to be a baseline");
-      return true;
-    });
+    const Json root = Json::parse(json);
     const Json& version = root.at("version");
+    if (version.is_structured()) throw BadInput("it is not a baseline: its version is no number");
     if (version != 1 && version != Baseline::kNewestVersion)
       throw BadInput("its version is " + version.dump() + ", and this plumb-check reads versions 1 and 2");
     Baseline baseline{.version = version.get<int>()};
     if (baseline.version > 1) {
       root.at("findings").get_to(baseline.findings);
+      if (!root.contains("sites")) return baseline;
+      for (const auto& [key, sites] : root.at("sites").items())
+        baseline.sites[key] = {sites.at("errors").get<uint64_t>(), sites.at("warnings").get<uint64_t>()};
       return baseline;
     }
     for (const auto& [key, lines] : root.at("findings").get<std::map<std::string, std::set<uint32_t>>>()) {

@@ -22,6 +22,9 @@ struct Rule {
   void (*check)(KernelCheck&);
 };
 
+// On how many of a kernel's paths a finding lies, from most to fewest.
+enum class Reach : uint8_t { kEveryPath, kSomePaths, kLoopSkipped };
+
 struct Frame {
   std::string file;
   uint32_t line = 0;
@@ -56,6 +59,8 @@ struct Finding {
   std::vector<Frame> frames;  // innermost first; empty without line information
   std::string input, kernel, arch;
   bool sass = false;
+  bool unchecked = false;  // a warning that some of the kernel could not be checked
+  Reach reach = Reach::kEveryPath;
   uint32_t offset = 0;  // the line in PTX, the byte offset in SASS
   std::vector<std::string> notes;
   std::string fix;

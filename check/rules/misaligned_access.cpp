@@ -17,7 +17,7 @@ const Rule kMisalignedAccess{
     "misaligned-access", Severity::kError, "An access's address is not a multiple of what the instruction needs.",
     R"(A load, store or atomic needs its whole size: 16 bytes for a float4. cp.async needs its copy size, a
 bulk copy and an ldmatrix or stmatrix row 16, an mbarrier 8, and the shared tile of a tensor copy 128.
-Anything less stops the kernel with "misaligned address".
+A TMA box starts at a multiple of 16 bytes in its row. Anything less stops the kernel.
 
     __shared__ alignas(16) float tile[16][33];
     float4 v = *reinterpret_cast<float4*>(&tile[row][0]);  // row 1 starts at byte 132

@@ -20,6 +20,7 @@ void check(KernelCheck& kernel) {
     Finding finding =
         kernel.words.finding(kPdlEarlyRead, Severity::kWarning, kernel.kernel.flow.blocks[block].code.back(), block);
     finding.message = "a call that cannot be followed comes before griddepcontrol.wait, and may touch global memory";
+    finding.unchecked = true;
     finding.fix = "move the call below the wait, or check the code after it is linked";
     kernel.findings.add(std::move(finding));
   }

@@ -22,9 +22,23 @@ void report_no_wait(KernelCheck& check) {
   check.findings.add(std::move(finding));
 }
 
+void report_doubt(KernelCheck& check, const Order::Doubt& doubt) {
+  const Event& barrier = check.kernel.events[doubt.barrier];
+  Finding finding = check.words.finding(kPdlMissingWait, Severity::kWarning, *barrier.instruction, barrier.block);
+  const bool in_row = doubt.thread < kRowThreads;
+  finding.message = "no thread waits before this barrier in a block of " +
+                    (in_row ? "at most " + std::to_string(doubt.thread) + " threads" : "one row") +
+                    ", and the kernel was checked for a larger one";
+  finding.fix = in_row ? "let thread 0 wait too, or give the block's size: __launch_bounds__, or --assume block.x=N"
+                       : "let thread 0 wait too, or give the block's shape: --assume block.x=N --assume block.y=M";
+  finding.unchecked = true;
+  check.findings.add(std::move(finding));
+}
+
 void check(KernelCheck& kernel) {
   const Pdl& pdl = kernel.shared<Pdl>();
   if (!pdl.wait && kernel.launched_with_pdl) report_no_wait(kernel);
+  if (pdl.doubt) report_doubt(kernel, *pdl.doubt);
   if (!pdl.wait || !pdl.switch_taken_as_set) return;
   Finding finding = kernel.words.finding(kPdlMissingWait, Severity::kWarning, *pdl.wait->instruction, pdl.wait->block);
   finding.message = pdl.switch_condition + ", and was checked with it set";

@@ -3,7 +3,6 @@
 #include <iterator>
 
 #include "rules/catalogue.hpp"
-#include "rules/common/names.hpp"
 #include "rules/common/pdl.hpp"
 
 namespace plumb::check {
@@ -14,10 +13,17 @@ void append(std::vector<T>& to, std::vector<T>& from) {
   to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
 }
 
+std::vector<std::string> scopes_of(const std::vector<ScopedFact>& facts) {
+  std::vector<std::string> scopes;
+  scopes.reserve(facts.size());
+  for (const ScopedFact& stated : facts) scopes.push_back(stated.kernel);
+  return scopes;
+}
+
 class ModuleCheck {
  public:
-  ModuleCheck(const Module& module, const std::string& input, const Settings& settings)
-      : module_(module), input_(input), settings_(settings), verdicts_(module.functions.size()) {}
+  ModuleCheck(const Module& module, const std::string& input, const Settings& settings, const Patterns& patterns)
+      : module_(module), input_(input), settings_(settings), patterns_(patterns), verdicts_(module.functions.size()) {}
 
   Outcome run() {
     ++(module_.sass ? outcome_.coverage.cubins : outcome_.coverage.ptx_modules);
@@ -49,31 +55,26 @@ class ModuleCheck {
 
  private:
   void select_and_check(const Function& function) {
-    std::optional<KernelName> name;
-    const auto matches = [&](const std::string& pattern) {
-      return pattern.empty() || (name ? *name : name.emplace(function.name)).matches(pattern);
-    };
-    const bool selected = settings_.kernels.empty() || std::ranges::any_of(settings_.kernels, matches);
+    const bool selected = settings_.kernels.empty() || !patterns_.kernels.matching(function.name).empty();
     if (function.kernel) (selected ? outcome_.kernels : outcome_.kernels_left_out).insert(function.name);
     if (!selected) return;
 
     std::vector<size_t> stated;
     std::vector<Fact> facts;
-    bool launched_with_pdl = false;
-    for (size_t i = 0; function.kernel && i < settings_.facts.size(); ++i) {
-      if (!settings_.facts[i].fact.fits(function) || !matches(settings_.facts[i].kernel)) continue;
+    const auto matching = [&](const PatternSet& set) {
+      return function.kernel ? set.matching(function.name) : std::vector<size_t>{};
+    };
+    for (const size_t i : matching(patterns_.facts)) {
+      if (!settings_.facts[i].fact.fits(function)) continue;
       stated.push_back(i);
       facts.push_back(settings_.facts[i].fact);
       outcome_.used_facts.insert(i);
     }
     if (!note_clashes(function, stated)) return;
-    for (size_t i = 0; function.kernel && i < settings_.pdl.size(); ++i) {
-      if (!matches(settings_.pdl[i])) continue;
-      launched_with_pdl = true;
-      outcome_.used_pdl.insert(i);
-    }
+    const std::vector<size_t> pdl = matching(patterns_.pdl);
+    outcome_.used_pdl.insert(pdl.begin(), pdl.end());
     try {
-      check(function, facts, launched_with_pdl);
+      check(function, facts, !pdl.empty());
     } catch (const OutOfTime&) {
       throw;
     } catch (const Incomplete& error) {
@@ -83,21 +84,31 @@ class ModuleCheck {
 
   // Returns whether the kernel can be checked all the same.
   bool note_clashes(const Function& kernel, const std::vector<size_t>& stated) {
+    // Facts that agree with the strongest agree with each other. Those about every kernel have a strongest of their
+    // own.
+    std::map<decltype(Fact{}.subject()), size_t> strongest[2];
+    for (const size_t i : stated) {
+      const ScopedFact& one = settings_.facts[i];
+      for (size_t kind = 0; kind < (one.kernel.empty() ? 2U : 1U); ++kind) {
+        size_t& kept = strongest[kind].try_emplace(one.fact.subject(), i).first->second;
+        if (one.fact.bits > settings_.facts[kept].fact.bits) kept = i;
+      }
+    }
     bool usable = true;
     for (const size_t i : stated) {
-      for (const size_t j : stated) {
-        if (i >= j || !settings_.facts[i].fact.contradicts(settings_.facts[j].fact)) continue;
-        outcome_.clashes.try_emplace({i, j}, kernel.name);
-        usable = usable && may_clash(settings_.facts[i], settings_.facts[j]);
+      for (const auto& by_subject : strongest) {
+        const auto other = by_subject.find(settings_.facts[i].fact.subject());
+        if (other == by_subject.end() || !settings_.facts[i].fact.contradicts(settings_.facts[other->second].fact))
+          continue;
+        outcome_.clashes.try_emplace(std::minmax(i, other->second), kernel.name);
+        usable = usable && may_clash(settings_.facts[i], settings_.facts[other->second]);
       }
     }
     return usable;
   }
 
   void check(const Function& function, std::span<const Fact> facts, bool launched_with_pdl) {
-    FieldSet described;
-    for (const Fact& fact : facts) described.emplace(fact.argument.position, fact.argument.offset.value_or(0));
-    const Kernel kernel(module_, function, settings_.deadline, std::move(described));
+    const Kernel kernel(module_, function, settings_.deadline, launch_from(facts));
     const Values values(kernel, facts);
     KernelCheck check(values, settings_, launched_with_pdl, verdicts_);
     for (const Rule* rule : all_rules()) rule->check(check);
@@ -117,13 +128,18 @@ class ModuleCheck {
   const Module& module_;
   const std::string& input_;
   const Settings& settings_;
+  const Patterns& patterns_;
   Outcome outcome_;
   Verdicts verdicts_;
 };
 
 }  // namespace
 
+Patterns::Patterns(const Settings& settings)
+    : kernels(settings.kernels), pdl(settings.pdl), facts(scopes_of(settings.facts)) {}
+
 void Outcome::add(Outcome other) {
+  append(demands, other.demands);
   append(findings, other.findings);
   append(bad_inputs, other.bad_inputs);
   append(incomplete, other.incomplete);
@@ -138,8 +154,9 @@ void Outcome::add(Outcome other) {
   clashes.merge(other.clashes);
 }
 
-Outcome check_module(const Module& module, const std::string& input, const Settings& settings) {
-  return ModuleCheck(module, input, settings).run();
+Outcome check_module(const Module& module, const std::string& input, const Settings& settings,
+                     const Patterns& patterns) {
+  return ModuleCheck(module, input, settings, patterns).run();
 }
 
 }  // namespace plumb::check

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "analysis/values/facts.hpp"
+#include "rules/common/names.hpp"
 #include "rules/finding.hpp"
 
 namespace plumb::check {
@@ -22,16 +23,25 @@ struct Settings {
   std::vector<std::string> kernels;  // patterns; empty for all
   std::vector<std::string> pdl;
   std::vector<ScopedFact> facts;
-  uint32_t swizzle = 0;  // bytes; 0 if tensor copies are not said to swizzle
+  uint32_t swizzle = 0;        // bytes; 0 if tensor copies are not said to swizzle
+  uint32_t element_bytes = 0;  // of the tensors that TMA copies; 0 if it is not said
   bool contracts = false;
   bool undecided = false;
   Deadline deadline;
+};
+
+// The settings' patterns, ready to be looked up by kernel.
+struct Patterns {
+  explicit Patterns(const Settings& settings);
+
+  PatternSet kernels, pdl, facts;
 };
 
 struct Outcome {
   void add(Outcome other);
 
   std::vector<Finding> findings;
+  std::vector<Finding> demands;  // the contracts that are listed unasked
   Coverage coverage;
   std::set<std::string> unknown_opcodes;
   std::set<size_t> used_facts, used_pdl;                     // by position in Settings
@@ -42,6 +52,11 @@ struct Outcome {
 };
 
 // `input` names the module in findings and messages. Running out of time is noted, not thrown.
-Outcome check_module(const Module& module, const std::string& input, const Settings& settings);
+Outcome check_module(const Module& module, const std::string& input, const Settings& settings,
+                     const Patterns& patterns);
+
+inline Outcome check_module(const Module& module, const std::string& input, const Settings& settings) {
+  return check_module(module, input, settings, Patterns(settings));
+}
 
 }  // namespace plumb::check

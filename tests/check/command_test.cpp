@@ -81,10 +81,14 @@ TEST_F(CheckCommand, ContractsAreErrorsOnlyAgainstFacts) {
   EXPECT_EQ(check("--assume arg0%8=4 clean.ptx").code, 1);
 }
 
-TEST_F(CheckCommand, TakesItsWordForPdlAndSwizzle) {
+TEST_F(CheckCommand, TakesItsWordForPdlAndTensorMaps) {
   EXPECT_TRUE(says(check("--pdl k clean.ptx").out, "[pdl-missing-wait]"));
   write("tile.ptx", kernel("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%rd0, {0}], [256];"));
   EXPECT_TRUE(succeeds(check("--swizzle 32 tile.ptx")));
+  write("box.ptx", kernel("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%rd0, {4}], [256];"));
+  EXPECT_TRUE(says(check("--contracts box.ptx").out, "TMA box, 4, times the element's size must be a multiple of 16"));
+  EXPECT_TRUE(succeeds(check("--element-size 4 box.ptx")));
+  EXPECT_EQ(check("--element-size 2 box.ptx").code, 1);
   EXPECT_TRUE(says(check("--swizzle 128 tile.ptx").out, "needs 1024-byte alignment"));
 }
 
@@ -168,6 +172,7 @@ TEST_F(CheckCommand, WritesJsonAndSarifWhateverTheNames) {
   const auto run = nlohmann::json::parse(check("--format sarif odd.ptx").out)["runs"][0];
   const auto& result = run["results"][0];
   EXPECT_EQ(run["tool"]["driver"]["rules"][result["ruleIndex"].get<int>()]["id"].get<std::string>(), "pdl-early-read");
+  for (const auto& rule : run["tool"]["driver"]["rules"]) EXPECT_FALSE(rule.at("fullDescription").at("text").empty());
   EXPECT_EQ(result["locations"][0]["physicalLocation"].dump(),
             R"({"artifactLocation":{"uri":"file:///src/a%20%22b%22%20%FF.cu"},"region":{"startLine":2}})");
 }
@@ -285,6 +290,17 @@ TEST_F(CheckCommand, KeepsTheMeaningOfWhatTheFirstReleaseStored) {
   EXPECT_TRUE(succeeds(check(run + "--baseline baseline.json")));
 }
 
+// A plumb-check that did not yet count sites wrote this baseline, from the same inputs. Never regenerate it.
+TEST_F(CheckCommand, KeepsTheMeaningOfABaselineOfVersion2) {
+  std::filesystem::copy(kFolder + "/stored_0_1", folder_);
+  const std::string run = "--config plumb.toml --baseline baseline_2.json kernels.ptx ";
+  const Result same = check(run);
+  EXPECT_TRUE(says(same.out, "0 errors, 0 warnings, 1 allowed, 7 in the baseline"));
+  EXPECT_EQ(same.err, "");
+  ASSERT_TRUE(succeeds(shell("sed '0,/.loc\t1 1 /s//.loc\t1 30 /' kernels.ptx > more.ptx")));
+  EXPECT_EQ(check(run + "more.ptx").code, 1);
+}
+
 TEST_F(CheckCommand, MergesKernelsButNotCallSites) {
   for (const std::string name : {"a", "b", "c", "d", "e"})
     write("same/" + name + ".ptx", early_calls({{50, 90}}, name));
@@ -381,7 +397,8 @@ TEST_F(CheckCommand, ChecksLinkedFilesOnceAndSaysWhichLinksItLeaves) {
   write("out/k.ptx", early_reads({2}));
   ASSERT_TRUE(succeeds(shell("cd in && ln -s k.ptx same.ptx && ln -s . self && ln -s ../out away")));
   const Result result = check("in");
-  EXPECT_EQ(result.err, "plumb-check: warning: in/away: a link to a folder is followed only if it is named\n");
+  EXPECT_EQ(result.err, "plumb-check: incomplete: in/away: a link to a folder is followed only if it is named\n");
+  EXPECT_EQ(result.code, 3);
   EXPECT_TRUE(says(result.out, "in 1 PTX file"));
   EXPECT_EQ(check("in in/away").code, 1);
   EXPECT_EQ(check("in in/away").err, "");

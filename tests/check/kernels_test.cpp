@@ -117,7 +117,8 @@ INSTANTIATE_TEST_SUITE_P(Builds, CheckVariations,
                                          "field_alignment_120a", "field_maps_90a", "field_maps_100a_G",
                                          "field_order_90a", "field_order_120a", "field_order_100a_G", "promises_90a",
                                          "promises_120", "promises_90a_G", "turns_90a", "turns_120", "corners_80",
-                                         "corners_90a", "corners_120", "bulk_90a", "bulk_100a"),
+                                         "corners_90a", "corners_120", "bulk_90a", "bulk_100a", "leaving_90a",
+                                         "built_maps_90a", "built_maps_100a", "blackwell_100a"),
                          [](const auto& test) { return test.param; });
 
 class CheckContainers : public Compiled {};

@@ -32,10 +32,10 @@ TEST(CheckPtx, KnowsWhatEachInstructionNeeds) {
       {"st.bulk.weak.shared::cta [0], %rd0, 0;", 8},
       {"wmma.store.d.sync.aligned.row.m16n16k16.f32 [0], {%r2, %r3, %r4, %r5, %r6, %r7, %r8, %r9}, %r0;", 4},
       {"wmma.load.b.sync.aligned.col.m16n16k16.f16 {%r2, %r3, %r4, %r5, %r6, %r7, %r8, %r9}, [0], %r0;", 8},
-      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%r0], [0, {%r1, %r1}], [0];", 128},
-      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [%rd0, {%r1, %r1}], [0];", 64},
-      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [0, {%r1, %r1}], [%r0];", 8},
-      {"tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%r0], %rd0;", 64},
+      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%r0], [0, {0, %r1}], [0];", 128},
+      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [%rd0, {0, %r1}], [0];", 64},
+      {"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [0], [0, {0, %r1}], [%r0];", 8},
+      {"tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%r0], 0;", 64},
       {"fence.proxy.tensormap::generic.acquire.gpu [%rd0], 128;", 64},
       {"stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r0], {%r1};", 16},
       {"wmma.load.a.sync.aligned.row.m16n16k16.f16 {%r2, %r3, %r4, %r5, %r6, %r7, %r8, %r9}, [%rd0], 16;", 32},
@@ -43,6 +43,12 @@ TEST(CheckPtx, KnowsWhatEachInstructionNeeds) {
       {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%r0], {%r1, %r1, %r1, %r1}, [0];", 16},
       {"tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%r0];", 8},
       {"clusterlaunchcontrol.try_cancel.async.mbarrier::complete_tx::bytes.b128 [%r0], [0];", 16},
+      {"multimem.ld_reduce.add.acc::f16.v4.e4m3x4 {%r2, %r3, %r4, %r5}, [%rd0];", 16},
+      {"multimem.st.v8.e5m2 [%rd0], {%r1, %r1, %r1, %r1, %r1, %r1, %r1, %r1};", 8},
+      {"multimem.cp.async.bulk.global.shared::cta.bulk_group [%rd0], [0], 64;", 16},
+      {"multimem.cp.async.bulk.global.shared::cta.bulk_group [0], [%r0], 64;", 16},
+      {"multimem.cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [0], [0], %r0;", 16},
+      {"tensormap.replace.tile.global_address.shared::cta.b1024.b64 [0], %rd0;", 16},
       {"discard.global.L2 [%rd0], 128;", 128},
   };
   for (const auto& [instruction, bytes] : cases) {
@@ -76,11 +82,34 @@ TEST(CheckPtx, CountsWhatItDoesNotKnowAndProvesNothingOfIt) {
   EXPECT_EQ(outcome.coverage.undecided, 2U);
 }
 
+TEST(CheckPtx, ProvesNothingOfAnUnknownFormOfAKnownInstruction) {
+  for (const char* instruction : {"ld.global.v16.u32 %r2, [0];", "st.global.e9m9 [0], %r1;",
+                                  "multimem.swap.b32 [0], %r1;", "cp.gather [0], [0], 4;", "mbarrier.reset.b64 [0];",
+                                  "tcgen05.spill [0];", "atom.global.nand.b32 %r2, [0], 1;"}) {
+    const Outcome outcome = check_ptx(kernel(instruction));
+    EXPECT_EQ(outcome.coverage.proved, check_ptx(kernel("")).coverage.proved) << instruction;
+    EXPECT_TRUE(outcome.findings.at(0).unchecked) << instruction;
+  }
+}
+
+TEST(CheckPtx, TakesTheReadOnlyProxyAsNonCoherent) {
+  EXPECT_TRUE(says(messages(check_ptx(kernel("griddepcontrol.wait; ld.global.u8.proxy::readonly %r2, [%rd0];"))),
+                   "non-coherent"));
+}
+
+TEST(CheckPtx, PassesOverEmbeddedSourceButNoKernel) {
+  const std::string source =
+      ".nv_intermediate_source_section {\n.code_block {\n.ir_name: \"TileIR\"\n.source_begin\n"
+      "%0 = op {hint = #div_by<16>} /* \" {\n.source_end\n}\n}\n";
+  EXPECT_EQ(check_ptx(kernel("st.shared.u32 [2], 0;", source)).findings.at(0).offset, 18U);
+  EXPECT_THROW(read_ptx(kernel("") + source.substr(0, source.find(".source_end"))), BadInput);
+  for (const char* start : {".visible .kernel", ".kernel", "entry"})
+    EXPECT_THROW(read_ptx(kernel("") + start + " other() { ret; }"), BadInput) << start;
+}
+
 TEST(CheckPtx, RefusesEveryTruncationOfAFunction) {
   const std::string text = kernel("st.shared.u32 [0], 0; /* a comment */");
-  for (size_t size = text.find(".visible") + 8; size <= text.rfind('}'); ++size) {
-    if (text.substr(0, size).ends_with(" .") || text.find(".entry") + 6 > size)
-      continue;  // Half a directive is an unknown one.
+  for (size_t size = text.find(".visible") + 1; size <= text.rfind('}'); ++size) {
     EXPECT_THROW(read_ptx(text.substr(0, size)), BadInput) << size;
   }
 }
@@ -244,6 +273,17 @@ TEST(CheckSass, FollowsAJumpTableThatRepeatsATarget) {
   }
 }
 
+TEST(CheckSass, ProvesNothingOfAnUnknownInstructionOrSize) {
+  for (const std::string access : {"STNOVEL [RZ], R0", "STG.E.512 [RZ.64], R0", "REDG.E.ADD.F32x8 [RZ.64], R0"}) {
+    const Cubin cubin = sample_cubin();
+    SassReader reader(cubin);
+    reader.feed(".section .text.k\n/*0*/ " + access + " ;\n");
+    const Outcome outcome = check_module(reader.finish(), "", {});
+    EXPECT_EQ(outcome.coverage.proved, 0U) << access;
+    EXPECT_TRUE(outcome.findings.at(0).unchecked) << access;
+  }
+}
+
 TEST(CheckUncalledFunctions, KnowNothingOfTheirArguments) {
   const Cubin cubin = sample_cubin();
   SassReader reader(cubin);
@@ -272,6 +312,8 @@ TEST(CheckNames, AreDemangledShortenedAndMatched) {
   for (const char* pattern : {"gemm", "ns::*<64>", "^ns::gemm<64>$", "ILi64E"})
     EXPECT_TRUE(name.matches(pattern)) << pattern;
   for (const char* pattern : {"gemv", "^gemm", "gemm$"}) EXPECT_FALSE(name.matches(pattern)) << pattern;
+  const PatternSet set({"gemv", "", "ns::*<64>", "gem[lm]", "^gemm", "*", "ILi6?E", "ns::*<32>", "", "^ns::gemm<64>$"});
+  EXPECT_EQ(set.matching(name.mangled), (std::vector<size_t>{1, 2, 3, 5, 6, 8, 9}));
 }
 
 }  // namespace

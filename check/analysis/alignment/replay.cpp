@@ -134,8 +134,8 @@ class Replay {
     }
     for (uint32_t x = 5; x < 256; x += x < 34 ? 1 : 31) threads.push_back(x);
 
-    const auto& required = kernel_.function.block_size;
-    const uint32_t limit = kernel_.function.max_threads;
+    const auto& required = kernel_.block_shape.size;
+    const uint32_t limit = kernel_.block_shape.max_threads;
     std::array<uint32_t, 3> size{1, uses[kThreadY] ? std::min(4U, limit) : 1, uses[kThreadZ] && limit >= 8 ? 2U : 1U};
     size[0] = std::max((limit < 1024 ? limit : 512U) / (size[1] * size[2]), 1U);
     if (required[0]) size = required;
@@ -160,7 +160,7 @@ class Replay {
 
   // A row or a head is often an index divided by a constant. Whatever that is, some power of two gives 1.
   void choose_far_runs(const std::array<bool, kWindow>& uses, const std::array<uint32_t, 3>& size) {
-    const uint32_t limit = kernel_.function.max_threads;
+    const uint32_t limit = kernel_.block_shape.max_threads;
     for (uint32_t index = 1; index <= kFarthestBlock; index *= 2) {
       for (uint32_t axis = 0; axis < 3; ++axis) {
         Run far{.block_size = size};
@@ -172,7 +172,7 @@ class Replay {
 
         Run high{.block_size = size};
         high.thread[axis] = index;
-        if (index >= size[axis] && !kernel_.function.block_size[0]) {  // The block grows, and keeps whole warps.
+        if (index >= size[axis] && !kernel_.block_shape.size[0]) {  // The block grows, and keeps whole warps.
           high.block_size = {32, 1, 1};
           high.block_size[axis] = axis == 0 ? limit : limit / 32;
         }

@@ -124,7 +124,7 @@ bool Order::needs_all_of_block(const ThreadSet& arriving, const ThreadSet& keepe
   if (keepers.none()) return false;
   if (!count) return arriving == threads_.all();
   const size_t largest = threads_.all().count_in_first_row();
-  if (kernel_.function.block_size[0] || !arriving.whole_warps().has(largest - 1)) return false;
+  if (kernel_.block_shape.size[0] || !arriving.whole_warps().has(largest - 1)) return false;
   for (size_t size = kWarpSize; size <= largest; size += kWarpSize) {
     if (keepers.first() < size && (arriving & ThreadSet::range(0, size)).count_in_first_row() == *count) return true;
   }

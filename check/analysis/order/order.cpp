@@ -62,7 +62,7 @@ ThreadSet Order::escapes(uint32_t event) {
 
 // A barrier holds if one of the threads that it needs never comes to it unordered. Call that thread a keeper.
 ThreadSet Order::escapes_warp(uint32_t event) {
-  const ThreadSet keepers = reaching(event) - early_.at(event);
+  const ThreadSet keepers = staying(event, reaching(event) - early_.at(event));
   if (keepers.none()) return threads_.all();
   const NodeId operand = kernel_.events[event].a;
   ThreadSet escaping;
@@ -140,7 +140,10 @@ ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
   const size_t early_count = early.count_in_first_row();
   const bool enough = count && values_.bits(count).is_constant() && !early.has(kRowThreads - 1) &&
                       early_count >= values_.bits(count).one;
-  return enough || early.covers(all) ? users : ThreadSet{};
+  // A thread that has exited counts as arrived, unless the barrier is for only a part of the block.
+  const ThreadSet keepers = count && all != threads_.all() ? all - early : staying(event, all - early);
+  if (!count) note_reliance(event, keepers);
+  return enough || keepers.none() ? users : ThreadSet{};
 }
 
 ThreadSet Order::escapes_cluster(uint32_t event) {
@@ -151,7 +154,9 @@ ThreadSet Order::escapes_cluster(uint32_t event) {
     early |= early_.at(arrival);
     all |= reaching(arrival);
   }
-  return early.covers(all) ? threads_.all() : ThreadSet{};
+  const ThreadSet keepers = staying(event, all - early);
+  note_reliance(event, keepers);
+  return keepers.none() ? threads_.all() : ThreadSet{};
 }
 
 }  // namespace plumb::check

@@ -3,6 +3,7 @@
 
 #include "analysis/order/paths.hpp"
 #include "analysis/values/conditions.hpp"
+#include "analysis/values/dependence.hpp"
 #include "analysis/values/linear.hpp"
 #include "analysis/values/origin.hpp"
 
@@ -15,6 +16,13 @@ class Order {
   Order(const Values& values, const LinearForms& forms);
 
   const Paths& unordered() const { return early_; }
+
+  // A barrier that orders the block only if that has a thread which nothing says it has.
+  struct Doubt {
+    uint32_t barrier;
+    size_t thread;  // the first that would do, as a member of a ThreadSet
+  };
+  std::optional<Doubt> doubt() const;
 
  private:
   // The bytes of shared memory where an mbarrier operand may lie.
@@ -40,6 +48,11 @@ class Order {
   const ThreadSet& users_of(uint32_t id);
   const ThreadSet& reaching(uint32_t event);
 
+  // In keepers.cpp.
+  ThreadSet staying(uint32_t barrier, const ThreadSet& keepers);
+  bool leaves_with_the_rest(NodeId condition, bool value, bool first, bool in_warp, int depth = 0) const;
+  void note_reliance(uint32_t barrier, const ThreadSet& keepers);
+
   // In mbarriers.cpp.
   void locate_mbarriers();
   const Phases::Addresses& early_addresses(uint32_t event);
@@ -61,6 +74,8 @@ class Order {
   Paths early_;
   std::optional<Paths> all_;
   std::optional<Conditions> conditions_;
+  std::optional<Dependence> dependence_;
+  std::map<uint32_t, size_t> doubts_;  // by barrier
   std::vector<uint32_t> named_, cluster_, mbarriers_;
   std::unordered_map<uint32_t, std::vector<uint32_t>> turns_;
   std::unordered_map<uint32_t, ThreadSet> users_;  // of each named barrier

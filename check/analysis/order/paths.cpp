@@ -11,6 +11,14 @@ bool holds_back(Sync sync) {
   return sync == Sync::kBarrierSync || sync == Sync::kWarpSync || sync == Sync::kClusterWait;
 }
 
+// A trap ends the whole kernel, so it does not count.
+bool exits(const Flow& flow, uint32_t block) {
+  const Block& here = flow.blocks[block];
+  if (here.code.empty()) return false;
+  const Instruction& last = here.code.back();
+  return last.op == Op::kExit ? last.extra != kTrap : last.op == Op::kReturn && here.context == 0;
+}
+
 // Of two sorted lists.
 template <class Facts>
 size_t count_common(const Facts& a, const Facts& b) {
@@ -43,11 +51,13 @@ Paths::Paths(const Values& values, Threads& threads, Mode mode)
       held_(kernel_.events.size()),
       arrived_(kernel_.events.size()),
       released_(kernel_.events.size()),
+      leaving_(kernel_.flow.blocks.size()),
       parity_unknown_(kernel_.events.size()),
       held_as_repeat_(kernel_.events.size()),
       through_(kernel_.flow.blocks.size()),
       first_edge_(kernel_.flow.blocks.size(), kNone) {
   find_lifetimes();
+  if (mode == kUnordered) last_event_ = kNone;  // It matters who leaves.
   arrive(0, {{}, threads.all()});
   run();
 }
@@ -115,6 +125,10 @@ void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
   if (const Block& here = kernel_.flow.blocks[block];
       here.blind_call && kernel_.flow.call_ending(here).name == "__assertfail") {
     if (!values.condition || !logic_.assume(state, values.condition, false)) return;
+  }
+  if (mode_ == kUnordered && exits(kernel_.flow, block)) {
+    leaving_[block] |= values.condition ? logic_.threads_where(state, values.condition, true) : state.threads;
+    leaving_anywhere_ |= leaving_[block];
   }
   const auto edges = kernel_.flow.out(block);
   for (const Edge& edge : edges) {

@@ -26,6 +26,9 @@ class Paths {
   // Of an mbarrier test: on some path it is not known whether it waits for anything.
   bool parity_unknown(uint32_t event) const { return parity_unknown_[event]; }
   bool gets_through(uint32_t block) const { return through_[block]; }
+  // The threads that may exit at the end of the block, and at the end of any.
+  const ThreadSet& leaving(uint32_t block) const { return leaving_[block]; }
+  const ThreadSet& leaving() const { return leaving_anywhere_; }
   bool in_loop(uint32_t block) const { return in_loop_[block]; }
   // The edge by which the block was first reached.
   uint32_t first_edge(uint32_t block) const { return first_edge_[block]; }
@@ -58,7 +61,8 @@ class Paths {
   std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> pending_;
   std::vector<std::pair<NodeId, KnownBits>> incoming_;
   uint32_t last_event_ = 0;  // the last block that holds anything of interest
-  std::vector<ThreadSet> arrived_, released_;
+  std::vector<ThreadSet> arrived_, released_, leaving_;
+  ThreadSet leaving_anywhere_;
   std::vector<bool> parity_unknown_, held_as_repeat_, through_, in_loop_;
   std::vector<uint32_t> first_edge_;
   std::vector<uint32_t> last_use_;  // the last block whose conditions depend on each node; 0 for none

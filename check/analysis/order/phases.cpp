@@ -9,7 +9,8 @@ constexpr int kTestsSearched = 256, kTestsEvaluated = 32, kEvaluationBudget = 96
 
 }  // namespace
 
-Phases::Phases(const Values& values, Threads& threads) : values_(values), kernel_(values.kernel), threads_(threads) {
+Phases::Phases(const Values& values, Threads& threads)
+    : values_(values), kernel_(values.kernel), threads_(threads), crossed_(kernel_.flow.edges.size()) {
   for (uint32_t i = 0; i < kernel_.events.size(); ++i) {
     if (!kernel_.events[i].is(Sync::kMbarrierTest)) continue;
     tests_.push_back(i);
@@ -18,8 +19,6 @@ Phases::Phases(const Values& values, Threads& threads) : values_(values), kernel
 }
 
 void Phases::note_crossing(const Edge& edge, const ThreadSet& threads) {
-  if (tests_.empty()) return;
-  crossed_.resize(kernel_.flow.edges.size());
   crossed_[&edge - kernel_.flow.edges.data()] |= threads;
 }
 
@@ -108,7 +107,7 @@ std::optional<uint64_t> Phases::own_value(NodeId id, Probe& probe, int& budget) 
 std::optional<uint64_t> Phases::own_input(NodeId phi, Probe& probe, int& budget) const {
   std::optional<uint64_t> common;
   const auto inputs = kernel_.graph.inputs(phi);
-  for (size_t i = 0; i < inputs.size() && !crossed_.empty(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i] || inputs[i] == phi) continue;
     const uint32_t number = kernel_.flow.in(kernel_.graph[phi].block)[i];
     const bool crossed = crossed_[number].has(probe.thread);

@@ -24,6 +24,7 @@ class Phases {
   using Groups = std::map<std::pair<uint32_t, int>, ThreadSet>;
   Groups needed_by(uint32_t test, ThreadSet threads) const;
   void note_crossing(const Edge& edge, const ThreadSet& threads);
+  const ThreadSet& crossing(const Edge& edge) const { return crossed_[&edge - kernel_.flow.edges.data()]; }
 
  private:
   // One thread, and those for which all that has been evaluated so far goes the same way.
@@ -43,7 +44,7 @@ class Phases {
   Threads& threads_;
   std::vector<uint32_t> tests_;
   std::unordered_map<NodeId, std::vector<uint32_t>> tests_at_;  // by address
-  std::vector<ThreadSet> crossed_;                              // each edge; kept only if there are tests
+  std::vector<ThreadSet> crossed_;                              // each edge
 };
 
 }  // namespace plumb::check

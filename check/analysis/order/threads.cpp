@@ -24,8 +24,8 @@ KnownBits at(const std::vector<KnownBits>& table, size_t thread) { return table[
 }  // namespace
 
 Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.graph) {
-  const Function& function = values.kernel.function;
-  const size_t row = function.block_size[0] ? function.block_size[0] : function.max_threads;
+  const BlockShape& block_shape = values.kernel.block_shape;
+  const size_t row = block_shape.size[0] ? block_shape.size[0] : block_shape.max_threads;
   std::array<uint64_t, 3> largest{};
   bool reads_row = false;
   for (NodeId id = 1; id < graph_.size(); ++id) {
@@ -50,7 +50,7 @@ Threads::Threads(const Values& values) : values_(values), graph_(values.kernel.g
 KnownBits Threads::builtin(const Node& node, size_t thread) const {
   if (thread >= 2 * kRowThreads && node.index <= kThreadZ) return KnownBits::constant(sample(thread).index[node.index]);
   if (thread >= 2 * kRowThreads && node.index == kBlockSizeX) {
-    return KnownBits::constant(std::min(sample(thread).row, values_.kernel.function.max_threads));
+    return KnownBits::constant(std::min(sample(thread).row, values_.kernel.block_shape.max_threads));
   }
   if (node.index >= kBlockSizeX) return node.bits;
   if (node.index == kThreadX) return KnownBits::constant(thread % kRowThreads);

@@ -44,9 +44,9 @@ NodeId load_element(Kernel& kernel, NodeId array, NodeId subscript, int64_t offs
   if (std::popcount(free) > kMaxIndexBits || bits.maximum() > UINT16_MAX ||
       first + bits.maximum() + width / 8 > kernel.function.parameters[position].size)
     return kAbsent;
-  const bool described = std::ranges::any_of(kernel.described, [&, at = std::pair(position, first)](const auto& field) {
-    return field.first == at.first && field.second >= at.second && bits.may_be(field.second - at.second);
-  });
+  bool described = kernel.launch.described.contains({position, first + bits.one});
+  for (uint64_t some = free; some != 0; some = (some - 1) & free)
+    described = described || kernel.launch.described.contains({position, first + (bits.one | some)});
   if (!described) return kAbsent;
   NodeId value = argument(kernel, position, first + bits.one, width);
   for (uint64_t some = free; some != 0; some = (some - 1) & free) {
@@ -67,7 +67,7 @@ uint32_t argument_at(const Function& kernel, uint32_t bank_offset) {
 NodeId load_argument(Kernel& kernel, NodeId address, uint32_t offset, int width) {
   const auto [base, displacement] = kernel.graph.base_and_offset(address);
   const int64_t total = int64_t{displacement} + offset;
-  if (kernel.graph[base].op == Op::kAdd && !kernel.described.empty()) {
+  if (kernel.graph[base].op == Op::kAdd && !kernel.launch.described.empty()) {
     const NodeId a = kernel.graph[base].a, b = kernel.graph[base].b;
     const NodeId element = load_element(kernel, a, b, total, width);
     return element ? element : load_element(kernel, b, a, total, width);

@@ -132,25 +132,25 @@ std::vector<uint32_t> reverse_postorder(const Flow& flow) {
   return number;
 }
 
-// Cooper, Harvey and Kennedy's iteration. Taking the latest source first keeps many exits to one label linear.
-void find_dominators(Flow& flow) {
-  for (bool first_pass = true, changed = true; changed; first_pass = false) {
-    changed = false;
-    for (uint32_t block = 1; block < flow.blocks.size(); ++block) {
-      uint32_t common = kNone;
-      const auto sources = flow.in(block);
-      for (size_t i = sources.size(); i-- > 0;) {
-        uint32_t other = flow.edges[sources[i]].from;
-        if (first_pass && other >= block) continue;
-        if (common == kNone) common = other;
-        while (common != other) {
-          uint32_t& later = common > other ? common : other;
-          later = flow.blocks[later].dominator;
-        }
+// A pass of Cooper, Harvey and Kennedy's iteration. Taking the latest source first keeps many exits to one label
+// linear.
+bool refine_dominators(Flow& flow, bool first_pass) {
+  bool changed = false;
+  for (uint32_t block = 1; block < flow.blocks.size(); ++block) {
+    uint32_t common = kNone;
+    const auto sources = flow.in(block);
+    for (size_t i = sources.size(); i-- > 0;) {
+      uint32_t other = flow.edges[sources[i]].from;
+      if (first_pass && other >= block) continue;
+      if (common == kNone) common = other;
+      while (common != other) {
+        uint32_t& later = common > other ? common : other;
+        later = flow.blocks[later].dominator;
       }
-      changed = std::exchange(flow.blocks[block].dominator, common) != common || changed || first_pass;
     }
+    changed = std::exchange(flow.blocks[block].dominator, common) != common || changed;
   }
+  return changed;
 }
 
 std::vector<uint32_t> dominator_preorder(Flow& flow) {
@@ -166,6 +166,18 @@ std::vector<uint32_t> dominator_preorder(Flow& flow) {
     flow.blocks[block].last_dominated = number[block] + size[block] - 1;
   }
   return number;
+}
+
+// The edges that close loops change no dominator if each loop has one way in, and deep nests make them slow to follow.
+void find_dominators(Flow& flow) {
+  refine_dominators(flow, true);
+  const std::vector<uint32_t> number = dominator_preorder(flow);
+  const bool reducible = std::ranges::all_of(flow.edges, [&](const Edge& edge) {
+    return !edge.retreats() ||
+           (number[edge.to] <= number[edge.from] && number[edge.from] <= flow.blocks[edge.to].last_dominated);
+  });
+  while (!reducible && refine_dominators(flow, false)) {
+  }
 }
 
 }  // namespace

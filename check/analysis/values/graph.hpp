@@ -20,7 +20,7 @@ struct Node {
   bool per_launch = false;  // it depends on more than the thread's index and the block's size
   NodeId a = 0, b = 0, c = 0;
   uint32_t block = 0;  // the earliest block where it can be computed
-  uint32_t index = 0;  // the symbol, the argument's position, the load's number, or the phi's first input
+  uint32_t index = 0;  // the symbol, the argument's position, the load's number, the phi's first input, or a Converged
   uint32_t points_to = kNoPointer;
   uint32_t lane_bits = 0;  // the low bits that may differ within a warp
   uint64_t value = 0;      // the constant, the byte offset of an argument or load, or the phi's input count

@@ -4,6 +4,7 @@
 #include "analysis/values/arguments.hpp"
 #include "analysis/values/encodings.hpp"
 #include "analysis/values/stack.hpp"
+#include "analysis/values/tensor_maps.hpp"
 
 namespace plumb::check {
 namespace {
@@ -12,14 +13,14 @@ constexpr int kMaxRounds = 10, kBranchesRemembered = 4;
 constexpr uint32_t kStackRegister = 1;
 constexpr NodeId kAbsent = Graph::kAbsent;
 
-KnownBits builtin_bits(const Function& function, uint32_t builtin) {
+KnownBits builtin_bits(const BlockShape& block, uint32_t builtin) {
   if (builtin <= kThreadZ) {
-    const uint32_t required = function.block_size[builtin];
-    return KnownBits::at_most((required ? required : function.max_threads) - 1);
+    const uint32_t required = block.size[builtin];
+    return KnownBits::at_most((required ? required : block.max_threads) - 1);
   }
   if (builtin >= kBlockSizeX && builtin <= kBlockSizeZ) {
-    const uint32_t required = function.block_size[builtin - kBlockSizeX];
-    return required ? KnownBits::constant(required) : KnownBits::at_most(function.max_threads);
+    const uint32_t required = block.size[builtin - kBlockSizeX];
+    return required ? KnownBits::constant(required) : KnownBits::at_most(block.max_threads);
   }
   return KnownBits::at_most(builtin == kLane || builtin == kClusterRank ? 31 : builtin == kElected ? 1 : INT32_MAX);
 }
@@ -49,7 +50,7 @@ class Builder {
       stack_.begin_round(unknown_word_);
       Definitions definitions = registers_.definitions;
       stack_.add_definitions(definitions);
-      phi_variables_ = place_phis(flow_, std::move(definitions));
+      phi_variables_ = place_phis(flow_, std::move(definitions), registers_.scopes);
       phi_values_.assign(flow_.blocks.size(), {});
       for (; block_ < flow_.blocks.size(); ++block_) visit();
       if (stack_.settled()) return;
@@ -183,7 +184,7 @@ class Builder {
               .per_launch = index > kBlockSizeZ,
               .index = index};
     if (index < kWindow) {
-      node.bits = builtin_bits(k_.function, index);
+      node.bits = builtin_bits(k_.block_shape, index);
       node.lane_bits = index == kThreadX ? 31 : node.per_thread ? UINT32_MAX : 0;
       if (node.bits.is_constant()) return graph_.constant(32, node.bits.one);
     } else {
@@ -251,10 +252,14 @@ class Builder {
     }
     switch (in.op) {
       case Op::kMove:
+        if (in.extra == kToWholeWarp && graph_[guard_].lane_bits != 0) guard_ = kAbsent;
         return write(in.result, read(in.a, in.width));
       case Op::kOpaque:
-      case Op::kToken:
-        return write(in.result, opaque(in.width, in.op));
+      case Op::kToken: {
+        Node node = unknown(in.width, in.op);
+        node.index = in.extra;
+        return write(in.result, graph_.add_unique(node));
+      }
       case Op::kAccess:
         access_ = &context_->function->accesses[in.extra];
         address_ = read(in.a, k_.module.sass ? 32 : 64);
@@ -289,7 +294,9 @@ class Builder {
   }
 
   void record_access(const Instruction& in) {
-    Event event{&in, access_, block_, guard_, address_, read_if_present(in.b, 32)};
+    Event event{&in, access_, block_, guard_, address_};
+    (access_->space == Space::kGlobal ? event.high : event.b) = read_if_present(in.b, 32);
+    event.data = read_if_present(in.c, 32);
     if (access_->in_units) event.a = size_in_bytes(graph_, address_, access_->alignment);
     if (access_->padded) {
       const NodeId plain = without_zero_count(graph_, address_, access_->alignment);
@@ -364,11 +371,13 @@ bool is_runtime_call(const Call& call) {
          call.name.starts_with("__cuda_");
 }
 
-Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline, FieldSet described)
+Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline, Launch stated)
     : module(module),
       function(function),
       deadline(deadline),
-      described(std::move(described)),
+      launch(std::move(stated)),
+      block_shape(launch.block[0] ? BlockShape{launch.block[0] * launch.block[1] * launch.block[2], true, launch.block}
+                                  : function.block),
       flow(module, function),
       edge_positions(flow.edges.size()) {
   for (uint32_t block = 0; block < flow.blocks.size(); ++block) {
@@ -376,6 +385,7 @@ Kernel::Kernel(const Module& module, const Function& function, const Deadline& d
     for (const uint32_t edge : flow.in(block)) edge_positions[edge] = position++;
   }
   Builder(*this).build();
+  if (module.sass) recover_tensor_maps(*this);
 }
 
 }  // namespace plumb::check

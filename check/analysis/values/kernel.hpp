@@ -18,7 +18,9 @@ struct Event {
   NodeId guard = Graph::kAbsent;
   NodeId a = Graph::kAbsent, b = Graph::kAbsent, c = Graph::kAbsent;
   NodeId result = Graph::kAbsent;
-  bool obscured = false;  // the address's low bits hold something else as well
+  NodeId high = Graph::kAbsent;  // SASS: of a global address
+  NodeId data = Graph::kAbsent;  // the first word stored, or a bulk copy's bytes
+  bool obscured = false;         // the address's low bits hold something else as well
 
   Sync sync() const { return static_cast<Sync>(instruction->extra); }
   bool is(Sync kind) const { return !access && sync() == kind; }
@@ -37,12 +39,18 @@ struct LoadSite {
   uint32_t block;
 };
 
-// Arguments' positions, and bytes in them.
-using FieldSet = std::set<std::pair<uint32_t, uint32_t>>;
+// What facts say of a kernel's launches, besides the values of its arguments.
+struct Launch {
+  using Field = std::pair<uint32_t, uint32_t>;  // an argument's position, and a byte in it
+
+  std::array<uint32_t, 3> block{}, grid{};  // zeros if they are not stated
+  std::set<Field> described;                // the fields whose values facts are about
+  std::map<Field, uint64_t> limits;         // the greatest values that fields have
+};
 
 struct Kernel {
   // A function that is no kernel is taken with unknown arguments.
-  Kernel(const Module& module, const Function& function, const Deadline& deadline, FieldSet described = {});
+  Kernel(const Module& module, const Function& function, const Deadline& deadline, Launch launch = {});
 
   std::span<const Event> events_of(uint32_t block) const {
     return {events.data() + values[block].first_event, events.data() + values[block].end_event};
@@ -57,7 +65,8 @@ struct Kernel {
   const Module& module;
   const Function& function;
   const Deadline& deadline;
-  const FieldSet described;  // what facts will be stated about
+  const Launch launch;
+  const BlockShape block_shape;  // as stated, or else as declared
   Flow flow;
   Graph graph;
   std::vector<BlockValues> values;

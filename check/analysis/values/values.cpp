@@ -14,7 +14,7 @@ constexpr int kRevisionsBeforeWidening = 3, kMaxSweeps = 40;
 
 Values::Values(const Kernel& kernel, std::span<const Fact> facts)
     : kernel(kernel),
-      facts(facts),
+      facts(facts_by_field(facts)),
       reachable_(kernel.flow.blocks.size()),
       bits_(kernel.graph.size(), kNothing),
       revisions_(kernel.graph.size()),

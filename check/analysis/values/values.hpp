@@ -22,7 +22,7 @@ class Values {
   uint64_t nominal(NodeId id) const { return nominal_[id]; }
 
   const Kernel& kernel;
-  const std::span<const Fact> facts;
+  const std::vector<Fact> facts;  // by field
 
  private:
   void lay_out_shared_memory();

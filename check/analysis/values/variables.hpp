@@ -9,13 +9,17 @@ namespace plumb::check {
 using Definitions = std::vector<std::pair<uint32_t, uint32_t>>;  // variable, block
 
 // For each block, the variables that need a phi there: the iterated dominance frontier of their definitions.
-std::vector<std::vector<uint32_t>> place_phis(const Flow& flow, Definitions definitions);
+// `scopes` is RegisterUse::scopes.
+std::vector<std::vector<uint32_t>> place_phis(const Flow& flow, Definitions definitions,
+                                              std::span<const uint32_t> scopes);
 
 struct RegisterUse {
   explicit RegisterUse(const Flow& flow);
 
   std::vector<bool> merged;  // written more than once, and read in a block that has not written it
   std::vector<uint8_t> widths;
+  // A block that writes the register afresh and dominates all its uses, so that it needs phis only below; else 0.
+  std::vector<uint32_t> scopes;
   Definitions definitions;  // of the merged ones
 };
 

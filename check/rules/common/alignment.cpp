@@ -9,6 +9,14 @@
 namespace plumb::check {
 namespace {
 
+constexpr int kBoxBits = 4;  // A TMA box starts at a multiple of 16 bytes.
+
+// What the operand is, and how a value of it is written.
+std::pair<const char*, const char*> quantity(Use use) {
+  if (use == Use::kBoxStart) return {"coordinate", "coordinate {}"};
+  return is_length(use) ? std::pair{"bytes", "{} bytes"} : std::pair{"address", "address {:#x}"};
+}
+
 bool is_always_misaligned(const Values& values, const LinearForms& forms, NodeId address, int bits) {
   const Linear low = forms.modulo(address, bits);
   return (values.bits(address).one & low_mask(bits)) != 0 || (low.count == 0 && low.constant != 0);
@@ -36,6 +44,7 @@ std::vector<bool> find_inspected(const Values& values) {
 
 // "16-byte load from global memory needs 16-byte alignment".
 std::string demand(const Access& access, int bytes) {
+  if (access.use == Use::kBoxStart) bytes = 1 << kBoxBits;
   return fmt::format(
       fmt::runtime(is_length(access.use) ? "{} must be a multiple of {} bytes" : "{} needs {}-byte alignment"),
       Describer::access(access), bytes);
@@ -103,18 +112,42 @@ class AlignmentRule {
     return bare_prover_->prove_aligned(event, bits);
   }
 
+  bool has_unknown_unit(const Event& event) const {
+    return event.access->use == Use::kBoxStart && !settings_.element_bytes;
+  }
+
+  // An element has at most 8 bytes, so an odd coordinate is wrong whatever the map says.
+  int needed_bits(const Access& access) const {
+    if (access.use == Use::kBoxStart)
+      return kBoxBits - std::countr_zero(settings_.element_bytes ? settings_.element_bytes : 8);
+    const bool swizzled = access.use == Use::kTensorTile && settings_.swizzle;
+    return std::countr_zero(swizzled ? 8 * settings_.swizzle : uint32_t{access.alignment});
+  }
+
+  void report_unknown(const Event& event) {
+    give(event, Verdict::kUndecided);
+    if (!values_.reachable(event)) return;
+    Finding finding = words_.finding(sites_.rule, Severity::kWarning, *event.instruction, event.block);
+    finding.message = fmt::format("plumb-check does not know {:.100}, so this access was not checked",
+                                  kernel_.module.unknown_opcodes[event.access->unknown - 1]);
+    finding.fix = "check it yourself, and allow it in the configuration";
+    finding.unchecked = true;
+    findings_.add(std::move(finding));
+  }
+
   void examine(const Event& event) {
+    if (event.access->unknown) return report_unknown(event);
     if (!values_.reachable(event)) return give(event, Verdict::kProved);
-    if (event.access->use == Use::kUnknown) return leave_undecided(event);
-    const bool swizzled = event.access->use == Use::kTensorTile && settings_.swizzle;
-    Case open{&event, std::countr_zero(swizzled ? 8 * settings_.swizzle : uint32_t{event.access->alignment})};
+    if (has_unknown_unit(event) && prover_.prove_aligned(event, kBoxBits).complete())
+      return give(event, Verdict::kProved);
+    Case open{&event, needed_bits(*event.access)};
     Proof proof = prover_.prove_aligned(event, open.bits);
     // A copy of all its bytes or none has a count that is always 0. Any other may hide a misaligned address.
     const bool all_or_none = event.access->may_be_empty && event.guard && proof.holds &&
                              std::ranges::all_of(proof.needs, [](const Need& need) { return need.remainder == 0; });
     if (event.obscured && !all_or_none) return leave_undecided(event);
     if (proof.holds && !settle_variables(event, proof, open)) return;
-    if (proof.complete()) return give(event, Verdict::kProved);
+    if (proof.complete()) return has_unknown_unit(event) ? give_contract(event, {}) : give(event, Verdict::kProved);
 
     const auto is_broken = [&](const Need& need) { return fact_against(need) != nullptr; };
     if (!values_.facts.empty()) {
@@ -201,11 +234,12 @@ class AlignmentRule {
     if (!first) return nullptr;
     const std::string what = first->severity == Severity::kContract ? Describer::access(*event.access) + "; " : "";
     first->notes.push_back(
-        fmt::format("{}{} = {}", what, is_length(event.access->use) ? "bytes" : "address", words_.expression(event.a)));
+        fmt::format("{}{} = {}", what, quantity(event.access->use).first, words_.expression(event.a)));
     return first;
   }
 
   void leave_undecided(const Event& event) {
+    if (has_unknown_unit(event)) return give_contract(event, {});
     give(event, Verdict::kUndecided);
     if (!settings_.undecided) return;
     Finding finding = start(event, Severity::kUndecided);
@@ -232,11 +266,17 @@ class AlignmentRule {
     return join_words(clauses, "and");
   }
 
+  std::string box_contract(const Event& event) const {
+    return fmt::format("the first coordinate of a TMA box, {}, times the element's size must be a multiple of 16 bytes",
+                       words_.expression(event.a));
+  }
+
   void give_contract(const Event& event, std::span<const Need> needs) {
     give(event, Verdict::kContract);
     if (!settings_.contracts) return;
     Finding finding = start(event, Severity::kContract);
     finding.message = state_contract(event, needs, finding);
+    if (has_unknown_unit(event)) finding.message = box_contract(event);
     add(event, std::move(finding));
   }
 
@@ -247,8 +287,7 @@ class AlignmentRule {
 
   void describe_witness(const Witness& witness, const Case& open, Finding& finding) const {
     const int bits = open.bits;
-    const std::string used =
-        fmt::format(fmt::runtime(is_length(open.event->access->use) ? "{} bytes" : "address {:#x}"), witness.address);
+    const std::string used = fmt::format(fmt::runtime(quantity(open.event->access->use).second), witness.address);
     finding.witness = {witness.thread, witness.block, witness.address};
     const auto index = [](const std::array<uint32_t, 3>& i) {
       return i[1] || i[2] ? fmt::format("({}, {}, {})", i[0], i[1], i[2]) : std::to_string(i[0]);
@@ -308,6 +347,10 @@ class AlignmentRule {
       finding.fix = fmt::format(fmt::runtime(sites_.address_fix), bytes);
     }
     if (length) finding.fix = fmt::format("pad it to a multiple of {} bytes", bytes);
+    if (event.access->use == Use::kBoxStart)
+      finding.fix = "round the coordinate down, and skip the first elements in shared memory";
+    if (event.access->use == Use::kTensorAddress)
+      finding.fix = "copy the tensor to a multiple of 16, or reach it without TMA";
     finding.message = fmt::format("{}, but {}", demand(*event.access, bytes), cause);
     Finding* first = add(event, std::move(finding));
     if (!first) return;

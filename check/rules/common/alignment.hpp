@@ -12,7 +12,7 @@ struct Sites {
   std::string_view address_fix;   // otherwise; {} is the alignment
 };
 
-inline bool is_tensor_map(Use use) { return use >= Use::kTensorLoad && use <= Use::kTensorMapWrite; }
+inline bool is_tensor_map(Use use) { return use >= Use::kTensorLoad && use <= Use::kTensorPitch; }
 
 void check_alignment(KernelCheck& kernel, const Sites& sites);
 

@@ -109,6 +109,14 @@ std::string Describer::access(const Access& access) {
       return "size of a bulk copy";
     case Use::kMatrixStride:
       return "stride of a matrix";
+    case Use::kBoxStart:
+      return "start of a TMA box";
+    case Use::kTensorAddress:
+      return "address in a tensor map";
+    case Use::kTensorPitch:
+      return "stride in a tensor map";
+    case Use::kMatrixOperand:
+      return "operand of a tensor core";
     case Use::kTensorTile:
       return "shared tile of a tensor copy";
     case Use::kMatrixLoad:

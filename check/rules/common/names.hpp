@@ -3,6 +3,8 @@
 
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <vector>
 
 namespace plumb::check {
 
@@ -19,6 +21,29 @@ struct KernelName {
   bool matches(const std::string& pattern) const;
 
   std::string mangled, demangled;
+};
+
+// Finds the patterns that match a kernel without trying each, so that a configuration may have one for every kernel.
+class PatternSet {
+ public:
+  // The empty pattern matches every kernel.
+  explicit PatternSet(const std::vector<std::string>& patterns);
+
+  // Their positions, in order.
+  std::vector<size_t> matching(const std::string& kernel) const;
+
+ private:
+  struct Distinct {
+    std::string pattern;
+    std::vector<size_t> positions;
+  };
+
+  void collect(std::string_view text, std::vector<size_t>& candidates) const;
+
+  std::vector<Distinct> distinct_;
+  // A trie of one literal piece of each distinct pattern. Those with no such piece are at its root, node 0.
+  std::unordered_map<size_t, size_t> children_;  // by 256 * node + character
+  std::vector<std::vector<size_t>> ending_;
 };
 
 }  // namespace plumb::check

@@ -29,12 +29,25 @@ bool hides_code(const Flow& flow, const Block& block) {
 }
 
 Pdl::Pdl(KernelCheck& check) : check_(check), kernel_(check.kernel), graph_(kernel_.graph), words_(check.words) {
-  const auto first = std::ranges::find_if(kernel_.events, [](const Event& event) { return event.is(Sync::kGridWait); });
-  if (!kernel_.function.kernel || first == kernel_.events.end()) return;
-  wait = &*first;
+  wait = kernel_.function.kernel ? find_wait() : nullptr;
+  if (!wait) return;
   find_switch();
   order_.emplace(values(), switched_forms_ ? *switched_forms_ : check.prover.forms());
+  doubt = order_->doubt();
   find_accesses();
+}
+
+const Event* Pdl::find_wait() {
+  const auto first = std::ranges::find_if(kernel_.events, [](const Event& event) { return event.is(Sync::kGridWait); });
+  if (first != kernel_.events.end()) return &*first;
+  // A wait for a thread that the block does not have makes no event.
+  for (uint32_t block = 0; block < kernel_.flow.blocks.size() && kernel_.block_shape.bounded; ++block) {
+    for (const Instruction& instruction : kernel_.flow.blocks[block].code) {
+      unreached_wait_ = {.instruction = &instruction, .block = block};
+      if (instruction.op == Op::kSync && unreached_wait_.is(Sync::kGridWait)) return &unreached_wait_;
+    }
+  }
+  return nullptr;
 }
 
 void Pdl::find_switch() {
@@ -51,9 +64,9 @@ void Pdl::find_switch() {
   // Libraries keep a bool in their parameter struct that their launcher sets along with the PDL attribute.
   switch_taken_as_set = flag->one_byte && !whole && !check_.launched_with_pdl;
   if (!switch_taken_as_set) return;
-  facts_.assign(check_.values.facts.begin(), check_.values.facts.end());
-  facts_.push_back({.argument = {word.index, offset}, .bits = 8, .value = 1});
-  switched_forms_.emplace(switched_on_.emplace(kernel_, facts_));
+  std::vector<Fact> facts = check_.values.facts;
+  facts.push_back({.argument = {word.index, offset}, .bits = 8, .value = 1});
+  switched_forms_.emplace(switched_on_.emplace(kernel_, facts));
 }
 
 void Pdl::find_accesses() {

@@ -27,11 +27,13 @@ class Pdl {
   const Event* wait = nullptr;         // the first
   std::vector<GlobalAccess> accesses;  // the early ones, and in PTX the non-coherent loads
   std::vector<uint32_t> early_calls;   // the blocks that end in one that hides code
+  std::optional<Order::Doubt> doubt;
   // If all waits hang on one argument.
   std::string switch_condition, switch_advice;
   bool switch_taken_as_set = false;
 
  private:
+  const Event* find_wait();
   void find_switch();
   void find_accesses();
   std::optional<Field> map_field(NodeId address, const Origin& origin) const;
@@ -43,7 +45,7 @@ class Pdl {
   const Kernel& kernel_;
   const Graph& graph_;
   const Describer& words_;
-  std::vector<Fact> facts_;
+  Event unreached_wait_;
   std::optional<Values> switched_on_;
   std::optional<LinearForms> switched_forms_;
   std::optional<Order> order_;
