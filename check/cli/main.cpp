@@ -117,7 +117,7 @@ int run(Options options) {
   note_slips(options, settings, idle, report.outcome);
   if (!options.baseline.empty()) apply_known(known, options.baseline, report);
   if (!options.new_baseline.empty()) record_baseline(options.new_baseline, report);
-  merge_across_kernels(report.outcome.findings);
+  merge_and_rank(report.outcome.findings);
   note_unchecked(report.outcome);
 
   for (const std::string& message : report.outcome.warnings) say("warning", message);
@@ -125,7 +125,7 @@ int run(Options options) {
   for (const std::string& message : report.outcome.incomplete) say("incomplete", message);
   std::cout << (options.format == "json"    ? to_json(report)
                 : options.format == "sarif" ? to_sarif(report)
-                                            : to_text(report));
+                                            : to_text(report, options.all || options.contracts || options.undecided));
   if (options.format != "text") std::cerr << coverage_line(report);
   if (!std::cout.flush()) throw BadInput("cannot write the report");
   return report.exit_code();

@@ -1,11 +1,9 @@
 #include "cli/run.hpp"
 
-#include <unistd.h>
-
 #include <atomic>
-#include <cstdio>
 #include <thread>
 
+#include "cli/progress.hpp"
 #include "input/discover.hpp"
 #include "input/process.hpp"
 #include "read/ptx.hpp"
@@ -61,14 +59,14 @@ Outcome check_unit(const Unit& unit, const Options& options, const Settings& set
   return outcome;
 }
 
-Outcome check_units(const std::vector<Unit>& units, const Options& options, const Settings& settings) {
+Outcome check_units(const std::vector<Unit>& units, const Options& options, const Settings& settings,
+                    Progress& progress) {
   const Patterns patterns(settings);
   std::vector<Outcome> outcomes(units.size());
-  std::atomic<size_t> next = 0, done = 0;
-  const bool show_progress = isatty(STDERR_FILENO);
+  std::atomic<size_t> next = 0;
+  progress.total = units.size();
   const auto work = [&] {
-    for (size_t i = 0; (i = next++) < units.size(); ++done) {
-      if (show_progress) std::fprintf(stderr, "\rplumb-check: %zu of %zu files done\x1b[K", done.load(), units.size());
+    for (size_t i = 0; (i = next++) < units.size(); ++progress.done) {
       outcomes[i] = check_unit(units[i], options, settings, patterns);
     }
   };
@@ -79,7 +77,6 @@ Outcome check_units(const std::vector<Unit>& units, const Options& options, cons
     while (helpers.size() + 1 < jobs) helpers.emplace_back(work);
     work();
   }
-  if (show_progress) std::fputs("\r\x1b[K", stderr);
   Outcome total;
   for (Outcome& outcome : outcomes) total.add(std::move(outcome));
   return total;
@@ -88,6 +85,7 @@ Outcome check_units(const std::vector<Unit>& units, const Options& options, cons
 }  // namespace
 
 Outcome check_paths(const Options& options, const Settings& settings) {
+  Progress progress;
   Discovery discovery(options.archs, settings.deadline);
   try {
     discovery.add(options.paths);
@@ -95,7 +93,7 @@ Outcome check_paths(const Options& options, const Settings& settings) {
     discovery.incomplete.emplace_back(error.what());
   }
   Outcome outcome{.bad_inputs = discovery.bad_inputs, .incomplete = discovery.incomplete};
-  outcome.add(check_units(discovery.units, options, settings));
+  outcome.add(check_units(discovery.units, options, settings, progress));
   auto& incomplete = outcome.incomplete;
   incomplete.erase(std::unique(incomplete.begin(), incomplete.end()), incomplete.end());
   return outcome;

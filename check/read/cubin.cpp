@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/limits.hpp"
+#include "read/dwarf.hpp"
 #include "read/words.hpp"
 
 namespace plumb::check {
@@ -131,9 +132,12 @@ Cubin read_cubin(std::string_view bytes) {
     if ((section.sh_type == SHT_REL || section.sh_type == SHT_RELA) && section.sh_size > 0)
       relocated.insert(section.sh_info);
   }
+  std::string_view debug_info, debug_abbreviations;
   for (size_t i = 0; i < sections.size(); ++i) {
     const std::string_view name = string_at(names, sections[i].sh_name);
     if (name.starts_with(".text.")) cubin.has_code = !contents(i).empty() || cubin.has_code;
+    if (name == ".debug_info") debug_info = contents(i);
+    if (name == ".debug_abbrev") debug_abbreviations = contents(i);
     if (name == ".note.nv.tkinfo") cubin.family = contains(contents(i), "-arch sm_" + std::to_string(cubin.arch) + 'f');
     if (name.starts_with(".nv.info.")) {
       const auto kernel = cubin.kernels.find(std::string(name.substr(9)));
@@ -151,6 +155,10 @@ Cubin read_cubin(std::string_view bytes) {
         if (symbol < symbol_names.size()) cubin.address_table[entry.r_offset] = symbol_names[symbol];
       }
     }
+  }
+  for (auto& [name, fields] : read_field_names(debug_info, debug_abbreviations)) {
+    if (const auto kernel = cubin.kernels.find(name); kernel != cubin.kernels.end())
+      kernel->second.field_names = std::move(fields);
   }
   return cubin;
 }

@@ -5,6 +5,7 @@
 #include <bit>
 #include <charconv>
 
+#include "read/dwarf.hpp"
 #include "read/ptx_lower.hpp"
 #include "read/words.hpp"
 
@@ -54,6 +55,10 @@ class PtxReader {
     while (lexer_.peek().kind != Token::kEnd) top_level();
     if (module_.arch.empty()) lexer_.fail("there is no .target directive; is the file truncated?");
     link_calls();
+    auto names = read_field_names(debug_info_, debug_abbreviations_);
+    for (Function& function : module_.functions) {
+      if (function.kernel && !names.empty()) function.field_names = std::move(names[function.name]);
+    }
     return std::move(module_);
   }
 
@@ -105,8 +110,10 @@ class PtxReader {
   }
 
   void section() {
+    const std::string_view name = lexer_.peek().text;
     while (!lexer_.peek().is('{')) lexer_.take();
-    lexer_.skip_braces();
+    if (name != ".debug_info" && name != ".debug_abbrev") return lexer_.skip_braces();
+    lexer_.take_data(name == ".debug_info" ? debug_info_ : debug_abbreviations_);
   }
 
   uint32_t file_index(uint64_t number) {
@@ -421,6 +428,7 @@ class PtxReader {
   std::unordered_map<uint64_t, uint32_t> file_indices_, latest_place_;
   std::vector<Reference> references_;
   std::vector<std::string_view> register_parameters_;  // Values are not followed through these.
+  std::string debug_info_, debug_abbreviations_;
   uint32_t place_ = kNone;
   uint64_t statements_ = 0;
 };

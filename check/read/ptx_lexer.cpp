@@ -169,6 +169,20 @@ void PtxLexer::skip_line(uint32_t line) {
   }
 }
 
+void PtxLexer::take_data(std::string& bytes) {
+  size_t size = 0;
+  for (bool expected = false; !take_if('}');) {
+    const Token token = take();
+    if (token.text.starts_with(".b")) {
+      size = token.text == ".b8" ? 1 : token.text == ".b16" ? 2 : token.text == ".b32" ? 4 : 8;
+    } else if (expected && token.kind != Token::kPunctuation) {
+      const uint64_t value = token.kind == Token::kNumber ? parse_number(token.text) : take_if('+') ? take_number() : 0;
+      bytes.append(reinterpret_cast<const char*>(&value), size);
+    }
+    expected = token.text.starts_with(".b") || token.is(',') || (expected && token.is('-'));
+  }
+}
+
 void PtxLexer::skip_embedded_source() {
   take();
   int64_t depth = 0;

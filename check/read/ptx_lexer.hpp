@@ -53,6 +53,8 @@ class PtxLexer {
   // Skips the rest of a directive that ends with its line or a semicolon.
   void skip_line(uint32_t line);
   void skip_braces();
+  // Appends the bytes of a section, from its opening brace on. A label counts as 0.
+  void take_data(std::string& bytes);
   // From the directive on. Between .source_begin and .source_end lies text in any language.
   void skip_embedded_source();
 

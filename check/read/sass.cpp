@@ -86,6 +86,7 @@ void SassReader::begin_function(std::string_view name) {
     function_.kernel = true;
     function_.parameters = kernel.parameters;
     function_.block = kernel.block;
+    function_.field_names = kernel.field_names;
     if (kernel.parameter_base) parameter_base = kernel.parameter_base;
     literals = kernel.literals;
   }

@@ -19,6 +19,8 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 
 Json field_json(Field field) { return {{"argument", field.argument}, {"offset", field.offset}}; }
 
+Json frame_json(const Frame& frame) { return {{"file", frame.file}, {"line", frame.line}}; }
+
 Json coverage_json(const Report& report) {
   const Coverage& c = report.outcome.coverage;
   Json json;
@@ -46,6 +48,8 @@ Json finding_json(const Finding& finding) {
   json["message"] = finding.message;
   json["file"] = finding.frames.empty() ? Json() : Json(finding.frames[0].file);
   json["line"] = finding.frames.empty() ? Json() : Json(finding.frames[0].line);
+  json["headline"] = finding.frames.empty() ? Json() : frame_json(finding.frames[headline_of(finding)]);
+  json["reach"] = std::array{"every path", "some paths", "a loop with no trips"}[static_cast<size_t>(finding.reach)];
   json["input"] = finding.input;
   json["kernel"] = short_name(finding.kernel);
   json["symbol"] = finding.kernel;
@@ -61,7 +65,7 @@ Json finding_json(const Finding& finding) {
   for (const std::string& kernel : finding.other_kernels)
     json["other_kernels"].push_back({{"kernel", short_name(kernel)}, {"symbol", kernel}});
   json["frames"] = json["origins"] = json["contract"] = Json::array();
-  for (const Frame& frame : finding.frames) json["frames"].push_back({{"file", frame.file}, {"line", frame.line}});
+  for (const Frame& frame : finding.frames) json["frames"].push_back(frame_json(frame));
   for (const Field field : finding.origins) json["origins"].push_back(field_json(field));
   for (const Requirement& requirement : finding.contract) {
     Json clause = requirement.field ? field_json(*requirement.field) : Json::object();
@@ -121,8 +125,9 @@ Json sarif_result(const Finding& finding) {
   std::string text = finding.message;
   for (const std::string& note : finding.notes) text += '\n' + note;
   if (!finding.fix.empty()) text += "\nfix: " + finding.fix;
+  const size_t own = headline_of(finding);
   Json location = finding.frames.empty() ? sarif_location(finding.input, finding.sass ? 0 : finding.offset)
-                                         : sarif_location(finding.frames[0].file, finding.frames[0].line);
+                                         : sarif_location(finding.frames[own].file, finding.frames[own].line);
   location["logicalLocations"].push_back(sarif_kernel(finding.kernel));
   for (const std::string& kernel : finding.other_kernels) location["logicalLocations"].push_back(sarif_kernel(kernel));
 
@@ -135,10 +140,12 @@ Json sarif_result(const Finding& finding) {
   result["occurrenceCount"] = finding.sites;
   result["partialFingerprints"]["plumbCheck/v1"] = fingerprint(finding);
   result["properties"] = {{"input", finding.input}, {"arch", finding.arch}, {"offset", finding.offset}};
-  for (size_t i = 1; i < finding.frames.size(); ++i) {
+  for (size_t i = own == 0; i < finding.frames.size(); ++i) {
     Json related = sarif_location(finding.frames[i].file, finding.frames[i].line);
     related["id"] = i;
-    related["message"] = sarif_text(finding.frames[i].call ? "called from here" : "inlined here");
+    related["message"] = sarif_text(i == 0                   ? "the instruction is here"
+                                    : finding.frames[i].call ? "called from here"
+                                                             : "inlined here");
     result["relatedLocations"].push_back(related);
   }
   return result;
@@ -151,6 +158,8 @@ std::string to_json(const Report& report) {
   json["version"] = kReportVersion;
   json["findings"] = Json::array();
   for (const Finding& finding : report.outcome.findings) json["findings"].push_back(finding_json(finding));
+  json["demands"] = Json::array();
+  for (const Finding& demand : report.outcome.demands) json["demands"].push_back(finding_json(demand));
   json["coverage"] = coverage_json(report);
   json["allowed"] = report.allowed;
   json["in_baseline"] = report.in_baseline;

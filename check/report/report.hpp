@@ -13,14 +13,18 @@ struct Report {
   int exit_code() const;
 };
 
-// Makes one of the findings that say the same about the same place, and puts errors first.
-void merge_across_kernels(std::vector<Finding>& findings);
+// Makes one of the findings that say the same about the same place, and puts first those that matter most.
+void merge_and_rank(std::vector<Finding>& findings);
+
+// Which of the frames is the user's own line. 0 if there are none.
+size_t headline_of(const Finding& finding);
 
 // Control characters become question marks, so that no name or source line can drive a terminal.
 std::string printable(std::string_view text);
 
 std::string coverage_line(const Report& report);
-std::string to_text(const Report& report);
+// Unless `all` is set, it shortens and leaves out what would take it past 200 lines.
+std::string to_text(const Report& report, bool all);
 std::string to_json(const Report& report);
 std::string to_sarif(const Report& report);
 

@@ -7,7 +7,6 @@
 #include "read/words.hpp"
 #include "report/report.hpp"
 #include "rules/catalogue.hpp"
-#include "rules/common/kernel_findings.hpp"
 #include "rules/common/names.hpp"
 
 namespace plumb::check {
@@ -16,95 +15,195 @@ namespace {
 constexpr uint64_t kMaxSourceBytes = 16 << 20;
 constexpr size_t kMaxSourceColumns = 200;
 constexpr size_t kMaxOtherKernels = 3;
+// With the summary and the closing lines, these make at most 200.
+constexpr size_t kLinesOfFindings = 160, kLinesAlwaysInFull = 100, kLinesOfDemands = 12;
 
 std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
+
+using Lines = std::vector<std::string>;
 
 class Sources {
  public:
   // Empty if the file is not on this machine.
   std::string_view line(const Frame& frame) {
     const auto [entry, added] = files_.try_emplace(frame.file);
+    auto& [text, lines] = entry->second;
     try {
-      if (added) entry->second = read_file(frame.file, kMaxSourceBytes);
+      if (added) text = read_file(frame.file, kMaxSourceBytes);
     } catch (const BadInput&) {
       return {};
     }
-    std::string_view rest = entry->second;
-    for (uint32_t number = 1; number < frame.line && !rest.empty(); ++number) take_until(rest, '\n');
-    return trim(take_until(rest, '\n')).substr(0, kMaxSourceColumns);
+    for (std::string_view rest = text; added && !rest.empty();) lines.push_back(take_until(rest, '\n'));
+    return frame.line - 1 < lines.size() ? trim(lines[frame.line - 1]).substr(0, kMaxSourceColumns)
+                                         : std::string_view{};
   }
 
  private:
-  std::map<std::string, std::string> files_;
+  std::map<std::string, std::pair<std::string, std::vector<std::string_view>>> files_;
 };
 
-void write_finding(std::string& text, const Finding& finding, Sources& sources) {
-  const auto line = [&](const std::string& content) { text += printable(content) + '\n'; };
-  const std::string kernel = short_name(finding.kernel);
-  const std::string code = finding.sass ? fmt::format("{}: {}+{:#x}", finding.input, kernel, finding.offset)
-                                        : fmt::format("{}:{}: {}", finding.input, finding.offset, kernel);
-  const bool placed = !finding.frames.empty();
-  line(fmt::format("{}: {}: {} [{}]",
-                   placed ? fmt::format("{}:{}", finding.frames[0].file, finding.frames[0].line) : code,
-                   severity_name(finding.severity), finding.message, finding.rule->id));
-  const bool brief = finding.severity > Severity::kWarning;
-  if (placed && !brief) {
-    if (const std::string_view source = sources.line(finding.frames[0]); !source.empty())
-      line(fmt::format("{:>6} | {}", finding.frames[0].line, source));
-    for (size_t i = 1; i < finding.frames.size(); ++i) {
-      const Frame& frame = finding.frames[i];
-      line(fmt::format("  {} {}:{}", frame.call ? "called from" : "inlined at", frame.file, frame.line));
+// Findings that read the same. The first speaks for them.
+struct Group {
+  const Finding* first;
+  uint64_t sites = 0;
+  std::vector<std::string_view> kernels;
+};
+
+// Where in the code a value was loaded differs from kernel to kernel.
+std::string without_offsets(std::string message) {
+  for (const std::string_view marker : {"offset 0x", "PTX line "}) {
+    for (size_t at = 0; (at = message.find(marker, at)) != std::string::npos;) {
+      at += marker.size();
+      message.erase(at, message.find_first_not_of("0123456789abcdef", at) - at);
     }
   }
-  for (const std::string& note : finding.notes) line("  " + note);
-  if (!finding.fix.empty()) line("  fix: " + finding.fix);
-  const std::string repeats = finding.sites == 1 ? ""
-                                                 : fmt::format("; {} like it in {}", counted(finding.sites, "site"),
-                                                               counted(1 + finding.other_kernels.size(), "kernel"));
-  line(fmt::format("  in {} {}{}{}", finding.arch, finding.sass ? "SASS" : "PTX", placed ? ", " + code : "", repeats));
-  const size_t others = finding.other_kernels.size(), named = brief ? 0 : std::min(others, kMaxOtherKernels);
-  for (size_t i = 0; i < named; ++i) line("  also in " + short_name(finding.other_kernels[i]));
-  if (named > 0 && named < others) line(fmt::format("  and in {} more, which --format json lists", others - named));
+  return message;
+}
+
+// Those with lines are merged already. A contract speaks of one kernel's arguments.
+std::vector<Group> group(const std::vector<Finding>& findings) {
+  std::vector<Group> groups;
+  std::map<std::tuple<Severity, Reach, std::string>, size_t> numbers;
+  std::set<std::pair<size_t, std::string_view>> counted_kernels;
+  for (const Finding& finding : findings) {
+    size_t number = groups.size();
+    if (finding.frames.empty() && finding.severity <= Severity::kWarning)
+      number = numbers.try_emplace({finding.severity, finding.reach, without_offsets(finding.message)}, number)
+                   .first->second;
+    if (number == groups.size()) groups.push_back({&finding});
+    groups[number].sites += finding.sites;
+    if (counted_kernels.emplace(number, finding.kernel).second) groups[number].kernels.emplace_back(finding.kernel);
+    groups[number].kernels.insert(groups[number].kernels.end(), finding.other_kernels.begin(),
+                                  finding.other_kernels.end());
+  }
+  std::ranges::stable_sort(groups, {}, [](const Group& one) {
+    const bool ranked = one.first->severity <= Severity::kWarning;
+    return std::tuple(one.first->severity, one.first->reach, ranked ? -std::ssize(one.kernels) : 0);
+  });
+  return groups;
+}
+
+std::string place_in_code(const Finding& finding) {
+  const std::string kernel = short_name(finding.kernel);
+  return finding.sass ? fmt::format("{}: {}+{:#x}", finding.input, kernel, finding.offset)
+                      : fmt::format("{}:{}: {}", finding.input, finding.offset, kernel);
+}
+
+// `kernels` is how many it stands for, if no other line says so.
+std::string first_line(const Finding& finding, size_t kernels = 1) {
+  const Frame* own = finding.frames.empty() ? nullptr : &finding.frames[headline_of(finding)];
+  return fmt::format("{}: {}: {}{} [{}]", own ? fmt::format("{}:{}", own->file, own->line) : place_in_code(finding),
+                     severity_name(finding.severity), finding.message,
+                     kernels > 1 ? fmt::format(", in {} kernels", kernels) : "", finding.rule->id);
+}
+
+Lines in_full(const Group& group, Sources& sources) {
+  const Finding& finding = *group.first;
+  Lines lines{first_line(finding)};
+  const bool placed = !finding.frames.empty(), brief = finding.severity > Severity::kWarning;
+  if (placed && !brief) {
+    const size_t own = headline_of(finding);
+    if (const std::string_view source = sources.line(finding.frames[own]); !source.empty())
+      lines.push_back(fmt::format("{:>6} | {}", finding.frames[own].line, source));
+    for (size_t i = own == 0; i < finding.frames.size(); ++i) {
+      const Frame& frame = finding.frames[i];
+      lines.push_back(fmt::format("  {} {}:{}",
+                                  i == 0       ? "the instruction is at"
+                                  : frame.call ? "called from"
+                                               : "inlined at",
+                                  frame.file, frame.line));
+    }
+  }
+  for (const std::string& note : finding.notes) lines.push_back("  " + note);
+  if (!finding.fix.empty()) lines.push_back("  fix: " + finding.fix);
+  const std::string repeats = group.sites == 1 ? ""
+                                               : fmt::format("; {} like it in {}", counted(group.sites, "site"),
+                                                             counted(group.kernels.size(), "kernel"));
+  lines.push_back(fmt::format("  in {} {}{}{}", finding.arch, finding.sass ? "SASS" : "PTX",
+                              placed ? ", " + place_in_code(finding) : "", repeats));
+  const size_t others = group.kernels.size() - 1, named = brief ? 0 : std::min(others, kMaxOtherKernels);
+  for (size_t i = 1; i <= named; ++i) lines.push_back("  also in " + short_name(std::string(group.kernels[i])));
+  if (named > 0 && named < others)
+    lines.push_back(fmt::format("  and in {} more, which --format json lists", others - named));
+  return lines;
+}
+
+// The first groups in full, the next in a line each, and a count of the rest.
+void write_findings(Lines& lines, const std::vector<Group>& groups, bool all) {
+  Sources sources;
+  const size_t start = lines.size();
+  size_t next = 0;
+  for (; next < groups.size(); ++next) {
+    const Lines more = in_full(groups[next], sources);
+    const size_t used = lines.size() - start + more.size();
+    if (!all && used > kLinesAlwaysInFull && used + (groups.size() - next - 1) > kLinesOfFindings) break;
+    lines.insert(lines.end(), more.begin(), more.end());
+  }
+  const size_t full = next;
+  for (; next < groups.size() && lines.size() - start < kLinesOfFindings; ++next)
+    lines.push_back(first_line(*groups[next].first, groups[next].kernels.size()));
+  if (full == groups.size()) return;
+  lines.push_back(fmt::format("{} shortened and {} left out; --all prints them", counted(next - full, "finding"),
+                              groups.size() - next));
+}
+
+// One line for each message. The rules take turns, so that many pitches hide no tensor map.
+void write_demands(Lines& lines, const std::vector<Finding>& demands, bool all) {
+  struct Demand {
+    const Finding* first;
+    std::set<std::string_view> kernels;
+    size_t turn;
+  };
+  std::vector<Demand> distinct;
+  std::map<std::string, size_t> numbers;
+  for (const Finding& demand : demands) {
+    const size_t number =
+        numbers
+            .try_emplace(demand.frames.empty() ? without_offsets(demand.message) : first_line(demand), distinct.size())
+            .first->second;
+    if (number == distinct.size()) distinct.push_back({&demand, {}, 0});
+    distinct[number].kernels.insert(demand.kernel);
+  }
+  if (distinct.empty()) return;
+  std::ranges::stable_sort(distinct, std::greater{}, [](const Demand& demand) { return demand.kernels.size(); });
+  std::map<const Rule*, size_t> turns;
+  for (Demand& demand : distinct) demand.turn = turns[demand.first->rule]++;
+  std::ranges::stable_sort(distinct, {}, &Demand::turn);
+
+  if (!lines.back().empty()) lines.emplace_back();
+  lines.emplace_back("callers must meet these contracts, which the element's type and cudaMalloc do not:");
+  const size_t shown = all ? distinct.size() : std::min(distinct.size(), kLinesOfDemands);
+  for (size_t i = 0; i < shown; ++i) lines.push_back(first_line(*distinct[i].first, distinct[i].kernels.size()));
+  if (shown < distinct.size()) lines.push_back(fmt::format("and {} more; --all prints them", distinct.size() - shown));
+}
+
+void write_summary(Lines& lines, const Outcome& outcome) {
+  const std::vector<Finding>& findings = outcome.findings;
+  const auto tally = [&](const Rule* rule) {
+    uint64_t errors = 0, warnings = 0;
+    std::set<std::string_view> kernels;
+    for (const Finding& finding : findings) {
+      if (finding.severity > Severity::kWarning || (rule && finding.rule != rule)) continue;
+      ++(finding.severity == Severity::kError ? errors : warnings);
+      kernels.insert(finding.kernel);
+      kernels.insert(finding.other_kernels.begin(), finding.other_kernels.end());
+    }
+    if (kernels.empty()) return std::string();
+    return fmt::format("{}{}{} in {}", errors ? counted(errors, "error") : "", errors && warnings ? " and " : "",
+                       warnings ? counted(warnings, "warning") : "", counted(kernels.size(), "kernel"));
+  };
+  const std::string total = tally(nullptr);
+  if (findings.empty() && outcome.demands.empty()) return;
+  lines.push_back("summary: " + (total.empty() ? "no errors or warnings" : total));
+  for (const Rule* rule : all_rules()) {
+    if (const std::string part = tally(rule); !part.empty()) lines.push_back(fmt::format("  {}: {}", rule->id, part));
+  }
+  lines.emplace_back();
 }
 
 }  // namespace
-
-size_t Report::count(Severity severity) const {
-  return std::ranges::count(outcome.findings, severity, &Finding::severity);
-}
-
-int Report::exit_code() const {
-  if (!outcome.bad_inputs.empty()) return 2;
-  if (count(Severity::kError) > 0) return 1;
-  return outcome.incomplete.empty() ? 0 : 3;
-}
-
-void merge_across_kernels(std::vector<Finding>& findings) {
-  std::map<std::string, std::pair<size_t, std::set<std::string>>> first;
-  std::vector<Finding> merged;
-  for (Finding& finding : findings) {
-    // A contract speaks of one kernel's arguments.
-    const bool shared = !finding.frames.empty() && finding.severity != Severity::kContract;
-    const std::string key = repeat_key(finding) + '\n' + (shared ? "" : finding.kernel);
-    const auto [entry, added] = first.try_emplace(key, merged.size(), std::set<std::string>{});
-    auto& [index, kernels] = entry->second;
-    const bool new_kernel = kernels.insert(finding.kernel).second;
-    if (added) {
-      merged.push_back(std::move(finding));
-    } else {
-      merged[index].sites += finding.sites;
-      if (new_kernel) merged[index].other_kernels.push_back(finding.kernel);
-    }
-  }
-  findings.clear();
-  for (const Severity severity : {Severity::kError, Severity::kWarning, Severity::kContract, Severity::kUndecided}) {
-    for (Finding& finding : merged) {
-      if (finding.severity == severity) findings.push_back(std::move(finding));
-    }
-  }
-}
 
 std::string printable(std::string_view text) {
   std::string safe(text);
@@ -133,10 +232,13 @@ std::string coverage_line(const Report& report) {
   return printable(text) + '\n';
 }
 
-std::string to_text(const Report& report) {
+std::string to_text(const Report& report, bool all) {
+  Lines lines;
+  write_summary(lines, report.outcome);
+  write_findings(lines, group(report.outcome.findings), all);
+  write_demands(lines, report.outcome.demands, all);
   std::string text;
-  Sources sources;
-  for (const Finding& finding : report.outcome.findings) write_finding(text, finding, sources);
+  for (const std::string& line : lines) text += printable(line) + '\n';
   text += fmt::format("{}, {}", counted(report.count(Severity::kError), "error"),
                       counted(report.count(Severity::kWarning), "warning"));
   if (report.allowed) text += fmt::format(", {} allowed", report.allowed);

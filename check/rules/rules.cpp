@@ -123,6 +123,8 @@ class ModuleCheck {
     }
     for (Finding& finding : check.findings.list) finding.input = input_;
     append(outcome_.findings, check.findings.list);
+    for (Finding& demand : check.findings.demands) demand.input = input_;
+    append(outcome_.demands, check.findings.demands);
   }
 
   const Module& module_;

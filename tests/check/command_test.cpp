@@ -63,7 +63,10 @@ TEST_F(CheckCommand, ReportsLikeACompiler) {
   const Result result = check("early.ptx early.ptx");
   EXPECT_EQ(result.code, 1);
   EXPECT_EQ(result.out,
-            R"(gemm.cu:2: error: global memory is read through argument 0 before griddepcontrol.wait [pdl-early-read]
+            R"(summary: 1 error in 1 kernel
+  pdl-early-read: 1 error in 1 kernel
+
+gemm.cu:2: error: global memory is read through argument 0 before griddepcontrol.wait [pdl-early-read]
      2 | int w = *weights;?[2J
   inlined at gemm.cu:90
   path: thread 0 gets here straight from the start, without the wait at gemm.cu:2
@@ -210,7 +213,7 @@ TEST_F(CheckCommand, BaselineSurvivesARecompileAndFailsOnlyWhatIsNew) {
   write("moved.ptx", "\n\n" + early_reads({40, 40}, "/elsewhere/gemm.cu"));
   EXPECT_TRUE(says(check("--baseline known.json moved.ptx").out, "0 errors, 0 warnings, 1 in the baseline"));
   write("more.ptx", early_reads({2, 5}));
-  EXPECT_TRUE(check("--baseline known.json more.ptx").out.starts_with("gemm.cu:5: error"));
+  EXPECT_TRUE(says(check("--baseline known.json more.ptx").out, "1 error in 1 kernel\n\ngemm.cu:5: error"));
 
   const std::string recorded = read(folder_ / "known.json");
   EXPECT_EQ(check("--write-baseline known.json more.ptx missing.ptx").code, 2);
@@ -283,7 +286,7 @@ TEST_F(CheckCommand, KeepsTheMeaningOfWhatTheFirstReleaseStored) {
   // It knows the innermost lines, and takes a second one as new. Writing it again brings it up to date.
   ASSERT_TRUE(succeeds(shell("sed '0,/.loc\t1 1 /s//.loc\t1 30 /' kernels.ptx > more.ptx")));
   const Result more = check("--config plumb.toml --baseline baseline.json kernels.ptx more.ptx");
-  EXPECT_TRUE(more.out.starts_with("kernels.cu:30: error")) << more.out;
+  EXPECT_TRUE(says(more.out, "\n\nkernels.cu:30: error"));
   EXPECT_TRUE(says(more.out, "\n1 error"));
   ASSERT_TRUE(succeeds(check(run + "--write-baseline baseline.json")));
   EXPECT_TRUE(says(read(folder_ / "baseline.json"), "\"version\": 2"));

@@ -216,9 +216,9 @@ class CheckCutlass : public Compiled {
   void expect_grouped_faults(const std::string& arch, const std::string& macro) {
     ASSERT_TRUE(succeeds(build("gemm.cu", arch, "-DGROUPED -D" + macro)));
     for (const std::string input : {"k.ptx", "k.cubin"}) {
-      const std::string report = check("--contracts " + input).out;
+      const std::string report = check(input).out;
       EXPECT_TRUE(says(report, "group_array_problem_shape.hpp:68: error: global memory is read"));
-      EXPECT_TRUE(says(report, "of argument 0 must be 64-byte aligned [tensor-map-alignment]"));
+      EXPECT_TRUE(says(report, "of argument 0 must be 64-byte aligned, for the tensor map"));
       EXPECT_TRUE(says(report, "\n2 errors, 0 warnings"));  // That line, by two chains of calls.
     }
   }
@@ -247,6 +247,7 @@ TEST_F(CheckCutlass, DenseKernelReadsOnlyAlphaAndBetaEarly) {
 TEST_F(CheckCutlass, VectorisedCopyFailsAtPitch129) {
   ASSERT_TRUE(succeeds(build("copy.cu", "sm_80", "")));
   for (const std::string input : {"k.ptx", "k.cubin"}) {
+    EXPECT_TRUE(says(check(input).out, "argument 2, a pitch, must be a multiple of 4"));
     EXPECT_TRUE(succeeds(check("--assume arg2=128 " + input)));
     EXPECT_TRUE(says(check("--assume arg2=129 " + input).out, "witness: thread 32 of block 0"));
   }

@@ -290,11 +290,17 @@ class Replay {
 
   Witness witness(const Event& event) const {
     Witness found{run_.thread, run_.block, concrete_[event.a].one & UINT32_MAX};
-    for (const NodeId id : graph_.nearest_sources({event.a})) {
+    const std::vector<NodeId> sources = graph_.nearest_sources({event.a});
+    for (const NodeId id : sources) {
       const Node& node = graph_[id];
+      // A pointer is one value, and only its low word bears on alignment.
+      const auto ends_in_it = [&](NodeId pair) {
+        return graph_[pair].op == Op::kPack && graph_[pair].width == 64 && graph_[pair].b == id;
+      };
       const bool high_word =
-          node.op == Op::kArgument && node.value == 4 && kernel_.function.parameters[node.index].size == 8;
-      if ((node.op == Op::kArgument && !high_word) || node.op == Op::kLoad)
+          std::ranges::any_of(sources, ends_in_it) ||
+          (node.op == Op::kArgument && node.value == 4 && kernel_.function.parameters[node.index].size == 8);
+      if ((node.op == Op::kArgument || node.op == Op::kLoad) && !high_word)
         found.inputs.emplace_back(id, concrete_[id].one);
     }
     std::sort(found.inputs.begin(), found.inputs.end());

@@ -5,6 +5,8 @@
 #include <map>
 
 #include "analysis/alignment/replay.hpp"
+#include "rules/common/contracts.hpp"
+#include "rules/common/reach.hpp"
 
 namespace plumb::check {
 namespace {
@@ -20,12 +22,6 @@ std::pair<const char*, const char*> quantity(Use use) {
 bool is_always_misaligned(const Values& values, const LinearForms& forms, NodeId address, int bits) {
   const Linear low = forms.modulo(address, bits);
   return (values.bits(address).one & low_mask(bits)) != 0 || (low.count == 0 && low.constant != 0);
-}
-
-// Whether the access goes through that value, rather than being offset or sized by it.
-bool is_pointer(NodeId value, const Access& access, const Origin& origin) {
-  return !is_length(access.use) && access.space != Space::kShared &&
-         std::ranges::find(origin.bases, value) != origin.bases.end();
 }
 
 // The values whose last few bits the kernel looks at.
@@ -63,7 +59,8 @@ struct Case {
 class AlignmentRule {
  public:
   AlignmentRule(KernelCheck& check, const Sites& sites)
-      : sites_(sites),
+      : check_(check),
+        sites_(sites),
         values_(check.values),
         kernel_(check.kernel),
         graph_(kernel_.graph),
@@ -71,7 +68,8 @@ class AlignmentRule {
         words_(check.words),
         settings_(check.settings),
         verdicts_(check.verdicts),
-        findings_(check.findings) {}
+        findings_(check.findings),
+        contracts_(check, sites.rule) {}
 
   void run() {
     for (const Event& event : kernel_.events) {
@@ -89,6 +87,7 @@ class AlignmentRule {
       needless_.try_emplace(cases_[i].contract, true).first->second &= !suspect.witness && !suspect.seen_unknown;
     }
     for (size_t i = 0; i < cases_.size(); ++i) judge(cases_[i], suspects[i]);
+    contracts_.list_demands();
   }
 
  private:
@@ -247,36 +246,12 @@ class AlignmentRule {
     add(event, std::move(finding));
   }
 
-  // "argument 0 must be 16-byte aligned and argument 2 a multiple of 4".
-  std::string state_contract(const Event& event, std::span<const Need> needs, Finding& finding) const {
-    const Origin origin = words_.origins().of(event.a);
-    std::vector<std::string> clauses;
-    for (const Need& need : needs) {
-      const Node& node = graph_[need.symbol];
-      const bool pointer = is_pointer(need.symbol, *event.access, origin);
-      Requirement requirement{words_.subject(need.symbol, pointer), {}, 1U << need.bits, need.remainder};
-      if (node.op == Op::kArgument) requirement.field = {node.index, static_cast<uint32_t>(node.value)};
-      const std::string wanted = need.remainder
-                                     ? fmt::format("{} more than a multiple of {}", need.remainder, requirement.modulus)
-                                 : pointer ? fmt::format("{}-byte aligned", requirement.modulus)
-                                           : fmt::format("a multiple of {}", requirement.modulus);
-      clauses.push_back(requirement.subject + (clauses.empty() ? " must be " : " ") + wanted);
-      finding.contract.push_back(std::move(requirement));
-    }
-    return join_words(clauses, "and");
-  }
-
-  std::string box_contract(const Event& event) const {
-    return fmt::format("the first coordinate of a TMA box, {}, times the element's size must be a multiple of 16 bytes",
-                       words_.expression(event.a));
-  }
-
   void give_contract(const Event& event, std::span<const Need> needs) {
     give(event, Verdict::kContract);
-    if (!settings_.contracts) return;
+    if (!settings_.contracts) return contracts_.note_demands(event, needs, has_unknown_unit(event));
     Finding finding = start(event, Severity::kContract);
-    finding.message = state_contract(event, needs, finding);
-    if (has_unknown_unit(event)) finding.message = box_contract(event);
+    finding.message = contracts_.state(event, needs, finding);
+    if (has_unknown_unit(event)) finding.message = contracts_.state_box(event);
     add(event, std::move(finding));
   }
 
@@ -354,7 +329,8 @@ class AlignmentRule {
     finding.message = fmt::format("{}, but {}", demand(*event.access, bytes), cause);
     Finding* first = add(event, std::move(finding));
     if (!first) return;
-    if (!open.contract.empty()) first->notes.push_back("contract: " + state_contract(event, open.contract, *first));
+    first->reach = check_.shared<Reaches>().of(event);
+    if (!open.contract.empty()) first->notes.push_back("contract: " + contracts_.state(event, open.contract, *first));
     if (witness) {
       describe_witness(*witness, open, *first);
     } else if (open.certain) {
@@ -362,6 +338,7 @@ class AlignmentRule {
     }
   }
 
+  KernelCheck& check_;
   const Sites& sites_;
   const Values& values_;
   const Kernel& kernel_;
@@ -371,6 +348,7 @@ class AlignmentRule {
   const Settings& settings_;
   Verdicts& verdicts_;
   KernelFindings& findings_;
+  Contracts contracts_;
   std::optional<Values> bare_values_;
   std::optional<Prover> bare_prover_;
   std::vector<Case> cases_;

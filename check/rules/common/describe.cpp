@@ -139,6 +139,12 @@ bool Describer::is_whole_argument(const Node& argument) const {
   return argument.value == 0 && (size == 8 || size == argument.width / 8U);
 }
 
+const std::string* Describer::field_name(const Node& argument) const {
+  const FieldNames& names = kernel_.function.field_names;
+  const auto found = names.find({argument.index, argument.value});
+  return found == names.end() ? nullptr : &found->second;
+}
+
 std::string Describer::variable_name(NodeId id) const {
   const Symbol& symbol = *kernel_.variable(id);
   if (symbol.space == Space::kParameter && symbol.position != kNone) return fmt::format("&arg{}", symbol.position);
@@ -151,8 +157,9 @@ std::string Describer::subject(NodeId id, bool pointer) const {
   const Node& node = graph_[id];
   const std::string_view noun = pointer ? "pointer" : "value";
   if (node.op == Op::kArgument) {
-    if (is_whole_argument(node)) return fmt::format("argument {}", node.index);
-    return fmt::format("the {} at byte {} of argument {}", noun, node.value, node.index);
+    const std::string name = field_name(node) ? " (" + *field_name(node) + ')' : "";
+    if (is_whole_argument(node)) return fmt::format("argument {}{}", node.index, name);
+    return fmt::format("the {} at byte {} of argument {}{}", noun, node.value, node.index, name);
   }
   if (node.op == Op::kLoad) {
     const std::string where = place(*kernel_.loads[node.index].instruction);
@@ -171,6 +178,7 @@ std::string Describer::atom(NodeId id, int depth) const {
   const Node& node = graph_[id];
   if (kernel_.variable(id)) return variable_name(id);
   if (node.op == Op::kSymbol) return kernel_.module.symbols[node.index].name;
+  if (node.op == Op::kArgument && field_name(node)) return *field_name(node);
   if (node.op == Op::kArgument)
     return is_whole_argument(node) ? fmt::format("arg{}", node.index)
                                    : fmt::format("arg{}[{}]", node.index, node.value);

@@ -31,6 +31,7 @@ class Describer {
  private:
   std::vector<Frame> frames(const Instruction& instruction) const;
   std::string atom(NodeId id, int depth) const;
+  const std::string* field_name(const Node& argument) const;
   std::string variable_name(NodeId id) const;
 
   const Kernel& kernel_;

@@ -17,6 +17,7 @@ class KernelFindings {
   Finding* add(Finding finding);
 
   std::vector<Finding> list;
+  std::vector<Finding> demands;  // the contracts that are listed unasked
 
  private:
   std::unordered_map<std::string, size_t> first_;

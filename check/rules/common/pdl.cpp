@@ -183,6 +183,13 @@ void Pdl::report_early(const Rule& rule, const GlobalAccess& access, std::string
   Finding* first = check_.findings.add(std::move(finding));
   if (!first) return;
   describe_path(event, access.early, *first);
+  if (!bypasses_) bypasses_.emplace(values(), order_->unordered());
+  first->reach = bypasses_->follows_a_wait(event) ? Reach::kSomePaths : check_.shared<Reaches>().of(event);
+  if (const Event* skipped = bypasses_->in_skipped_loop(event)) {
+    first->reach = Reach::kLoopSkipped;
+    first->notes.push_back("on this path the loop that would wait, at " + words_.place(*skipped->instruction) +
+                           ", runs zero times");
+  }
   const std::vector<NodeId>& bases = access.origin.bases;
   if (bases.size() == 1 && guarded_by_null_test(event, bases[0]))
     first->notes.push_back(fmt::format("only if {} is not null", words_.subject(bases[0], true)));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/order/order.hpp"
-#include "rules/common/kernel_check.hpp"
+#include "rules/common/reach.hpp"
 
 namespace plumb::check {
 
@@ -49,6 +49,7 @@ class Pdl {
   std::optional<Values> switched_on_;
   std::optional<LinearForms> switched_forms_;
   std::optional<Order> order_;
+  std::optional<Bypasses> bypasses_;
   std::optional<Conditions> conditions_;
 };
 
