@@ -30,8 +30,9 @@ PARTS: dict[str, tuple[str, set[str]]] = {
     "cli": ("cli/", CORE | {"layout", "cpu", "cuda"}),
     "python": ("python/", CORE | {"overlap"}),
     "check": ("check/", set()),  # An independent witness shares no code with the library.
+    "sim": ("sim/", {"cuda"}),  # Likewise.
 }
-INCLUDE_ROOTS = ("include", "src", "cli", "check", "tests", ".")
+INCLUDE_ROOTS = ("include", "src", "cli", "check", "sim/include", "tests", ".")
 SUFFIXES = {".h", ".hpp", ".cuh", ".cpp", ".cu"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
@@ -112,7 +113,7 @@ def import_cycle(folder: Path) -> list[str]:
 
 
 def check(root: Path) -> list[str]:
-    folders = ("include", "src", "cli", "python", "check")
+    folders = ("include", "src", "cli", "python", "check", "sim")
     sources = sorted(path for folder in folders for path in (root / folder).rglob("*") if path.suffix in SUFFIXES)
     return [finding for source in sources for finding in findings(root, source)] + import_cycle(root / "python")
 

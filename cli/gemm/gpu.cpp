@@ -84,7 +84,8 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
   std::size_t copy_bytes = 1024;
   for (const Operands::Buffer& buffer : operands.buffers()) copy_bytes += aligned_size(buffer);
   const std::size_t list_bytes = operands.division().sizes.size() * sizeof(plumb_group);
-  const std::size_t copies = !request.timed ? 1 : std::min(kRotatedBytes / (copy_bytes + list_bytes) + 1, kMostCopies);
+  const bool simulated = is_simulated(device), timed = request.timed && !simulated;
+  const std::size_t copies = !timed ? 1 : std::min(kRotatedBytes / (copy_bytes + list_bytes) + 1, kMostCopies);
   const Owned<void> memory = allocate(copies * copy_bytes);
   std::vector<Call> products;
   std::vector<Owned<void>> descriptions;
@@ -107,7 +108,7 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
 
   const std::size_t workspace_bytes = request.workspace_bytes.value_or(products[0].workspace_size());
   const Owned<void> workspace = allocate(request.workspace_offset + workspace_bytes);
-  const std::size_t calls = (kFewestCalls + copies - 1) / copies * copies;
+  const std::size_t calls = simulated ? 1 : (kFewestCalls + copies - 1) / copies * copies;
   check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
   for (std::size_t call = 0; call < calls; ++call) {
     products[call % copies].run(at(workspace, request.workspace_offset), workspace_bytes, stream.get());
@@ -115,8 +116,9 @@ Measurement measure_on_gpu(int device, const GemmRequest& request, Operands& ope
   const auto graph = own(cudaGraphDestroy, [&](cudaGraph_t* made) { return cudaStreamEndCapture(stream.get(), made); });
   const auto executable =
       own(cudaGraphExecDestroy, [&](cudaGraphExec_t* made) { return cudaGraphInstantiate(made, graph.get()); });
-  const double seconds = request.timed ? time_replays(executable.get(), stream.get()) / static_cast<double>(calls) : 0;
-  if (!request.timed) check(cudaGraphLaunch(executable.get(), stream.get()));
+  std::optional<double> seconds;
+  if (timed) seconds = time_replays(executable.get(), stream.get()) / static_cast<double>(calls);
+  if (!timed) check(cudaGraphLaunch(executable.get(), stream.get()));
 
   std::vector<std::byte>& output = operands.output().bytes;  // The first buffer of each copy.
   check(cudaMemcpy(output.data(), memory.get(), output.size(), cudaMemcpyDeviceToHost));

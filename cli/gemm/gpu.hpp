@@ -11,6 +11,9 @@ namespace plumb::cli {
 
 std::string gpu_name(int device);
 
+/// A simulated GPU is slow, and cannot be timed.
+inline bool is_simulated(int device) { return device != PLUMB_HOST && gpu_name(device).starts_with("simulated"); }
+
 /// Gives `work` a copy of `bytes` on the GPU, and copies that back once the default stream has finished.
 void run_on_copy(int device, std::span<std::byte> bytes, const std::function<void(std::byte*)>& work);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@ namespace plumb::cli {
 struct Measurement {
   std::string device;
   plumb_plan_info plan;
-  double seconds;  // For one product.
+  std::optional<double> seconds;  // For one product, if it was timed.
 };
 
 inline double median(std::vector<double> values) {

@@ -25,6 +25,10 @@ std::string duration(double seconds) {
   return seconds < 1e-2 ? fmt::format("{:.2f} us", seconds * 1e6) : fmt::format("{:.2f} ms", seconds * 1e3);
 }
 
+std::string timing(const Operands& operands, double seconds) {
+  return fmt::format("time       {}\nspeed      {:.4g} TFLOP/s\n", duration(seconds), teraflops(operands, seconds));
+}
+
 }  // namespace
 
 std::string text_report(const Operands& operands, const Measurement& measurement, const Verdict& verdict) {
@@ -47,8 +51,7 @@ std::string text_report(const Operands& operands, const Measurement& measurement
                      plan.workspace_bytes) +
          fmt::format("error      {:.2g} of the largest value, against FP64 on {} elements: {}\n", verdict.error, scope,
                      verdict.wrong == 0 ? "within rounding" : fmt::format("{} are WRONG", verdict.wrong)) +
-         fmt::format("time       {}\nspeed      {:.4g} TFLOP/s\n", duration(measurement.seconds),
-                     teraflops(operands, measurement.seconds));
+         (measurement.seconds ? timing(operands, *measurement.seconds) : "");
 }
 
 std::string json_report(const Operands& operands, const Measurement& measurement, const Verdict& verdict) {
@@ -77,8 +80,10 @@ std::string json_report(const Operands& operands, const Measurement& measurement
   report["sampled"] = verdict.checked != verdict.elements;
   report["checked_elements"] = verdict.checked;
   report["wrong_elements"] = verdict.wrong;
-  report["time_us"] = measurement.seconds * 1e6;
-  report["tflops"] = teraflops(operands, measurement.seconds);
+  if (measurement.seconds) {
+    report["time_us"] = *measurement.seconds * 1e6;
+    report["tflops"] = teraflops(operands, *measurement.seconds);
+  }
   return report.dump(2) + '\n';
 }
 

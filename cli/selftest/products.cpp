@@ -17,14 +17,14 @@ constexpr Kinds kFp8Blocks{kind_of(PLUMB_FP8_1X128), kind_of(PLUMB_FP8_128X128)}
 
 class Products {
  public:
-  explicit Products(bool on_gpu) : on_gpu_(on_gpu) {}
+  explicit Products(bool full_size) : full_size_(full_size) {}
 
   void add(Kinds kinds, const std::string& what, GemmRequest request) {
     request.a_dtype = kinds.a;
     request.dtype = kinds.b;
     request.timed = false;
-    if (!on_gpu_ && request.grouping != PLUMB_SPLIT_N) request.n = request.n % 16 + 16;
-    if (!on_gpu_ && request.grouping == kDense) request.m = request.m % 64 + 1;
+    if (!full_size_ && request.grouping != PLUMB_SPLIT_N) request.n = request.n % 16 + 16;
+    if (!full_size_ && request.grouping == kDense) request.m = request.m % 64 + 1;
     const std::string a = kKindNames[kinds.a], b = kKindNames[kinds.b];
     checks.push_back({(a == b ? a : a + " by " + b) + ", " + what, [request](int device) -> Finding {
                         Operands operands(request);
@@ -38,7 +38,7 @@ class Products {
 
   void add_groups(Kinds kinds, int grouping) {
     GemmRequest request{.m = 512, .n = 520, .k = 512, .grouping = grouping, .sizes = {40, 0, 3, 300, 129}};
-    if (!on_gpu_ && grouping == PLUMB_SPLIT_N) request.m = 24;
+    if (!full_size_ && grouping == PLUMB_SPLIT_N) request.m = 24;
     const char* const split = grouping <= PLUMB_SPLIT_K ? "groups of " : "";
     add(kinds, split + std::string(kGroupingNames[grouping]), request);
   }
@@ -46,13 +46,13 @@ class Products {
   std::vector<Check> checks;
 
  private:
-  bool on_gpu_;
+  bool full_size_;
 };
 
 }  // namespace
 
-std::vector<Check> product_checks(bool on_gpu) {
-  Products products(on_gpu);
+std::vector<Check> product_checks(bool full_size) {
+  Products products(full_size);
   for (const Kinds kinds :
        {kBf16, kFp16, kFp8Blocks, both(PLUMB_FP8_1X128), both(PLUMB_FP8_ROW), weights(PLUMB_BF16, PLUMB_NVFP4),
         weights(PLUMB_F16, PLUMB_NVFP4), weights(PLUMB_BF16, PLUMB_MXFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP4)}) {

@@ -41,7 +41,7 @@ bool run_selftest(const std::string& device_name, std::ostream& out) {
   } else {
     out << (plumb_device_count() == 0 ? "no GPU was found, so " : "") << "only the CPU back end is checked\n";
   }
-  std::vector<Check> checks = product_checks(device != PLUMB_HOST);
+  std::vector<Check> checks = product_checks(device != PLUMB_HOST && !is_simulated(device));
   for (Check& check : checks_against_cpu()) checks.push_back(std::move(check));
   return run_checks(checks, device, out);
 }

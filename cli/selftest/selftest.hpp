@@ -18,8 +18,8 @@ struct Check {
   bool needs_gpu = false;
 };
 
-/// Products against FP64. For the CPU they are smaller.
-std::vector<Check> product_checks(bool on_gpu);
+/// Products against FP64. For the CPU and the simulator they are smaller.
+std::vector<Check> product_checks(bool full_size);
 
 /// The kernels that do not multiply, against the CPU back end.
 std::vector<Check> checks_against_cpu();
