@@ -3,7 +3,8 @@ if(NOT PLUMB_CUDA)
 endif()
 
 # plumb_add_checked_program(<test> <source> ARCHITECTURES <architecture>... [OPTIONS <nvcc option>...])
-# A program that checks itself, and tests that run it plainly and under compute-sanitizer. a.b builds plumb-a-b.
+# A program that checks itself, and tests that run it plainly, under compute-sanitizer and, unless it has options, in
+# the simulator. a.b builds plumb-a-b.
 function(plumb_add_checked_program test source)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "ARCHITECTURES;OPTIONS")
   string(REGEX REPLACE "[._]" "-" target plumb-${test})
@@ -17,6 +18,17 @@ function(plumb_add_checked_program test source)
   add_test(NAME ${test}.memcheck COMMAND sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/memcheck.sh $<TARGET_FILE:${target}>)
   set_tests_properties(${test} ${test}.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 300
                        ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
+  if(NOT TARGET plumb_sim OR arg_OPTIONS)
+    return()
+  endif()
+
+  plumb_keep_ptx(${target})
+  add_executable(${target}-sim $<TARGET_OBJECTS:${target}>)
+  target_link_libraries(${target}-sim PRIVATE plumb::sim)
+  set_target_properties(${target}-sim PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+  foreach(architecture IN LISTS arg_ARCHITECTURES)
+    plumb_add_simulated_test(${test} sm_${architecture} COMMAND ${target}-sim)
+  endforeach()
 endfunction()
 
 # PTX for sm_80 runs on every later GPU.
@@ -32,6 +44,13 @@ plumb_add_checked_program(example.rewrite_map rewrite_map.cu ARCHITECTURES 90a)
 plumb_add_checked_program(example.rewrite_map.debug rewrite_map.cu ARCHITECTURES 90a OPTIONS -G)
 plumb_add_checked_program(example.grouped grouped.cu ARCHITECTURES 80 90a)
 target_link_libraries(plumb-example-grouped PRIVATE plumb)
+if(TARGET plumb_sim)
+  target_sources(plumb-example-grouped-sim PRIVATE ${PLUMB_LIBRARY_OBJECTS})
+  target_link_libraries(plumb-example-grouped-sim PRIVATE plumb_host ${CMAKE_DL_LIBS})
+  if(NOT 80 IN_LIST PLUMB_ARCHITECTURES)
+    set_tests_properties(simulated.sm_80.example.grouped PROPERTIES DISABLED ON)
+  endif()
+endif()
 plumb_gate_kernels(plumb-example-hopper-gemm)
 plumb_gate_kernels(plumb-example-custom-epilogue)
 

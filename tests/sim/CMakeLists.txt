@@ -1,0 +1,55 @@
+# Tests that run kernels in the simulator. They have the label `simulated`.
+
+# The simulator's own reports. This program is built as the manual tells a kernel's author to.
+add_executable(plumb-sim-hazard-tests hazards_test.cpp hopper_hazards.cu blackwell_hazards.cu)
+target_link_libraries(plumb-sim-hazard-tests PRIVATE plumb::toolkit plumb::sim GTest::gtest_main)
+set_target_properties(plumb-sim-hazard-tests PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_ARCHITECTURES OFF)
+set_source_files_properties(hopper_hazards.cu PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=compute_90a)
+set_source_files_properties(blackwell_hazards.cu PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_100f,code=compute_100f)
+foreach(gpu sm_90a sm_100)
+  plumb_add_simulated_test(hazards ${gpu} COMMAND plumb-sim-hazard-tests)
+endforeach()
+
+add_library(plumb_bits_tests OBJECT bits_test.cpp instruction.cpp products.cpp)
+target_link_libraries(plumb_bits_tests PUBLIC plumb_rig)
+target_include_directories(plumb_bits_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+
+add_executable(plumb-sim-tests backend.cpp kernels_test.cpp layer.cpp mutants_test.cpp)
+target_link_libraries(plumb-sim-tests PRIVATE plumb_bits_tests plumb_simulated GTest::gtest_main)
+set_source_files_properties(backend.cpp PROPERTIES COMPILE_OPTIONS -O2) # It runs the checks against FP64.
+plumb_add_simulated_test(instructions sm_90a COMMAND plumb-sim-tests --gtest_filter=Bits.*-*.OfProducts)
+
+add_executable(plumb-gpu-bits)
+target_link_libraries(plumb-gpu-bits PRIVATE plumb_bits_tests plumb_gpu_rig plumb_rig plumb)
+add_test(NAME gpu.same_bits_as_simulator COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/same-bits.sh
+                                                 $<TARGET_FILE:plumb-gpu-bits> $<TARGET_FILE:plumb-sim-tests>)
+set_tests_properties(gpu.same_bits_as_simulator PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+
+list(GET PLUMB_ARCHITECTURES -1 latest)
+plumb_add_simulated_test(command sm_${latest} COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/command.sh $<TARGET_FILE:plumb-sim>)
+
+# These leave a tally of the kernels and instructions that they ran.
+function(add_tallied_test name gpu)
+  set(tally ${CMAKE_CURRENT_BINARY_DIR}/${gpu}.${name}.tsv)
+  plumb_add_simulated_test(${name} ${gpu} ${ARGN} PLUMB_SIM_TALLY=${tally})
+  set_tests_properties(simulated.${gpu}.${name} PROPERTIES FIXTURES_SETUP tallies)
+  set(tallies ${tallies} ${tally} PARENT_SCOPE)
+endfunction()
+
+if(NOT TARGET plumb_python)
+  message(STATUS "Plumb: leaving out the simulator's tests against peers, which need the tools of tools/requirements.txt")
+  return()
+endif()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_library(plumb_sim_controls SHARED peers/controls.cpp)
+target_link_libraries(plumb_sim_controls PRIVATE plumb_simulated)
+function(add_peers_test gpu selection)
+  add_tallied_test(peers ${gpu} COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/peers -k ${selection}
+                   ENVIRONMENT PLUMB_SIM_CONTROLS=$<TARGET_FILE:plumb_sim_controls>
+                   PLUMB_SIM_LIBRARY=$<TARGET_FILE:plumb_simulated> PLUMB_SIM_PEERS=${CMAKE_CURRENT_BINARY_DIR}/peers
+                   TRITON_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/triton CUDACXX=${CMAKE_CUDA_COMPILER})
+  set(tallies ${tallies} PARENT_SCOPE)
+endfunction()
+add_peers_test(sm_90a "triton and not block_scaled")
+add_peers_test(sm_100 "triton or pairs")
+add_peers_test(sm_120 triton)

@@ -1,0 +1,41 @@
+"""Judges the tallies that the simulated tests leave: coverage.py TALLY...
+
+A tally's name starts with its GPU, and each line has a kind, a name and a count.
+"""
+
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+BLACKWELL = re.compile(r"tcgen05|block_scale|kind::|cta_group|e2m1|clusterlaunchcontrol")
+
+
+def in_any_order(form):
+    """Compilers differ in how they order an instruction's modifiers."""
+    opcode, _, details = form.partition(" ")
+    return (*sorted(opcode.split(".")), details)
+
+
+def faults(tallies):
+    counts = {"kernel": Counter(), "form": Counter(), "peer form": Counter()}
+    for tally in tallies:
+        for line in tally.read_text().splitlines():
+            kind, name, count = line.split("\t")
+            counts[kind][tally.name.split(".")[0], name] += int(count)
+    for gpu, kernels in sorted(Counter(gpu for gpu, _ in +counts["kernel"]).items()):
+        print(f"{gpu}: {kernels} kernels were simulated")
+
+    if not counts["kernel"] or not counts["peer form"]:
+        yield "the tallies name no kernel of Plumb's, or no instruction of a peer's"
+    for (gpu, kernel), launches in sorted(counts["kernel"].items()):
+        if launches == 0:
+            yield f"no test launches {kernel} on {gpu}"
+    witnessed = {in_any_order(form) for _, form in counts["peer form"]}
+    for form in sorted({form for _, form in counts["form"]}):
+        if BLACKWELL.search(form) and in_any_order(form) not in witnessed:
+            yield f"no peer's kernel shows that the simulator is right about {form}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults([Path(name) for name in sys.argv[1:]])) or 0)

@@ -1,0 +1,105 @@
+// The library's kernels give right results in the simulator, and no report.
+#include <cstdlib>
+#include <fstream>
+
+#include "plumb/sim.hpp"
+#include "rig/conversion_trial.hpp"
+#include "rig/scaled_trial.hpp"
+#include "sim/layer.hpp"
+#include "sim/products.hpp"
+
+namespace plumb::rig {
+namespace {
+
+/// PLUMB_SIM_SEED draws the cases. Each case then has a schedule of its own.
+class Simulated : public RigTest {
+ protected:
+  ~Simulated() override { sim::settings().seed = first_seed_; }
+
+  std::string next_schedule() {
+    sim::settings().seed = cases_++ % 4 < 2 ? cases_ % 2 : first_seed_ + cases_;
+    return "schedule " + std::to_string(sim::settings().seed);
+  }
+
+  void expect_all_right(const std::vector<Product>& products) {
+    EXPECT_FALSE(products.empty());
+    for (const Product& product : products) {
+      SCOPED_TRACE(next_schedule());
+      expect_right(*product.lay_out());
+    }
+  }
+
+  static int cases_for_each_kernel() {
+    const char* count = std::getenv("PLUMB_SIM_CASES");
+    return count != nullptr ? std::stoi(count) : 2;
+  }
+
+  const std::uint64_t first_seed_ = sim::settings().seed;
+  Dice dice_{first_seed_};
+  std::uint64_t cases_ = 0;
+};
+
+TEST_F(Simulated, PlainProducts) { expect_all_right(plain_products(dice_, cases_for_each_kernel())); }
+TEST_F(Simulated, ScaledProducts) { expect_all_right(scaled_products(dice_, cases_for_each_kernel())); }
+TEST_F(Simulated, GroupedProducts) { expect_all_right(grouped_products(dice_, cases_for_each_kernel())); }
+
+// Warps that had no rows of one tile must keep in step with the others through the next.
+TEST_F(Simulated, NarrowFp8TilesAfterPartlyFilledOnes) {
+  for (const std::int64_t n : {2, 7, 20}) {
+    for (const std::int64_t m : {84, 148}) {
+      SCOPED_TRACE(next_schedule());
+      ScaledCase problem = scaled(main_fp8_pairs()[0], m, n, 512);
+      problem.base.batch = 3;
+      problem.base.sm_limit = 1;
+      expect_right(problem);
+    }
+  }
+}
+
+TEST_F(Simulated, Conversions) {
+  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP4; ++format) {
+    for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16, PLUMB_F32}) {
+      SCOPED_TRACE(next_schedule());
+      ConversionCase problem{.coding = coded(static_cast<plumb_format>(format)),
+                             .rows = dice_.between(129, 280),
+                             .k = 32 * dice_.between(5, 12),
+                             .batch = dice_.between(1, 2),
+                             .type = type,
+                             .special = dice_.one_in(2)};
+      problem.coding.tiled = problem.coding.is_fp4() && dice_.one_in(2);
+      problem.values = {
+          .order = type == PLUMB_F16 ? Order::col : Order::row, .offset = dice_.pick({0, 0, 1}), .align = 16};
+      problem.codes.order = dice_.pick({Order::row, Order::row, Order::col});
+      expect_same_bits(problem);
+    }
+  }
+  // Rows that span several tiles, whose blocks meet at a tally.
+  for (const std::int64_t k : {400, 1400}) {
+    expect_same_bits(
+        {.coding = coded(PLUMB_FP8_ROW), .rows = 136, .k = k, .values = {.order = Order::col, .align = 16}});
+  }
+}
+
+TEST_F(Simulated, Layers) {
+  for (const LayerCase& layer : layer_cases(dice_)) {
+    SCOPED_TRACE(next_schedule());
+    std::string differences;
+    EXPECT_NO_THROW(differences = run_layer(layer)) << layer;
+    EXPECT_EQ(differences, "") << layer;
+  }
+}
+
+/// Leaves in the file PLUMB_SIM_TALLY how often each kernel ran, and which forms of instructions.
+class Tally : public testing::Environment {
+  void TearDown() override {
+    const char* path = std::getenv("PLUMB_SIM_TALLY");
+    if (path == nullptr) return;
+    std::ofstream file(path);
+    for (const auto& [name, launches] : sim::kernel_uses()) file << "kernel\t" << name << '\t' << launches << '\n';
+    for (const std::string& form : sim::forms_run()) file << "form\t" << form << "\t1\n";
+  }
+};
+const testing::Environment* const kTally = testing::AddGlobalTestEnvironment(new Tally);
+
+}  // namespace
+}  // namespace plumb::rig

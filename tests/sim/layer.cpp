@@ -1,0 +1,207 @@
+#include "sim/layer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <map>
+
+#include "rig/trial.hpp"
+
+namespace plumb::rig {
+namespace {
+
+constexpr std::int64_t kExperts = 3, kChoices = 2;
+
+/// Each buffer is in the host's memory and in the back end's, where it ends with its pages.
+class Buffers {
+ public:
+  plumb_matrix add(plumb_dtype dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols, int offset = 0) {
+    const std::int64_t pitch = dtype == PLUMB_E2M1 ? cols / 2 : cols, size = dtype >= PLUMB_E4M3 ? 1 : bytes_of(dtype);
+    Buffer& buffer = buffers_.emplace_back((batch * rows * pitch + offset) * size, offset * size);
+    return {buffer.host.data() + buffer.offset, dtype, batch, rows, cols, rows * pitch, pitch, 1};
+  }
+
+  plumb_matrix add_filled(plumb_dtype dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols) {
+    const Fill fill{{add(dtype, batch, rows, cols)}, Fill::reals, buffers_.size()};
+    for (std::int64_t i = 0; i < fill.count(); ++i) fill(i);
+    return {buffers_.back().host.data(), dtype, batch, rows, cols, rows * cols, cols, 1};
+  }
+
+  /// Copies the buffer that starts there, and returns where.
+  void* upload(const void* data) const {
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.host.data() + buffer.offset != data) continue;
+      backend::upload(buffer.window.address(), buffer.host.data(), buffer.host.size(), backend::main_stream());
+      return buffer.window.pointer<char>() + buffer.offset;
+    }
+    return nullptr;
+  }
+
+ private:
+  struct Buffer {
+    Buffer(std::size_t bytes, std::size_t skipped)
+        : host(bytes, static_cast<char>(kPoisonByte)),
+          window(bytes, skipped == 0 ? Place::last : Place::first),
+          offset(skipped) {}
+
+    std::vector<char> host;
+    Window window;
+    std::size_t offset;
+  };
+  std::deque<Buffer> buffers_;
+};
+
+void quantize_gate_up(Buffers& buffers, plumb_moe_args& layer, plumb_format format) {
+  const std::int64_t rows = layer.gate_up.rows, k = layer.gate_up.cols;
+  plumb_quantize_args args{.size = sizeof args, .values = layer.gate_up, .device = PLUMB_HOST};
+  args.codes = buffers.add(format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3, kExperts, rows, k);
+  args.scaling.format = format;
+  args.scaling.scales = format == PLUMB_MXFP4 ? buffers.add(PLUMB_E8M0, kExperts, rows, k / 32)
+                                              : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
+  throw_if_failed(plumb_quantize(&args, nullptr, 0, nullptr));
+  layer.gate_up = args.codes;
+  layer.gate_up_scaling = args.scaling;
+}
+
+struct Layer {
+  Layer(const LayerCase& shape, Buffers& buffers) : runs_backward(shape.format == PLUMB_UNQUANTIZED) {
+    const auto input = [&](std::int64_t batch, std::int64_t rows, std::int64_t cols) {
+      return buffers.add_filled(shape.dtype, batch, rows, cols);
+    };
+    const auto like = [&](const plumb_matrix& other) {
+      return buffers.add(shape.dtype, other.batch, other.rows, other.cols);
+    };
+    args.device = PLUMB_HOST;
+    args.sm_limit = shape.sm_limit;
+    args.gate_order = shape.order;
+    args.x = input(1, shape.tokens, shape.hidden);
+    args.topk_weights = input(1, shape.tokens, kChoices);
+    args.gate_up = input(kExperts, 2 * shape.inner, shape.hidden);
+    args.down = input(kExperts, shape.hidden, shape.inner);
+    args.gate_up_bias = input(kExperts, 1, 2 * shape.inner);
+    args.down_bias = input(kExperts, 1, shape.hidden);
+    args.y = like(args.x);
+    args.pre_activation =
+        buffers.add(shape.dtype, 1, shape.tokens * kChoices, 2 * shape.inner, shape.pre_activation_offset);
+
+    auto* ids =
+        &at<std::int32_t>(reinterpret_cast<std::uintptr_t>(buffers.add(PLUMB_F32, 1, shape.tokens, kChoices).data));
+    for (std::int64_t i = 0; i < shape.tokens * kChoices; ++i)
+      ids[i] = static_cast<std::int32_t>(scramble(i) % kExperts);
+    args.topk_ids = ids;
+    args.id_row_stride = kChoices;
+    args.id_col_stride = 1;
+    if (!runs_backward) {
+      quantize_gate_up(buffers, args, shape.format);
+      return;
+    }
+    gradients = {sizeof gradients,
+                 input(1, shape.tokens, shape.hidden),
+                 like(args.x),
+                 like(args.topk_weights),
+                 like(args.gate_up),
+                 like(args.down),
+                 like(args.gate_up_bias),
+                 like(args.down_bias)};
+  }
+
+  std::map<std::string, plumb_matrix*> results() {
+    return {{"y", &args.y},
+            {"the pre-activation", &args.pre_activation},
+            {"x's gradient", &gradients.x},
+            {"topk_weights' gradient", &gradients.topk_weights},
+            {"gate_up's gradient", &gradients.gate_up},
+            {"down's gradient", &gradients.down},
+            {"gate_up_bias' gradient", &gradients.gate_up_bias},
+            {"down_bias' gradient", &gradients.down_bias}};
+  }
+
+  void move_to_back_end(const Buffers& buffers) {
+    for (plumb_matrix* input : {&args.x, &args.topk_weights, &args.gate_up, &args.down, &args.gate_up_bias,
+                                &args.down_bias, &args.gate_up_scaling.scales, &gradients.y}) {
+      input->data = buffers.upload(input->data);
+    }
+    for (const auto& [name, result] : results()) result->data = buffers.upload(result->data);
+    args.topk_ids = buffers.upload(args.topk_ids);
+    args.device = backend::device();
+  }
+
+  void run() const {
+    std::size_t forward_bytes = 0, backward_bytes = 0;
+    throw_if_failed(plumb_moe_workspace_size(&args, &forward_bytes));
+    if (runs_backward) throw_if_failed(plumb_moe_backward_workspace_size(&args, &gradients, &backward_bytes));
+    const Window window(std::max(forward_bytes, backward_bytes), Place::last);
+    window.poison(backend::main_stream());
+    std::vector<char> on_host(args.device == PLUMB_HOST ? window.bytes() : 0);
+    void* workspace = args.device == PLUMB_HOST ? on_host.data() : window.pointer();
+    throw_if_failed(plumb_moe(&args, workspace, window.bytes(), backend::main_stream()));
+    if (runs_backward)
+      throw_if_failed(plumb_moe_backward(&args, &gradients, workspace, window.bytes(), backend::main_stream()));
+    backend::wait(backend::main_stream());
+  }
+
+  bool runs_backward;
+  plumb_moe_args args = plumb_moe_defaults();
+  plumb_moe_gradients gradients{};
+};
+
+/// The two back ends round at the same places, but sum in different orders.
+bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected) {
+  const std::int64_t count = Elements{expected}.count(), size = bytes_of(expected.dtype);
+  std::vector<char> got(count * size);
+  backend::download(got.data(), reinterpret_cast<std::uintptr_t>(on_back_end.data), got.size(), backend::main_stream());
+  const auto value = [&](const void* data, std::int64_t i) {
+    return double{decode(expected.dtype, load_bits(expected.dtype, reinterpret_cast<std::uintptr_t>(data) + i * size))};
+  };
+  double largest = 0;
+  for (std::int64_t i = 0; i < count; ++i) largest = std::max(largest, std::abs(value(expected.data, i)));
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (!(std::abs(value(got.data(), i) - value(expected.data, i)) < 0.02 * largest)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
+  return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
+             << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
+             << ", sm_limit " << layer.sm_limit;
+}
+
+std::vector<LayerCase> layer_cases(Dice& dice) {
+  std::vector<LayerCase> cases{{dice.between(513, 600), 128, 136},  // It gathers, and sorts in several passes.
+                               {dice.between(200, 300), 160, 136, PLUMB_F16},
+                               {.tokens = dice.between(40, 90), .hidden = 72, .inner = 40, .pre_activation_offset = 1},
+                               {dice.between(40, 90), 160, 64, PLUMB_BF16, PLUMB_FP8_128X128},
+                               {dice.between(40, 90), 67, 37},
+                               {dice.between(40, 90), 68, 36, PLUMB_F32},
+                               {dice.between(1, 4), 4352, 24, PLUMB_BF16, PLUMB_MXFP4}};
+  for (const plumb_format format : {PLUMB_FP8_128X128, PLUMB_MXFP4}) {
+    for (const std::int64_t tokens : {dice.between(1, 9), dice.between(50, 70), dice.between(400, 450)}) {
+      cases.push_back({tokens, 288, 128, PLUMB_BF16, format});
+    }
+  }
+  for (LayerCase& layer : cases) {
+    layer.order = dice.pick({PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED});
+    layer.sm_limit = dice.pick({2, 4});
+  }
+  return cases;
+}
+
+std::string run_layer(const LayerCase& layer, bool compare) {
+  Buffers buffers;
+  Layer on_host(layer, buffers), on_back_end = on_host;
+  on_back_end.move_to_back_end(buffers);
+  on_back_end.run();
+  if (!compare) return "";
+  on_host.run();
+  std::string differences;
+  for (const auto& [name, expected] : on_host.results()) {
+    if (expected->data != nullptr && !is_near(*on_back_end.results()[name], *expected))
+      differences += name + " differs\n";
+  }
+  return differences;
+}
+
+}  // namespace plumb::rig

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "plumb/moe.h"
+#include "rig/case.hpp"
+
+namespace plumb::rig {
+
+struct LayerCase {
+  std::int64_t tokens, hidden, inner;
+  plumb_dtype dtype = PLUMB_BF16;
+  plumb_format format = PLUMB_UNQUANTIZED;  ///< Of the first product's weights. Only a plain layer runs backward too.
+  plumb_gate_order order = PLUMB_GATE_FIRST;
+  int pre_activation_offset = 0;  ///< In elements. Off the 16-byte grid, the gate needs a kernel of its own.
+  int sm_limit = 0;
+};
+std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
+
+/// Between them they need every kernel that a layer of experts has.
+std::vector<LayerCase> layer_cases(Dice& dice);
+
+/// Runs the layer on the back end. With `compare`, returns where that differs from the CPU's.
+std::string run_layer(const LayerCase& layer, bool compare = true);
+
+}  // namespace plumb::rig

@@ -1,0 +1,28 @@
+// Seeded products that are small, but in which a block meets several tiles, ragged ones among them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rig/scaled_case.hpp"
+#include "rig/trial.hpp"
+
+namespace plumb::rig {
+
+struct Product {
+  std::string kernel;  ///< As the plan names it.
+  bool is_exact;       ///< Its inputs are small integers, and its activation is none or ReLU.
+  std::function<std::unique_ptr<Trial>()> lay_out;
+};
+
+/// The planner is asked about many shapes, and up to `each` are kept for each kernel that it names.
+std::vector<Product> plain_products(Dice& dice, int each);
+std::vector<Product> scaled_products(Dice& dice, int each);
+std::vector<Product> grouped_products(Dice& dice, int each);
+
+/// All three.
+std::vector<Product> all_products(Dice& dice, int each);
+
+}  // namespace plumb::rig
