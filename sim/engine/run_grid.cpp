@@ -58,7 +58,8 @@ bool run_grid(Gpu& gpu, const std::shared_ptr<const Grid>& grid) {
     gpu.memory.forget_accesses();
     gpu.origins.clear();
   }
-  for (auto& [name, synchronisation] : gpu.synchronisations) synchronisation.is_deleted = name == gpu.settings.deleted;
+  for (auto& [name, synchronisation] : gpu.synchronisations)
+    synchronisation.is_deleted = gpu.settings.deleted.contains(name);
 
   Releasers released;
   const std::uint64_t clusters = volume(grid->shape.clusters());

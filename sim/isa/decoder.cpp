@@ -163,7 +163,7 @@ Synchronisation& Decoder::synchronisation() {
   std::string name(statement.opcode);
   for (const std::string& line : listing().lines_of(statement)) name += concat(" ", line);
   Synchronisation& site = gpu_.synchronisations[name];
-  site.is_deleted = name == gpu_.settings.deleted;
+  site.is_deleted = gpu_.settings.deleted.contains(name);
   return site;
 }
 

@@ -29,7 +29,7 @@ struct Wgmma {
   void operator()(Warp& warp, Lanes lanes) const {
     if (lanes != kAllLanes) fail(Fault::illegal, "it needs all 32 threads");
     const bool adds = (warp.predicate(scale_d) & 1) != 0;
-    require_fence(warp, adds);
+    require_fence(warp);
     Warpgroup& group = warpgroup_of(warp);
     const std::uint32_t number = ++warp.wgmma.issued;
     for (const std::uint32_t index : tracked_d) warp.wgmma.accumulators[index] = {.written_by = number};
@@ -77,12 +77,11 @@ struct Wgmma {
     return step;
   }
 
-  void require_fence(Warp& warp, bool adds) const {
+  void require_fence(Warp& warp) const {
     const WgmmaState& state = warp.wgmma;
     bool is_fenced = state.fences > 0;
     for (const std::uint32_t index : tracked_a) is_fenced &= state.accumulators[index].fences_before <= state.fences;
-    for (const std::uint32_t index : tracked_d)
-      is_fenced &= !adds || state.accumulators[index].fences_before <= state.fences;
+    for (const std::uint32_t index : tracked_d) is_fenced &= state.accumulators[index].fences_before <= state.fences;
     if (is_fenced) return;
     warp.cluster.report(Fault::race, "no wgmma.fence lies between this and the last use of its registers",
                         warp.cluster.access_by(warp, kAllLanes));
@@ -153,7 +152,10 @@ void follow_accumulators(Warp& warp, Lanes lanes) {
     for_each_in(argument, [&](Accumulator& source) {
       if (is_move) {
         result = source;
-      } else if (source.written_by > state.complete) {
+        return;
+      }
+      source.fences_before = state.fences + 1;
+      if (source.written_by > state.complete) {
         warp.cluster.report(Fault::race, "this reads a register before the wait for the wgmma that writes it",
                             warp.cluster.access_by(warp, lanes));
       }

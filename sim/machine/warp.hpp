@@ -28,7 +28,7 @@ struct CopyGroups {
 struct WgmmaState {
   struct Accumulator {
     std::uint32_t written_by = 0;     ///< The wgmma whose result it holds.
-    std::uint32_t fences_before = 0;  ///< If another instruction wrote it: one more than `fences` was then.
+    std::uint32_t fences_before = 0;  ///< If another instruction used it: one more than `fences` was then.
   };
 
   std::uint32_t issued = 0, complete = 0, fences = 0;

@@ -10,6 +10,12 @@ from pathlib import Path
 
 BLACKWELL = re.compile(r"tcgen05|block_scale|kind::|cta_group|e2m1|clusterlaunchcontrol")
 
+# Kernels that are compiled for GPUs whose plans cannot choose them.
+UNREACHABLE = {
+    r"list_tokens on sm_(?!90)": "only Hopper's product gathers tokens",
+    r"\b128, 256\b.* on sm_(86|89|120)": "the tile needs more shared memory",
+}
+
 
 def in_any_order(form):
     """Compilers differ in how they order an instruction's modifiers."""
@@ -29,7 +35,7 @@ def faults(tallies):
     if not counts["kernel"] or not counts["peer form"]:
         yield "the tallies name no kernel of Plumb's, or no instruction of a peer's"
     for (gpu, kernel), launches in sorted(counts["kernel"].items()):
-        if launches == 0:
+        if launches == 0 and not any(re.search(pattern, f"{kernel} on {gpu}") for pattern in UNREACHABLE):
             yield f"no test launches {kernel} on {gpu}"
     witnessed = {in_any_order(form) for _, form in counts["peer form"]}
     for form in sorted({form for _, form in counts["form"]}):

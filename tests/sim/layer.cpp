@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <tuple>
 
 #include "rig/trial.hpp"
 
@@ -77,6 +78,7 @@ struct Layer {
     args.x = input(1, shape.tokens, shape.hidden);
     args.topk_weights = input(1, shape.tokens, kChoices);
     args.gate_up = input(kExperts, 2 * shape.inner, shape.hidden);
+    if (shape.n_major) std::tie(args.gate_up.row_stride, args.gate_up.col_stride) = std::pair(1, args.gate_up.rows);
     args.down = input(kExperts, shape.hidden, shape.inner);
     args.gate_up_bias = input(kExperts, 1, 2 * shape.inner);
     args.down_bias = input(kExperts, 1, shape.hidden);
@@ -166,16 +168,17 @@ bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected) {
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
   return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
              << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
-             << ", sm_limit " << layer.sm_limit;
+             << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "");
 }
 
 std::vector<LayerCase> layer_cases(Dice& dice) {
   std::vector<LayerCase> cases{{dice.between(513, 600), 128, 136},  // It gathers, and sorts in several passes.
                                {dice.between(200, 300), 160, 136, PLUMB_F16},
                                {.tokens = dice.between(40, 90), .hidden = 72, .inner = 40, .pre_activation_offset = 1},
-                               {dice.between(40, 90), 160, 64, PLUMB_BF16, PLUMB_FP8_128X128},
+
                                {dice.between(40, 90), 67, 37},
                                {dice.between(40, 90), 68, 36, PLUMB_F32},
+                               {dice.between(40, 90), 64, 40, PLUMB_F32},
                                {dice.between(1, 4), 4352, 24, PLUMB_BF16, PLUMB_MXFP4}};
   for (const plumb_format format : {PLUMB_FP8_128X128, PLUMB_MXFP4}) {
     for (const std::int64_t tokens : {dice.between(1, 9), dice.between(50, 70), dice.between(400, 450)}) {
@@ -186,6 +189,9 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
     layer.order = dice.pick({PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED});
     layer.sm_limit = dice.pick({2, 4});
   }
+  // The gate runs by itself if its two halves would straddle blocks of scales, or lie along the weights' lines.
+  cases.push_back({dice.between(400, 450), 128, 72, PLUMB_BF16, PLUMB_FP8_128X128});
+  cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
   return cases;
 }
 

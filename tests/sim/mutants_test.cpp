@@ -1,9 +1,11 @@
 // Deletes the kernels' waits, barriers and fences one at a time, and counts how often the simulator reports that.
-// With PLUMB_SIM_MUTANTS=all it tries every one, and lists the misses.
+#include <cuda_runtime_api.h>
+
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <map>
+#include <set>
+#include <sstream>
 
 #include "plumb/sim.hpp"
 #include "sim/layer.hpp"
@@ -12,14 +14,22 @@
 namespace plumb::rig {
 namespace {
 
+constexpr std::size_t kMostAttempts = 24;
+
 using Attempt = std::function<void()>;  // It throws on a report.
 
-std::vector<Attempt> runs_of_every_kernel(Dice& dice) {
-  std::vector<Attempt> runs;
-  for (const Product& product : all_products(dice, 2)) {
+/// A statement of the source, with every copy that the compiler has made of it.
+struct Mutant {
+  std::set<std::string> copies;
+  std::vector<const Attempt*> attempts;
+};
+
+std::vector<Attempt> attempts_on_pipelined_kernels(Dice& dice) {
+  std::vector<Attempt> attempts;
+  for (const Product& product : all_products(dice, 1)) {
     if (product.kernel.find("hopper") == std::string::npos && product.kernel.find("sm120") == std::string::npos)
       continue;
-    runs.emplace_back([product] {
+    attempts.emplace_back([product] {
       const std::unique_ptr<Trial> trial = product.lay_out();
       trial->args.pdl = 1;
       trial->prepare();
@@ -27,50 +37,66 @@ std::vector<Attempt> runs_of_every_kernel(Dice& dice) {
       backend::wait(backend::main_stream());
     });
   }
-  for (const LayerCase& layer : layer_cases(dice)) runs.emplace_back([layer] { run_layer(layer, false); });
-  return runs;
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, backend::device());
+  if (major != 9) return attempts;  // Only Hopper has pipelined kernels for a layer alone.
+  for (const LayerCase& layer : layer_cases(dice)) attempts.emplace_back([layer] { run_layer(layer, false); });
+  return attempts;
 }
 
-bool is_of_a_pipelined_kernel(const std::string& site) {
-  return site.find("hopper_kernel.cuh") != std::string::npos || site.find("sm120/") != std::string::npos;
+/// The opcode, and the innermost line that is more than a wrapper of it.
+std::string statement_of(const std::string& synchronisation) {
+  std::istringstream words(synchronisation);
+  std::string opcode, line;
+  words >> opcode;
+  const auto is_wrapper = [&] {
+    const auto is_in = [&](const char* part) { return line.find(part) != std::string::npos; };
+    return is_in(".hpp:") || is_in("plumb/ptx/") || is_in("tile/pdl.cuh") || is_in("tile/wgmma.cuh") ||
+           (opcode.starts_with("mbarrier") && is_in("tile/ring.cuh"));
+  };
+  while (words >> line && is_wrapper()) {
+  }
+  return opcode + " at " + line;
 }
 
-bool is_caught(const std::string& site, const std::vector<const Attempt*>& runs) {
-  sim::settings().deleted = site;
-  const bool caught = std::ranges::any_of(runs, [](const Attempt* run) {
+bool is_reported(const Mutant& mutant) {
+  sim::settings().deleted = mutant.copies;
+  const std::size_t count = std::min(mutant.attempts.size(), kMostAttempts);
+  bool reported = false;
+  for (std::size_t i = 0; i < count && !reported; ++i) {
     try {
-      (*run)();
-      return false;
+      (*mutant.attempts[i * mutant.attempts.size() / count])();
     } catch (const std::runtime_error&) {
-      sim::take_reports();
-      return true;
+      reported = true;
     }
-  });
+  }
+  sim::take_reports();
   sim::settings().deleted.clear();
-  return caught;
+  return reported;
 }
 
 using Mutants = RigTest;
 
 TEST_F(Mutants, AreReported) {
   Dice dice(sim::settings().seed);
-  const std::vector<Attempt> runs = runs_of_every_kernel(dice);
-  std::map<std::string, std::vector<const Attempt*>> sites;
-  for (const Attempt& run : runs) {
-    run();
-    for (const std::string& site : sim::synchronisations_run()) {
-      if (is_of_a_pipelined_kernel(site)) sites[site].push_back(&run);
+  const std::vector<Attempt> attempts = attempts_on_pipelined_kernels(dice);
+  std::map<std::string, Mutant> mutants;
+  for (const Attempt& attempt : attempts) {
+    attempt();
+    for (const std::string& copy : sim::synchronisations_run()) {
+      Mutant& mutant = mutants[statement_of(copy)];
+      mutant.copies.insert(copy);
+      if (mutant.attempts.empty() || mutant.attempts.back() != &attempt) mutant.attempts.push_back(&attempt);
     }
   }
-  int caught = 0;
-  for (auto& [site, those] : sites) {
-    std::ranges::shuffle(those, std::minstd_rand(1));
-    those.resize(std::min<std::size_t>(those.size(), 8));
-    const bool hit = is_caught(site, those);
-    caught += int{hit};
-    std::cout << (hit ? "caught " : "MISSED ") << those.size() << " " << site << '\n';
+  int reported = 0;
+  for (const auto& [statement, mutant] : mutants) {
+    const bool is_caught = is_reported(mutant);
+    reported += int{is_caught};
+    std::cout << (is_caught ? "reported " : "MISSED   ") << statement << '\n';
   }
-  std::cout << caught << " of " << sites.size() << " mutants are reported\n";
+  std::cout << reported << " of " << mutants.size() << " mutants are reported\n";
+  EXPECT_GT(reported, 0.8 * mutants.size());  // Some statements repeat what another has done.
 }
 
 }  // namespace

@@ -128,7 +128,7 @@ std::vector<Product> scaled_products(Dice& dice, int each) {
     for (int draw = 0; draw < 100; ++draw)
       selection.offer<ScaledTrial>(random_scaled(dice, pair, kDense, random_shape(dice)));
     // Few rows by a long K, which is split.
-    const Case skinny{.m = dice.between(1, 16), .n = dice.between(17, 90), .k = dice.between(4200, 5000)};
+    const Case skinny{.m = dice.between(1, 16), .n = 16 * dice.between(2, 6), .k = 32 * dice.between(132, 156)};
     ScaledCase problem = scaled(pair, skinny.m, skinny.n, skinny.k);
     problem.base.sm_limit = 4;
     selection.offer<ScaledTrial>(problem, name_of(pair));
@@ -139,7 +139,7 @@ std::vector<Product> scaled_products(Dice& dice, int each) {
 std::vector<Product> grouped_products(Dice& dice, int each) {
   Selection selection(each);
   const auto shape = [&] {
-    return Case{.m = dice.between(130, 280), .n = dice.between(130, 280), .k = dice.between(65, 300)};
+    return Case{.m = dice.between(130, 280), .n = dice.between(130, 280), .k = dice.between(65, dice.pick({300, 700}))};
   };
   for (int draw = 0; draw < 10 * each; ++draw) {
     for (const plumb_grouping grouping : kGroupings) {
@@ -152,6 +152,10 @@ std::vector<Product> grouped_products(Dice& dice, int each) {
       problem.base.sm_limit = few_multiprocessors(dice);
       selection.offer<GroupedTrial>(problem, name_of(grouping));
     }
+  }
+  // More groups than a warp, and than the set-up kernel's block, can take at once.
+  for (const std::int64_t count : {70, 700}) {
+    selection.offer<GroupedTrial>(grouped(PLUMB_SPLIT_M, random_sizes(dice, count, 2), 16, 16), std::to_string(count));
   }
   for (const Pair& pair : main_pairs()) {
     for (const int grouping : groupings_for(pair)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,8 +39,8 @@ struct Settings {
   /// Accepts what well-known kernels do though the instruction set forbids it. The manual has the list.
   bool allow_common_liberties = false;
 
-  /// One of synchronisations_run(), which kernels then run without.
-  std::string deleted;
+  /// Some of synchronisations_run(), which kernels then run without.
+  std::set<std::string> deleted;
 };
 
 /// They start from PLUMB_SIM_SEED. Change them only between launches.
