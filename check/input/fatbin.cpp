@@ -17,9 +17,9 @@ struct Header {
 };
 
 struct Entry {
-  enum Kind : uint16_t { kPtx = 1, kCubin = 2 };
-  Kind kind;
-  uint16_t version;
+  static constexpr uint16_t kPtx = 1, kCubin = 2;
+
+  uint16_t kind, version;
   uint32_t size;
   uint64_t code_bytes;
   std::array<uint32_t, 3> others;

@@ -64,6 +64,11 @@ void Emitter::access(const Access& access, Operand address, Operand high, Operan
   emit(Op::kAccess, 64, kNone, address, high, data, function_.accesses.size() - 1);
 }
 
+void Emitter::matrix_operand(Operand descriptor) {
+  access({.use = Use::kMatrixOperand, .space = Space::kShared, .alignment = 1},
+         with(Op::kShiftLeft, 32, with(Op::kAnd, 32, descriptor, 0x3fff), 4));
+}
+
 void Emitter::sync(Sync kind, Operand a, Operand b, Operand c, uint32_t result) {
   emit(Op::kSync, 32, result, a, b, c, static_cast<uint32_t>(kind));
 }

@@ -31,6 +31,8 @@ class Emitter {
   void assign(uint32_t result, Operand value);
   void clobber(uint32_t result);
   void access(const Access& access, Operand address, Operand high = {}, Operand data = {});
+  // Of the tile that a descriptor of wgmma or tcgen05 starts at.
+  void matrix_operand(Operand descriptor);
   void sync(Sync kind, Operand a = {}, Operand b = {}, Operand c = {}, uint32_t result = kNone);
   void control(Op op, uint32_t extra = 0) { emit(op, 1, kNone, {}, {}, {}, extra); }
 

@@ -237,8 +237,9 @@ struct Function {
   std::vector<Parameter> parameters;
   FieldNames field_names;  // from debug information
   BlockShape block;
-  bool split_barriers = false;  // the lanes of a warp may come to a barrier by different instructions
-  bool maps_peers = false;      // a generic address may be in another block of the cluster
+  uint32_t static_shared_end = 0;  // SASS: the address past its static shared memory, if it has any
+  bool split_barriers = false;     // the lanes of a warp may come to a barrier by different instructions
+  bool maps_peers = false;         // a generic address may be in another block of the cluster
   std::vector<Instruction> code;
   std::vector<uint8_t> register_widths;  // 0 for a temporary, which lives within one source instruction
   std::vector<uint64_t> constants;

@@ -143,6 +143,10 @@ Cubin read_cubin(std::string_view bytes) {
       const auto kernel = cubin.kernels.find(std::string(name.substr(9)));
       if (kernel != cubin.kernels.end()) read_attributes(contents(i), kernel->second);
     }
+    if (const auto kernel =
+            name.starts_with(".nv.shared.") ? cubin.kernels.find(std::string(name.substr(11))) : cubin.kernels.end();
+        kernel != cubin.kernels.end())
+      kernel->second.shared_bytes = sections[i].sh_size;
     if (name.starts_with(".nv.constant2.") && !relocated.contains(i)) {
       const auto kernel = cubin.kernels.find(std::string(name.substr(14)));
       if (kernel != cubin.kernels.end()) kernel->second.literals = words_of(contents(i).substr(0, kBankBytes));

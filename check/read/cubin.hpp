@@ -12,6 +12,7 @@ struct CubinKernel {
   uint32_t parameter_base = 0;  // in constant bank 0
   std::vector<Parameter> parameters;
   BlockShape block;
+  uint32_t shared_bytes = 0;  // static, with what the driver reserves at the start
   FieldNames field_names;
   std::vector<uint32_t> literals;  // constant bank 2, where ptxas keeps numbers that fit in no instruction
 };

@@ -147,7 +147,7 @@ class DebugInfo {
       Cursor unit{units.take(units.fixed(4))};
       if (unit.fixed(2) > 4) return;
       unit.take(5);
-      if (!read_unit(unit, start, info.data(), read_table(tables))) return;
+      if (!read_unit(unit, start, info, read_table(tables))) return;
     }
   }
 
@@ -181,9 +181,9 @@ class DebugInfo {
     return table;
   }
 
-  bool read_unit(Cursor cursor, uint64_t start, const char* section, const Table& table) {
+  bool read_unit(Cursor cursor, uint64_t start, std::string_view section, const Table& table) {
     for (std::vector<Entry*> parents; !cursor.rest.empty();) {
-      const uint64_t offset = cursor.rest.data() - section, code = cursor.variable();
+      const uint64_t offset = cursor.rest.data() - section.data(), code = cursor.variable();
       if (code == 0 && !parents.empty()) parents.pop_back();
       if (code == 0) continue;
       const auto known = table.find(code);

@@ -39,6 +39,7 @@ void PtxLowering::lower() {
       return e_.emit(opcode_.op, opcode_.type.width, target(), a, b);
     }
     case PtxOpcode::kMove:
+      if (opcode_.name == "mapa") e_.function().maps_peers = true;
       return move();
     case PtxOpcode::kCompare:
       return compare();
@@ -57,7 +58,7 @@ void PtxLowering::lower() {
     case PtxOpcode::kMatrix:
       return matrix();
     case PtxOpcode::kCopy:
-      return opcode_.has("bulk") ? bulk_copy() : copy();
+      return !count(memory_operand()) ? copy_group() : opcode_.has("bulk") ? bulk_copy() : copy();
     case PtxOpcode::kMbarrier:
       return mbarrier();
     case PtxOpcode::kBarrier:

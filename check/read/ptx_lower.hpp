@@ -38,6 +38,8 @@ class PtxLowering {
   void access(Access site, Operand address, Operand data = {});
   void access(Use use, Space space, int alignment, int nth = 0);
   void replace_in_map();
+  void copy_group();
+  void tensor_core();
   void load_or_store();
   void asynchronous_store();
   void matrix();

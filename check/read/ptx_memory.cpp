@@ -31,12 +31,15 @@ void PtxLowering::load_or_store() {
   const bool load = opcode_.family == PtxOpcode::kLoad || opcode_.has("ld_reduce");
   const bool store = opcode_.family == PtxOpcode::kStore || opcode_.has("st");
   const int width = opcode_.type.width, bytes = std::max(width / 8, 1);
-  Access site{.use = load    ? Use::kLoad
-                     : store ? Use::kStore
-                             : Use::kAtomic,
-              .space = opcode_.space,
-              .alignment = static_cast<uint16_t>(bytes * opcode_.vector),
-              .noncoherent = opcode_.has("nc") || opcode_.has("proxy::readonly")};
+  Access site{
+      .use = load    ? Use::kLoad
+             : store ? Use::kStore
+                     : Use::kAtomic,
+      .space = opcode_.space,
+      .alignment = static_cast<uint16_t>(bytes * opcode_.vector),
+      .noncoherent = opcode_.has("nc") || opcode_.has("proxy::readonly"),
+      .strong = opcode_.has("volatile") || opcode_.has("relaxed") || opcode_.has("acquire") || opcode_.has("release"),
+      .remote = opcode_.has("shared::cluster")};
   if (site.space == Space::kParameter && count(memory_operand())) {
     // The arguments of a call travel in registers, wherever PTX says that they lie.
     const Operand base = names_.find(operands_.atoms[operands_.list[memory_operand()].first].name, e_);
@@ -63,12 +66,16 @@ void PtxLowering::load_or_store() {
 
 void PtxLowering::asynchronous_store() {
   if (opcode_.has("bulk")) {
-    access(Use::kCopyDestination, Space::kShared, 8);
+    access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8, .strong = true}, source(0));
     return access({.use = Use::kCopySize, .alignment = 8}, source(1));
   }
   const int bytes = std::max(opcode_.type.width / 8, 1) * opcode_.vector;
   const bool signals = count(memory_operand(1)) > 0;
-  access(Use::kStore, signals ? Space::kShared : opcode_.space, bytes);
+  access({.use = Use::kStore,
+          .space = signals ? Space::kShared : opcode_.space,
+          .alignment = static_cast<uint16_t>(bytes),
+          .strong = true},
+         source(0));
   if (!signals) return;
   access(Use::kMbarrier, Space::kShared, 8, 1);
   e_.sync(Sync::kMbarrierComplete, source(memory_operand(1)));
@@ -97,6 +104,7 @@ void PtxLowering::matrix() {
 void PtxLowering::copy() {
   if (opcode_.has("mbarrier")) {
     access(Use::kMbarrier, Space::kShared, 8);
+    e_.sync(Sync::kSignalCopies);
     // Without noinc the arrival makes up for a count that it adds itself.
     if (opcode_.has("noinc")) e_.sync(Sync::kMbarrierArrive, source(0), e_.constant(1));
   } else if (count(memory_operand(1))) {
@@ -107,8 +115,14 @@ void PtxLowering::copy() {
   }
 }
 
+void PtxLowering::copy_group() {
+  const bool bulk = opcode_.has("bulk"), all = opcode_.has("wait_all");
+  if (all || opcode_.has("commit_group")) e_.sync(bulk ? Sync::kCommitBulk : Sync::kCommitCopies);
+  if (all || opcode_.has("wait_group"))
+    e_.sync(bulk ? Sync::kWaitBulk : Sync::kWaitCopies, all ? e_.constant(0) : source(0));
+}
+
 void PtxLowering::bulk_copy() {
-  if (!count(memory_operand())) return;
   const bool tensor = opcode_.has("tensor");
   if (opcode_.has("prefetch")) {
     if (tensor) return access(Use::kTensorMap, Space::kGeneric, kTensorMapAlignment);
@@ -118,11 +132,20 @@ void PtxLowering::bulk_copy() {
   if (tensor) {
     const bool load = opcode_.space == Space::kShared;
     access(load ? Use::kTensorLoad : Use::kTensorStore, Space::kGeneric, kTensorMapAlignment, load ? 1 : 0);
-    access(Use::kTensorTile, Space::kShared, 128, load ? 0 : 1);
+    access({.use = Use::kTensorTile, .space = Space::kShared, .alignment = 128, .bulk = true, .outbound = !load},
+           source(load ? 0 : 1));
     access({.use = Use::kBoxStart, .alignment = 16}, source(memory_operand(load ? 1 : 0), 1));
   } else {
-    access(Use::kCopyDestination, opcode_.space, 16);
-    access(Use::kCopySource, opcode_.source_space, 16, 1);
+    // A copy within the cluster ends on an mbarrier, and is in no group.
+    const bool within = opcode_.space == opcode_.source_space;
+    access({.use = Use::kCopyDestination, .space = opcode_.space, .alignment = 16, .bulk = true}, source(0), source(2));
+    access({.use = Use::kCopySource,
+            .space = opcode_.source_space,
+            .alignment = 16,
+            .strong = within,
+            .bulk = true,
+            .outbound = true},
+           source(1), source(2));
     access({.use = Use::kCopySize, .alignment = 16}, source(2));
   }
   if (count(memory_operand(2))) {
@@ -151,6 +174,7 @@ void PtxLowering::mbarrier() {
 void PtxLowering::barrier() {
   if (opcode_.has("warp")) return e_.sync(Sync::kWarpSync, source(0));
   if (opcode_.has("cluster")) return e_.sync(opcode_.has("arrive") ? Sync::kClusterArrive : Sync::kClusterWait);
+  if (opcode_.name == "barrier" && !opcode_.has("aligned")) e_.function().split_barriers = true;
   if (!opcode_.has("red")) {
     return e_.sync(opcode_.has("arrive") ? Sync::kBarrierArrive : Sync::kBarrierSync, source(0), source(1));
   }
@@ -166,8 +190,18 @@ void PtxLowering::replace_in_map() {
     access({.use = Use::kTensorPitch, .alignment = 16}, source(2));
 }
 
+// An operand in registers or in tensor memory stands in braces or brackets.
+void PtxLowering::tensor_core() {
+  for (size_t i = 1; i <= 2; ++i) {
+    if (count(i) == 1 && !bracket(i)) e_.matrix_operand(source(i));
+  }
+}
+
 void PtxLowering::addressed() {
   const std::string_view name = opcode_.name;
+  if (opcode_.has("mma_async") || (name == "tcgen05" && (opcode_.has("mma") || opcode_.has("cp")))) tensor_core();
+  if (name == "fence" && (opcode_.has("async") || opcode_.has("async::generic")) && opcode_.space != Space::kGlobal)
+    e_.sync(Sync::kProxyFence);
   if (name != "tcgen05" || opcode_.has("ld")) clobber_targets();
   if (!count(memory_operand())) return;
   if (!opcode_.known_form) {
@@ -183,14 +217,14 @@ void PtxLowering::addressed() {
   } else if (name == "discard" || name == "applypriority") {
     access(name == "discard" ? Use::kStore : Use::kCacheHint, Space::kGlobal, 128);
   } else if (opcode_.has("try_cancel")) {
-    access(Use::kCopyDestination, Space::kShared, 16);
+    access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 16, .strong = true}, source(0));
     access(Use::kMbarrier, Space::kShared, 8, 1);
     e_.sync(Sync::kMbarrierComplete, source(1), e_.constant(16));
   } else if (opcode_.has("commit")) {
     access(Use::kMbarrier, Space::kShared, 8);
     e_.sync(Sync::kMbarrierArrive, source(0), e_.constant(1));
   } else if (opcode_.has("alloc")) {
-    access(Use::kStore, Space::kShared, 4);
+    access({.use = Use::kStore, .space = Space::kShared, .alignment = 4, .strong = true}, source(0));
   }
 }
 

@@ -43,7 +43,7 @@ constexpr Row kFamilies[] = {
     {PtxOpcode::kBarrier, "bar barrier"},
     {PtxOpcode::kAddressed,
      "prefetch prefetchu fence tensormap discard applypriority tcgen05 clusterlaunchcontrol "
-     "tex tld4 suld sust sured"},
+     "wgmma tex tld4 suld sust sured"},
     {PtxOpcode::kGridControl, "griddepcontrol"},
     {PtxOpcode::kBranch, "bra"},
     {PtxOpcode::kIndexedBranch, "brx"},
@@ -53,7 +53,7 @@ constexpr Row kFamilies[] = {
     {PtxOpcode::kNoEffect, "membar nanosleep pmevent brkpt setmaxnreg stackrestore"},
     {PtxOpcode::kOpaque,
      "fma rcp sqrt rsqrt sin cos lg2 ex2 tanh copysign testp set slct cnot popc clz bfind fns brev bmsk szext sad "
-     "mul24 mad24 addc subc madc dp4a dp2a mma wgmma movmatrix match activemask isspacep istypep getctarank "
+     "mul24 mad24 addc subc madc dp4a dp2a mma movmatrix match activemask isspacep istypep getctarank "
      "createpolicy alloca stacksave txq suq vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 "
      "vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4"},
 };

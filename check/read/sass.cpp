@@ -13,6 +13,7 @@ namespace plumb::check {
 namespace {
 
 constexpr uint32_t kFirstResultRegister = 4, kFirstPreservedRegister = 16;
+constexpr uint32_t kReservedSharedBytes = 1024;
 constexpr size_t kMaxTableEntries = 256;
 
 // The listing names each target once. This makes one entry for each index, if the offsets account for all the targets.
@@ -86,6 +87,8 @@ void SassReader::begin_function(std::string_view name) {
     function_.kernel = true;
     function_.parameters = kernel.parameters;
     function_.block = kernel.block;
+    if (kernel.shared_bytes > (arch >= 90 ? kReservedSharedBytes : 0))
+      function_.static_shared_end = kernel.shared_bytes;
     function_.field_names = kernel.field_names;
     if (kernel.parameter_base) parameter_base = kernel.parameter_base;
     literals = kernel.literals;
@@ -158,7 +161,10 @@ void SassReader::control(Op op) {
     if (operand.kind == SassOperand::kPredicate) require(lowering_.word(operand));
     if (operand.kind == SassOperand::kName) target = operand.name;
   }
-  if (line_.has("DIV") || line_.has("CONV")) require(e.compute(Op::kOpaque, 1));
+  if (line_.has("DIV") || line_.has("CONV")) {
+    require(e.compute(Op::kOpaque, 1, {}, {}, {}, line_.has("DIV") ? kFalseIfConverged : kTrueIfConverged));
+    function_.split_barriers = true;
+  }
   e.set_guard(taken);
 
   if (op == Op::kCall) return call(target);

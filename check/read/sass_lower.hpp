@@ -107,6 +107,9 @@ class SassLowering {
   void uniform_store();
   void mbarrier();
   void mbarrier_arrive();
+  void copy_groups();
+  void fence();
+  void tensor_core();
   void barrier();
   void synchronise();
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 
 #include "read/sass_lower.hpp"
 #include "read/words.hpp"
@@ -59,7 +60,11 @@ void SassLowering::access(Access site, int nth, Operand data) {
     site.unknown = note_unknown(name);
   }
   Operand high;
-  if (site.space == Space::kGeneric && operand.kind == SassOperand::kMemory) {
+  if (site.space == Space::kGlobal && operand.narrow) {
+    const Operand base = pair({.kind = SassOperand::kRegister, .reg = operand.uniform});
+    high = e_->high_word(e_->compute(
+        Op::kAdd, 64, base, e_->extend(plain({.kind = SassOperand::kRegister, .reg = operand.reg}), 32, 64, false)));
+  } else if ((site.space == Space::kGeneric || site.space == Space::kGlobal) && operand.kind == SassOperand::kMemory) {
     const bool uniform = operand.narrow || operand.reg == kZeroRegister;
     high = plain({.kind = SassOperand::kRegister, .reg = uniform ? operand.uniform : operand.reg}, 1);
   }
@@ -71,7 +76,8 @@ void SassLowering::load() {
   access({.use = Use::kLoad,
           .space = space(),
           .alignment = static_cast<uint16_t>(bytes),
-          .noncoherent = line_.has("CONSTANT")});
+          .noncoherent = line_.has("CONSTANT"),
+          .strong = line_.has("STRONG")});
   if (line_.has("S8") || line_.has("S16"))
     return set_result(e_->extend(e_->compute(Op::kLoad, 8 * bytes), 8 * bytes, 32, true));
   for (int offset = 0; offset < bytes; offset += 4) {
@@ -99,7 +105,8 @@ void SassLowering::store() {
   access({.use = Use::kStore,
           .space = space(),
           .alignment = static_cast<uint16_t>(bytes),
-          .spill = saves || contains(line_.annotation, "Spill")},
+          .spill = saves || contains(line_.annotation, "Spill"),
+          .strong = line_.has("STRONG")},
          0, word(data));
   if (space() != Space::kLocal && space() != Space::kGeneric) return;
   for (int offset = 0; offset < bytes; offset += 4) {
@@ -169,17 +176,24 @@ void SassLowering::bulk_copy() {
   const auto side = [&](size_t i) {
     return i < line_.modifiers.size() && line_.modifiers[i] == "S" ? Space::kShared : Space::kGlobal;
   };
-  access({.use = Use::kCopyDestination, .space = side(0), .alignment = 16});
-  access({.use = Use::kCopySource, .space = side(1), .alignment = 16}, 1);
+  const Operand bytes = e_->with(Op::kMul, 32, e_->with(Op::kAnd, 32, value(2), 0xffff), 16);
+  // A copy within the cluster ends on an mbarrier, and is in no group.
+  access({.use = Use::kCopyDestination, .space = side(0), .alignment = 16, .bulk = true}, 0, bytes);
+  access({.use = Use::kCopySource,
+          .space = side(1),
+          .alignment = 16,
+          .strong = side(0) == side(1),
+          .bulk = true,
+          .outbound = true},
+         1, bytes);
   bulk_size(2, 16);
-  if (side(0) == Space::kShared)
-    signal(e_->with(Op::kMul, 32, e_->with(Op::kAnd, 32, value(2), 0xffff), 16), address(memory(1)));
+  if (side(0) == Space::kShared) signal(bytes, address(memory(1)));
 }
 
 void SassLowering::tensor_copy() {
   const bool load = line_.opcode == "UTMALDG";
   access({.use = load ? Use::kTensorLoad : Use::kTensorStore, .alignment = kTensorMapAlignment}, 1);
-  access({.use = Use::kTensorTile, .space = Space::kShared, .alignment = 128});
+  access({.use = Use::kTensorTile, .space = Space::kShared, .alignment = 128, .bulk = true, .outbound = !load});
   // The coordinates follow the tile's address and, in a load, the mbarrier's.
   e_->access({.use = Use::kBoxStart, .alignment = 16}, plain(next_register(memory()), load ? 2 : 1));
   if (load) signal({}, address(memory(1)));
@@ -199,11 +213,11 @@ void SassLowering::cache_control() {
 
 void SassLowering::asynchronous_store() {
   if (line_.opcode == "UMEMSETS") {
-    access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8});
+    access({.use = Use::kCopyDestination, .space = Space::kShared, .alignment = 8, .strong = true});
     return bulk_size(2, 8);
   }
   const int bytes = line_.opcode == "UGETNEXTWORKID" ? 16 : access_bytes();
-  access({.use = Use::kStore, .space = Space::kShared, .alignment = static_cast<uint16_t>(bytes)});
+  access({.use = Use::kStore, .space = Space::kShared, .alignment = static_cast<uint16_t>(bytes), .strong = true});
   signal({}, {});
 }
 
@@ -238,7 +252,37 @@ void SassLowering::mbarrier() {
 
 void SassLowering::mbarrier_arrive() {
   access({.use = Use::kMbarrier, .space = Space::kShared, .alignment = 8});
+  if (line_.opcode == "ARRIVES") e_->sync(Sync::kSignalCopies);
   if (!line_.has("TRANSCNT")) e_->sync(Sync::kMbarrierArrive, address(memory()), e_->constant(1));
+}
+
+// Both kinds of group are counted on a scoreboard, and a wait does not say which it is for.
+void SassLowering::copy_groups() {
+  if (line_.opcode != "DEPBAR") return e_->sync(line_.opcode == "LDGDEPBAR" ? Sync::kCommitCopies : Sync::kCommitBulk);
+  const Operand left = e_->constant(input(1).kind == SassOperand::kNumber ? input(1).value : 0);
+  e_->sync(Sync::kWaitCopies, left);
+  e_->sync(Sync::kWaitBulk, left);
+}
+
+void SassLowering::fence() {
+  if (line_.has("ASYNC") && !line_.has("G") && !line_.has("T")) e_->sync(Sync::kProxyFence);
+}
+
+// wgmma names one pair of descriptors, of which A's is unused if A is in registers. tcgen05 names each.
+void SassLowering::tensor_core() {
+  const bool paired = line_.opcode.ends_with("GMMA");
+  for (const SassOperand* operand : inputs_) {
+    uint32_t number = 0;
+    const std::string_view name = operand->name;
+    if (!name.starts_with("gdesc[UR") ||
+        std::from_chars(name.data() + 8, name.data() + name.size(), number).ec != std::errc{} ||
+        number >= kZeroRegister)
+      continue;
+    const SassOperand first{.kind = SassOperand::kRegister, .reg = kFirstUniform + number};
+    if (!paired || operand == inputs_[0]) e_->matrix_operand(plain(first));
+    if (paired) e_->matrix_operand(plain(first, 2));
+  }
+  if (paired) opaque();
 }
 
 void SassLowering::barrier() {

@@ -50,8 +50,7 @@ void merge_and_rank(std::vector<Finding>& findings) {
     }
   }
   findings = std::move(merged);
-  std::ranges::stable_sort(findings, {},
-                           [](const Finding& finding) { return std::pair(finding.severity, finding.reach); });
+  rank_by(findings, [](const Finding& finding) { return std::pair(finding.severity, finding.reach); });
 }
 
 // A kernel that lies wholly in a library's headers has no better line than its innermost.

@@ -13,6 +13,15 @@ struct Report {
   int exit_code() const;
 };
 
+// Items with equal keys keep their order.
+template <class Item, class Key>
+void rank_by(std::vector<Item>& items, Key key) {
+  std::multimap<std::invoke_result_t<Key, const Item&>, Item> ranked;
+  for (Item& item : items) ranked.emplace(key(item), std::move(item));
+  items.clear();
+  for (auto& [rank, item] : ranked) items.push_back(std::move(item));
+}
+
 // Makes one of the findings that say the same about the same place, and puts first those that matter most.
 void merge_and_rank(std::vector<Finding>& findings);
 

@@ -78,7 +78,7 @@ std::vector<Group> group(const std::vector<Finding>& findings) {
     groups[number].kernels.insert(groups[number].kernels.end(), finding.other_kernels.begin(),
                                   finding.other_kernels.end());
   }
-  std::ranges::stable_sort(groups, {}, [](const Group& one) {
+  rank_by(groups, [](const Group& one) {
     const bool ranked = one.first->severity <= Severity::kWarning;
     return std::tuple(one.first->severity, one.first->reach, ranked ? -std::ssize(one.kernels) : 0);
   });
@@ -167,10 +167,10 @@ void write_demands(Lines& lines, const std::vector<Finding>& demands, bool all) 
     distinct[number].kernels.insert(demand.kernel);
   }
   if (distinct.empty()) return;
-  std::ranges::stable_sort(distinct, std::greater{}, [](const Demand& demand) { return demand.kernels.size(); });
+  rank_by(distinct, [](const Demand& demand) { return -std::ssize(demand.kernels); });
   std::map<const Rule*, size_t> turns;
   for (Demand& demand : distinct) demand.turn = turns[demand.first->rule]++;
-  std::ranges::stable_sort(distinct, {}, &Demand::turn);
+  rank_by(distinct, [](const Demand& demand) { return demand.turn; });
 
   if (!lines.back().empty()) lines.emplace_back();
   lines.emplace_back("callers must meet these contracts, which the element's type and cudaMalloc do not:");

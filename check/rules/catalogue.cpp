@@ -5,8 +5,9 @@
 namespace plumb::check {
 namespace {
 
-constexpr const Rule* kRules[] = {&kMisalignedAccess, &kTensorMapAlignment, &kPdlEarlyRead,
-                                  &kPdlEarlyWrite,    &kPdlMissingWait,     &kPdlNoncoherentLoad};
+constexpr const Rule* kRules[] = {&kMisalignedAccess, &kTensorMapAlignment, &kPdlEarlyRead,    &kPdlEarlyWrite,
+                                  &kPdlMissingWait,   &kPdlNoncoherentLoad, &kOffsetOverflow,  &kSharedRace,
+                                  &kAsyncNotWaited,   &kMissingProxyFence,  &kDivergentBarrier};
 
 }  // namespace
 

@@ -8,7 +8,7 @@
 namespace plumb::check {
 
 extern const Rule kMisalignedAccess, kTensorMapAlignment, kPdlEarlyRead, kPdlEarlyWrite, kPdlMissingWait,
-    kPdlNoncoherentLoad;
+    kPdlNoncoherentLoad, kOffsetOverflow, kSharedRace, kAsyncNotWaited, kMissingProxyFence, kDivergentBarrier;
 
 std::span<const Rule* const> all_rules();
 

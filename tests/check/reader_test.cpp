@@ -116,7 +116,7 @@ TEST(CheckPtx, RefusesEveryTruncationOfAFunction) {
 
 TEST(CheckPtx, StatesContractsOnArgumentsFieldsAndLoadedValues) {
   const std::string pitch =
-      "mul.lo.u32 %r2, %r0, %r1; mad.wide.u32 %rd1, %r2, 4, %rd0; ld.global.v2.u64 {%rd2, %rd3}, [%rd1];\n";
+      "mul.wide.u32 %rd1, %r0, %r1; mad.lo.u64 %rd1, %rd1, 4, %rd0; ld.global.v2.u64 {%rd2, %rd3}, [%rd1];\n";
   EXPECT_EQ(messages(check_ptx(kernel(pitch + "st.global.u32 [%rd2], 0;"))),
             "argument 0 must be 16-byte aligned and argument 1 a multiple of 4\nthe pointer loaded at PTX line 10 must "
             "be 4-byte aligned\n");
@@ -125,6 +125,18 @@ TEST(CheckPtx, StatesContractsOnArgumentsFieldsAndLoadedValues) {
   EXPECT_TRUE(says(messages(check_ptx(kernel(pitch), {"arg1%2=0"})), "is promised only arg1%2=0"));
   EXPECT_EQ(messages(check_ptx(kernel("st.global.u64 [%rd0+4], 0;"))),
             "argument 0 must be 4 more than a multiple of 8\n");
+}
+
+TEST(CheckPtx, StatesAContractOnAnOffsetThatCanWrap) {
+  const auto offset = [](const std::string& product) {
+    return messages(check_ptx(kernel(product + " st.global.u8 [%rd1], 0;")));
+  };
+  EXPECT_EQ(offset("mul.lo.s32 %r2, %r0, %r1; mad.wide.s32 %rd1, %r2, 1, %rd0;"),
+            "(arg1 * threadIdx.x) must stay below 2^31\n");
+  EXPECT_EQ(offset("mul.lo.s32 %r2, %r0, %r1; mad.wide.u32 %rd1, %r2, 1, %rd0;"),
+            "(arg1 * threadIdx.x) must stay below 2^32\n");
+  EXPECT_EQ(offset("mul.lo.s32 %r2, %r1, 4096; mad.wide.s32 %rd1, %r2, 1, %rd0;"), "");
+  EXPECT_EQ(offset("mad.wide.s32 %rd1, %r0, %r1, %rd0;"), "");
 }
 
 TEST(CheckPtx, AsksOnlyWhatAnAddressNeedsAndOnlyOnce) {
@@ -211,6 +223,11 @@ TEST(CheckPtx, AWarpBarrierOrdersOnlyTheLanesOfItsMask) {
   };
   EXPECT_EQ(errors("0xffffffff, 0xffffffff"), 0U);
   EXPECT_EQ(errors("0xffff, 0xffff0000"), 1U);
+}
+
+TEST(CheckPtx, RunsNoBlockThatNoGpuHas) {
+  std::string text = kernel("st.shared.u32 [0], %r1; bar.sync 0;");
+  EXPECT_TRUE(check_ptx(text.insert(text.find('{'), ".reqntid 1024, 2")).findings.empty());
 }
 
 TEST(CheckPtx, GivesUpOnCallsThatMultiplyPastTheLimit) {

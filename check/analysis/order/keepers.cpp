@@ -32,9 +32,8 @@ ThreadSet Order::staying(uint32_t barrier, const ThreadSet& keepers) {
 
   ThreadSet gone;
   std::unordered_map<uint32_t, ThreadSet> astray{{0, keepers}};
-  for (std::vector<uint32_t> pending{0}; !pending.empty();) {
-    const uint32_t block = pending.back();
-    pending.pop_back();
+  for (std::set<uint32_t> pending{0}; !pending.empty() && !gone.covers(keepers);) {
+    const uint32_t block = pending.extract(pending.begin()).value();
     const ThreadSet here = astray[block];
     const NodeId condition = kernel_.values[block].condition;
     if (early_.leaving(block).any() && !takes_all(condition, true)) gone |= here & early_.leaving(block);
@@ -44,7 +43,7 @@ ThreadSet Order::staying(uint32_t barrier, const ThreadSet& keepers) {
           (edge.when != Edge::kAlways && takes_all(condition, edge.when == Edge::kIfTaken)))
         continue;
       astray[edge.to] |= going;
-      pending.push_back(edge.to);
+      pending.insert(edge.to);
     }
   }
   return keepers - gone;

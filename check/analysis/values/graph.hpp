@@ -40,6 +40,10 @@ class Graph {
   std::span<const NodeId> inputs(NodeId phi) const {
     return {phi_inputs_.data() + nodes_[phi].index, nodes_[phi].value};
   }
+  bool reads(Builtin builtin) const {
+    return std::ranges::any_of(nodes_,
+                               [&](const Node& node) { return node.op == Op::kSymbol && node.index == builtin; });
+  }
   // The predicate that this one negates, or kAbsent.
   NodeId negation_of(NodeId id) const;
   std::pair<NodeId, int32_t> base_and_offset(NodeId id) const;

@@ -25,6 +25,11 @@ KnownBits builtin_bits(const BlockShape& block, uint32_t builtin) {
   return KnownBits::at_most(builtin == kLane || builtin == kClusterRank ? 31 : builtin == kElected ? 1 : INT32_MAX);
 }
 
+BlockShape shape_of(const Function& function, const Launch& launch) {
+  const auto [x, y, z] = launch.block;
+  return x ? BlockShape{x * y * z, true, launch.block} : function.block;
+}
+
 class Builder {
  public:
   explicit Builder(Kernel& kernel)
@@ -371,13 +376,12 @@ bool is_runtime_call(const Call& call) {
          call.name.starts_with("__cuda_");
 }
 
-Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline, Launch stated)
+Kernel::Kernel(const Module& module, const Function& function, const Deadline& deadline, Launch launch)
     : module(module),
       function(function),
       deadline(deadline),
-      launch(std::move(stated)),
-      block_shape(launch.block[0] ? BlockShape{launch.block[0] * launch.block[1] * launch.block[2], true, launch.block}
-                                  : function.block),
+      launch(std::move(launch)),
+      block_shape(shape_of(function, this->launch)),
       flow(module, function),
       edge_positions(flow.edges.size()) {
   for (uint32_t block = 0; block < flow.blocks.size(); ++block) {

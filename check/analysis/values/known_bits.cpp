@@ -166,10 +166,26 @@ template <Op kOp>
     results[i] = transfer(kOp, width, from, a[i * a_step], b[i * b_step], c[i * c_step]);
 }
 
+template <Op kOp>
+[[gnu::flatten]] uint32_t fold_column(int width, int from, Numbers a, Numbers b, Numbers c,
+                                      std::span<uint64_t> results) {
+  const size_t a_step = a.size() > 1, b_step = b.size() > 1, c_step = c.size() > 1;
+  uint32_t valued = UINT32_MAX;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::optional<uint64_t> result = fold(kOp, width, from, a[i * a_step], b[i * b_step], c[i * c_step]);
+    results[i] = result.value_or(0);
+    if (!result) valued &= ~(1U << i);
+  }
+  return valued;
+}
+
 template <size_t... kOps>
 constexpr auto column_functions(std::index_sequence<kOps...>) {
-  return std::array{transfer_column<static_cast<Op>(kOps)>...};
+  return std::array{std::pair{&transfer_column<static_cast<Op>(kOps)>, &fold_column<static_cast<Op>(kOps)>}...};
 }
+
+constexpr auto kColumnFunctions =
+    column_functions(std::make_index_sequence<static_cast<size_t>(Op::kSignExtend) + 1>{});
 
 }  // namespace
 
@@ -189,8 +205,11 @@ constexpr auto column_functions(std::index_sequence<kOps...>) {
 }
 
 void transfer_each(Op op, int width, int from, Column a, Column b, Column c, std::span<KnownBits> results) {
-  constexpr auto kFunctions = column_functions(std::make_index_sequence<static_cast<size_t>(Op::kSignExtend) + 1>{});
-  kFunctions[static_cast<size_t>(op)](width, from, a, b, c, results);
+  kColumnFunctions[static_cast<size_t>(op)].first(width, from, a, b, c, results);
+}
+
+uint32_t fold_each(Op op, int width, int from, Numbers a, Numbers b, Numbers c, std::span<uint64_t> results) {
+  return kColumnFunctions[static_cast<size_t>(op)].second(width, from, a, b, c, results);
 }
 
 }  // namespace plumb::check

@@ -37,6 +37,11 @@ struct KnownBits {
 // `width` is the result's and `from` the first operand's. Division by zero has no value.
 std::optional<uint64_t> fold(Op op, int width, int from, uint64_t a, uint64_t b, uint64_t c);
 
+// The same for up to 32 results. An operand is as long as they are, or is one value for all. Returns those that have a
+// value.
+using Numbers = std::span<const uint64_t>;
+uint32_t fold_each(Op op, int width, int from, Numbers a, Numbers b, Numbers c, std::span<uint64_t> results);
+
 // Holds for the result of every choice of operands that the inputs allow.
 KnownBits transfer(Op op, int width, int from, KnownBits a, KnownBits b, KnownBits c);
 

@@ -40,7 +40,7 @@ Bypasses::Bypasses(const Values& values, const Paths& unordered)
 bool Bypasses::holds(const Event& event) const {
   const uint32_t index = &event - kernel_.events.data();
   const bool may_hold = event.is(Sync::kBarrierSync) || event.is(Sync::kMbarrierTest) || event.is(Sync::kClusterWait);
-  return event.is(Sync::kGridWait) || (may_hold && !unordered_.released(index).covers(unordered_.at(index)));
+  return event.is(Sync::kGridWait) || (may_hold && unordered_.released(index).none());
 }
 
 // A loop that only spins carries no value round.
@@ -62,7 +62,7 @@ bool Bypasses::follows_a_wait(const Event& access) const {
 const Event* Bypasses::in_skipped_loop(const Event& access) const {
   const Flow& flow = kernel_.flow;
   uint32_t block = access.block;
-  for (int walked = 0; block != 0 && after_loop_[block] && walked < kBlocksWalked; ++walked) {
+  for (int walked = 0; block != 0 && after_loop_[access.block] && walked < kBlocksWalked; ++walked) {
     const Edge& edge = flow.edges[unordered_.first_edge(block)];
     block = edge.from;
     if (edge.when == Edge::kAlways || !kernel_.graph[kernel_.values[block].condition].per_launch) continue;

@@ -188,7 +188,8 @@ KERNEL partly_filled_copy(const char* in, int* out, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + 4 * threadIdx.x)),
                "l"(in + 16 * threadIdx.x), "r"(bytes)
                : "memory");
-  out[threadIdx.x] = tile[threadIdx.x];
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  out[threadIdx.x] = tile[4 * threadIdx.x];
 }
 
 KERNEL table_of_pointers(const float* const* table, const int* pitches, float4* out) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #define KERNEL extern "C" __global__ void
+#define BOUNDED(threads) extern "C" __global__ void __launch_bounds__(threads)
 #define INLINE __device__ __forceinline__
 
 template <class Wide, class T>
