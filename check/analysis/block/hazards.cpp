@@ -84,10 +84,11 @@ class Judge {
       if (events[event].is(Sync::kBarrierSync) && in_loop(event)) last_barrier = event;
     }
     if (last_barrier > read) return false;
-    for (uint32_t event = start;
-         event-- > start - std::min(start, kEventsSearched) && !events[event].is(Sync::kBarrierSync);) {
-      if (program_.touching[event] == Touching::kRead &&
-          events[event].access->alignment == events[read].access->alignment)
+    for (uint32_t back = 1; back <= std::min(start, kEventsSearched); ++back) {
+      const Event& event = events[start - back];
+      if (event.is(Sync::kBarrierSync)) break;
+      if (program_.touching[start - back] == Touching::kRead &&
+          event.access->alignment == events[read].access->alignment)
         return true;
     }
     return false;
