@@ -6,6 +6,8 @@
 //             empty them
 //   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile. A
 //             math step that leaves no wgmma in flight between its steps calls its trickle() while one is
+//
+// A warpgroup's warps must run the same wgmmas, and busy() steers the main loop. So it must agree across them.
 #pragma once
 
 #include <cstddef>

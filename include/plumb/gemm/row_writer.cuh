@@ -69,7 +69,8 @@ class RowWriter {
     corner_ = corner;
     tile_rows_ = tile.rows;
     tile_cols_ = tile.cols;
-    next_row_ = rows_.first < tile.rows && tile.cols > 0 ? 0 : 16;
+    // Even a warp without rows takes its turns, since busy() must be the same across a warpgroup.
+    next_row_ = tile.rows > 0 && tile.cols > 0 ? 0 : 16;
     const auto in_whole_chunks = [&] {
       return ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0;
     };
