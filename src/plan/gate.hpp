@@ -14,7 +14,7 @@ enum class GateOrder : std::uint8_t { none, gate_first, up_first, interleaved };
 /// With g = min(gate, limit) and u = clamp(up, -limit, limit), it is (u + up_offset) * g * sigmoid(z), where
 /// z = linear * g + cubic * g^3. That covers SiLU, the tanh form of GELU and gpt-oss's activation.
 struct GateFunction {
-  float linear = 1, cubic = 0;
+  float linear = 1, cubic = kSiluCubic;
   float limit = INFINITY;
   float up_offset = 0;
 

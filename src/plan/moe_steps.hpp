@@ -144,7 +144,9 @@ PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, float gate,
 #else
   const float sigmoid = 1 / (1 + std::exp(-z));
 #endif
-  const float slope = fmaf(g * sigmoid * (1 - sigmoid), fmaf(3 * function.cubic * g, g, function.linear), sigmoid);
+  // Far out, the second factor overflows long after the first has become zero.
+  const float bell = g * sigmoid * (1 - sigmoid);
+  const float slope = bell == 0 ? sigmoid : fmaf(bell, fmaf(3 * function.cubic * g, g, function.linear), sigmoid);
   return {gate > limit ? 0 : (u + function.up_offset) * slope, fabsf(up) > limit ? 0 : g * sigmoid};
 }
 

@@ -106,7 +106,7 @@ GateShape to_gate(const plumb_moe_args& args) {
                 int{PLUMB_INTERLEAVED} == static_cast<int>(GateOrder::interleaved));
   return {.order = static_cast<GateOrder>(args.gate_order),
           .function = {.linear = args.alpha * (gelu ? kGeluLinear : 1),
-                       .cubic = gelu ? args.alpha * args.alpha * args.alpha * kGeluCubic : 0,
+                       .cubic = gelu ? args.alpha * args.alpha * args.alpha * kGeluCubic : std::copysign(kSiluCubic, args.alpha),
                        .limit = args.limit,
                        .up_offset = args.up_offset},
           .width = static_cast<int>(args.down.cols)};

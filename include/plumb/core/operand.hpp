@@ -28,6 +28,10 @@ enum class Activation : std::uint8_t {
   silu = PLUMB_SILU,
 };
 
+/// SiLU and the tanh form of GELU are both x * sigmoid(linear * x + cubic * x^3). SiLU's cubic factor is too small to
+/// change a result, but it is not zero, which would turn an infinite x into NaN.
+inline constexpr float kSiluCubic = 0x1p-126F;
+
 /// Which of an operand's dimensions is contiguous.
 enum class Major : std::uint8_t { k, mn };
 

@@ -114,9 +114,8 @@ PLUMB_DEVICE void activate(Activation activation, Patch<Rows, Width>& patch) {
   if (activation == Activation::none) return;
   if (activation == Activation::relu) return apply([](float x) { return ptx::max_nan(x, 0); });
   if (activation == Activation::gelu) return apply([](float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); });
-  // SiLU and the tanh form of GELU are both x * sigmoid(linear * x + cubic * x^3).
   const float linear = activation == Activation::silu ? 1 : 1.5957691216F;
-  const float cubic = activation == Activation::silu ? 0 : 0.0713548163F;
+  const float cubic = activation == Activation::silu ? kSiluCubic : 0.0713548163F;
   apply([&](float x) { return __fdividef(x, 1 + __expf(-x * __fmaf_rn(cubic * x, x, linear))); });
 }
 
