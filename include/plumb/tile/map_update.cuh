@@ -54,7 +54,12 @@ template <class Tile, int Rank, MapUse Use, int SlotBits, int ScratchBits, class
 
   const int lane = ptx::lane_index();
   __syncwarp();
-  if (lane < 16) store(scratch.template as<std::uint64_t>() + lane, model.opaque[lane]);
+#if __CUDA_ARCH__ >= 1000
+  const std::uint64_t cleared = lane == 1 ? detail::kLargeMapBit : 0;  // The view may be smaller than the model's.
+#else
+  const std::uint64_t cleared = 0;
+#endif
+  if (lane < 16) store(scratch.template as<std::uint64_t>() + lane, model.opaque[lane] & ~cleared);
   __syncwarp();
   if (lane == 0) {
     ptx::tensormap_replace_address(scratch.address(), view.data.address());

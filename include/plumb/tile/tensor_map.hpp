@@ -46,6 +46,19 @@ PLUMB_HOST_DEVICE constexpr bool promotes_256(std::uintptr_t address, std::uint6
   return (address | pitch_bytes) % 256 == 0;
 }
 
+/// This bit of a map's second word tells Blackwell that 128 KiB from its start can be addressed. Some drivers set
+/// it where that is not so, and loads then fault at random. NVIDIA's cure is to clear it. Hopper ignores it.
+inline constexpr std::uint64_t kLargeMapBit = std::uint64_t{1} << 21;
+
+constexpr bool starts_with_128_kib(const MapFields& fields) {
+  std::uint64_t contiguous = fields.element_bytes * fields.extents[0];
+  for (unsigned dim = 1; dim < fields.rank && contiguous < 128 << 10; ++dim) {
+    if (fields.extents[dim] > 1 && fields.strides[dim] != contiguous) return false;
+    contiguous *= fields.extents[dim];
+  }
+  return contiguous >= 128 << 10;
+}
+
 inline CUtensorMap encode_map(const MapFields& fields) {
   static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   constexpr CUtensorMapDataType kTypeByHalfBytes[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8,
@@ -64,7 +77,10 @@ inline CUtensorMap encode_map(const MapFields& fields) {
       encode(&map, kTypeByHalfBytes[fields.element_bytes / 2], fields.rank, fields.base, fields.extents,
              &fields.strides[1], fields.box, kEveryElement, CU_TENSOR_MAP_INTERLEAVE_NONE,
              kSwizzleBy32Bytes[fields.swizzle_bytes / 32], promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status == CUDA_SUCCESS) return map;
+  if (status == CUDA_SUCCESS) {
+    if (!starts_with_128_kib(fields)) map.opaque[1] &= ~kLargeMapBit;
+    return map;
+  }
 
   std::string message = "the driver refused a tensor map (error " + std::to_string(status) +
                         "): it needs a current context, extents in 1..2^32 and strides in 0..2^40 bytes; got";
