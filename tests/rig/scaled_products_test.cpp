@@ -65,6 +65,18 @@ TEST_P(Scaled, EveryTileShape) {
   }
 }
 
+// While a ragged tile is written, some warps have no rows. They must still keep step with their warpgroup.
+TEST_P(Scaled, AFullTileAfterARaggedOne) {
+  for (const int n : {2, 7, 20, 32}) {
+    for (const int sm_limit : {0, 1}) {
+      ScaledCase problem = dense(sm_limit == 0 && on_gpu() ? 3668 : 84, n, 512);
+      problem.base.batch = 5;
+      problem.base.sm_limit = sm_limit;
+      expect_right(problem);
+    }
+  }
+}
+
 TEST_P(Scaled, SkinnyAndSplit) {
   for (const auto& [m, n, k] :
        {std::array{1, 576, 7168}, {7, 200, 4100}, {64, 136, 8192}, {576, 5, 4096}, {300, 130, 4096}}) {
@@ -299,23 +311,28 @@ TEST_F(Fp4, EveryPairOfFormats) {
   expect_every_pair(codings);
 }
 
+/// Each row of the weights has one of the scale codes.
 void expect_exact_scales(Coding activations, plumb_format format, int first, int last) {
   Coding weights = coded(format);
   weights.first_scale = first;
   weights.last_scale = last;
-  for (const int m : {8, 600}) expect_right(with_wide_output(scaled({activations, weights}, m, 128, 32)));
-  expect_right(with_wide_output(scaled_groups({activations, weights}, PLUMB_SPLIT_M, {3, 20}, 128, 256)));
-  expect_right(with_wide_output(scaled({activations, weights}, 9, 128, 128)));  // Streamed.
+  for (const int m : {8, 100, 600, 2100}) expect_right(with_wide_output(scaled({activations, weights}, m, 128, 32)));
+  for (const Sizes& sizes : {Sizes{3, 20}, Sizes{200, 130}, Sizes{12, 2}})
+    expect_right(with_wide_output(scaled_groups({activations, weights}, PLUMB_SPLIT_M, sizes, 128, 256)));
+  for (const int m : {3, 9}) expect_right(with_wide_output(scaled({activations, weights}, m, 128, 288)));  // Streamed.
 }
 
 TEST_F(Fp4, EveryFiniteNvfp4Scale) {
-  for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16}) expect_exact_scales(plain(type), PLUMB_NVFP4, 0, 0x7E);
+  for (const Coding& activations : {plain(PLUMB_BF16), plain(PLUMB_F16), coded(PLUMB_NVFP4)}) {
+    for (const int sign : {0, 0x80}) expect_exact_scales(activations, PLUMB_NVFP4, sign, sign + 0x7E);
+  }
 }
 
-TEST_F(Fp4, TheExactRangeOfMxfp4Scales) {
-  expect_exact_scales({.type = PLUMB_BF16, .exponent = 20}, PLUMB_MXFP4, 1, 126);
-  expect_exact_scales({.type = PLUMB_BF16, .exponent = -20}, PLUMB_MXFP4, 127, 252);
-  expect_exact_scales(plain(PLUMB_F16), PLUMB_MXFP4, 127 - 23, 127 + 13);
+TEST_F(Fp4, EveryMxfp4ScaleWhoseWeightsAreFinite) {
+  for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16}) {
+    expect_exact_scales({.type = type, .exponent = 13}, PLUMB_MXFP4, 0, 126);
+    expect_exact_scales({.type = type, .exponent = -14}, PLUMB_MXFP4, 127, 252);
+  }
 }
 
 // Few rows by whole tiles of 16 weights go to the streaming kernel. Most other tests have ragged weights, which do not.

@@ -7,14 +7,27 @@
 
 namespace plumb::ptx {
 
+PLUMB_DEVICE std::uint32_t fma_bf16x2(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  std::uint32_t sum = 0;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
+  return sum;
+}
+
 PLUMB_DEVICE std::uint32_t multiply_bf16x2(std::uint32_t a, std::uint32_t b) {
-  std::uint32_t product = 0;
 #if __CUDA_ARCH__ >= 900
+  std::uint32_t product = 0;
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-#else
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000U));
-#endif
   return product;
+#else
+  return fma_bf16x2(a, b, 0x80008000U);
+#endif
+}
+
+/// It keeps a NaN.
+PLUMB_DEVICE std::uint32_t max_nan_bf16x2(std::uint32_t a, std::uint32_t b) {
+  std::uint32_t larger = 0;
+  asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  return larger;
 }
 
 PLUMB_DEVICE std::uint32_t multiply_f16x2(std::uint32_t a, std::uint32_t b) {

@@ -5,6 +5,7 @@
 #include "kernels/global_scale.cuh"
 #include "kernels/scaled/fp4_decode.cuh"
 #include "kernels/scaled/fp4_stages.cuh"
+#include "plumb/ptx/mma.cuh"
 #include "plumb/tile/access.cuh"
 #include "plumb/tile/wgmma.cuh"
 
@@ -50,9 +51,9 @@ class Fp4Multiplier {
 #pragma unroll 1
     do {
       const int stage = ring.wait();
-      const SharedTile<Byte, Config.tile_m, StepK / 2> codes(stages_.a(stage).template as<Byte>());
-      const SharedTile<Half, Config.tile_n, StepK, 128> b(stages_.b(stage));
-      const auto scales = read_scales<Decoder, Scales>(codes.data() + Constant<Config.tile_m * StepK / 2>{}, row, step);
+      const CodeTile codes(stages_.a(stage).template as<Byte>());
+      const TileB b(stages_.b(stage));
+      const auto scales = read_scales<Decoder, Scales>(step_scales<Scales>(codes, row, step));
 #pragma unroll
       for (int group = 0; group < StepK / kGroupK; ++group) {
         // Word w of a[k] holds row g + 8 * (w % 2) at K = 16 * k + 8 * (w / 2) + 2 * q and the next, for lane 4 * g +
@@ -82,30 +83,43 @@ class Fp4Multiplier {
         // Registers that stay in flight from one step to the next are lost to the whole kernel.
         group + 1 < StepK / kGroupK ? wgmma_wait<1>() : wgmma_wait<0>();
       }
+      if constexpr (Decoder::kHasOutliers) {
+        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, row, step);
+      }
       ring.release(stage);
     } while (++step < end);
   }
 
  private:
+  using CodeTile = SharedTile<Byte, Config.tile_m, StepK / 2>;
+  using TileB = SharedTile<Half, Config.tile_n, StepK, 128>;
+
   /// A step's scales for a thread's two rows.
   template <int BlockK>
   struct StepScales {
     std::uint32_t pairs[2][StepK / BlockK / 2];
+    bool has_outlier = false;  ///< Among those that this lane has converted.
 
     [[nodiscard]] PLUMB_DEVICE std::uint32_t of(int half, int k) const {
       return ptx::both_halves(pairs[half][k / BlockK / 2], k / BlockK % 2 != 0);
     }
   };
 
+  /// Where a row's scales for this step begin. Those of the next row lie 16 bytes on.
+  template <Format Scales>
+  PLUMB_DEVICE static auto step_scales(const CodeTile& codes, int row, int step) {
+    constexpr int kBytes = StepK / block_k(Scales);
+    return codes.data() + Constant<CodeTile::kBytes>{} +
+           (row * Constant<16>{} + (step & (16 / kBytes - 1)) * Constant<kBytes>{});
+  }
+
   /// The four lanes of a row need the same scales. If there are enough, each converts a quarter.
   template <class Decoder, Format Scales, int AlignBits>
-  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(BitPtr<Byte, Space::shared, AlignBits> tile, int row,
-                                                              int step) {
+  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(BitPtr<Byte, Space::shared, AlignBits> first) {
     constexpr int kBytes = StepK / block_k(Scales);
     constexpr int kSharers = kBytes >= 8 ? 4 : 1;
     constexpr int kMine = kBytes / kSharers;
-    const auto mine = tile + (row * Constant<16>{} + (step & (16 / kBytes - 1)) * Constant<kBytes>{} +
-                              ptx::lane_index() % kSharers * Constant<kMine>{});
+    const auto mine = first + ptx::lane_index() % kSharers * Constant<kMine>{};
     StepScales<block_k(Scales)> scales;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -113,12 +127,48 @@ class Fp4Multiplier {
 #pragma unroll
       for (int i = 0; i < kMine / 2; ++i) {
         const std::uint32_t pair = Decoder::scale_pair(bytes >> 16 * i);
+        scales.has_outlier |= Decoder::kHasOutliers && Outlier::is_in(pair);
 #pragma unroll
         for (int sharer = 0; sharer < kSharers; ++sharer)
           scales.pairs[half][sharer * kMine / 2 + i] = kSharers == 1 ? pair : __shfl_sync(~0U, pair, sharer, kSharers);
       }
     }
     return scales;
+  }
+
+  /// With mma.sync, whose sums lie as wgmma's do, and which needs no other warp.
+  template <int Count>
+  PLUMB_DEVICE static void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int row,
+                                        int step) {
+    using Decoder = Fp4Decoder<DType::f16, Format::mxfp4>;
+    const int lane = ptx::lane_index();
+#pragma unroll 1
+    for (int block = 0; block < StepK / 32; ++block) {
+      float factors[2];
+      std::uint32_t a[2][4];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const std::uint32_t scale = load(step_scales<Format::mxfp4>(codes, row + 8 * half, step) + block);
+        const auto words = load<16>(codes.at(row + 8 * half, block * Constant<16>{}));
+        // Padding and blocks of zeros have the least scale, and are common.
+        const bool zeros = (scale | words.word(0) | words.word(1) | words.word(2) | words.word(3)) == 0;
+        factors[half] = zeros ? 0 : Outlier::factor(scale);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          a[i / 2][half + 2 * (i % 2)] =
+              Decoder::decode(__byte_perm(words.word(i), 0, 0x4440 + lane % 4), Outlier::kFp16Ones);
+      }
+      if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
+      const auto mine = b.at(lane % 8, (4 * block + lane / 8) * Constant<8>{});
+#pragma unroll
+      for (int atom = 0; atom < Count / 4; ++atom) {
+        const auto columns = load_matrices<8>(mine + atom * Constant<8 * TileB::kStripCols>{});
+        float block_sums[4] = {};
+        ptx::mma<ptx::MmaInput::f16>(block_sums, a[0], {columns.word(0), columns.word(1)});
+        ptx::mma<ptx::MmaInput::f16>(block_sums, a[1], {columns.word(2), columns.word(3)});
+        Outlier::add(&sums.words[4 * atom], block_sums, factors);
+      }
+    }
   }
 
   Stages stages_;

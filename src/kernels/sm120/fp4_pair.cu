@@ -61,7 +61,37 @@ struct Quarter {
   Fragment<Code, 16> a[WarpSums::kBands], b[WarpSums::kAtoms / 2];
   std::uint32_t scales_a[WarpSums::kBands], scales_b[WarpSums::kAtoms];
 
-  PLUMB_DEVICE void add_to(WarpSums& sums) const {
+  /// The instruction's E4M3 has no sign, so a negative scale, which is rare, passes its own to its codes.
+  PLUMB_DEVICE void move_signs_to_codes() {
+    constexpr std::uint32_t kSigns = 0x80808080;
+    std::uint32_t all = 0;
+#pragma unroll
+    for (int i = 0; i < WarpSums::kBands; ++i) all |= scales_a[i];
+#pragma unroll
+    for (int i = 0; i < WarpSums::kAtoms; ++i) all |= scales_b[i];
+    if (!__any_sync(~0U, (all & kSigns) != 0)) return;
+
+    const int lane = ptx::opaque(ptx::lane_index());
+    const auto signs = [](std::uint32_t scales, Run run) {
+      return (__shfl_sync(~0U, scales, scale_lane(run.row)) >> (run.k / Block * 8 + 7) & 1) * 0x88888888;
+    };
+#pragma unroll
+    for (int band = 0; band < WarpSums::kBands; ++band) {
+#pragma unroll
+      for (int word = 0; word < 4; ++word) a[band].words[word] ^= signs(scales_a[band], run_of_a(lane, word));
+      scales_a[band] &= ~kSigns;
+    }
+#pragma unroll
+    for (int atom = 0; atom < WarpSums::kAtoms; ++atom) {
+#pragma unroll
+      for (int word = 0; word < 2; ++word)
+        b[atom / 2].words[atom % 2 * 2 + word] ^= signs(scales_b[atom], run_of_b(lane, word));
+      scales_b[atom] &= ~kSigns;
+    }
+  }
+
+  PLUMB_DEVICE void add_to(WarpSums& sums) {
+    if constexpr (Block == 16) move_signs_to_codes();
 #pragma unroll
     for (int band = 0; band < WarpSums::kBands; ++band) {
 #pragma unroll

@@ -61,40 +61,80 @@ class Activations {
 
   template <DType Type, Format Scales, int Halves>
   PLUMB_DEVICE void multiply(const Operands& operands, std::uint32_t slot, float (&sums)[2][4]) const {
+    using Decoder = Fp4Decoder<Type, Scales>;
     const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
-    constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
-    constexpr int kScalesPerRun = 64 / block_k(Scales);
-    const int g = ptx::lane_index() / 4;
-    const int q = ptx::lane_index() % 4;
-    const std::uint32_t first_scale = slot + scale_offset(g, skew + 16 * q / block_k(Scales));
-    const std::uint32_t first_code = slot + code_offset(g, 8 * q);
+    const std::uint32_t row_scales = slot + scale_offset(ptx::lane_index() / 4, skew);
+    const std::uint32_t first_scale = row_scales + ptx::lane_index() % 4 * 16 / block_k(Scales);
+    bool has_outlier = false;
 #pragma unroll
-    for (int run = 0; run < kSliceK / 64; ++run) {
-      // Slots start on multiples of 128, so the swizzle can be applied to the address.
-      const std::uint32_t at = first_code ^ 32 * run;
-      const ptx::Words<8> codes[2] = {ptx::ld_shared<8>(at), ptx::ld_shared<8>(at + code_offset(8, 0))};
-      const std::uint32_t scale = first_scale + run * kScalesPerRun;
-      const std::uint32_t scales = Fp4Decoder<Type, Scales>::scale_pair(ptx::ld_shared<1>(scale).at[0] +
-                                                                        256 * ptx::ld_shared<1>(scale + 8 * 16).at[0]);
-#pragma unroll
-      for (int step = 0; step < 4; ++step) {
-        const int word = step / 2;
-        const int pair = step % 2 * 2;
-        std::uint32_t a[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          a[i] = decode_pair<Type, Scales>(codes[i % 2].at[word], pair + i / 2, ptx::both_halves(scales, i % 2 != 0));
-#pragma unroll
-        for (int half = 0; half < Halves; ++half) {
-          const ptx::Words<16>& b = runs_[half][2 * run + word];
-          ptx::mma<kInput>(sums[half], a, {b.at[pair], b.at[pair + 1]});
-        }
-      }
+    for (int run = 0; run < kRuns; ++run) {
+      const Codes codes = read_codes(slot, run);
+      const std::uint32_t scale = first_scale + run * 64 / block_k(Scales);
+      const std::uint32_t scales =
+          Decoder::scale_pair(ptx::ld_shared<1>(scale).at[0], ptx::ld_shared<1>(scale + 8 * 16).at[0]);
+      has_outlier |= Decoder::kHasOutliers && Outlier::is_in(scales);
+      multiply_run<Type, Scales, Halves>(run, codes, scales, true, sums);
+    }
+    if constexpr (Decoder::kHasOutliers) {
+      if (__any_sync(~0U, has_outlier)) add_outliers<Halves>(slot, row_scales, sums);
     }
   }
 
  private:
+  static constexpr int kRuns = kSliceK / 64;
   static constexpr int kWords = kSliceK / 32;  ///< Of codes, in a lane's share of a row.
+
+  /// A lane's 16 values of a run, for its two rows.
+  struct Codes {
+    ptx::Words<8> rows[2];
+  };
+
+  PLUMB_DEVICE static Codes read_codes(std::uint32_t slot, int run) {
+    // Slots start on multiples of 128, so the swizzle can be applied to the address.
+    const std::uint32_t at = (slot + code_offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 8)) ^ 32 * run;
+    return {{ptx::ld_shared<8>(at), ptx::ld_shared<8>(at + code_offset(8, 0))}};
+  }
+
+  /// A lane that is not `included` gives zeros for its activations.
+  template <DType Type, Format Scales, int Halves>
+  PLUMB_DEVICE void multiply_run(int run, const Codes& codes, std::uint32_t scales, bool included,
+                                 float (&sums)[2][4]) const {
+    constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      const int word = step / 2;
+      const int pair = step % 2 * 2;
+      std::uint32_t a[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        a[i] = decode_pair<Type, Scales>(codes.rows[i % 2].at[word], pair + i / 2, ptx::both_halves(scales, i % 2 != 0));
+#pragma unroll
+      for (int half = 0; half < Halves; ++half) {
+        const ptx::Words<16>& b = runs_[half][2 * run + word];
+        ptx::mma<kInput>(sums[half], a, {included ? b.at[pair] : 0, included ? b.at[pair + 1] : 0});
+      }
+    }
+  }
+
+  /// Each MMA mixes two blocks, so it is run for each in turn.
+  template <int Halves>
+  PLUMB_DEVICE void add_outliers(std::uint32_t slot, std::uint32_t row_scales, float (&sums)[2][4]) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+#pragma unroll 1
+      for (int block = 0; block < 2; ++block) {
+        const std::uint32_t scale = row_scales + 2 * run + block;
+        const float factors[] = {Outlier::factor(ptx::ld_shared<1>(scale).at[0]),
+                                 Outlier::factor(ptx::ld_shared<1>(scale + 8 * 16).at[0])};
+        if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
+        float block_sums[2][4] = {};
+        multiply_run<DType::f16, Format::mxfp4, Halves>(run, read_codes(slot, run), Outlier::kFp16Ones,
+                                                        ptx::lane_index() % 4 / 2 == block, block_sums);
+#pragma unroll
+        for (int half = 0; half < Halves; ++half) Outlier::add(sums[half], block_sums[half], factors);
+      }
+    }
+  }
 
   ptx::Words<16> runs_[2][kWords];
 };
