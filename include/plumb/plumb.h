@@ -145,8 +145,8 @@ PLUMB_API plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_
 
 /* How a grouped product is divided. Group g of a split covers [offsets[g - 1], offsets[g]), the first from 0. */
 typedef enum plumb_grouping {
-  PLUMB_SPLIT_M = 1,  /* A [1, M, K], B [G, K, N], D [1, M, N]. Rows past the last offset become zero. */
-  PLUMB_SPLIT_N = 2,  /* A [G, M, K], B [1, K, N], D [1, M, N]. Columns past the last offset become zero. */
+  PLUMB_SPLIT_M = 1,  /* A [1, M, K], B [G, K, N], D [1, M, N]. Rows past the last offset get beta * C. */
+  PLUMB_SPLIT_N = 2,  /* A [G, M, K], B [1, K, N], D [1, M, N]. Columns past the last offset likewise. */
   PLUMB_SPLIT_K = 3,  /* A [1, M, K], B [1, K, N], D [G, M, N]. */
   PLUMB_MASKED = 4,   /* A [G, M, K], B [G, K, N], D [G, M, N]. Only the first counts[g] rows are written. */
   PLUMB_LIST = 5,     /* An array of plumb_group. Of the matrices in plumb_matmul_args only `dtype` is used. */
@@ -176,7 +176,9 @@ typedef struct plumb_group_scales {
 /* The bits of a status word. */
 #define PLUMB_SIZES_CLAMPED 1 /* An offset or a count was negative or too large, or an offset decreased. */
 #define PLUMB_GROUP_SKIPPED 2 /* A group of a list was past a limit on sizes, or had a null or misaligned pointer. */
+#define PLUMB_OFFSETS_DIFFER 4 /* K is split by other offsets than an operand was quantised with. */
 
+/* Without a status word, bad offsets or counts are refused on the CPU, and fill the output with NaN on a GPU. */
 typedef struct plumb_groups {
   size_t size;                      /* sizeof(plumb_groups). Later releases add fields whose default is zero. */
   int32_t grouping;                 /* A plumb_grouping. */
@@ -185,6 +187,9 @@ typedef struct plumb_groups {
   const void* data;                 /* G contiguous offsets, counts or plumb_groups, in the operands' memory. */
   int32_t* status;                  /* Optional, in the operands' memory. It is overwritten, with 0 if all was well. */
   const plumb_group_scales* scales; /* For an FP8 list: G of these, in the same kind of memory as `data`. */
+  /* Optional, with PLUMB_SPLIT_K: the G offsets that A or B was quantised with, to be compared with `data`. */
+  const void *a_offsets, *b_offsets;
+  int32_t a_index_bytes, b_index_bytes;
 } plumb_groups;
 
 /* G products in one call, whose sizes only the device needs to know: `groups->data` is read in stream order. The bias
@@ -213,7 +218,7 @@ typedef struct plumb_quantize_args {
   plumb_matrix codes;    /* The same shape. */
   plumb_scaling scaling; /* With the codes' batch; but one global scale may serve the whole batch. */
   /* Optional, for the FP8 block formats: a PLUMB_SPLIT_K, with whose groups the blocks restart. Values past the last
-   * offset are not read, and become zero. */
+   * offset are not read, and become zero. Bad offsets are refused on the CPU, and give NaN on a GPU. */
   const plumb_groups* groups;
   int32_t device;
   int32_t no_pdl;

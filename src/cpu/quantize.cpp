@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cpu/codes.hpp"
+#include "cpu/offsets.hpp"
 #include "plan/pairing.hpp"
 #include "plan/validate_scaling.hpp"
 
@@ -155,6 +156,7 @@ void quantize_fp4(const Conversion& conversion) {
 }  // namespace
 
 void quantize(const Conversion& conversion) {
+  require_valid_offsets(conversion.offsets, conversion.k);
   if (is_fp8(conversion.scaling.format)) {
     quantize_fp8(conversion);
   } else {
@@ -163,6 +165,7 @@ void quantize(const Conversion& conversion) {
 }
 
 void dequantize(const Conversion& conversion) {
+  require_valid_offsets(conversion.offsets, conversion.k);
   const Operand values = conversion.values, codes = conversion.codes;
   const Scaling& scaling = conversion.scaling;
   const Columns columns = columns_of(conversion);
@@ -213,7 +216,7 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets
       conversion.k = std::clamp(end, conversion.k, problem.k);
     }
   }
-  quantize(conversion);
+  quantize_fp8(conversion);
 
   problem.a = conversion.codes;
   problem.a_scaling = conversion.scaling;

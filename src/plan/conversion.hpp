@@ -2,18 +2,12 @@
 
 #include <cstdint>
 
+#include "plan/offsets.hpp"
 #include "plan/problem.hpp"
 
 namespace plumb::detail {
 
 enum class Rounding : std::uint8_t { ceil = PLUMB_ROUND_CEIL, floor = PLUMB_ROUND_FLOOR, even = PLUMB_ROUND_EVEN };
-
-/// The offsets of a K split. They are clamped as a GroupedProblem's are.
-struct Offsets {
-  std::uintptr_t address = 0;
-  std::int64_t count = -1;  ///< -1 if K is not split.
-  int index_bytes = 4;
-};
 
 /// A quantisation or its reverse that has passed validation. A dimension of extent 1 has stride 0.
 struct Conversion {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "plan/gate.hpp"
+#include "plan/offsets.hpp"
 #include "plan/problem.hpp"
 #include "plumb/core/ptr.hpp"
 
@@ -38,11 +39,12 @@ struct GroupedProblem {
   Gate gate;
   /// If not 0, row i of A is the one that the int32 at this address plus 4 * i names. See fuses_gather().
   std::uintptr_t a_rows = 0;
+  Offsets quantized_with[2];  ///< A's and B's, where the caller has told them.
 
   [[nodiscard]] constexpr bool is_list() const { return grouping >= Grouping::list; }
   [[nodiscard]] constexpr bool has_offsets() const { return grouping <= Grouping::split_k; }
 
-  /// Whether one more group, which computes zeros, covers the output past the last offset.
+  /// Whether one more group, which computes beta * C, covers the output past the last offset.
   [[nodiscard]] constexpr bool has_tail() const { return grouping <= Grouping::split_n; }
 
   /// The extent that offsets or counts refer to.
@@ -74,7 +76,7 @@ struct GroupedProblem {
     part.k = rows || cols ? whole.k : end - begin;
     if (tail) {
       part.k = 0;
-      part.output = {.d = part.output.d};
+      part.output = {.d = part.output.d, .c = part.output.c, .beta = part.output.beta};
     }
     return part;
   }

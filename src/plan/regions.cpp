@@ -92,6 +92,11 @@ Region array_region(const char* name, const void* data, std::int64_t bytes, std:
   return {name, data, {address, bytes}};
 }
 
+Region offsets_region(const char* name, const Offsets& offsets) {
+  const std::int64_t bytes = offsets.count < 0 ? 0 : offsets.count * offsets.index_bytes;
+  return array_region(name, reinterpret_cast<const void*>(offsets.address), bytes, offsets.index_bytes);
+}
+
 Region workspace_region(const void* workspace, std::size_t bytes) {
   const auto address = reinterpret_cast<std::uintptr_t>(workspace);
   if (workspace == nullptr && bytes != 0) refuse("workspace is null; workspace_bytes must then be 0, not ", bytes);

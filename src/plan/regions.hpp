@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "plan/offsets.hpp"
 #include "plan/overlap.hpp"
 #include "plumb/core/operand.hpp"
 
@@ -28,6 +29,7 @@ struct Region {
 Region region(const char* name, const plumb_matrix& matrix, const Operand& operand);
 Region region(const char* name, const plumb_scalar& given, const Scalar& scalar);
 Region array_region(const char* name, const void* data, std::int64_t bytes, std::size_t alignment);
+Region offsets_region(const char* name, const Offsets& offsets);
 Region workspace_region(const void* workspace, std::size_t bytes);
 
 /// The words of a refusal, with a space on either side.

@@ -94,9 +94,7 @@ struct Parts {
         codes(region("codes", as_bytes(args.codes), conversion.codes)),
         scales(scales_region(kNames, args.scaling, conversion.scaling)),
         global(region(kNames.global, args.scaling.global_scale, conversion.scaling.global)),
-        offsets(array_region("groups.data", reinterpret_cast<const void*>(conversion.offsets.address),
-                             std::max<std::int64_t>(conversion.offsets.count, 0) * conversion.offsets.index_bytes,
-                             conversion.offsets.index_bytes)) {}
+        offsets(offsets_region("groups.data", conversion.offsets)) {}
 
   Region values, codes, scales, global, offsets;
 };

@@ -91,11 +91,21 @@ Problem list_types(const plumb_matmul_args& args, std::int64_t count) {
   return whole;
 }
 
+Offsets quantized_with(const char* side, const plumb_groups& groups, const void* offsets, int index_bytes) {
+  if (offsets == nullptr) return {};
+  if (groups.grouping != PLUMB_SPLIT_K) refuse("groups.", side, "_offsets is set; it is only for PLUMB_SPLIT_K");
+  if (index_bytes != 4 && index_bytes != 8)
+    refuse("groups.", side, "_index_bytes is ", index_bytes, "; it must be 4 or 8");
+  return {reinterpret_cast<std::uintptr_t>(offsets), groups.count, index_bytes};
+}
+
 GroupedProblem to_grouped(const plumb_matmul_args& args, const plumb_groups& groups) {
   check_groups(groups);
   GroupedProblem problem{.grouping = static_cast<Grouping>(groups.grouping),
                          .data = reinterpret_cast<std::uintptr_t>(groups.data),
-                         .status = reinterpret_cast<std::uintptr_t>(groups.status)};
+                         .status = reinterpret_cast<std::uintptr_t>(groups.status),
+                         .quantized_with = {quantized_with("a", groups, groups.a_offsets, groups.a_index_bytes),
+                                            quantized_with("b", groups, groups.b_offsets, groups.b_index_bytes)}};
   check_formats(args, problem);
   if (problem.is_list()) {
     problem.whole = list_types(args, groups.count);
@@ -123,17 +133,19 @@ class Extras {
             "groups.scales", groups.scales,
             problem.is_list() && problem.whole.quantized() ? groups.count * int{sizeof(plumb_group_scales)} : 0,
             alignof(plumb_group_scales))),
+        a_offsets_(offsets_region("groups.a_offsets", problem.quantized_with[0])),
+        b_offsets_(offsets_region("groups.b_offsets", problem.quantized_with[1])),
         status_(array_region("groups.status", groups.status, groups.status != nullptr ? 4 : 0, 4)),
         workspace_(workspace_region(workspace, workspace_bytes)) {
     require_apart(status_, workspace_, kStatusRule);
-    for (const Region* array : {&data_, &scales_}) {
+    for (const Region* array : {&data_, &scales_, &a_offsets_, &b_offsets_}) {
       require_apart(status_, *array, kStatusRule);
       require_apart(workspace_, *array, "the workspace must share no memory with the groups");
     }
   }
 
   void require_apart_from(const Regions& operands) const {
-    for (const Region* array : {&data_, &scales_}) {
+    for (const Region* array : {&data_, &scales_, &a_offsets_, &b_offsets_}) {
       require_apart(operands.d, *array, "the output must share no memory with the groups");
     }
     require_apart(status_, operands, kStatusRule);
@@ -142,7 +154,7 @@ class Extras {
 
  private:
   static constexpr const char* kStatusRule = "the status word must share no memory with another argument";
-  Region data_, scales_, status_, workspace_;
+  Region data_, scales_, a_offsets_, b_offsets_, status_, workspace_;
 };
 
 // ---- Host lists

@@ -47,9 +47,10 @@ TEST(Abi, TheArgumentsOfProductsStayInPlace) {
                     &Args::a_scaling, &Args::b_scaling),
             (Offsets{8, 72, 136, 200, 264, 328, 344, 360, 364, 368, 372, 376, 380, 384, 520}));
   using Groups = plumb_groups;
-  EXPECT_EQ(
-      offsets(&Groups::grouping, &Groups::index_bytes, &Groups::count, &Groups::data, &Groups::status, &Groups::scales),
-      (Offsets{8, 12, 16, 24, 32, 40}));
+  EXPECT_EQ(offsets(&Groups::grouping, &Groups::index_bytes, &Groups::count, &Groups::data, &Groups::status,
+                    &Groups::scales, &Groups::a_offsets, &Groups::b_offsets, &Groups::a_index_bytes,
+                    &Groups::b_index_bytes),
+            (Offsets{8, 12, 16, 24, 32, 40, 48, 56, 64, 68}));
   using Info = plumb_plan_info;
   EXPECT_EQ(offsets(&Info::workspace_bytes, &Info::backend, &Info::kernel, &Info::reason), (Offsets{8, 16, 32, 144}));
 }
@@ -92,6 +93,7 @@ static_assert(count_from(0, PLUMB_SCALES_STRIDED, PLUMB_SCALES_128X4));
 static_assert(count_from(0, PLUMB_ROUND_CEIL, PLUMB_ROUND_FLOOR, PLUMB_ROUND_EVEN));
 static_assert(count_from(1, PLUMB_SPLIT_M, PLUMB_SPLIT_N, PLUMB_SPLIT_K, PLUMB_MASKED, PLUMB_LIST, PLUMB_HOST_LIST));
 static_assert(count_from(1, PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED));
-static_assert(count_from(1, PLUMB_SIZES_CLAMPED, PLUMB_GROUP_SKIPPED) && count_from(-1, PLUMB_HOST));
+static_assert(count_from(1, PLUMB_SIZES_CLAMPED, PLUMB_GROUP_SKIPPED) && count_from(4, PLUMB_OFFSETS_DIFFER));
+static_assert(count_from(-1, PLUMB_HOST));
 
 }  // namespace

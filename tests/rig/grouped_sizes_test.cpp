@@ -1,5 +1,6 @@
 // Groups that are empty, tiny, many or wrongly described, on any back end.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -79,6 +80,18 @@ TEST_F(GroupedSizes, AnyNumberOfGroups) {
   }
 }
 
+/// Without a status word, the CPU names the cause and writes nothing, and a GPU writes NaN throughout.
+void expect_loud(const GroupedTrial& trial, const char* cause) {
+  expect_no_faults(trial, "", [&]() -> std::string {
+    trial.prepare();
+    const plumb_status status =
+        plumb_grouped_mm(&trial.args, &trial.groups, trial.workspace, trial.workspace_bytes, backend::main_stream());
+    if (backend::device() != PLUMB_HOST) return status == PLUMB_OK && trial.output_is_nan() ? "" : "not all is NaN\n";
+    const bool named = status == PLUMB_INVALID_ARGUMENT && std::string(plumb_last_error()).starts_with(cause);
+    return named && trial.output_is_untouched() ? "" : "it was not refused by name\n";
+  });
+}
+
 /// The axis has 96 elements. Both widths of index are tried where the values fit.
 void expect_clamped(plumb_grouping grouping, const Sizes& given, const Sizes& meant) {
   GroupedCase problem = grouped(grouping, meant, 40, 72);
@@ -94,7 +107,7 @@ void expect_clamped(plumb_grouping grouping, const Sizes& given, const Sizes& me
   problem.base = placed(problem.base, Place::first);
   expect_right(problem);
   problem.has_status = false;
-  expect_right(problem);
+  expect_loud(GroupedTrial(problem), grouping == PLUMB_MASKED ? "count " : "offset ");
 }
 
 constexpr std::int64_t kMax32 = std::numeric_limits<std::int32_t>::max();
@@ -133,6 +146,24 @@ TEST_F(GroupedBadSizes, OneEarlyOffsetOutranksThousands) {
     GroupedCase problem = grouped(grouping, meant, 8, 8);
     problem.bad_indices = given;
     expect_right(problem);
+    problem.has_status = false;
+    expect_loud(GroupedTrial(problem), "offset 31 is 16, but its group begins at 56");
+  }
+}
+
+TEST_F(GroupedBadSizes, OffsetsMustBeThoseThatWereQuantisedWith) {
+  for (const bool same : {true, false}) {
+    const std::array<std::int64_t, 3> quantized_with{8, same ? 24 : 16, 40};
+    const Window copy(sizeof quantized_with, Place::last);
+    backend::upload(copy.address(), quantized_with.data(), copy.bytes(), backend::main_stream());
+    GroupedTrial trial(grouped(PLUMB_SPLIT_K, {8, 16, 16}, 40, 72));
+    trial.groups.b_offsets = copy.pointer();
+    trial.groups.b_index_bytes = 8;
+    trial.prepare();
+    trial.launch();
+    EXPECT_EQ(trial.faults().substr(0, 15), same ? "" : "the status is 4");
+    trial.groups.status = nullptr;
+    if (!same) expect_loud(trial, "offset 1 is 24, but b was quantised with 16");
   }
 }
 
@@ -201,6 +232,9 @@ TEST_F(GroupedFieldCases, RowsPastTheLastOffset) {
   for (const plumb_grouping grouping : kSplits) {
     GroupedCase problem = grouped(grouping, {16, 0, 64, 120}, 64, 64);
     problem.tail = 56;
+    expect_right(problem);
+    problem.base.addend = Addend::in_place;
+    problem.base.beta = 1;
     expect_right(problem);
   }
 }

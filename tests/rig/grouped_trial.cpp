@@ -145,8 +145,10 @@ void GroupedTrial::describe_split() {
   }
   if (grouped_.grouping <= PLUMB_SPLIT_N) {
     const std::int64_t axis = grouped_.grouping == PLUMB_SPLIT_M ? problem_.m : problem_.n;
-    const Elements tail = part_of_whole(0, begin, axis - begin).verify.d;
-    pieces_.push_back({{.d = tail, .mistakes = &report()->mistakes, .group = groups.count}});
+    Piece tail = part_of_whole(0, begin, axis - begin);
+    for (const Input unread : {Input::a, Input::b, Input::bias}) tail.fills[index_of(unread)] = {};
+    tail.verify.activation = PLUMB_NO_ACTIVATION;
+    add_piece(tail, groups.count);
   }
 
   expected_status_ = grouped_.bad_indices.empty() ? 0 : PLUMB_SIZES_CLAMPED;

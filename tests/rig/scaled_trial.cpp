@@ -189,11 +189,15 @@ void ScaledTrial::queue_verification() const {
     part.group = group;
     backend::run(part, stream_);
   }
-  const std::int64_t tail = scaled_.tail, m = problem_.m, n = problem_.n;
-  Verify zeros{.mistakes = whole.mistakes, .group = problem_.batch};
-  if (scaled_.grouping == PLUMB_SPLIT_M) zeros.d = window_of(whole.d, {0, m - tail, 0}, tail, n);
-  if (scaled_.grouping == PLUMB_SPLIT_N) zeros.d = window_of(whole.d, {0, 0, n - tail}, m, tail);
-  backend::run(zeros, stream_);
+  if (scaled_.grouping != PLUMB_SPLIT_M && scaled_.grouping != PLUMB_SPLIT_N) return;
+  const bool rows = scaled_.grouping == PLUMB_SPLIT_M;
+  const Position first{0, rows ? problem_.m - scaled_.tail : 0, rows ? 0 : problem_.n - scaled_.tail};
+  backend::run(Verify{.d = window_of(whole.d, first, problem_.m - first.row, problem_.n - first.col),
+                      .c = part_of(whole.c, first),
+                      .beta = whole.beta,
+                      .mistakes = whole.mistakes,
+                      .group = problem_.batch},
+               stream_);
 }
 
 std::string ScaledTrial::faults() const {

@@ -232,6 +232,12 @@ bool Trial::output_is_untouched() const {
   return read_report().round_output.count == 0;
 }
 
+bool Trial::output_is_nan() const {
+  const std::uint32_t sign = bytes_of(args.d.dtype) == 4 ? 1U << 31 : 1U << 15;  // POISON is a NaN that has it.
+  return std::ranges::all_of(output_bits(),
+                             [&](std::uint32_t bits) { return std::isnan(decode(args.d.dtype, bits)) && bits < sign; });
+}
+
 plumb_status Trial::explain(plumb_plan_info* plan) const { return plumb_matmul_explain(&args, workspace_bytes, plan); }
 
 std::string Trial::description() const {

@@ -37,6 +37,8 @@ class Trial {
   [[nodiscard]] virtual std::string faults() const;
   [[nodiscard]] std::vector<std::uint32_t> output_bits() const;
   [[nodiscard]] bool output_is_untouched() const;
+  /// Whether every element has been written, with NaN.
+  [[nodiscard]] bool output_is_nan() const;
 
   /// Prepares, with POISON in one input until a LATE kernel fills it. The launch must follow at once.
   void prepare_with_late(Input input) const;

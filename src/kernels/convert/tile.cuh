@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/offsets.cuh"
 #include "kernels/portable/chunk_reader.cuh"
 #include "plan/conversion_tiles.hpp"
 #include "plumb/ptx/thread.cuh"
@@ -12,11 +13,7 @@ namespace plumb::detail::convert {
 PLUMB_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 
 PLUMB_DEVICE int read_offset(const Grid& grid, int group) {
-  const Offsets& offsets = grid.offsets;
-  const std::int64_t given = offsets.index_bytes == 4
-                                 ? load(unsafe_assume<std::int32_t, Space::global>(offsets.address) + group)
-                                 : load(unsafe_assume<std::int64_t, Space::global>(offsets.address) + group);
-  return clamp_to(given, static_cast<int>(grid.k));
+  return clamp_to(given_offset(grid.offsets, group), static_cast<int>(grid.k));
 }
 
 /// Whole warps call it.

@@ -4,6 +4,7 @@
 #include "kernels/grouped/sizes.cuh"
 #include "kernels/grouped/warm.cuh"
 #include "kernels/lines_view.hpp"
+#include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
 #include "plumb/tile/access.cuh"
 #include "plumb/tile/map_update.cuh"
@@ -83,6 +84,21 @@ PLUMB_DEVICE void accumulate(GroupEntry& mine, GroupEntry& total, Ordering& orde
   }
 }
 
+/// By one block, since only a wrong call comes here.
+PLUMB_DEVICE void fill_with_nan(const GroupedProblem& problem) {
+  const Problem& whole = problem.whole;
+  const Operand& d = whole.output.d;
+#pragma unroll 1
+  for (int matrix = 0; matrix < (problem.has_tail() ? 1 : whole.batch); ++matrix) {
+#pragma unroll 1
+    for (auto row = static_cast<int>(threadIdx.x / 32); row < whole.m; row += kSetupThreads / 32) {
+#pragma unroll 1
+      for (int col = ptx::lane_index(); col < whole.n; col += 32)
+        store_patch<1, 1>(d.type, d.address_of(matrix, row, col), 0, 1, {{{NAN}}});
+    }
+  }
+}
+
 /// One block writes the entries. Groups are ordered within runs of one for each thread, which is order enough.
 PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& table, GroupKernels kernels) {
   Ordering& ordering = object_at(setup_memory<Ordering, 16>());
@@ -109,7 +125,7 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
     std::uint32_t key = 0;
     if (index < table.groups) {
       const FoundGroup found = find_group(problem, index, lane == 0 ? warp_begin : end_before, given);
-      status |= found.status;
+      status |= found.status | (quantized_otherwise(problem, index, given) ? PLUMB_OFFSETS_DIFFER : 0);
       int cost = 1;
       if (!found.group.empty()) {
         const GroupPlan plan = plan_group(found.group, problem.grouping, kernels);
@@ -129,10 +145,14 @@ PLUMB_DEVICE void order_groups(const GroupedProblem& problem, const GroupTable& 
     accumulate(entry, total, ordering);
     if (index < table.groups) object_at(table.entries + index) = entry;
   }
-  __syncthreads();  // The shared memory is free again.
+  if (__syncthreads_or(status) == 0) return;  // The shared memory is free again.
 
-  // A call has one grouping and so one kind of trouble: all that write the status agree.
-  if (status != 0 && problem.status != 0) object_at(status_word) = status;
+  if (problem.status != 0) {
+    if (status != 0) atomicOr(&object_at(status_word), status);
+  } else if (!problem.is_list()) {
+    if (thread == 0) object_at(table.entries + (table.groups - 1)) = {};  // No kernel has any work.
+    fill_with_nan(problem);
+  }
 }
 
 template <class T>
@@ -220,6 +240,7 @@ __global__ void __launch_bounds__(kSetupThreads, 1) set_up_groups(const __grid_c
     problem.whole.a.type = problem.whole.b.type = DType::bf16;  // Only their size matters here.
     problem.spread_k = false;
     problem.group_alphas = 0;
+    problem.quantized_with[0] = problem.quantized_with[1] = {};
     kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded};
   }
   const GroupTable& table = params.table.open(waited);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/grouped/table.hpp"
+#include "kernels/offsets.cuh"
 #include "plumb/ptx/thread.cuh"
 #include "plumb/tile/access.cuh"
 
@@ -32,6 +33,13 @@ PLUMB_DEVICE std::int64_t given_size(const GroupedProblem& problem, int index) {
   std::int64_t size[1];
   read_sizes(problem, index, problem.is_list() ? 0 : index + 1, size);
   return size[0];
+}
+
+/// Whether an operand was quantised with another end for this group than `given`.
+PLUMB_DEVICE bool quantized_otherwise(const GroupedProblem& problem, int index, std::int64_t given) {
+  const auto differs = [&](const Offsets& own) { return index < own.count && given_offset(own, index) != given; };
+  return problem.grouping == Grouping::split_k &&
+         (differs(problem.quantized_with[0]) || differs(problem.quantized_with[1]));
 }
 
 /// A whole warp finds the largest of the clamped offsets `first` to `end - 1`, and of `floor`.

@@ -105,9 +105,9 @@ PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, floa
       const DType type = job.scaling.scales.type;
       const std::uint32_t scale =
           load_scale<Fp4>(type, job.scaling.address_of(tile.batch, row, block_of(job.scaling.format, grid, tile, k)));
-      value = decode<Fp4>(job.codes.type, Fp4 ? byte >> (k % 2 * 4) : byte) * decode_scale<Fp4>(type, scale) * global;
+      value = decode<Fp4>(job.codes.type, Fp4 ? byte >> (k % 2 * 4) : byte) * decode_scale<Fp4>(type, scale);
     }
-    store_patch<1, 1>(job.values.type, job.values.address_of(tile.batch, row, tile.k + k), 0, 1, {{{value}}});
+    store_patch<1, 1>(job.values.type, job.values.address_of(tile.batch, row, tile.k + k), 0, 1, {{{value * global}}});
   }
 }
 
@@ -119,7 +119,8 @@ __global__ void __launch_bounds__(kMostThreads, 5) dequantize(const __grid_const
 #pragma unroll 1
   for (auto index = static_cast<int>(blockIdx.x); index < job.grid.tiles; index += static_cast<int>(gridDim.x)) {
     const Region tile = Fp4 ? job.grid.at(index) : find_tile(job.grid, index);
-    const float global = Fp4 ? read_global_scale(job.scaling.global, tile.batch) : 1;
+    const float global =
+        Fp4 ? read_global_scale(job.scaling.global, tile.batch) : one_if_valid(job.grid.offsets, job.grid.k);
     if (job.aligned && tile.end != 0 && (tile.k | tile.length) % kPiece == 0) {
       by_pieces<Fp4>(job, tile, global);
     } else {

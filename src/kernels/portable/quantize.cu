@@ -28,9 +28,10 @@ struct Targets {
         reach(scale_reach(job.scaling, job.plan.grid, tile)) {}
 };
 
+/// `one` is NaN if the offsets are bad.
 template <DType Type>
 PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const StagedValues<Type>& staged,
-                            TileMaxima maxima) {
+                            TileMaxima maxima, float one) {
   const Grid& grid = job.plan.grid;
   const Targets to(job, tile, job.spread ? std::int64_t{tile.column} * kLineLength : tile.k);
   const bool shifted = job.codes.col_stride == 1 && (to.codes.address() | job.codes.row_stride) % 16 != 0;
@@ -47,7 +48,7 @@ PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const St
     const float largest = job.plan.largest == Largest::in_line
                               ? largest_in_line(run)
                               : from_bits(load(maxima + (round.line >> slot_shift(job))));
-    const float scale = fp8_scale(largest, job.codes.type, job.scaling.scales.type);
+    const float scale = fp8_scale(largest, job.codes.type, job.scaling.scales.type) * one;
     if (has_scale) {
       const std::uintptr_t address = to.scales + to.scale_rows(row);
       if (job.scaling.scales.type == DType::f32) {
@@ -126,6 +127,8 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
     const auto global_at =
         unsafe_assume<float, Space::global>(job.scaling.global.address) + tile.batch * job.scaling.global.batch_stride;
     float global = job.scaling.global.present() && plan.largest == Largest::in_line ? load(global_at) : 1;
+    // Within a product, it is the product that answers for its offsets.
+    if (plan.grid.split() && !job.spread) global = one_if_valid(plan.grid.offsets, plan.grid.k);
     staged.wait();
 
     if (job.pass != Pass::write || plan.largest == Largest::in_tile) measure<Type>(job, staged, maxima);
@@ -141,7 +144,7 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
       }
       write_fp4<Type>(job, tile, staged, global);
     } else {
-      write_fp8<Type>(job, tile, staged, maxima);
+      write_fp8<Type>(job, tile, staged, maxima, global);
     }
   }
 }

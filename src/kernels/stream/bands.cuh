@@ -28,6 +28,7 @@ static_assert(sizeof(BandTable) <= kTableBytes);
 
 struct BandCount {
   int bands, tail_row;
+  bool refused = false;  ///< The offsets are bad, and there is no status word to say so. All rows are then the tail.
 };
 
 // With object_at() in place of these two, nvcc 13.0 never finishes optimising the kernel.
@@ -74,6 +75,7 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   }
   if (lane == 31) table.warp_bands[warp] = through;
   const bool clamped = __syncthreads_or(group < shape.groups && given != end ? 1 : 0) != 0;
+  if (clamped && operands.status == 0) return {.bands = 0, .tail_row = 0, .refused = true};
   const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
   int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
 #pragma unroll 1
@@ -86,7 +88,7 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   return {bands, tail_row};
 }
 
-/// Zeroes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is
+/// Writes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is
 /// in.
 PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, bool gated, const BandTable& table,
                               BandCount count) {
@@ -98,8 +100,12 @@ PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, bool
   for (int row = count.tail_row + block; row < shape.rows; row += shape.blocks()) {
     if (split && thread == 0) write_word(operands.row_groups, row, -1);
 #pragma unroll 1
-    for (int col = thread; !gated && col < shape.tiles * kTileRows; col += kThreads)
-      store_patch(d.type, d.address_of(0, col, row), 0, 1, Patch<1, 1>{});
+    for (int col = thread; !gated && col < shape.tiles * kTileRows; col += kThreads) {
+      const Operand& c = operands.output.c;
+      const float beta = c.present() ? read_scalar(operands.output.beta) : 0;
+      const float addend = load_patch<1, 1>(c.type, c.address_of(0, col, row), 0, beta != 0 ? 1 : 0).at[0][0];
+      store_patch<1, 1>(d.type, d.address_of(0, col, row), 0, 1, {{{count.refused ? NAN : __fmaf_rn(beta, addend, 0)}}});
+    }
   }
 #pragma unroll 1
   for (int index = block; split && index < count.bands; index += shape.blocks()) {
