@@ -22,7 +22,7 @@ endif()
 
 file(GLOB shim_sources CONFIGURE_DEPENDS shim/*.cpp)
 # The test of overlap is not part of the C interface, so the shim compiles it for itself.
-file(GLOB overlap_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/plan/overlap*.cpp)
+file(GLOB overlap_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/overlap*.cpp)
 add_library(plumb_ffi MODULE ${shim_sources} ${overlap_sources})
 target_include_directories(plumb_ffi PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})

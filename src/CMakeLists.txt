@@ -1,5 +1,5 @@
-# plumb_host      validation, the planner and the CPU back end: all that needs no CUDA
-# plumb_internal  that and the GPU back end, for tests that reach plumb::detail
+# plumb_host      the planner and the CPU back end
+# plumb_internal  those, the GPU back end and the C interface, for tests that reach plumb::detail
 # plumb           the shared library, which exports the C interface alone
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -9,41 +9,45 @@ add_library(plumb_sources INTERFACE)
 target_include_directories(plumb_sources INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(plumb_sources INTERFACE plumb::toolkit)
 
-file(GLOB host_sources CONFIGURE_DEPENDS plan/*.cpp cpu/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS problem/*.cpp plan/*.cpp cpu/*.cpp)
 add_library(plumb_host STATIC ${host_sources})
 target_link_libraries(plumb_host PUBLIC plumb_sources Threads::Threads)
 
 # The GPU back end is a list of object libraries.
-function(plumb_add_kernels family)
-  file(GLOB sources CONFIGURE_DEPENDS kernels/${family}/*.cu)
-  if(sources)
-    add_library(plumb_${family} OBJECT ${sources})
-    target_link_libraries(plumb_${family} PUBLIC plumb_sources)
-    plumb_cuda_architectures(plumb_${family} ${ARGN})
-    plumb_keep_ptx(plumb_${family})
-    plumb_gate_kernels(plumb_${family})
-    set(gpu_parts ${gpu_parts} plumb_${family} PARENT_SCOPE)
-  endif()
-endfunction()
+# Each call takes, of the kernels' files that are left, those whose path matches.
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kernels/*.cu)
+macro(plumb_add_kernels family pattern)
+  set(sources ${kernel_files})
+  list(FILTER sources INCLUDE REGEX ${pattern})
+  list(REMOVE_ITEM kernel_files ${sources})
+  add_library(plumb_${family} OBJECT ${sources})
+  target_link_libraries(plumb_${family} PUBLIC plumb_sources)
+  plumb_cuda_architectures(plumb_${family} ${ARGN})
+  plumb_keep_ptx(plumb_${family})
+  plumb_gate_kernels(plumb_${family})
+  list(APPEND gpu_parts plumb_${family})
+endmacro()
 
 set(gpu_parts plumb_runtime)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-if(PLUMB_CUDA AND runtime_sources)
+if(PLUMB_CUDA)
   add_library(plumb_runtime OBJECT ${runtime_sources})
   target_link_libraries(plumb_runtime PUBLIC plumb_sources CUDA::cudart_static)
-  plumb_add_kernels(hopper 90a)
-  plumb_add_kernels(sm120 90a 120f) # On Hopper its one special instruction is emulated.
-  plumb_add_kernels(portable ${PLUMB_ARCHITECTURES})
+  plumb_add_kernels(hopper sm90 90a)
+  plumb_add_kernels(sm120 sm120 90a 120f) # On Hopper its one special instruction is emulated.
+  plumb_add_kernels(portable . ${PLUMB_ARCHITECTURES})
   # sm_89 runs the code for sm_86, but has tensor cores for FP8.
   if(86 IN_LIST PLUMB_ARCHITECTURES AND NOT 89 IN_LIST PLUMB_ARCHITECTURES)
-    set_property(SOURCE kernels/portable/fp8.cu PROPERTY COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
+    set_property(SOURCE kernels/gemm/sm80/fp8.cu PROPERTY COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
   endif()
 else()
   add_library(plumb_runtime OBJECT api/no_gpu.cpp)
   target_link_libraries(plumb_runtime PUBLIC plumb_sources)
 endif()
 
-add_library(plumb_api OBJECT api/c_api.cpp api/moe.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
+list(FILTER api_sources EXCLUDE REGEX "no_gpu\\.cpp$")
+add_library(plumb_api OBJECT ${api_sources})
 target_link_libraries(plumb_api PUBLIC plumb_sources)
 target_compile_definitions(plumb_api PRIVATE PLUMB_VERSION="${PROJECT_VERSION}")
 

@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "plan/plan.hpp"
+#include "plan/tuning.hpp"
 #include "plumb/tile/cuda_call.hpp"
 #include "runtime/device.hpp"
 #include "runtime/execute.hpp"

@@ -1,7 +1,8 @@
 /* Plumb's C interface: D = act(alpha * A B + beta * C + bias), on a GPU or on the CPU.
  *
- * On a GPU no call allocates device memory, synchronises, compiles or touches a stream other than the one given, so
- * every call can be captured in a CUDA graph. All functions may be called from many threads at once. */
+ * On a GPU no call allocates device memory, waits for the device, compiles or touches a stream other than the one
+ * given, so every call can be captured in a CUDA graph. Only loading a kernel may wait: see plumb_load_kernels. All
+ * functions may be called from many threads at once. */
 #ifndef PLUMB_PLUMB_H_
 #define PLUMB_PLUMB_H_
 
@@ -174,8 +175,8 @@ typedef struct plumb_group_scales {
 } plumb_group_scales;
 
 /* The bits of a status word. */
-#define PLUMB_SIZES_CLAMPED 1 /* An offset or a count was negative or too large, or an offset decreased. */
-#define PLUMB_GROUP_SKIPPED 2 /* A group of a list was past a limit on sizes, or had a null or misaligned pointer. */
+#define PLUMB_SIZES_CLAMPED 1  /* An offset or a count was negative or too large, or an offset decreased. */
+#define PLUMB_GROUP_SKIPPED 2  /* A group of a list was past a limit on sizes, or had a null or misaligned pointer. */
 #define PLUMB_OFFSETS_DIFFER 4 /* K is split by other offsets than an operand was quantised with. */
 
 /* Without a status word, bad offsets or counts are refused on the CPU, and fill the output with NaN on a GPU. */
@@ -234,6 +235,10 @@ PLUMB_API plumb_status plumb_quantize_workspace_size(const plumb_quantize_args* 
 
 /* Writes values from codes and scales. */
 PLUMB_API plumb_status plumb_dequantize(const plumb_quantize_args* args, void* stream);
+
+/* Loads every kernel that the device can run. Otherwise each is loaded at its first use, when the driver may wait for
+ * all running kernels. So call this first if one of yours waits for later work, as a communication kernel may. */
+PLUMB_API plumb_status plumb_load_kernels(int32_t device);
 
 /* The number of CUDA devices: 0 without a driver, or in a build without CUDA. */
 PLUMB_API int32_t plumb_device_count(void);

@@ -3,7 +3,7 @@
 
 #include <tvm/ffi/function.h>
 
-#include "plan/overlap_index.hpp"
+#include "api/overlap_index.hpp"
 
 namespace plumb::detail::python {
 namespace {

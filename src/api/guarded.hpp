@@ -33,8 +33,4 @@ plumb_status guarded(Call call) noexcept {
   }
 }
 
-inline void check_result(const std::size_t* bytes) {
-  if (bytes == nullptr) throw Error(PLUMB_INVALID_ARGUMENT, "bytes is null; it must point to a size_t");
-}
-
 }  // namespace plumb::detail

@@ -67,21 +67,21 @@ constexpr const CodeType& code_type(DType type) {
 /// The value of each code of E4M3, E5M2, E2M1 or E8M0. For E2M1 the low half of the index counts.
 inline const std::array<float, 256>& code_values(DType type) {
   static constexpr auto kValues = [] {
-    std::array<std::array<float, 256>, 4> values{};
+    std::array<std::array<float, 256>, kDTypes.size()> values{};
     for (unsigned code = 0; code < 256; ++code) {
-      values[0][code] = decode(kE4m3, code);
-      values[1][code] = decode(kE5m2, code);
-      values[2][code] = decode(kE2m1, code);
-      values[3][code] = from_e8m0(code);
+      values[PLUMB_E4M3][code] = decode(kE4m3, code);
+      values[PLUMB_E5M2][code] = decode(kE5m2, code);
+      values[PLUMB_E2M1][code] = decode(kE2m1, code);
+      values[PLUMB_E8M0][code] = from_e8m0(code);
     }
     return values;
   }();
-  return kValues[static_cast<int>(type) - static_cast<int>(DType::e4m3)];
+  return kValues[static_cast<int>(type)];
 }
 
 /// A scale of any type.
 inline float load_scale(DType type, std::uintptr_t address) {
-  return type >= DType::e4m3 ? code_values(type)[read<std::uint8_t>(address)] : load(type, address);
+  return size_of(type) == 1 ? code_values(type)[read<std::uint8_t>(address)] : load(type, address);
 }
 
 }  // namespace plumb::detail::cpu

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "plan/groups.hpp"
+#include "problem/groups.hpp"
 
 namespace plumb::detail::cpu {
 
 /// Computes every group, and writes the status word.
-void grouped_mm(GroupedProblem problem);
+void grouped_mm(Problem problem);
 
 }  // namespace plumb::detail::cpu

@@ -128,10 +128,17 @@ PLUMB_WITH_FMA_CLONE void multiply_fp8_panels(const float* a, const float* b, st
   }
 }
 
+/// An FP8 slab has one scale in each row.
+std::int64_t slab_depth(Format format) {
+  if (!is_fp8(format)) return kSlabDepth;
+  return has_k_blocks(format) ? block_k(format) : kFp8Block;
+}
+
 /// The scales of the block of K that starts at `block.col`.
 void read_scales(const Scaling& scaling, const Block& block, float* scales) {
   for (std::int64_t row = 0; row < block.rows; ++row) {
-    scales[row] = load(scaling.scales.type, scaling.address_of(block.batch, block.row + row, block.col / kFp8Block));
+    scales[row] = load_scale(scaling.scales.type,
+                             scaling.address_of(block.batch, block.row + row, block.col >> k_shift(scaling.format)));
   }
 }
 
@@ -186,7 +193,7 @@ class Worker {
                      std::min(kTileCols, problem.n - col)};
     pitch_ = round_up(tile.cols, kPanelCols);
     std::fill_n(sums_.begin(), round_up(tile.rows, kPanelRows) * pitch_, 0.0F);
-    const std::int64_t depth = is_fp8(problem.a_scaling.format) ? kFp8Block : kSlabDepth;
+    const std::int64_t depth = std::min(slab_depth(problem.a_scaling.format), slab_depth(problem.b_scaling.format));
     for (std::int64_t k = 0; k < problem.k; k += depth) add_slab(problem, tile, k, std::min(depth, problem.k - k));
     finish(problem, tile);
   }

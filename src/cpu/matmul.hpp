@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "plan/problem.hpp"
+#include "problem/problem.hpp"
 
 namespace plumb::detail::cpu {
 

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cpu/elements.hpp"
-#include "cpu/grouped.hpp"
 
 namespace plumb::detail::cpu {
 namespace {
@@ -58,74 +57,61 @@ float differentiate(const moe::GateBackward& step, int slot, float weight) {
   return sum;
 }
 
-class HostBackend final : public moe::Backend {
- public:
-  [[nodiscard]] std::size_t workspace_size(const GroupedProblem& /*problem*/) const override { return 0; }
-  [[nodiscard]] bool fuses_gate(const GroupedProblem& /*problem*/) const override { return false; }
-  [[nodiscard]] bool fuses_gather(const GroupedProblem& /*problem*/) const override { return false; }
-
-  void sort(const moe::Routing& routing) const override {
-    std::vector<int> next(routing.experts + 1);
-    for (int slot = 0; slot < routing.slots(); ++slot) ++next[expert_of(routing, slot)];
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
-    std::copy(next.begin() + 1, next.end(), raw_pointer(routing.offsets));
-    for (int slot = 0; slot < routing.slots(); ++slot) {
-      const int expert = expert_of(routing, slot);
-      row_of(routing, slot) = expert < routing.experts ? next[expert]++ : moe::kNoRow;
-    }
-  }
-
-  void run(const moe::Gather& step) const override {
-    for (int slot = 0; slot < step.routing.slots(); ++slot) {
-      const int row = row_of(step.routing, slot);
-      if (row == moe::kNoRow) continue;
-      for (int col = 0; col < step.width; ++col)
-        put(step.padded_rows, row, col, element(step.tokens, slot / step.routing.top_k, col));
-    }
-  }
-
-  void run(const moe::Product& step) const override { grouped_mm(step.problem); }
-
-  void run(const moe::GateForward& step) const override {
-    const moe::GateShape& shape = step.gate;
-    for (int row = 0; row < step.rows; ++row) {
-      for (int i = 0; i < shape.width; ++i) {
-        put(step.padded_gated, row, i,
-            shape.function(element(step.pre_activation, row, shape.first_gate() + i * shape.step()),
-                           element(step.pre_activation, row, shape.first_up() + i * shape.step())));
-      }
-    }
-  }
-
-  void run(const moe::GateBackward& step) const override {
-    for (int slot = 0; slot < step.routing.slots(); ++slot) {
-      const auto [token, choice] = step.routing.slots_per_token.divide(slot);
-      const bool routed = row_of(step.routing, slot) != moe::kNoRow;
-      put(step.weight_gradient, token, choice,
-          routed ? differentiate(step, slot, element(step.weights, token, choice)) : 0);
-    }
-  }
-
-  void run(const moe::Combine& step) const override {
-    std::vector<float> sums(step.width);
-    for (int token = 0; token < step.routing.tokens; ++token) {
-      std::ranges::fill(sums, 0.0F);
-      for (int choice = 0; choice < step.routing.top_k; ++choice) {
-        const int row = row_of(step.routing, token * step.routing.top_k + choice);
-        if (row == moe::kNoRow) continue;
-        const float weight = step.weights.present() ? element(step.weights, token, choice) : 1;
-        for (int col = 0; col < step.width; ++col) sums[col] += weight * element(step.padded_rows, row, col);
-      }
-      for (int col = 0; col < step.width; ++col) put(step.tokens, token, col, sums[col]);
-    }
-  }
-};
-
 }  // namespace
 
-const moe::Backend& moe_backend() {
-  static const HostBackend kBackend;
-  return kBackend;
+void run(const moe::Sort& step) {
+  const moe::Routing& routing = step.routing;
+  std::vector<int> next(routing.experts + 1);
+  for (int slot = 0; slot < routing.slots(); ++slot) ++next[expert_of(routing, slot)];
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
+  std::copy(next.begin() + 1, next.end(), raw_pointer(routing.offsets));
+  for (int slot = 0; slot < routing.slots(); ++slot) {
+    const int expert = expert_of(routing, slot);
+    row_of(routing, slot) = expert < routing.experts ? next[expert]++ : moe::kNoRow;
+  }
+}
+
+void run(const moe::Gather& step) {
+  for (int slot = 0; slot < step.routing.slots(); ++slot) {
+    const int row = row_of(step.routing, slot);
+    if (row == moe::kNoRow) continue;
+    for (int col = 0; col < step.width; ++col)
+      put(step.padded_rows, row, col, element(step.tokens, slot / step.routing.top_k, col));
+  }
+}
+
+void run(const moe::ApplyGate& step) {
+  const moe::GateShape& shape = step.gate;
+  for (int row = 0; row < step.rows; ++row) {
+    for (int i = 0; i < shape.width; ++i) {
+      put(step.padded_gated, row, i,
+          shape.function(element(step.pre_activation, row, shape.first_gate() + i * shape.step()),
+                         element(step.pre_activation, row, shape.first_up() + i * shape.step())));
+    }
+  }
+}
+
+void run(const moe::GateBackward& step) {
+  for (int slot = 0; slot < step.routing.slots(); ++slot) {
+    const auto [token, choice] = step.routing.slots_per_token.divide(slot);
+    const bool routed = row_of(step.routing, slot) != moe::kNoRow;
+    put(step.weight_gradient, token, choice,
+        routed ? differentiate(step, slot, element(step.weights, token, choice)) : 0);
+  }
+}
+
+void run(const moe::Combine& step) {
+  std::vector<float> sums(step.width);
+  for (int token = 0; token < step.routing.tokens; ++token) {
+    std::ranges::fill(sums, 0.0F);
+    for (int choice = 0; choice < step.routing.top_k; ++choice) {
+      const int row = row_of(step.routing, token * step.routing.top_k + choice);
+      if (row == moe::kNoRow) continue;
+      const float weight = step.weights.present() ? element(step.weights, token, choice) : 1;
+      for (int col = 0; col < step.width; ++col) sums[col] += weight * element(step.padded_rows, row, col);
+    }
+    for (int col = 0; col < step.width; ++col) put(step.tokens, token, col, sums[col]);
+  }
 }
 
 }  // namespace plumb::detail::cpu

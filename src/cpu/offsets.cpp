@@ -1,7 +1,7 @@
 #include "cpu/offsets.hpp"
 
 #include "cpu/elements.hpp"
-#include "plan/refuse.hpp"
+#include "problem/refuse.hpp"
 
 namespace plumb::detail::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plan/offsets.hpp"
+#include "problem/offsets.hpp"
 
 namespace plumb::detail::cpu {
 

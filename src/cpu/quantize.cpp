@@ -6,8 +6,7 @@
 
 #include "cpu/codes.hpp"
 #include "cpu/offsets.hpp"
-#include "plan/pairing.hpp"
-#include "plan/validate_scaling.hpp"
+#include "problem/refuse.hpp"
 
 namespace plumb::detail::cpu {
 namespace {
@@ -26,7 +25,7 @@ Columns columns_of(const Conversion& conversion) {
   const Format format = conversion.scaling.format;
   const Offsets& offsets = conversion.offsets;
   Columns columns{std::vector<Range>(scale_cols(format, conversion.k, offsets.count))};
-  const std::int64_t width = format <= Format::fp8_row ? conversion.k : block_k(format);
+  const std::int64_t width = has_k_blocks(format) ? block_k(format) : conversion.k;
   const auto add_group = [&](std::int64_t column, std::int64_t end) {
     for (; columns.used < end; ++column) {
       columns.ranges[column] = {columns.used, std::min(columns.used + width, end)};
@@ -36,7 +35,7 @@ Columns columns_of(const Conversion& conversion) {
   if (offsets.count == kUnsplit) add_group(0, conversion.k);
   for (std::int64_t group = 0; group < offsets.count; ++group) {
     const std::int64_t end = read_index(offsets.address, offsets.index_bytes, group);
-    add_group(first_block(group, columns.used), std::min(end, conversion.k));
+    add_group((columns.used >> k_shift(format)) + group, std::min(end, conversion.k));
   }
   return columns;
 }
@@ -75,8 +74,8 @@ void quantize_fp8(const Conversion& conversion) {
   const Columns columns = columns_of(conversion);
   const auto quantize_block =
       conversion.codes.type == DType::e4m3 ? quantize_fp8_block<kE4m3> : quantize_fp8_block<kE5m2>;
-  std::int64_t height = scaling.format == Format::fp8_128x128 ? kFp8Block : 1;
-  if (scaling.format == Format::fp8_tensor) height = conversion.rows;
+  const int block_rows = row_of(scaling.format).block_rows;
+  const std::int64_t height = block_rows == kWhole ? conversion.rows : block_rows;
   for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
     for (std::int64_t row = 0; row < conversion.rows; row += height) {
       const Range rows{row, std::min(row + height, conversion.rows)};
@@ -104,6 +103,14 @@ void write_global_scales(const Conversion& conversion) {
   }
 }
 
+void check_global_scales(const Conversion& conversion) {
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    const float scale = global_scale(conversion.scaling, matrix);
+    if (scale > 0 && std::isfinite(scale)) continue;
+    refuse("scaling.global_scale is ", scale, "; it must be positive and finite in FP32");
+  }
+}
+
 std::uint8_t mxfp4_scale(float amax, Rounding rounding) {
   const auto bits = std::bit_cast<std::int32_t>(amax);
   const std::int32_t fraction = bits & 0x7FFFFF;
@@ -115,7 +122,7 @@ std::uint8_t mxfp4_scale(float amax, Rounding rounding) {
 void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::int64_t row, std::int64_t block,
                         float global) {
   const Scaling& scaling = conversion.scaling;
-  const bool nvfp4 = scaling.format == Format::nvfp4;
+  const bool e4m3 = scaling.scales.type == DType::e4m3;
   const int width = block_k(scaling.format);
   std::array<float, 32> x{};
   float amax = 0;
@@ -125,8 +132,8 @@ void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::
     amax = std::max(amax, std::abs(x[i]));
     finite = finite && std::isfinite(x[i]);
   }
-  std::uint8_t code = nvfp4 ? 0x7F : 0xFF;
-  if (finite) code = nvfp4 ? encode(kE4m3, amax / (kE2m1.largest * global)) : mxfp4_scale(amax, conversion.rounding);
+  std::uint8_t code = e4m3 ? 0x7F : 0xFF;
+  if (finite) code = e4m3 ? encode(kE4m3, amax / (kE2m1.largest * global)) : mxfp4_scale(amax, conversion.rounding);
   write(scaling.address_of(matrix, row, block), code);
 
   const float scale = code_values(scaling.scales.type)[code];
@@ -139,6 +146,7 @@ void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::
 
 void quantize_fp4(const Conversion& conversion) {
   const Scaling& scaling = conversion.scaling;
+  if (conversion.given_global) check_global_scales(conversion);
   if (scaling.global.present() && !conversion.given_global) write_global_scales(conversion);
   const std::int64_t blocks = scale_cols(scaling.format, conversion.k);
   for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
@@ -187,14 +195,15 @@ void dequantize(const Conversion& conversion) {
   }
 }
 
-std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets& offsets) {
+std::vector<std::uint8_t> quantize_plain_operand(Problem& whole) {
+  const Offsets offsets = whole.k_offsets();
+  const bool plain_b = whole.a_scaling.present();
+  const Problem problem = plain_b ? whole.transposed() : whole;
   if (problem.empty() || problem.k == 0 || is_fp8(problem.a_scaling.format) == is_fp8(problem.b_scaling.format))
     return {};
-  const bool plain_b = problem.a_scaling.present();
-  if (plain_b) problem = problem.transposed();
 
-  const Format format = format_beside(problem.b_scaling.format);
-  const bool blocks = format == Format::fp8_1x128;
+  const Format format = row_of(problem.b_scaling.format).partner;
+  const bool blocks = has_k_blocks(format);
   Conversion conversion{.batch = problem.a.batch_stride != 0 ? problem.batch : 1,
                         .rows = problem.m,
                         .k = problem.k,
@@ -218,9 +227,8 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets
   }
   quantize_fp8(conversion);
 
-  problem.a = conversion.codes;
-  problem.a_scaling = conversion.scaling;
-  if (plain_b) problem = problem.transposed();
+  (plain_b ? whole.b : whole.a) = plain_b ? conversion.codes.transposed() : conversion.codes;
+  (plain_b ? whole.b_scaling : whole.a_scaling) = conversion.scaling;
   return memory;
 }
 

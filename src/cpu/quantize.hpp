@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/elements.hpp"
-#include "plan/conversion.hpp"
+#include "problem/conversion.hpp"
 
 namespace plumb::detail::cpu {
 
@@ -18,6 +18,6 @@ void quantize(const Conversion& conversion);
 void dequantize(const Conversion& conversion);
 
 /// If the problem has a 16-bit operand beside an FP8 one, puts an E4M3 copy in its place. The result holds that copy.
-[[nodiscard]] std::vector<std::uint8_t> quantize_plain_operand(Problem& problem, const Offsets& offsets = {});
+[[nodiscard]] std::vector<std::uint8_t> quantize_plain_operand(Problem& whole);
 
 }  // namespace plumb::detail::cpu

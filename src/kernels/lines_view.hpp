@@ -1,27 +1,31 @@
-// Typed views of lines whose fit_of() has been checked.
+// Lines as the typed views that tensor maps are made of.
 #pragma once
 
-#include "plan/lines.hpp"
+#include <optional>
+
 #include "plumb/gemm/feed.hpp"
+#include "problem/lines.hpp"
 
 namespace plumb::detail {
 
-/// TMA wants a stride of whole chunks even where there is one line or one matrix.
-template <class T = Half>
-PLUMB_HOST_DEVICE auto batch_stride_of(const Lines& lines) {
-  return round_up<16 / sizeof(T)>(lines.batch > 1 ? lines.batch_stride : 1);
-}
-
-PLUMB_HOST_DEVICE auto shiftable_view(const Lines& lines) {
-  return View{unsafe_assume<Half, Space::global>(lines.address), Tuple{lines.batch, lines.count, lines.length},
-              Tuple{batch_stride_of(lines), lines.pitch, Constant<1>{}}};
-}
-
+/// Nothing unless they are aligned. TMA wants a stride of whole chunks even where there is one line or one matrix.
 template <class T = Half>
 PLUMB_HOST_DEVICE auto aligned_view(const Lines& lines) {
-  return View{unsafe_assume<T, Space::global, 16>(lines.address), Tuple{lines.batch, lines.count, lines.length},
-              Tuple{batch_stride_of<T>(lines), round_up<16 / sizeof(T)>(lines.count > 1 ? lines.pitch : lines.length),
-                    Constant<1>{}}};
+  using Stride = typename AlignedRows<T>::Stride;
+  const Stride whole_line = round_up<16 / sizeof(T)>(lines.length);
+  const auto view_of = [&](const AlignedRows<T>& rows) {
+    return View{rows.first, Tuple{lines.batch, lines.count, lines.length},
+                Tuple{lines.batch > 1 ? rows.batch_stride : Stride(Constant<16 / sizeof(T)>{}),
+                      lines.count > 1 ? rows.row_stride : whole_line, Constant<1>{}}};
+  };
+  const auto rows = aligned_lines<T>(lines);
+  return rows ? std::optional(view_of(*rows)) : std::nullopt;
+}
+
+/// For lines of Fit::shiftable.
+inline auto shiftable_view(const Lines& lines) {
+  return View{unsafe_assume<Half, Space::global>(lines.address), Tuple{lines.batch, lines.count, lines.length},
+              Tuple{as_multiple<8>(lines.batch > 1 ? lines.batch_stride : 8).value(), lines.pitch, Constant<1>{}}};
 }
 
 }  // namespace plumb::detail

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "plan/offsets.hpp"
 #include "plumb/ptx/thread.cuh"
 #include "plumb/tile/access.cuh"
+#include "problem/offsets.hpp"
 
 namespace plumb::detail {
 

@@ -1,53 +1,193 @@
 // Plans, in words.
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <set>
+#include <span>
 #include <sstream>
 #include <string>
+#include <utility>
 
 #include "plan/plan.hpp"
 
 namespace plumb::detail {
 namespace {
 
-const char* family_name(Family family) {
-  constexpr const char* kNames[] = {"hopper",     "hopper-shifted-k", "hopper-shifted-mn", "hopper-fp8",
-                                    "hopper-fp4", "portable",         "portable-tf32",     "portable-fp32"};
-  return kNames[static_cast<int>(family)];
+template <class... Visitors>
+struct Overloads : Visitors... {
+  using Visitors::operator()...;
+};
+template <class... Visitors>
+Overloads(Visitors...) -> Overloads<Visitors...>;
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
 }
 
-std::string treatment(const char* side, const InputProfile& input, bool repacked, bool shifted) {
-  if (input.fit == Fit::aligned) return "";
-  const std::string subject = std::string("; the kernel's ") + side + " operand is off the 16-byte grid and is ";
-  if (repacked) return subject + "repacked";
-  return subject + (shifted ? "realigned in registers" : "gathered by plain loads");
+std::string name_of(const Gemm& step) {
+  const Candidate& choice = step.choice;
+  const KernelRow& row = choice.row();
+  const Tiling& tiling = choice.tiling;
+  std::string name = row.loop_row().name;
+  if (!row.loop_row().tuned) return name;
+  name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k, " stages ", row.stages);
+  if (tiling.cluster.size() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
+  if (choice.swap) name += " swapped";
+  if (tiling.splits > 1) name += text(" split-k ", tiling.splits);
+  if (choice.repack_a || choice.repack_b) name += text(" repack ", int{choice.repack_a} + int{choice.repack_b});
+  return name;
 }
+
+/// "hopper-fp8" becomes "hopper-grouped-fp8".
+std::string grouped_name(const KernelRow& row) {
+  std::string name = row.loop_row().name;
+  return name.insert(std::min(name.find('-'), name.size()), "-grouped");
+}
+
+std::string name_of(const GroupedGemm& step) {
+  const KernelRow& row = kKernels[step.kernel];
+  if (!row.wgmma()) return text(grouped_name(row), ' ', row.tile_m, 'x', row.tile_n);
+  return text(grouped_name(row), ' ', row.tile_m, "x(..", row.tile_n, ")x", row.tile_k);
+}
+
+std::string name_of(const stream::Gemm& step) {
+  const KernelRow& row = kKernels[stream::kKernel];
+  const int splits = step.shape.splits.value();
+  return (step.shape.groups == 0 ? row.loop_row().name : grouped_name(row)) +
+         (splits > 1 ? text(" split-k ", splits) : "");
+}
+
+std::string treatment(const char* side, const GemmInput& input, bool repacked, bool shifted) {
+  if (!repacked && fit_of(input.lines) == Fit::aligned) return "";
+  const char* const how = repacked ? "repacked" : (shifted ? "realigned in registers" : "gathered by plain loads");
+  return text("; the kernel's ", side, " operand is not 16-byte aligned and is ", how);
+}
+
+std::string reason_for(const Gemm& step) {
+  const Candidate& choice = step.choice;
+  if (!choice.row().loop_row().tuned) return "no faster kernel on this GPU reads these operands";
+  const Tiling& tiling = choice.tiling;
+  const int size = tiling.cluster.size();
+  std::string reason =
+      text("the lowest estimate (", std::lround(choice.microseconds), " us): ", std::int64_t{tiling.units()} * size,
+           " tiles in ", ceil_div(tiling.items(), choice.clusters), " waves of ", choice.clusters * size, " blocks");
+  if (tiling.splits > 1) reason += text(", with K split in the last ", tiling.split_units * size, " tiles");
+  return reason + treatment("left", step.a, choice.repack_a, choice.row().shifted()) +
+         treatment("right", step.b, choice.repack_b, false);
+}
+
+/// What is done to the operands first.
+class Preparations {
+ public:
+  enum Kind : std::uint8_t { kQuantize, kDequantize, kSplit, kRepack, kRepackScales };
+
+  void add(convert::Side side, Kind kind) { done_.emplace(side, kind); }
+
+  /// Such as "quantise A + repack B + ", or nothing.
+  [[nodiscard]] std::string names() const {
+    constexpr std::array kVerbs{"quantise", "dequantise", "split", "repack", "repack"};
+    std::string names;
+    for (const auto& [side, kind] : done_)
+      names +=
+          text(kVerbs[kind], side == convert::Side::a ? " A" : " B", kind == kRepackScales ? "'s scales + " : " + ");
+    return names;
+  }
+
+  [[nodiscard]] std::string reasons() const {
+    constexpr const char* kAligned = "the kernel reads 16-byte aligned rows along K; ";
+    constexpr std::array kReasons{
+        "a 16-bit operand beside FP8 is quantised first; ", "FP4 is decoded once, into the workspace; ",
+        "FP16 cannot hold every MXFP4 value, so it becomes two BF16 pieces; ", kAligned, kAligned};
+    std::string reasons;
+    for (const auto& [side, kind] : done_) {
+      if (reasons.find(kReasons[kind]) == std::string::npos) reasons += kReasons[kind];
+    }
+    return reasons;
+  }
+
+ private:
+  std::set<std::pair<convert::Side, Kind>> done_;
+};
 
 }  // namespace
 
-std::string kernel_name(const Plan& plan) {
-  const KernelSpec& spec = plan.spec();
-  const Tiling& tiling = plan.tiling;
-  std::ostringstream name;
-  name << family_name(spec.family) << ' ' << spec.tile_m << 'x' << spec.tile_n << 'x' << spec.tile_k() << " stages "
-       << spec.stages;
-  if (tiling.cluster.size() > 1) name << " cluster " << tiling.cluster.m << 'x' << tiling.cluster.n;
-  if (plan.swap) name << " swapped";
-  if (tiling.splits > 1) name << " split-k " << tiling.splits;
-  if (plan.repack_a || plan.repack_b) name << " repack " << int{plan.repack_a} + int{plan.repack_b};
-  return name.str();
+/// Where a product runs in several parts, this tells of the last.
+Explanation explain(const Plan& plan) {
+  Explanation last{"none", "the output has no elements"};
+  Preparations first;
+  plan.steps.for_each(
+      Overloads{[&](const convert::Quantize& step) { first.add(step.side, Preparations::kQuantize); },
+                [&](const convert::Dequantize& step) { first.add(step.side, Preparations::kDequantize); },
+                [&](const convert::Relayout& step) {
+                  for (const convert::RelayoutJob& job : std::span(step.jobs).first(step.count)) {
+                    const auto copy = job.scales ? Preparations::kRepackScales : Preparations::kRepack;
+                    first.add(job.side, job.piece == convert::Piece::all ? copy : Preparations::kSplit);
+                  }
+                },
+                [&](const Gemm& step) { last = {name_of(step), reason_for(step)}; },
+                [&](const stream::Gemm& step) {
+                  last = {name_of(step), "the rows are so few that reading the weights takes all the time"};
+                },
+                [&](const SetUpGroups& /*step*/) { last = {"none", "there are no groups"}; },
+                [&](const GroupedGemm& step) {
+                  if (kKernels[step.kernel].wgmma()) {
+                    last = {name_of(step), "every group is 16-byte aligned; each gets the tile width that fits it"};
+                  } else if (last.kernel == "none") {
+                    last = {name_of(step), "no faster kernel on this GPU reads these operands"};
+                  } else {
+                    last = {last.kernel + " + " + name_of(step),
+                            "a group may be unaligned, so the device sends each to the kernel that can read it"};
+                  }
+                },
+                [](const auto& /*step*/) {}});
+  return {
+      first.names() + last.kernel,
+      first.reasons() + last.reason + (plan.short_of_workspace ? "; more workspace would allow a faster plan" : "")};
 }
 
-std::string reason_for(const Profile& profile, const Plan& plan) {
-  const Tiling& tiling = plan.tiling;
-  const int size = tiling.cluster.size();
-  std::ostringstream reason;
-  reason << "the lowest estimate (" << std::lround(plan.microseconds) << " us): " << std::int64_t{tiling.units()} * size
-         << " tiles in " << ceil_div(tiling.items(), plan.clusters) << " waves of " << plan.clusters * size
-         << " blocks";
-  if (tiling.splits > 1) reason << ", with K split in the last " << tiling.split_units * size << " tiles";
-  reason << treatment("left", plan.input_a(profile), plan.repack_a, plan.spec().shifted())
-         << treatment("right", plan.input_b(profile), plan.repack_b, false);
-  if (choose_plan(profile).microseconds < plan.microseconds) reason << "; more workspace would allow a faster plan";
-  return reason.str();
+std::string list_steps(const Plan& plan) {
+  const auto in_blocks = [](const std::string& name, std::int64_t blocks) {
+    return text(name, " in ", blocks, " blocks");
+  };
+  const Overloads line_of{
+      [&](const Repack& step) { return in_blocks("repack", step.blocks); },
+      [&](const Gemm& step) {
+        return in_blocks(name_of(step), step.choice.clusters * step.choice.tiling.cluster.size());
+      },
+      [&](const Reduce& step) { return in_blocks("reduce", step.blocks); },
+      [&](const stream::Gemm& step) { return in_blocks(name_of(step), step.shape.blocks()); },
+      [&](const stream::Reduce& step) { return in_blocks("reduce", step.blocks); },
+      [](const Upload& step) { return text("upload ", step.words, " words"); },
+      [&](const SetUpGroups& step) { return in_blocks("set up groups", step.table_blocks + step.prefetch.tiles); },
+      [&](const GroupedGemm& step) {
+        const char* const fused =
+            kKernels[step.kernel].runs == kGathering ? " gathering" : (step.gate.present() ? " gated" : "");
+        return in_blocks(name_of(step) + fused + (step.cluster > 1 ? " cluster 2x1" : ""), step.blocks);
+      },
+      [&](const convert::Relayout& step) { return in_blocks("relayout", step.blocks); },
+      [&](const convert::Clear& step) { return in_blocks("clear", step.blocks); },
+      [&](const convert::Quantize& step) {
+        return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
+      },
+      [&](const convert::Dequantize& step) { return in_blocks("dequantise", step.blocks); },
+      [&](const convert::ScaleAlphas& step) { return in_blocks("scale alphas", step.blocks); },
+      [&](const moe::SortBySpans& step) { return in_blocks("sort", step.span_blocks); },
+      [&](const moe::ByWarps<moe::Gather>& step) {
+        return in_blocks(step.job.padded_rows.present() ? "gather" : "list tokens", step.blocks);
+      },
+      [&](const moe::ByWarps<moe::ApplyGate>& step) { return in_blocks("gate", step.blocks); },
+      [&](const moe::ByWarps<moe::GateBackward>& step) { return in_blocks("gate backward", step.blocks); },
+      [&](const moe::ByWarps<moe::Combine>& step) { return in_blocks("combine", step.blocks); },
+      [](const HostProduct& /*step*/) { return text("multiply on the CPU"); },
+      [](const HostConversion& step) {
+        return text(step.conversion.to_values ? "dequantise" : "quantise", " on the CPU");
+      }};
+  std::string lines;
+  plan.steps.for_each([&](const auto& step) { lines += line_of(step) + '\n'; });
+  return lines;
 }
 
 }  // namespace plumb::detail

@@ -3,22 +3,10 @@
 
 #include <cstdint>
 
-#include "plan/lines.hpp"
-#include "plan/problem.hpp"
 #include "plumb/core/multiple.hpp"
+#include "problem/problem.hpp"
 
 namespace plumb::detail {
-
-constexpr bool has_column_major_output(const Problem& problem) {
-  const Operand& d = problem.output.d;
-  return problem.m > 1 && (problem.n == 1 || magnitude(d.row_stride) < magnitude(d.col_stride));
-}
-
-/// The problem or its transpose, whichever has the output's closest elements along N.
-constexpr Problem with_row_major_output(const Problem& problem) {
-  if (has_column_major_output(problem)) return problem.transposed();
-  return problem;
-}
 
 /// Kernels count rows, columns and tiles in 32 bits, so this visits a problem that is not empty in pieces of at most
 /// `limit` of each. There is nearly always one.

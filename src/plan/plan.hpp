@@ -1,74 +1,39 @@
+// From what was asked to the steps that do it. Planning is pure: it reads no operand and needs no GPU.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
 
-#include "plan/catalog.hpp"
-#include "plan/profile.hpp"
-#include "plumb/core/arena.hpp"
-#include "plumb/core/tiling.hpp"
+#include "plan/target.hpp"
+#include "problem/layer.hpp"
+#include "steps/plan.hpp"
 
 namespace plumb::detail {
 
-/// For FP8 scales that are applied at every step. `b` is the kernel's B.
-inline Promotion stepwise_promotion(const InputProfile& b) {
-  return b.coarse_scales() ? Promotion::by_row : Promotion::by_element;
-}
-
-/// One way to compute a problem. After `swap`, A, B, M and N are the kernel's.
-struct Plan {
-  int kernel = 0;     ///< In kCatalog.
-  bool swap = false;  ///< The kernel computes the transpose, B^T A^T.
-  bool repack_a = false, repack_b = false;
-  Tiling tiling;
-  int clusters = 1;  ///< How many are launched.
-  Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
-  int warm_steps = 0;       ///< See Feeds.
-  double microseconds = 0;  ///< As the cost model sees it.
-
-  [[nodiscard]] const KernelSpec& spec() const { return kCatalog[kernel]; }
-
-  [[nodiscard]] const InputProfile& input_a(const Profile& profile) const { return swap ? profile.b : profile.a; }
-  [[nodiscard]] const InputProfile& input_b(const Profile& profile) const { return swap ? profile.a : profile.b; }
-
-  [[nodiscard]] Promotion promotion(const Profile& profile) const {
-    const Format finest = std::max(profile.a.format, profile.b.format);
-    return finest <= Format::fp8_row ? Promotion::at_end : stepwise_promotion(input_b(profile));
-  }
-
-  /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to
-  /// the transposed output one element at a time.
-  [[nodiscard]] bool writes_transposed() const { return swap && spec().family != Family::shifted_k; }
+/// The default suits a plan that will not be run.
+struct Workspace {
+  std::uintptr_t address = 1;
+  std::size_t bytes = SIZE_MAX;
 };
 
-/// The shape of one slot of partial sums, in the orientation that they are written in.
-struct PartialShape {
-  int slots, rows, pitch;
+// The fastest plan that fits the workspace, or else one whose `workspace_bytes` is the least that would do.
+Plan plan(const Problem& problem, const Target& target, Workspace workspace = {});
+Plan plan(const Conversion& conversion, const Target& target, Workspace workspace = {});
+Plan plan(const moe::Layer& layer, const Target& target, Workspace workspace = {});
+
+/// A dense product that needs no preparation, computed in one given way.
+Plan plan(const Problem& problem, const Target& target, Workspace workspace, const Candidate& choice);
+
+struct Explanation {
+  std::string kernel;
+  std::string reason;
 };
-PartialShape partial_shape(const Plan& plan);
 
-struct WorkspacePlan {
-  Arena<128> arena;
-  Slot<std::byte, 128> a, b;
-  Slot<float, 128> partials;
+/// For a product on a GPU.
+Explanation explain(const Plan& plan);
 
-  WorkspacePlan(const Profile& profile, const Plan& plan);
-};
-
-inline std::size_t workspace_bytes(const Profile& profile, const Plan& plan) {
-  return WorkspacePlan(profile, plan).arena.bytes();
-}
-
-/// Every plan worth considering, with its estimate. At least one needs no workspace.
-std::vector<Plan> candidate_plans(const Profile& profile);
-
-/// The fastest candidate that fits.
-Plan choose_plan(const Profile& profile, std::size_t workspace_limit = SIZE_MAX);
-
-std::string kernel_name(const Plan& plan);
-std::string reason_for(const Profile& profile, const Plan& plan);
+/// One line for each step.
+std::string list_steps(const Plan& plan);
 
 }  // namespace plumb::detail

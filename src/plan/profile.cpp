@@ -25,22 +25,31 @@ OutputProfile profile_of(const Output& output) {
           .contiguous_rows = d.col_stride == 1,
           .aligned = (d.address | (d.row_stride | d.batch_stride) * bytes) % 16 == 0,
           .reads_c = output.c.present(),
-          .costly_activation = output.activation > Activation::relu};
+          .costly_activation = !is_cheap(output.activation)};
 }
 
 }  // namespace
 
-Profile profile_of(const Problem& problem, const Gpu& gpu) {
+Reads reads_of(const Problem& problem) {
+  const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
+  if (is_fp8(a)) return Reads::fp8_by_fp8;
+  if (is_fp4(a) || is_fp4(b)) return is_fp4(a) && is_fp4(b) ? Reads::fp4_by_fp4 : Reads::fp4_by_halves;
+  if (problem.a.type != DType::f32) return Reads::halves;
+  return problem.options.tf32 && !problem.groups.present() ? Reads::floats_as_tf32 : Reads::floats;
+}
+
+Profile profile_of(const Problem& problem, const Target& target) {
   return {.batch = static_cast<int>(problem.batch),
           .m = static_cast<int>(problem.m),
           .n = static_cast<int>(problem.n),
           .k = problem.k,
+          .reads = reads_of(problem),
           .element_bytes = size_of(problem.a.type),
           .a = profile_of(lines_of_a(problem), problem.a_scaling),
           .b = profile_of(lines_of_b(problem), problem.b_scaling),
           .d = profile_of(problem.output),
           .options = problem.options,
-          .gpu = gpu};
+          .target = target};
 }
 
 }  // namespace plumb::detail

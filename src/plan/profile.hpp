@@ -1,21 +1,12 @@
-// All that the choice of a plan depends on: a problem without its addresses, and a GPU's size.
+// All that the choice of a plan depends on: a problem without its addresses, and the target.
 #pragma once
 
 #include <cstdint>
 
-#include "plan/lines.hpp"
-#include "plan/problem.hpp"
+#include "plan/target.hpp"
+#include "problem/problem.hpp"
 
 namespace plumb::detail {
-
-struct Gpu {
-  int sms = 0;
-  int shared_bytes = 0;  ///< The most that one block may have.
-  bool hopper = false;   ///< The Hopper kernels may be used.
-  bool fp4_mma = false;  ///< The SM120 kernel for two 4-bit operands may be used.
-
-  bool operator==(const Gpu&) const = default;
-};
 
 struct InputProfile {
   std::int64_t repacked_bytes = 0;
@@ -50,25 +41,22 @@ struct OutputProfile {
 struct Profile {
   int batch = 1, m = 0, n = 0;
   std::int64_t k = 0;
+  Reads reads = Reads::halves;  ///< With an FP4 operand as A.
   int element_bytes = 2;
   InputProfile a, b;
   OutputProfile d;
   Options options;
-  Gpu gpu;
+  Target target;
 
   bool operator==(const Profile&) const = default;
 
-  [[nodiscard]] int sms() const {
-    return options.sm_limit > 0 && options.sm_limit < gpu.sms ? options.sm_limit : gpu.sms;
-  }
+  [[nodiscard]] int sms() const { return target.sms_within(options.sm_limit); }
 };
 
-constexpr Lines lines_of_a(const Problem& problem) { return lines_of(problem.a, problem.batch, problem.m, problem.k); }
-constexpr Lines lines_of_b(const Problem& problem) {
-  return lines_of(problem.b.transposed(), problem.batch, problem.n, problem.k);
-}
+/// What a kernel must read to multiply the operands as they are.
+Reads reads_of(const Problem& problem);
 
 /// `problem` is a piece from for_each_piece().
-Profile profile_of(const Problem& problem, const Gpu& gpu);
+Profile profile_of(const Problem& problem, const Target& target);
 
 }  // namespace plumb::detail

@@ -1,4 +1,4 @@
-#include "runtime/device.hpp"
+#include <cuda.h>
 
 #include <cstdlib>
 #include <string>
@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "plumb/tile/cuda_call.hpp"
+#include "runtime/runtime.hpp"
 
 namespace plumb::detail {
 namespace {
 
 struct DeviceRecord {
   int major, minor;
-  Gpu gpu;
+  Target target;
 };
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -26,19 +27,27 @@ bool switched_on(const char* variable) {
   return value != nullptr && std::string_view(value) == "1";
 }
 
+Arch arch_of(int major) {
+  if (switched_on("PLUMB_FORCE_PORTABLE")) return Arch::sm80;
+  if (major == 9) return switched_on("PLUMB_EMULATE_SM120") ? Arch::sm120_emulated : Arch::sm90;
+  return major == 12 ? Arch::sm120 : Arch::sm80;
+}
+
 std::vector<DeviceRecord> read_devices() {
-  const bool portable = switched_on("PLUMB_FORCE_PORTABLE");
-  const bool emulate_sm120 = switched_on("PLUMB_EMULATE_SM120");
   std::vector<DeviceRecord> records;
   for (int device = 0; device < device_count(); ++device) {
     const int major = attribute(cudaDevAttrComputeCapabilityMajor, device);
     records.push_back({major,
                        attribute(cudaDevAttrComputeCapabilityMinor, device),
-                       {.sms = attribute(cudaDevAttrMultiProcessorCount, device),
-                        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-                        .hopper = major == 9 && !portable,
-                        .fp4_mma = major == 9 ? emulate_sm120 : major == 12 && !portable}});
+                       {.arch = arch_of(major),
+                        .sms = attribute(cudaDevAttrMultiProcessorCount, device),
+                        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device)}});
   }
+  return records;
+}
+
+std::vector<DeviceRecord>& device_records() {
+  static std::vector<DeviceRecord> records = read_devices();
   return records;
 }
 
@@ -54,8 +63,8 @@ int device_count() {
   return count;
 }
 
-const Gpu& gpu_facts(int device) {
-  static const std::vector<DeviceRecord> records = read_devices();
+const Target& gpu_target(int device) {
+  const std::vector<DeviceRecord>& records = device_records();
   if (device >= std::ssize(records)) {
     const std::string subject = "device is " + std::to_string(device) + ", but ";
     if (records.empty()) {
@@ -71,7 +80,14 @@ const Gpu& gpu_facts(int device) {
                                        std::to_string(record.major) + "." + std::to_string(record.minor) +
                                        ", but Plumb needs 8.0 or later");
   }
-  return record.gpu;
+  return record.target;
+}
+
+void force_kernel(int kernel, int cluster) {
+  for (DeviceRecord& record : device_records()) {
+    record.target.forced_kernel = kernel;
+    record.target.forced_cluster = cluster;
+  }
 }
 
 DeviceScope::DeviceScope(int device) {
@@ -87,7 +103,7 @@ DeviceScope::DeviceScope(int device) {
 DeviceScope::~DeviceScope() {
   if (previous_ == nullptr) return;
   static auto* const set_context = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-  set_context(previous_);
+  set_context(static_cast<CUcontext>(previous_));
 }
 
 }  // namespace plumb::detail

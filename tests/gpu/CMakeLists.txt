@@ -33,15 +33,15 @@ if(mutated STREQUAL original)
 endif()
 file(CONFIGURE OUTPUT mutant/${header} CONTENT "@mutated@" @ONLY)
 
-add_executable(plumb-gpu-mutant-tests mutant_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/hopper/plain_short.cu)
+add_executable(plumb-gpu-mutant-tests mutant_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/gemm/sm90/plain_short.cu)
 target_include_directories(plumb-gpu-mutant-tests BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/mutant)
 target_link_libraries(plumb-gpu-mutant-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
 plumb_cuda_architectures(plumb-gpu-mutant-tests 90a)
 add_gpu_test(gpu.late_catches_a_missing_wait plumb-gpu-mutant-tests PLUMB_FORCE_PORTABLE=0)
 
 # Likewise the grouped Hopper kernels with -G, which spill and serialise their wgmmas, and must be right all the same.
-add_executable(plumb-gpu-debug-tests grouped_sanitize_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/hopper/grouped.cu
-                                     ${PROJECT_SOURCE_DIR}/src/kernels/hopper/group_setup.cu)
+add_executable(plumb-gpu-debug-tests grouped_sanitize_test.cpp ${PROJECT_SOURCE_DIR}/src/kernels/gemm/sm90/grouped.cu
+                                     ${PROJECT_SOURCE_DIR}/src/kernels/groups/setup_sm90.cu)
 target_compile_options(plumb-gpu-debug-tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-G>)
 target_link_libraries(plumb-gpu-debug-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
 plumb_cuda_architectures(plumb-gpu-debug-tests 90a)

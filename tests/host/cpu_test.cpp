@@ -3,7 +3,7 @@
 
 #include "cpu/elements.hpp"
 #include "cpu/matmul.hpp"
-#include "plan/validate.hpp"
+#include "api/validate.hpp"
 #include "rig/trial.hpp"
 
 namespace plumb::detail::cpu {

@@ -1,5 +1,5 @@
 // The streaming FP4 kernel's plans and shared-memory layout.
-#include "plan/fp4_stream.hpp"
+#include "steps/fp4_stream.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "kernels/stream/layout.hpp"
+#include "kernels/gemm/fp4_stream/layout.hpp"
 
 namespace plumb::detail::stream {
 namespace {

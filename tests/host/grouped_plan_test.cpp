@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "plan/validate.hpp"
+#include "api/validate.hpp"
 #include "rig/grouped_trial.hpp"
 
 namespace plumb::detail {

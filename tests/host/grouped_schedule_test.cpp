@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "plan/group_tiling.hpp"
-#include "plan/validate.hpp"
+#include "steps/group_tiling.hpp"
+#include "api/validate.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
 #include "rig/grouped_trial.hpp"
 

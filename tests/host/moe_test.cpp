@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/moe_steps.hpp"
+#include "steps/moe.hpp"
 
 namespace plumb {
 namespace {

@@ -1,4 +1,4 @@
-#include "plan/overlap.hpp"
+#include "api/overlap.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "plan/overlap_index.hpp"
+#include "api/overlap_index.hpp"
 #include "rig/case.hpp"
 
 namespace plumb::detail {

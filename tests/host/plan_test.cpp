@@ -1,4 +1,4 @@
-#include "plan/plan.hpp"
+#include "plan/tuning.hpp"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,8 @@
 #include <random>
 #include <set>
 
-#include "plan/group_tiling.hpp"
-#include "plan/plan.hpp"
+#include "steps/group_tiling.hpp"
+#include "plan/tuning.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
 
 namespace plumb::detail {

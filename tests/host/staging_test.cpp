@@ -10,7 +10,7 @@
 
 #include "cpu/codes.hpp"
 #include "kernels/convert/codes.hpp"
-#include "plan/conversion_tiles.hpp"
+#include "steps/conversion_tiles.hpp"
 
 namespace plumb::detail::convert {
 namespace {

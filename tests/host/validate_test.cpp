@@ -1,4 +1,4 @@
-#include "plan/validate.hpp"
+#include "api/validate.hpp"
 
 #include <gtest/gtest.h>
 

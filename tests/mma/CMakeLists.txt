@@ -17,7 +17,7 @@ target_link_libraries(plumb-mma-instruction PRIVATE plumb_sources)
 
 # The library, but with its portable FP8 kernel as sm_80 runs it. The linker takes this PTX in place of the library's
 # own code, and preloading the result runs the kernel on any GPU.
-add_library(plumb_sm80_fp8 SHARED ${PROJECT_SOURCE_DIR}/src/kernels/portable/fp8.cu)
+add_library(plumb_sm80_fp8 SHARED ${PROJECT_SOURCE_DIR}/src/kernels/gemm/sm80/fp8.cu)
 target_link_libraries(plumb_sm80_fp8 PRIVATE plumb_api plumb_internal)
 target_compile_options(plumb_sm80_fp8 PRIVATE -gencode=arch=compute_80,code=compute_80)
 target_link_options(plumb_sm80_fp8 PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/portable/fp8_widening.hpp"
-#include "kernels/portable/stage.hpp"
+#include "kernels/gemm/sm80/fp8_widening.hpp"
+#include "steps/portable_stage.hpp"
 #include "plumb/tile/shared_tile.hpp"
 #include "v8.hpp"
 

@@ -1,6 +1,6 @@
 // The block-scaled MMA on known codes: the real one on SM120, and its emulation on Hopper.
 #include "example.cuh"
-#include "kernels/sm120/scaled_mma.cuh"
+#include "kernels/gemm/sm120/scaled_mma.cuh"
 #include "v8.hpp"
 
 namespace {

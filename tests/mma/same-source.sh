@@ -7,7 +7,7 @@ root=$1 nvcc=$2
 
 own_lines() {
   "$nvcc" -E -std=c++20 -I"$root/include" -I"$root/src" -gencode="arch=compute_$1,code=sm_$1" \
-    "$root/src/kernels/sm120/fp4_pair.cu" |
+    "$root/src/kernels/gemm/sm120/fp4_pair.cu" |
     awk -F'"' -v root="$root" '
       /^# [0-9]/ { own = index($2, root "/include/") == 1 || index($2, root "/src/") == 1; next }
       /void scaled_mma\(/ { skipping = 1 }

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/sm120/fragments.hpp"
+#include "kernels/gemm/sm120/fragments.hpp"
 
 namespace v8 {
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import moe_cases
 import pytest
 import torch
 from test_autograd import ACTIVATIONS, FORMS, dense, grouped, sizes_of
@@ -77,3 +78,21 @@ def test_compiled_gradients_keep_their_range_too():
     a, b, dy = (positive(FORMS["m"][name], 2.0**-27 if name == "c" else 2.0**13) for name in "abc")
     compiled = torch.compile(lambda a, b: function(a, b), fullgraph=True, backend="aot_eager")
     assert_gradients_are_right(compiled, reference, a, b, dy, "cpu")
+
+
+@pytest.mark.parametrize("activation", ["swiglu", "geglu_tanh"])
+@pytest.mark.parametrize(
+    ("gate", "up", "limit"),
+    [(-1, 0, None), (-1, 1, None), (-1, -1, None), (-1, 1, 2), (1, 0, 2), (0, -1, 2), (1, 1, 2)],
+)
+def test_a_layer_whose_pre_activation_overflows(device, activation, gate, up, limit):
+    """Half of the units are so far out that it makes no difference whether FP16 can still hold their sums."""
+
+    def results(function, weight):
+        given = moe_cases.Case(dtype=torch.float16, biased=True).draw(device)
+        given["x"][:, 0] = 4
+        given["gate_up"][:, :, 0] = 0
+        given["gate_up"][:, :8, 0], given["gate_up"][:, 16:24, 0] = gate * weight, up * weight
+        return moe_cases.results(function, given, activation=activation, limit=limit)
+
+    assert not moe_cases.faults(results(plumb.moe, 30000), results(moe_cases.reference, 3000), 2**-8)

@@ -95,3 +95,15 @@ def test_the_status_of_a_plain_batch_overlaps_nothing(xp, name):
     given = {key: xp.put(ones(1, 2, 2, dtype=np.float32)) for key in ("a", "b", "c", "out")}
     with pytest.raises(ValueError, match=f"^status overlaps {name}"):
         plumb.grouped_mm(**given, status=given[name].view(xp.dtype(np.int32))[0, 1, 1:])
+
+
+@pytest.mark.parametrize("name", ["a", "b", "c", "out"])
+@pytest.mark.parametrize("victim", [0, 57, 99])
+def test_overlap_is_found_among_many_column_slices(xp, name, victim):
+    buffer = xp.put(ones(4, 400))
+    given = {key: [xp.put(ones(4, 4))] * 100 for key in "abc"}
+    given["out"] = [buffer[:, start : start + 4] for start in range(0, 400, 4)]
+    given[name][20] = given["out"][victim]
+    with pytest.raises(ValueError, match=f"^group ({victim}|20): out .* overlaps {name} of group"):
+        plumb.grouped_mm(**given)
+    assert_array_equal(xp.get(buffer), 1)

@@ -3,30 +3,10 @@
 
 #include <cstdint>
 
+#include "plumb/core/format.hpp"
 #include "plumb/core/macros.hpp"
-#include "plumb/plumb.h"
 
 namespace plumb {
-
-enum class DType : std::uint8_t {
-  none = PLUMB_NO_DTYPE,
-  bf16 = PLUMB_BF16,
-  f16 = PLUMB_F16,
-  f32 = PLUMB_F32,
-  f64 = PLUMB_F64,
-  e4m3 = PLUMB_E4M3,
-  e5m2 = PLUMB_E5M2,
-  e2m1 = PLUMB_E2M1,
-  e8m0 = PLUMB_E8M0,
-};
-
-enum class Activation : std::uint8_t {
-  none = PLUMB_NO_ACTIVATION,
-  relu = PLUMB_RELU,
-  gelu = PLUMB_GELU,
-  gelu_tanh = PLUMB_GELU_TANH,
-  silu = PLUMB_SILU,
-};
 
 /// SiLU and the tanh form of GELU are both x * sigmoid(linear * x + cubic * x^3). SiLU's cubic factor is too small to
 /// change a result, but it is not zero, which would turn an infinite x into NaN.
@@ -37,14 +17,13 @@ enum class Major : std::uint8_t { k, mn };
 
 namespace detail {
 
-/// An element of E2M1 is a byte: two values.
-PLUMB_HOST_DEVICE constexpr int size_of(DType type) {
-  if (type >= DType::f64) return type == DType::f64 ? 8 : 1;
-  return type == DType::f32 ? 4 : 2;
-}
+using Half = std::uint16_t;  // BF16 or FP16: only the tensor cores and the conversions tell them apart.
+using Byte = std::uint8_t;
 
 /// A batch of matrices, without its extents. Strides count elements; a broadcast dimension has stride 0.
 struct Operand {
+  static constexpr bool kAllMemoryIsPending = false;
+
   std::uintptr_t address = 0;
   std::int64_t batch_stride = 0;
   std::int64_t row_stride = 0;
@@ -59,10 +38,16 @@ struct Operand {
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr Operand transposed() const {
     return {address, batch_stride, col_stride, row_stride, type};
   }
+  /// The one matrix that starts at this element.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Operand from(std::int64_t batch, std::int64_t row, std::int64_t col) const {
+    return {address_of(batch, row, col), 0, row_stride, col_stride, type};
+  }
 };
 
 /// `value`, unless `type` says that an element lies at `address`.
 struct Scalar {
+  static constexpr bool kAllMemoryIsPending = false;
+
   std::uintptr_t address = 0;
   float value = 0;
   DType type = DType::none;

@@ -60,6 +60,15 @@ class BitPtr {
     return result;
   }
 
+  /// Flips bits of the address, as a swizzle does. The mask counts elements, and limits the alignment as an offset
+  /// would.
+  template <Integer Mask>
+  PLUMB_HOST_DEVICE constexpr auto operator^(Mask elements) const {
+    decltype(*this + elements) result;
+    result.position_ = position_ ^ static_cast<Address<S>>(value_of(elements)) * kStepsPerElement;
+    return result;
+  }
+
   /// The same bytes, seen as another element type.
   template <class U>
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr BitPtr<U, S, AlignBits> as() const {

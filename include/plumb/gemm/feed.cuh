@@ -155,7 +155,7 @@ PLUMB_DEVICE void load_steps(const Boxes& boxes, bool is_a, Share share, const W
 /// May precede the grid wait. Fetches a writer's maps, and asks L2 for the start of its first tile. The blocks that
 /// will read the same boxes take turns, since repeated requests would only delay the real loads.
 template <class Boxes>
-PLUMB_DEVICE void warm_boxes(const Boxes& boxes, bool is_a, int steps, const DenseSchedule& schedule) {
+PLUMB_DEVICE void prefetch_boxes(const Boxes& boxes, bool is_a, int steps, const DenseSchedule& schedule) {
   boxes.for_each(boxes.start({}, 0), [](const auto& map, auto /*offset*/, auto /*origin*/) { prefetch_map(map); });
   if (steps == 0) return;
   const WorkItem work = schedule.at(ptx::cluster_index(), ptx::cluster_rank());
@@ -166,7 +166,7 @@ PLUMB_DEVICE void warm_boxes(const Boxes& boxes, bool is_a, int steps, const Den
 #pragma unroll 1
   for (int step = origin_of(work, !is_a).first.value() / unit; step < min(steps, work.steps); step += turns) {
     boxes.for_each(boxes.start(origin_of(work, is_a), work.first_step + step),
-                   [](const auto& map, auto /*offset*/, auto origin) { warm_l2(map, origin); });
+                   [](const auto& map, auto /*offset*/, auto origin) { prefetch_box(map, origin); });
   }
 }
 
@@ -177,9 +177,9 @@ struct FeedLoader {
   static constexpr int kWriters = std::is_same_v<FeedA, Feed> ? 2 : 3;
   static constexpr int kWarpWriters = 0;
 
-  PLUMB_DEVICE static void warm(const Feeds<FeedA>& feeds, int writer, const DenseSchedule& schedule) {
+  PLUMB_DEVICE static void prefetch(const Feeds<FeedA>& feeds, int writer, const DenseSchedule& schedule) {
     with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share /*share*/) {
-      warm_boxes(boxes, is_a, feeds.warm_steps, schedule);
+      prefetch_boxes(boxes, is_a, feeds.prefetch_steps, schedule);
     });
   }
 

@@ -7,49 +7,13 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "plumb/core/operand.hpp"
+#include "plumb/core/feed_geometry.hpp"
 #include "plumb/gemm/hopper_config.hpp"
 #include "plumb/gemm/work.hpp"
 #include "plumb/tile/pending.hpp"
 #include "plumb/tile/tensor_map.hpp"
 
 namespace plumb::detail {
-
-using Half = std::uint16_t;  // BF16 or FP16: only wgmma and the conversions tell them apart.
-
-/// What the host decides about the loads of one operand.
-struct FeedShape {
-  Major major;
-  int tile;         ///< The tile's extent along this operand's M or N.
-  int sharers = 1;  ///< The blocks that need the same tile. Each loads a part and multicasts it.
-  Eviction eviction = Eviction::normal;
-};
-
-/// The boxes that make up an operand's tile.
-struct FeedGeometry {
-  Multiple<8> box_rows;
-  int strips;
-  int bytes;       ///< What a stage receives, from all sharers.
-  int batch_mask;  ///< 0 where one matrix serves the whole batch.
-  Major major;
-  Eviction eviction;
-};
-
-/// `extent` is the operand's M or N.
-PLUMB_HOST_DEVICE constexpr FeedGeometry feed_geometry(FeedShape shape, std::int64_t batch, std::int64_t extent) {
-  // A box that lies mostly outside its view loads slowly, so a thin operand gets a thin box. What stays stale in the
-  // stage only reaches sums that are never stored.
-  const bool k_major = shape.major == Major::k;
-  const int used = extent < shape.tile ? static_cast<int>(extent) : shape.tile;
-  const auto box_rows = round_up<8>(ceil_div(k_major ? used : HopperConfig::kTileK, shape.sharers));
-  const int strips = k_major ? 1 : ceil_div(used, 64);
-  return {.box_rows = box_rows,
-          .strips = strips,
-          .bytes = box_rows.value() * shape.sharers * strips * 128,
-          .batch_mask = batch > 1 ? -1 : 0,
-          .major = shape.major,
-          .eviction = shape.eviction};
-}
 
 /// The largest; `box_rows` is the real height.
 template <class T>
@@ -64,7 +28,6 @@ struct FeedOf {
   FeedGeometry geometry;
 };
 
-using FeedBox = FeedBoxOf<Half>;
 using FeedMap = FeedMapOf<Half>;
 using Feed = FeedOf<Half>;
 
@@ -126,7 +89,7 @@ struct Feeds {
   ClusterShape cluster;
   DType type;
   /// How many of the first steps L2 is asked for while the blocks wait for the kernel before them.
-  int warm_steps = 0;
+  int prefetch_steps = 0;
 };
 
 }  // namespace plumb::detail

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <type_traits>
 
-#include "plumb/core/operand.hpp"
+#include "plumb/core/aligned_rows.hpp"
 #include "plumb/ptx/convert.cuh"
 #include "plumb/tile/access.cuh"
 
@@ -26,65 +28,69 @@ struct Place {
   int row_step = 1;
 };
 
-/// Loads `Rows` runs of `Width` elements, `stride` apart, and zeros past the first `rows`. The caller has made sure
-/// that the runs are aligned. All loads are issued before the first is used.
-template <int Rows, int Width>
-PLUMB_DEVICE Patch<Rows, Width> load_patch(DType type, std::uintptr_t address, std::int64_t stride, int rows) {
-  const auto load_all = [&]<class T>(Fragment<T, Width>(&runs)[Rows]) {
+/// Loads `Rows` runs of `Width` elements, `stride` apart, and zeros past the first `rows`. `T` is float or Half. All
+/// loads are issued before the first is used.
+template <int Rows, int Width, class T, int AlignBits, Integer Stride>
+PLUMB_DEVICE Patch<Rows, Width> load_patch(DType type, BitPtr<T, Space::global, AlignBits> first, Stride stride,
+                                           int rows) {
+  Fragment<T, Width> runs[Rows] = {};
 #pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      if (i < rows)
-        runs[i] = load<Width>(unsafe_assume<T, Space::global, Width * sizeof(T)>(address + i * stride * sizeof(T)));
-    }
-  };
+  for (int i = 0; i < Rows; ++i) {
+    if (i < rows) runs[i] = load<Width>(first + i * stride);
+  }
   Patch<Rows, Width> patch;
-  const auto convert_all = [&](auto element) {
 #pragma unroll
-    for (int i = 0; i < Rows * Width; ++i) patch.at[i / Width][i % Width] = element(i / Width, i % Width);
-  };
-  if (type == DType::f32) {
-    Fragment<float, Width> runs[Rows] = {};
-    load_all(runs);
-    convert_all([&](int i, int j) { return runs[i].get(j); });
-  } else {
-    Fragment<std::uint16_t, Width> runs[Rows] = {};
-    load_all(runs);
-    convert_all([&](int i, int j) {
-      return type == DType::bf16 ? ptx::unpack_bf16(runs[i].get(j)) : ptx::unpack_f16(runs[i].get(j));
-    });
+  for (int i = 0; i < Rows * Width; ++i) {
+    const T element = runs[i / Width].get(i % Width);
+    if constexpr (std::is_same_v<T, float>) {
+      patch.at[i / Width][i % Width] = element;
+    } else {
+      patch.at[i / Width][i % Width] = type == DType::bf16 ? ptx::unpack_bf16(element) : ptx::unpack_f16(element);
+    }
   }
   return patch;
+}
+
+template <int Rows, int Width, int Aligned, Integer Stride>
+PLUMB_DEVICE Patch<Rows, Width> load_patch(FloatPtr<Aligned> first, Stride stride, int rows) {
+  return first.visit([&](DType type, auto typed)
+                         PLUMB_INLINE_LAMBDA { return load_patch<Rows, Width>(type, typed, stride, rows); });
 }
 
 PLUMB_DEVICE std::uint32_t pack(DType type, float low, float high) {
   return type == DType::bf16 ? ptx::pack_bf16(low, high) : ptx::pack_f16(low, high);
 }
 
-template <int Rows, int Width>
-PLUMB_DEVICE void store_patch(DType type, std::uintptr_t address, std::int64_t stride, int rows,
+template <class T, int AlignBits, Integer Stride, int Rows, int Width>
+PLUMB_DEVICE void store_patch(DType type, BitPtr<T, Space::global, AlignBits> first, Stride stride, int rows,
                               const Patch<Rows, Width>& patch) {
-  const auto store_all = [&]<class T>(T /*tag*/, auto word) {
 #pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      Fragment<T, Width> run;
+  for (int i = 0; i < Rows; ++i) {
+    Fragment<T, Width> run;
 #pragma unroll
-      for (int w = 0; w < run.kWords; ++w) run.words[w] = word(patch.at[i], w);
-      if (i < rows) store(unsafe_assume<T, Space::global, Width * sizeof(T)>(address + i * stride * sizeof(T)), run);
+    for (int w = 0; w < run.kWords; ++w) {
+      if constexpr (std::is_same_v<T, float>) {
+        run.words[w] = patch.at[i][w];
+      } else {
+        run.words[w] = pack(type, patch.at[i][2 * w], patch.at[i][(2 * w + 1) % Width]);
+      }
     }
-  };
-  if (type == DType::f32) {
-    store_all(float{}, [](const float* row, int w) { return row[w]; });
-  } else {
-    store_all(std::uint16_t{},
-              [&](const float* row, int w) { return pack(type, row[2 * w], row[(2 * w + 1) % Width]); });
+    if (i < rows) store(first + i * stride, run);
   }
 }
 
+template <int Aligned, Integer Stride, int Rows, int Width>
+PLUMB_DEVICE void store_patch(FloatPtr<Aligned> first, Stride stride, int rows, const Patch<Rows, Width>& patch) {
+  first.visit([&](DType type, auto typed) PLUMB_INLINE_LAMBDA { store_patch(type, typed, stride, rows, patch); });
+}
+
+PLUMB_DEVICE float load_float(FloatPtr<1> from) { return load_patch<1, 1>(from, 0, 1).at[0][0]; }
+PLUMB_DEVICE void store_float(FloatPtr<1> to, float value) { store_patch(to, 0, 1, Patch<1, 1>{{{value}}}); }
+
 PLUMB_DEVICE float read_scalar(const Scalar& scalar) {
   if (scalar.type == DType::none) return scalar.value;
-  if (scalar.type != DType::f64) return load_patch<1, 1>(scalar.type, scalar.address, 0, 1).at[0][0];
-  const auto halves = load<2>(unsafe_assume<int, Space::global, 8>(scalar.address));
-  return static_cast<float>(__hiloint2double(halves.get(1), halves.get(0)));
+  if (scalar.type != DType::f64) return load_float({scalar.type, scalar.address});
+  return static_cast<float>(load(unsafe_assume<double, Space::global>(scalar.address)));
 }
 
 struct Factors {
@@ -98,8 +104,7 @@ PLUMB_DEVICE Factors read_factors(const Output& output) {
 
 /// Whether the sums are cheap enough to finish where they lie, into contiguous rows of 16-bit results.
 PLUMB_DEVICE bool in_registers(const Output& output, Factors factors) {
-  return output.d.type != DType::f32 && output.d.col_stride == 1 && factors.beta == 0 &&
-         output.activation <= Activation::relu;
+  return output.d.type != DType::f32 && output.d.col_stride == 1 && factors.beta == 0 && is_cheap(output.activation);
 }
 
 /// Adding this changes no value, not even the sign of a zero.
@@ -119,27 +124,46 @@ PLUMB_DEVICE void activate(Activation activation, Patch<Rows, Width>& patch) {
   apply([&](float x) { return __fdividef(x, 1 + __expf(-x * __fmaf_rn(cubic * x, x, linear))); });
 }
 
-/// Whether `cols` columns from `col` may be finished four at a time, in every row of a matrix.
-PLUMB_DEVICE bool takes_quads(const Output& output, Factors factors, int batch, int col, int cols) {
-  const auto aligned = [&](const Operand& x) {
-    return x.col_stride == 1 && x.row_stride % 4 == 0 && (x.address_of(batch, 0, col) & (4 * size_of(x.type) - 1)) == 0;
+/// Where the rows of a patch lie in D and in C. Each may be accessed `Width` columns at a time.
+template <int Width>
+struct PatchRows {
+  struct In {
+    FloatPtr<Width> first;
+    Multiple<Width, std::int64_t> stride;
   };
-  return cols % 4 == 0 && aligned(output.d) && (factors.beta == 0 || aligned(output.c));
+  In d, c;
+
+  [[nodiscard]] PLUMB_DEVICE PatchRows from(const Place& place, Multiple<Width> cols_on) const {
+    const auto moved = [&](In x) { return In{x.first + (place.row * x.stride + cols_on), x.stride * place.row_step}; };
+    return {moved(d), moved(c)};
+  }
+};
+
+/// Row 0 of a matrix from `col` on, if `cols` columns may be finished four at a time in every row.
+PLUMB_DEVICE std::optional<PatchRows<4>> rows_in_quads(const Output& output, Factors factors, int batch, int col,
+                                                       int cols) {
+  PatchRows<4> rows;
+  const auto find = [&](const Operand& x, PatchRows<4>::In& found) {
+    const auto first = (element_of(x, batch, 0, 0) + col).aligned<4>();
+    const auto stride = as_multiple<4>(x.row_stride);
+    if (first && stride) found = {*first, *stride};
+    return x.col_stride == 1 && first && stride;
+  };
+  if (cols % 4 == 0 && find(output.d, rows.d) && (factors.beta == 0 || find(output.c, rows.c))) return rows;
+  return std::nullopt;
 }
 
-/// `Width` is 1, or 4 where takes_quads() allows it.
 template <int Rows, int Width>
-PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, Patch<Rows, Width> sums) {
+PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, const PatchRows<Width>& rows,
+                         Patch<Rows, Width> sums) {
   if (place.rows <= 0) return;
-  const auto address = [&](const Operand& x) { return x.address_of(place.batch, place.row, place.col); };
-
   constexpr int kLongerSide = Rows > Width ? Rows : Width;
   const bool bias_by_row = output.bias.row_stride != 0;
   Patch<kLongerSide, 1> bias;
 #pragma unroll
   for (auto& value : bias.at) value[0] = kNoBias;
   if (output.bias.present()) {
-    bias = load_patch<kLongerSide, 1>(output.bias.type, address(output.bias),
+    bias = load_patch<kLongerSide, 1>(element_of(output.bias, place.batch, place.row, place.col),
                                       output.bias.row_stride * place.row_step + output.bias.col_stride,
                                       bias_by_row ? min(place.rows, Rows) : Width);
   }
@@ -150,8 +174,7 @@ PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, Pat
   }
 
   if (factors.beta != 0) {
-    const auto c =
-        load_patch<Rows, Width>(output.c.type, address(output.c), output.c.row_stride * place.row_step, place.rows);
+    const auto c = load_patch<Rows, Width>(rows.c.first, rows.c.stride, place.rows);
 #pragma unroll
     for (int i = 0; i < Rows * Width; ++i) {
       float& sum = sums.at[i / Width][i % Width];
@@ -160,7 +183,16 @@ PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, Pat
   }
 
   activate(output.activation, sums);
-  store_patch(output.d.type, address(output.d), output.d.row_stride * place.row_step, place.rows, sums);
+  store_patch(rows.d.first, rows.d.stride, place.rows, sums);
+}
+
+/// For one column, of any output.
+template <int Rows>
+PLUMB_DEVICE void finish(const Output& output, Factors factors, Place place, const Patch<Rows, 1>& sums) {
+  const auto in = [&](const Operand& x) {
+    return PatchRows<1>::In{element_of(x, place.batch, place.row, place.col), x.row_stride * place.row_step};
+  };
+  finish(output, factors, place, {in(output.d), in(output.c)}, sums);
 }
 
 }  // namespace plumb::detail

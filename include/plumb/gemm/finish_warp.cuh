@@ -46,7 +46,7 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
           .partial = -1};
     factors = {};
   }
-  const bool quads = takes_quads(output, factors, to.batch, to.col, to.cols);
+  const auto quads = rows_in_quads(output, factors, to.batch, to.col + (transposed ? rows.first : first_col), to.cols);
 
   // Where the patch that starts at the warp's row `r` and the tile's column `c` goes.
   const auto place = [&](int r, int c) -> Place {
@@ -56,8 +56,14 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
   };
 
   // With quads, a lane takes a block of 4 x 4 from each piece.
-  const int quad_r = 4 * (transposed ? lane % 4 : lane / 8);
+  const auto quad_r = (transposed ? lane % 4 : lane / 8) * Constant<4>{};
   const auto quad_c = (transposed ? lane / 4 : lane % 8) * Constant<4>{};
+  const auto quad_place = [&](int piece) {
+    return place(quad_r.value(), first_col + piece * kPieceCols + quad_c.value());
+  };
+  const auto quad_rows = [&](int piece) {
+    return quads->from(quad_place(piece), transposed ? quad_r : piece * Constant<kPieceCols>{} + quad_c);
+  };
   const auto read_quads = [&] {
     Fragment<float, 4> block[4];
 #pragma unroll
@@ -72,27 +78,25 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
   // Sums that are stored as they are, partial ones above all, skip finish() and its address arithmetic.
   if (quads && factors.alpha == 1 && factors.beta == 0 && !output.bias.present() &&
       output.activation == Activation::none) {
-    const Operand d = output.d;
-    const Place first = place(quad_r, first_col + quad_c.value());
-    std::uintptr_t address = d.address_of(first.batch, first.row, first.col);
+    const auto [first, stride] = quad_rows(0).d;
+    const auto piece_stride = (transposed ? quads->d.stride.value() : 1) * Constant<kPieceCols>{};
+    FloatPtr<4> at = first;
 #pragma unroll 1
-    for (int col = first_col; col < tile.cols; col += kPieceCols) {
-      stage_piece(sums, (col - first_col) / kPieceCols, scratch);
+    for (int piece = 0; first_col + piece * kPieceCols < tile.cols; ++piece, at = at + piece_stride) {
+      stage_piece(sums, piece, scratch);
       __syncwarp();
-      store_patch(d.type, address, d.row_stride * first.row_step, place(quad_r, col + quad_c.value()).rows,
-                  read_quads());
-      address += kPieceCols * (transposed ? d.row_stride : 1) * size_of(d.type);
+      store_patch(at, stride, quad_place(piece).rows, read_quads());
       __syncwarp();
     }
     return;
   }
 
 #pragma unroll 1
-  for (int col = first_col; col < tile.cols; col += kPieceCols) {
-    stage_piece(sums, (col - first_col) / kPieceCols, scratch);
+  for (int piece = 0; first_col + piece * kPieceCols < tile.cols; ++piece) {
+    stage_piece(sums, piece, scratch);
     __syncwarp();
     if (quads) {
-      finish(output, factors, place(quad_r, col + quad_c.value()), read_quads());
+      finish(output, factors, quad_place(piece), quad_rows(piece), read_quads());
     } else {
 #pragma unroll 1
       for (int pass = 0; pass < 4; ++pass) {
@@ -103,7 +107,7 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
         for (int i = 0; i < 4; ++i) {
           patch.at[i][0] = load<1>(scratch + (r * kPiecePitch + c + i * (transposed ? 1 : kPiecePitch))).get(0);
         }
-        finish(output, factors, place(r, col + c), patch);
+        finish(output, factors, place(r, first_col + piece * kPieceCols + c), patch);
       }
     }
     __syncwarp();

@@ -6,7 +6,7 @@
 #include <string>
 #include <type_traits>
 
-#include "plumb/gemm/dense_walk.cuh"
+#include "plumb/gemm/dense_scheduler.cuh"
 #include "plumb/gemm/hopper_kernel.cuh"
 #include "plumb/gemm/plain_math.cuh"
 #include "plumb/layout/fragment_maps.hpp"
@@ -24,15 +24,10 @@ namespace detail {
 template <class Function, int Cols>
 class PiecewiseEpilogue {
  public:
-  using Params = Function;
+  using Params = Pending<Function>;
 
-  PLUMB_DEVICE PiecewiseEpilogue(const Function& function, const GridToken& waited, WarpRows rows, Scratch /*scratch*/)
-      : function_(function), waited_(waited), first_row_(rows.first) {}
-
-  [[nodiscard]] PLUMB_DEVICE static bool busy() { return false; }
-  PLUMB_DEVICE void advance() {}
-  PLUMB_DEVICE void prepare(const WorkItem& /*work*/) {}
-  PLUMB_DEVICE void finish() {}
+  PLUMB_DEVICE PiecewiseEpilogue(const Params& function, const GridToken& waited, WarpRows rows, Scratch /*scratch*/)
+      : function_(function.open(waited)), waited_(waited), first_row_(rows.first) {}
 
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const WorkItem& work) const {
     const OutputTile& tile = work.output;
@@ -70,8 +65,8 @@ Feed feed_of_matrix(const Matrix& matrix, int tile, int sharers) {
 /// Multiplies views A [M, K] and B [N, K] of __nv_bfloat16 or __half, whose types prove 16-byte alignment, on sm_90a.
 /// Whole warps then call `epilogue(token, sums, i, j)` for each tile (i, j) of 16 x 64 that reaches into the M x N
 /// sums. The launch uses PDL, so the epilogue keeps its views as Pending.
-template <class A, class B, class Epilogue>
-void fused_gemm(const A& a, const B& b, const Epilogue& epilogue, cudaStream_t stream = nullptr) {
+template <class A, class B, class Function>
+void fused_gemm(const A& a, const B& b, const Function& epilogue, cudaStream_t stream = nullptr) {
   using T = std::remove_const_t<typename A::Element>;
   static_assert(std::is_same_v<T, std::remove_const_t<typename B::Element>> &&
                     (std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, __half>),
@@ -98,9 +93,9 @@ void fused_gemm(const A& a, const B& b, const Epilogue& epilogue, cudaStream_t s
                       .tile_n = kConfig.tile_n,
                       .cluster = {.m = 2, .n = 1},
                       .across = true};
-  const Kernel kernel(hopper_gemm<Math, DenseWalk, detail::PiecewiseEpilogue<Epilogue, kConfig.tile_n>>,
-                      kHopperSharedBytes<Math, DenseWalk>);
-  Launch launch{.blocks = 2, .threads = kConfig.threads(), .cluster = 2, .stream = stream, .pdl = true};
+  const DependentKernel kernel(hopper_gemm<Math, DenseScheduler, detail::PiecewiseEpilogue<Function, kConfig.tile_n>>,
+                               kHopperSharedBytes<Math, DenseScheduler>);
+  Launch launch{.blocks = 2, .threads = kConfig.threads(), .cluster = 2, .stream = stream};
   launch.blocks = launch.cluster * std::min(tiling.items(), kernel.resident_clusters(launch));
   kernel(launch, {.math = {.a = detail::feed_of_matrix(a, kConfig.tile_m, tiling.cluster.n),
                            .b = detail::feed_of_matrix(b, kConfig.tile_n, tiling.cluster.m),

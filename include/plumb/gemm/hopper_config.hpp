@@ -31,13 +31,13 @@ struct HopperSharedPlan {
   Arena<1024> arena;
   Slot<std::byte, 1024> stages;
   Slot<std::byte, 16> scratch;
-  Slot<std::byte, 16> walk;
+  Slot<std::byte, 16> scheduler;
   Slot<std::uint64_t, 8> barriers;
 
-  PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes, int walk_bytes)
+  PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes, int scheduler_bytes)
       : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes)),
         scratch(arena.add<std::byte, 16>(config.consumer_warps() * config.scratch_bytes)),
-        walk(arena.add<std::byte, 16>(walk_bytes)),
+        scheduler(arena.add<std::byte, 16>(scheduler_bytes)),
         barriers(arena.add<std::uint64_t>(2 * config.stages)) {}
 };
 

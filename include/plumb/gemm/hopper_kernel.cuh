@@ -1,37 +1,31 @@
 // The Hopper GEMM: persistent and warp-specialised. A few threads feed a ring of stages by TMA, and one or two
-// warpgroups multiply them.
-//
-//   Walk      for_each() gives each role the block's work items; a spare warp may serve() them
-//   Math      a Loader, whose writers wait for the grid and fill the stages; begin(), consume() and finish() that
-//             empty them
-//   Epilogue  take() is given each tile's sums; busy(), advance(), prepare() and finish() let it work meanwhile. A
-//             math step that leaves no wgmma in flight between its steps calls its trickle() while one is
-//
-// A warpgroup's warps must run the same wgmmas, and busy() steers the main loop. So it must agree across them.
+// warpgroups multiply them. parts.cuh describes its three parts.
 #pragma once
 
 #include <cstddef>
 
 #include "plumb/gemm/hopper_params.hpp"
+#include "plumb/gemm/parts.cuh"
 #include "plumb/tile/access.cuh"
 #include "plumb/tile/pdl.cuh"
 #include "plumb/tile/ring.cuh"
 
 namespace plumb {
 
-template <class Math, class Walk>
+template <class Math, class Tiles>
 inline constexpr std::size_t kHopperSharedBytes =
-    detail::HopperSharedPlan(Math::kConfig, Math::Stages::kBytes, Walk::kSharedBytes).arena.bytes();
+    detail::HopperSharedPlan(Math::kConfig, Math::Stages::kBytes, Tiles::kSharedBytes).arena.bytes();
 
-template <class Math, class Walk, class Epilogue>
+template <class Math, GemmScheduler Tiles, GemmEpilogue<typename Math::Sums, typename Tiles::Work> Ending>
+  requires GemmMainLoop<Math, typename Tiles::Work>
 __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
-    const __grid_constant__ HopperParams<typename Math::Params, typename Walk::Schedule, typename Epilogue::Params>
+    const __grid_constant__ HopperParams<typename Math::Params, typename Tiles::Schedule, typename Ending::Params>
         params) {
   using Loader = typename Math::Loader;
   using Params = std::remove_const_t<decltype(params)>;
   constexpr HopperConfig kConfig = Math::kConfig;
-  constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes, Walk::kSharedBytes);
-  static_assert(kHopperSharedBytes<Math, Walk> <= 232448,
+  constexpr detail::HopperSharedPlan kShared(kConfig, Math::Stages::kBytes, Tiles::kSharedBytes);
+  static_assert(kHopperSharedBytes<Math, Tiles> <= 232448,
                 "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
   // A writer is one thread of its warp, but the last ones may be whole warps.
@@ -43,32 +37,33 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const typename Math::Stages stages{shared[kShared.stages]};
   const int warp = ptx::warp_index();
   const int writer = warp - kConfig.consumer_warps();
-  const Walk walk(params.schedule, shared[kShared.walk],
-                  32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
+  const Tiles scheduler(params.schedule, shared[kShared.scheduler],
+                        32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();
     if (writer == Loader::kWriters) {
-      walk.serve(grid_wait());
+      scheduler.serve(grid_wait());
     } else if (writer < kThreadWriters && ptx::elect_one()) {
-      Loader::warm(params.math, writer, params.schedule);
-      walk.for_each([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
+      Loader::prefetch(params.math, writer, params.schedule);
+      scheduler.for_each([&](const auto& work)
+                             PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
     } else if constexpr (Loader::kWarpWriters > 0) {
       if (static_cast<unsigned>(writer - kThreadWriters) >= Loader::kWarpWriters) return;
-      walk.for_each([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
+      scheduler.for_each([&](const auto& work)
+                             PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);
-    Epilogue epilogue(params.epilogue, waited, math.rows(),
-                      shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{});
-    walk.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+    detail::WithDefaults<Ending> epilogue{
+        Ending(params.epilogue, waited, math.rows(),
+               shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
+    scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
       math.begin(sums, work);
       int step = 0;
@@ -81,7 +76,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
       } while (step < work.steps);
       epilogue.prepare(work);
       math.finish(ring, sums, work);
-      epilogue.take(sums, work);
+      epilogue.own.take(sums, work);
     });
     epilogue.finish();
   }

@@ -91,7 +91,7 @@ class RowFinisher {
     const int lane = ptx::lane_index();
     const int row = to.bias_by_row() ? rows_.tile_row(lane % 16) : 0;
     const int count = to.bias_by_row() ? int{row < tile.rows} : (tile.cols - lane + 31) / 32;
-    const auto values = load_patch<kPerLane, 1>(bias.type, bias.address_of(tile.batch, tile.row + row, tile.col + lane),
+    const auto values = load_patch<kPerLane, 1>(element_of(bias, tile.batch, tile.row + row, tile.col + lane),
                                                 32 * bias.col_stride, count);
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) store(scratch_ + (32 * i + lane), Fragment<float, 1>{{values.at[i][0]}});
@@ -115,7 +115,7 @@ class RowFinisher {
     if (row >= tile.rows) return;
 #pragma unroll 1
     for (int col = lane / 16 * 32; col < tile.cols; col += 64) {
-      ptx::prefetch_l2(c.address_of(tile.batch, tile.row + row, tile.col + col));
+      prefetch(unsafe_assume<std::byte, Space::global>(c.address_of(tile.batch, tile.row + row, tile.col + col)));
     }
   }
 

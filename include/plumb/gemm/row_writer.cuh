@@ -9,8 +9,8 @@
 #include "plumb/gemm/realign.cuh"
 #include "plumb/gemm/work.hpp"
 #include "plumb/ptx/thread.cuh"
-#include "plumb/ptx/tma.cuh"
 #include "plumb/tile/access.cuh"
+#include "plumb/tile/tma.cuh"
 
 namespace plumb::detail {
 
@@ -96,7 +96,7 @@ class RowWriter {
 #pragma unroll
     for (int i = 0; i < count; ++i, corner_ = corner_ + pitch, bulk_from_ = bulk_from_ + Constant<kPitch>{}) {
       if (i < bulk_rows_ && ptx::elect_one())
-        ptx::bulk_store(corner_.template align_down<16>().address(), bulk_from_.address(), 2 * tile_cols_);
+        bulk_store(corner_.template align_down<16>(), bulk_from_, (tile_cols_ >> 3) * Constant<8>{});
     }
     bulk_rows_ -= count;
   }

@@ -1,45 +1,70 @@
-// The epilogue of plumb_matmul on Hopper.
+// Hopper's epilogue for a kernel whose rows are those of the output.
 #pragma once
 
 #include "plumb/gemm/row_finisher.cuh"
 
 namespace plumb::detail {
 
-template <int Cols, int ScratchBytes>
-class StandardEpilogue {
+/// Tells StandardEpilogue where the tiles of a dense product go.
+class DenseOutput {
  public:
   using Params = Destination;
 
-  PLUMB_DEVICE StandardEpilogue(const Destination& destination, const GridToken& waited, WarpRows rows, Scratch scratch)
-      : destination_(destination), waited_(waited), factors_(read_factors(output())), finisher_(rows, scratch) {}
+  PLUMB_DEVICE DenseOutput(const Destination& destination, const GridToken& waited)
+      : destination_(destination), waited_(waited), factors_(read_factors(output())) {}
 
-  [[nodiscard]] PLUMB_DEVICE bool busy() const { return finisher_.writer.busy(); }
+  PLUMB_DEVICE static const OutputTile& tile(const WorkItem& work) { return work.output; }
+  PLUMB_DEVICE static void look_up(const WorkItem& /*work*/) {}
 
-  PLUMB_DEVICE void advance() {
-    if (busy()) finisher_.writer.advance(output().d.row_stride);
+  [[nodiscard]] PLUMB_DEVICE Finishing finishing(const WorkItem& /*work*/) const {
+    return {output(), factors_, destination_.transposed, destination_.plain};
+  }
+  [[nodiscard]] PLUMB_DEVICE const Output& start(const WorkItem& work) const {
+    return destination_.output_for(work.output, waited_);
   }
 
-  PLUMB_DEVICE void trickle(int rows) { finisher_.writer.trickle(output().d.row_stride, rows); }
-  PLUMB_DEVICE void finish() { finisher_.writer.finish(output().d.row_stride); }
-
-  PLUMB_DEVICE void prepare(const WorkItem& work) {
-    finish();
-    finisher_.prepare(finishing(), work.output);
-  }
-
-  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const WorkItem& work) {
-    finisher_.take(sums, finishing(), destination_.output_for(work.output, waited_), work.output);
-  }
+  /// Of the tile that was started last.
+  [[nodiscard]] PLUMB_DEVICE std::int64_t pitch() const { return output().d.row_stride; }
 
  private:
   [[nodiscard]] PLUMB_DEVICE const Output& output() const { return destination_.outputs[0].open(waited_); }
-  [[nodiscard]] PLUMB_DEVICE Finishing finishing() const {
-    return {output(), factors_, destination_.transposed, destination_.plain};
-  }
 
   const Destination& destination_;
   const GridToken& waited_;
   Factors factors_;
+};
+
+template <int Cols, int ScratchBytes, class Outputs = DenseOutput>
+class StandardEpilogue {
+ public:
+  using Params = typename Outputs::Params;
+
+  PLUMB_DEVICE StandardEpilogue(const Params& params, const GridToken& waited, WarpRows rows, Scratch scratch)
+      : outputs_(params, waited), finisher_(rows, scratch) {}
+
+  [[nodiscard]] PLUMB_DEVICE bool busy() const { return finisher_.writer.busy(); }
+
+  PLUMB_DEVICE void advance() {
+    if (busy()) finisher_.writer.advance(outputs_.pitch());
+  }
+
+  PLUMB_DEVICE void trickle(int rows) { finisher_.writer.trickle(outputs_.pitch(), rows); }
+  PLUMB_DEVICE void finish() { finisher_.writer.finish(outputs_.pitch()); }
+
+  template <class Work>
+  PLUMB_DEVICE void prepare(const Work& work) {
+    finish();
+    outputs_.look_up(work);
+    finisher_.prepare(outputs_.finishing(work), outputs_.tile(work));
+  }
+
+  template <class Work>
+  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
+    finisher_.take(sums, outputs_.finishing(work), outputs_.start(work), outputs_.tile(work));
+  }
+
+ private:
+  Outputs outputs_;
   RowFinisher<Cols, ScratchBytes> finisher_;
 };
 

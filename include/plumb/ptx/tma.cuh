@@ -24,12 +24,6 @@ PLUMB_DEVICE std::uint64_t l2_evict_first() {
   return policy;
 }
 
-PLUMB_DEVICE std::uint64_t l2_evict_last() {
-  std::uint64_t policy = 0;
-  asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
 // NOLINTBEGIN(bugprone-macro-parentheses): asm takes string literals.
 #define PLUMB_DEFINE_TMA(RANK, COORDINATES, ...)                                                                 \
   PLUMB_DEVICE void tma_load(std::uint32_t to, const void* map, const int (&at)[RANK], std::uint32_t barrier,    \

@@ -8,6 +8,7 @@
 #include "plumb/ptx/async_copy.cuh"
 #include "plumb/ptx/matrix_copy.cuh"
 #include "plumb/ptx/memory.cuh"
+#include "plumb/ptx/thread.cuh"
 #include "plumb/tile/fragment.cuh"
 #include "plumb/tile/pending.hpp"
 
@@ -86,14 +87,31 @@ PLUMB_DEVICE void store(BitPtr<T, S, AlignBits> to, std::type_identity_t<T> valu
   store(to, one);
 }
 
-// These two only explain the mistake.
-template <int Count = 1, class T>
-PLUMB_DEVICE auto load(const Pending<T>& /*from*/) {
-  return detail::require_opened<Pending<T>>();
+// These only explain the mistake.
+template <int Count = 1, class Unopened>
+  requires detail::kIsPending<Unopened>
+PLUMB_DEVICE auto load(const Unopened& /*from*/) {
+  return detail::require_opened<Unopened>();
 }
-template <class T, class Value>
-PLUMB_DEVICE void store(const Pending<T>& /*to*/, const Value& /*value*/) {
-  detail::require_opened<Pending<T>>();
+template <class Unopened, class Value>
+  requires detail::kIsPending<Unopened>
+PLUMB_DEVICE void store(const Unopened& /*to*/, const Value& /*value*/) {
+  detail::require_opened<Unopened>();
+}
+template <int Count, class To, class Unopened>
+  requires detail::kIsPending<Unopened>
+PLUMB_DEVICE void load_async(To /*to*/, const Unopened& /*from*/) {
+  detail::require_opened<Unopened>();
+}
+
+/// Asks L2 for the line that holds an element. No value reaches the block, so it may precede the grid wait.
+template <class T, int AlignBits>
+PLUMB_DEVICE void prefetch(BitPtr<T, Space::global, AlignBits> element) {
+  ptx::prefetch_l2(element.address());
+}
+template <class T>
+PLUMB_DEVICE void prefetch(const Early<T>& element) {
+  prefetch(detail::GridAccess::unopened(element));
 }
 
 /// stmatrix: each word of `values` is this lane's share of one 8x8 matrix, and lane 8 * i + r passes the address of
@@ -121,6 +139,30 @@ PLUMB_DEVICE void load_async(BitPtr<T, Space::shared, ToBits> to, BitPtr<From, S
   static_assert(kBytes >= 4 && std::is_same_v<std::remove_const_t<From>, T>,
                 "plumb: cp.async moves 4, 8 or 16 bytes of one element type; use copy_async(), which falls back");
   ptx::cp_async<kBytes>(to.address(), from.address(), valid * bits_of<T> / 8);
+}
+
+/// 16 bytes, if `enabled`. Unlike a branch, that lets the copy be scheduled among the instructions around it.
+template <class T, int ToBits, int FromBits>
+PLUMB_DEVICE void load_async_if(bool enabled, BitPtr<T, Space::shared, ToBits> to,
+                                BitPtr<T, Space::global, FromBits> from) {
+  detail::checked_access_bytes<128, detail::gcd(ToBits, FromBits)>();
+  ptx::cp_async_if(enabled, to.address(), from.address());
+}
+
+/// 16 bytes. If they miss L2, it fetches the 256 around them.
+template <class T, int ToBits, int FromBits>
+PLUMB_DEVICE void load_async_promoted(BitPtr<T, Space::shared, ToBits> to, BitPtr<T, Space::global, FromBits> from) {
+  detail::checked_access_bytes<128, detail::gcd(ToBits, FromBits)>();
+  ptx::cp_async_promoted(to.address(), from.address());
+}
+
+/// The same pointer, but whatever is computed from it stays where it is written. That can save registers.
+template <class T, Space S, int AlignBits>
+  requires(AlignBits >= 8)
+PLUMB_DEVICE BitPtr<T, S, AlignBits> opaque(BitPtr<T, S, AlignBits> pointer) {
+  Address<S> address = ptx::opaque(static_cast<std::uint32_t>(pointer.address()));
+  if constexpr (S == Space::global) address |= Address<S>{ptx::opaque<std::uint32_t>(pointer.address() >> 32)} << 32;
+  return detail::PtrAccess::at<T, S, AlignBits>(address);
 }
 
 namespace detail {

@@ -2,10 +2,15 @@
 // lead to global memory are therefore Pending, and only the token from grid_wait() opens them.
 #pragma once
 
+#include <optional>
+#include <type_traits>
+
 #include "plumb/core/macros.hpp"
 
 namespace plumb {
 
+template <class T>
+class Early;
 template <class T>
 class Pending;
 
@@ -17,6 +22,8 @@ template <class T>
 inline constexpr bool kIsPending = false;
 template <class T>
 inline constexpr bool kIsPending<Pending<T>> = true;
+template <class T>
+inline constexpr bool kIsPending<Early<T>> = true;
 
 template <class T>
 PLUMB_HOST_DEVICE constexpr bool require_opened() {
@@ -45,6 +52,53 @@ class GridToken {
   PLUMB_HOST_DEVICE explicit GridToken(Waited /*proof*/) {}
 };
 
+/// What a Pending parameter gives before the wait: addresses can be worked out and prefetched, but not used.
+template <class T>
+class Early {
+ public:
+  Early() = default;
+  PLUMB_HOST_DEVICE constexpr Early(T value) : value_(value) {}  // NOLINT(*-explicit-constructor)
+
+  [[nodiscard]] PLUMB_HOST_DEVICE T open(const GridToken& /*waited*/) const { return value_; }
+
+  template <class Offset>
+  PLUMB_HOST_DEVICE auto operator+(Offset elements) const {
+    return wrap(value_ + elements);
+  }
+  template <class... Index>
+  [[nodiscard]] PLUMB_HOST_DEVICE auto at(Index... index) const {
+    return wrap(value_.at(index...));
+  }
+  template <int Bytes>
+  [[nodiscard]] PLUMB_HOST_DEVICE auto aligned() const {
+    const auto found = value_.template aligned<Bytes>();
+    return found ? std::optional(wrap(*found)) : std::nullopt;
+  }
+
+  /// A member of a struct, or what one of its functions returns.
+  template <auto Member, class... Arguments>
+  [[nodiscard]] PLUMB_HOST_DEVICE auto get(Arguments... arguments) const {
+    if constexpr (std::is_member_function_pointer_v<decltype(Member)>) {
+      return wrap((value_.*Member)(arguments...));
+    } else {
+      return Early<decltype(value_.*Member)>(value_.*Member);
+    }
+  }
+
+  /// The numbers in a struct, which its own layout() gives without the addresses.
+  [[nodiscard]] PLUMB_HOST_DEVICE auto layout() const { return value_.layout(); }
+
+ private:
+  friend detail::GridAccess;
+
+  template <class Result>
+  PLUMB_HOST_DEVICE static Early<Result> wrap(Result result) {
+    return result;
+  }
+
+  T value_;
+};
+
 template <class T>
 class Pending {
  public:
@@ -52,6 +106,7 @@ class Pending {
   Pending(const T& value) : value_(value) {}  // NOLINT(*-explicit-constructor)
 
   [[nodiscard]] PLUMB_HOST_DEVICE const T& open(const GridToken& /*waited*/) const { return value_; }
+  [[nodiscard]] PLUMB_HOST_DEVICE Early<const T&> early() const { return value_; }
 
   /// These two only explain the mistake of using the parameter as the view or pointer inside it.
   template <class... Index>
@@ -75,8 +130,8 @@ namespace detail {
 struct GridAccess {
   PLUMB_HOST_DEVICE static GridToken token() { return GridToken(GridToken::Waited{}); }
 
-  template <class T>
-  PLUMB_HOST_DEVICE static const T& unopened(const Pending<T>& pending) {
+  template <class Wrapper>
+  PLUMB_HOST_DEVICE static const auto& unopened(const Wrapper& pending) {
     return pending.value_;
   }
 };

@@ -11,6 +11,11 @@ namespace plumb {
 
 using Mbarrier = Ptr<std::uint64_t, Space::shared, 8>;
 
+/// A phase ends after so many arrivals. A barrier of the whole block must follow.
+PLUMB_DEVICE void init_barrier(Mbarrier barrier, int arrivals) { ptx::mbarrier_init(barrier.address(), arrivals); }
+
+PLUMB_DEVICE void arrive(Mbarrier barrier) { ptx::mbarrier_arrive(barrier.address()); }
+
 /// Waits for the phase of this parity to end. With PLUMB_BOUNDED_WAITS a wait of some seconds traps instead of hanging.
 PLUMB_DEVICE void wait_for_phase(Mbarrier barrier, int parity) {
 #ifdef PLUMB_BOUNDED_WAITS
@@ -62,8 +67,8 @@ class Ring {
     if (threadIdx.x == 0) {
 #pragma unroll
       for (int stage = 0; stage < Stages; ++stage) {
-        ptx::mbarrier_init(full(stage).address(), writers);
-        ptx::mbarrier_init(empty(stage).address(), reader_warps * blocks);
+        init_barrier(full(stage), writers);
+        init_barrier(empty(stage), reader_warps * blocks);
       }
       ptx::fence_mbarrier_init();
     }
@@ -91,7 +96,7 @@ class Ring {
     copy(stage);
     ptx::mbarrier_track_cp_async(full(stage).address());
     __syncwarp();
-    if (ptx::lane_index() == 0) ptx::mbarrier_arrive(full(stage).address());
+    if (ptx::lane_index() == 0) arrive(full(stage));
   }
 
   /// The same for side data. That has two slots for each stage, so `fill(slot)` runs before the stage is free.

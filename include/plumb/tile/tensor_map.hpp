@@ -21,6 +21,8 @@ enum class MapUse : std::uint8_t { load, store };
 template <class Tile, int Rank = 2, MapUse Use = MapUse::load>
 struct alignas(64) TensorMap {
   static_assert(Rank >= 2 && Rank <= 5, "plumb: a tensor map has 2 to 5 dimensions");
+  static constexpr bool kAllMemoryIsPending = false;
+
   std::uint64_t opaque[16];
 };
 
@@ -41,7 +43,7 @@ struct MapFields {
   cuuint32_t box[5];
 };
 
-/// Fetching 256 bytes at a time speeds up a stream whose rows start on that grid, and slows any other by up to 15%.
+/// Fetching 256 bytes at a time speeds up a stream whose rows are so aligned, and slows any other by up to 15%.
 PLUMB_HOST_DEVICE constexpr bool promotes_256(std::uintptr_t address, std::uint64_t pitch_bytes) {
   return (address | pitch_bytes) % 256 == 0;
 }

@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "plumb/ptx/local_tma.cuh"
 #include "plumb/ptx/tma.cuh"
 #include "plumb/tile/pending.hpp"
 #include "plumb/tile/ring.cuh"
@@ -80,7 +81,7 @@ PLUMB_DEVICE void for_each_box(const Tile& tile, const Tuple<Index...>& origin, 
 
 }  // namespace detail
 
-/// Warms the descriptor cache. A map in the parameters is not global data, so this may precede the grid wait.
+/// Fetches a map into its cache. A map in the parameters is not global data, so this may precede the grid wait.
 template <class Tile, int Rank, MapUse Use>
 PLUMB_DEVICE void prefetch_map(const Pending<TensorMap<Tile, Rank, Use>>& map) {
   ptx::prefetch_tensormap(&detail::GridAccess::unopened(map));
@@ -88,7 +89,7 @@ PLUMB_DEVICE void prefetch_map(const Pending<TensorMap<Tile, Rank, Use>>& map) {
 
 /// Asks L2 to fetch a box. No value reaches the block and L2 is coherent, so this too may precede the grid wait.
 template <class Tile, int Rank, class... Index>
-PLUMB_DEVICE void warm_l2(const Pending<TensorMap<Tile, Rank>>& map, const Tuple<Index...>& origin) {
+PLUMB_DEVICE void prefetch_box(const Pending<TensorMap<Tile, Rank>>& map, const Tuple<Index...>& origin) {
   const auto at = detail::tma_coordinates<Tile, Rank, 8 * Tile::kAlign>(origin);
   ptx::tma_prefetch(&detail::GridAccess::unopened(map), at.innermost_first);
 }
@@ -114,6 +115,24 @@ PLUMB_DEVICE void tma_load(const Tile& to, const Map& map, const Tuple<Index...>
   if constexpr (detail::require_map<Map, Tile, MapUse::load>()) {
     detail::for_each_box(to, origin, [&](auto box, auto at) { tma_load_box(box, map, at, barrier, options); });
   }
+}
+
+/// tma_load() for a tile of one box that no other block receives. SM120 runs only this form without a call.
+template <class Tile, class... Index>
+PLUMB_DEVICE void tma_load_local(const Tile& to, const TensorMap<Tile, 3>& map, const Tuple<Index...>& origin,
+                                 Mbarrier barrier) {
+  static_assert(Tile::kStrips == 1, "plumb: tma_load_local moves a tile of one strip; use tma_load for a wider one");
+  const auto at = detail::tma_coordinates<Tile, 3, 8 * Tile::kAlign>(origin);
+  ptx::tma_load_local(to.data().address(), &map, at.innermost_first, barrier.address());
+}
+
+/// One thread starts the copy of `count` consecutive elements, once the writers of `from` have run a proxy fence.
+template <class T, int ToBits, int FromBits, Integer Count>
+PLUMB_DEVICE void bulk_store(BitPtr<T, Space::global, ToBits> to, BitPtr<T, Space::shared, FromBits> from,
+                             Count count) {
+  static_assert(detail::gcd(detail::gcd(ToBits, FromBits), factor_of<Count> * bits_of<T>) % 128 == 0,
+                "plumb: a bulk copy needs two pointers and a length that are proven multiples of 16 bytes");
+  ptx::bulk_store(to.address(), from.address(), value_of(count) * int{sizeof(T)});
 }
 
 /// The whole team that wrote the tile calls this, so the fence and the barrier cannot be forgotten.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "plan/conversion.hpp"
+#include "problem/conversion.hpp"
 
 namespace plumb::detail::convert {
 

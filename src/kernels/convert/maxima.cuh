@@ -3,8 +3,8 @@
 
 #include <cuda/atomic>
 
-#include "kernels/convert/entries.hpp"
 #include "kernels/convert/run.cuh"
+#include "kernels/step.cuh"
 
 namespace plumb::detail::convert {
 
@@ -24,11 +24,11 @@ PLUMB_DEVICE std::int64_t row_index(const QuantizeJob& job, const Region& tile) 
   return tile.batch * job.plan.grid.rows + tile.row + thread_index();
 }
 
-PLUMB_DEVICE Maxima row_maximum(const QuantizeJob& job, const Region& tile) {
+PLUMB_DEVICE Ptr<std::uint32_t, Space::global> row_maximum(const QuantizeJob& job, const Region& tile) {
   return job.maxima + row_index(job, tile);
 }
 
-PLUMB_DEVICE Maxima matrix_maxima(const QuantizeJob& job, const Region& tile) {
+PLUMB_DEVICE Ptr<std::uint32_t, Space::global> matrix_maxima(const QuantizeJob& job, const Region& tile) {
   return job.maxima + (job.plan.whole_batch ? 0 : tile.batch * job.plan.parts);
 }
 
@@ -103,7 +103,7 @@ PLUMB_DEVICE void publish_maxima(const QuantizeJob& job, const Region& tile, int
 using Tally = unsigned long long;
 
 PLUMB_DEVICE Tally& row_tally(const QuantizeJob& job, const Region& tile) {
-  return object_at(unsafe_assume<Tally, Space::global>(job.maxima.address()) + row_index(job, tile));
+  return object_at(job.maxima.as<Tally>() + row_index(job, tile));
 }
 
 /// A thread adds its row's maximum to the tally, and waits a while for the other tiles. Whether they came.

@@ -144,12 +144,12 @@ PLUMB_DEVICE void store_bytes(BytePtr to, std::int64_t step, Fragment<std::uint8
 /// The first `count` bytes, at once if they are all there and the address allows it.
 template <int Count>
 PLUMB_DEVICE void store_run(BytePtr to, std::int64_t step, const Fragment<std::uint8_t, Count>& bytes, int count) {
-  if (step == 1 && count >= Count && to.phase<Count>() == 0) return store(to.align_down<Count>(), bytes);
+  if (const auto whole = to.aligned<Count>(); step == 1 && count >= Count && whole) return store(*whole, bytes);
   store_bytes(to, step, bytes, count);
 }
 
-/// For a contiguous line off the 16-byte grid: each thread takes its neighbour's first codes, and stores a whole chunk.
-/// `count` is what the line holds from this run on. Whole warps call it.
+/// For a contiguous line that is not 16-byte aligned: each thread takes its neighbour's first codes, and stores a whole
+/// chunk. `count` is what the line holds from this run on. Whole warps call it.
 PLUMB_DEVICE void store_shifted(BytePtr to, const Fragment<std::uint8_t, 16>& codes, int count) {
   Fragment<std::uint8_t, 16> next;
 #pragma unroll

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
+#include "kernels/copy/chunk_reader.cuh"
 #include "kernels/offsets.cuh"
-#include "kernels/portable/chunk_reader.cuh"
-#include "plan/conversion_tiles.hpp"
 #include "plumb/ptx/thread.cuh"
+#include "steps/conversion_tiles.hpp"
 
 namespace plumb::detail::convert {
 
@@ -71,34 +71,34 @@ class StagedTile {
   static constexpr int kBytes = kTileLines * kLineLength * sizeof(T);
 
   /// Without opaque(), the compiler finds the address anew for every access.
-  PLUMB_DEVICE explicit StagedTile(Ptr<std::byte, Space::shared, 16> memory)
-      : elements_(unsafe_assume<T, Space::shared, 16>(ptx::opaque(memory.address()))) {}
+  PLUMB_DEVICE explicit StagedTile(Ptr<std::byte, Space::shared, 16> memory) : elements_(opaque(memory.as<T>())) {}
 
   /// Whatever lies outside the operand or the group becomes zero. Call wait() before reading.
   PLUMB_DEVICE void fill(const Source& source, const Grid& grid, const Region& tile) const {
     const Chunks chunks = chunks_of(source, grid);
     const Part part(source, tile);
-    Lines lines = source.lines;
-    if (source.aligned && (part.first | part.length) % kElements == 0) {
-      copy(chunks,
-           std::uint64_t{ptx::opaque<std::uint32_t>(part.corner >> 32)} << 32 | ptx::opaque<std::uint32_t>(part.corner),
-           lines.pitch * sizeof(T), part.lines, part.length);
+    const auto corner = source.corner<T>(tile).template aligned<16>();
+    if (source.pitch && corner && part.length % kElements == 0) {
+      copy(chunks, opaque(*corner), *source.pitch, part.lines, part.length);
     } else {
+      Lines lines = source.lines;
       (source.crosswise() ? lines.count : lines.length) = tile.end;
       gather(chunks, lines, tile.batch, part.line, part.first);
     }
   }
 
-  /// Asks L2 for a tile of an aligned source. Only a hint, so it may come before the grid wait.
-  PLUMB_DEVICE void warm(const Source& source, const Grid& grid, const Region& tile) const {
+  /// Asks L2 for a tile of a source that has a pitch.
+  PLUMB_DEVICE void prefetch_tile(Early<const Source&> source, const Grid& grid, const Region& tile) const {
     constexpr int kChunksPerRequest = 4;
-    const Chunks chunks = chunks_of(source, grid);
-    const Part part(source, tile);
+    const Source layout = source.layout();
+    const Chunks chunks = chunks_of(layout, grid);
+    const Part part(layout, tile);
+    const auto corner = source.get<&Source::corner<T>>(tile);
 #pragma unroll 1
     for (int chunk = kChunksPerRequest * thread_index(); chunk < chunks.count;
          chunk += kChunksPerRequest * chunks.threads) {
       if (chunks.line(chunk) < part.lines && chunks.along(chunk) < part.length)
-        ptx::prefetch_l2(part.corner + (chunks.line(chunk) * source.lines.pitch + chunks.along(chunk)) * sizeof(T));
+        prefetch(corner + (chunks.line(chunk) * layout.lines.pitch + chunks.along(chunk)));
     }
   }
 
@@ -140,7 +140,8 @@ class StagedTile {
     bool crosswise;
 
     [[nodiscard]] PLUMB_DEVICE int line(int chunk) const { return chunk >> shift; }
-    [[nodiscard]] PLUMB_DEVICE int along(int chunk) const { return (chunk & ((1 << shift) - 1)) * kElements; }
+    [[nodiscard]] PLUMB_DEVICE int in_line(int chunk) const { return chunk & ((1 << shift) - 1); }
+    [[nodiscard]] PLUMB_DEVICE int along(int chunk) const { return in_line(chunk) * kElements; }
     [[nodiscard]] PLUMB_DEVICE auto place(int chunk) const {
       return elements + Map::place(chunk, crosswise) * Constant<kElements>{};
     }
@@ -150,15 +151,12 @@ class StagedTile {
   struct Part {
     std::int64_t line, first;
     int lines, length;
-    std::uintptr_t corner;
 
     PLUMB_DEVICE Part(const Source& source, const Region& tile)
         : line(source.crosswise() ? tile.k : tile.row),
           first(source.crosswise() ? tile.row : tile.k),
           lines(tile.end == 0 ? 0 : (source.crosswise() ? tile.length : tile.rows)),
-          length(source.crosswise() ? tile.rows : tile.length),
-          corner(source.lines.address +
-                 (tile.batch * source.lines.batch_stride + line * source.lines.pitch + first) * sizeof(T)) {}
+          length(source.crosswise() ? tile.rows : tile.length) {}
   };
 
   [[nodiscard]] PLUMB_DEVICE Chunks chunks_of(const Source& source, const Grid& grid) const {
@@ -166,23 +164,24 @@ class StagedTile {
   }
 
   /// From `lines` aligned lines of `length` elements, which are whole chunks.
-  PLUMB_DEVICE static void copy(const Chunks& chunks, std::uintptr_t corner, std::uint32_t pitch, int lines,
-                                int length) {
+  PLUMB_DEVICE static void copy(const Chunks& chunks, Ptr<T, Space::global, 16> corner,
+                                Multiple<16, std::uint32_t> pitch, int lines, int length) {
     const auto inside = [&](int chunk) { return chunks.line(chunk) < lines && chunks.along(chunk) < length; };
-    const auto address = [&](int chunk) {
-      return corner + std::uint64_t{pitch} * static_cast<unsigned>(chunks.line(chunk)) +
-             sizeof(T) * static_cast<unsigned>(chunks.along(chunk));
+    const auto down = [&](int chunk) { return pitch * std::uint64_t{static_cast<unsigned>(chunks.line(chunk))}; };
+    const auto bytes_of = [&](int chunk) {
+      return corner.template as<std::byte>() + down(chunk) +
+             static_cast<unsigned>(chunks.in_line(chunk)) * Constant<16>{};
     };
     const bool full = inside(chunks.count - 1);
     if (full && chunks.line(chunks.threads) > 0 && chunks.count >= 4 * chunks.threads) {
       // Nearly every tile: a thread's chunks lie one below the other, and none needs a test.
-      const std::uint64_t step = std::uint64_t{pitch} * static_cast<unsigned>(chunks.line(chunks.threads));
-      std::uintptr_t from = address(thread_index());
+      const auto step = down(chunks.threads);
+      auto from = bytes_of(thread_index());
 #pragma unroll 1
       for (int chunk = thread_index(); chunk < chunks.count;) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i, chunk += chunks.threads, from += step)
-          load_async<kElements>(chunks.place(chunk), unsafe_assume<T, Space::global, 16>(from));
+        for (int i = 0; i < 4; ++i, chunk += chunks.threads, from = from + step)
+          load_async<kElements>(chunks.place(chunk), from.template as<T>());
       }
       return;
     }
@@ -190,7 +189,7 @@ class StagedTile {
     for (int chunk = thread_index(); chunk < chunks.count;) {
 #pragma unroll
       for (int i = 0; i < 2; ++i, chunk += chunks.threads)
-        ptx::cp_async_if(inside(chunk), chunks.place(chunk).address(), address(chunk));
+        load_async_if(inside(chunk), chunks.place(chunk), bytes_of(chunk).template as<T>());
     }
     if (full) return;
 #pragma unroll 1

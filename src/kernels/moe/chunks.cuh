@@ -1,19 +1,11 @@
 // What the layer's kernels share: a warp's items, and lines that each lane reads and writes 16 bytes at a time.
 #pragma once
 
-#include "kernels/moe/entries.hpp"
+#include "kernels/step.cuh"
 #include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
-#include "plumb/tile/pdl.cuh"
 
 namespace plumb::detail::moe {
-
-template <class Step>
-PLUMB_DEVICE const Step& await_step(const StepParams<Step>& params) {
-  const GridToken waited = grid_wait();
-  if (params.release_early) launch_dependents();
-  return params.step.open(waited);
-}
 
 PLUMB_DEVICE int first_item() { return static_cast<int>(blockIdx.x) * kWarps + ptx::warp_index(); }
 PLUMB_DEVICE int item_stride() { return static_cast<int>(gridDim.x) * kWarps; }
@@ -24,11 +16,11 @@ PLUMB_DEVICE int expert_of(const Routing& routing, int slot) {
 }
 
 PLUMB_DEVICE float read_element(const Operand& operand, int row, int col) {
-  return load_patch<1, 1>(operand.type, operand.address_of(0, row, col), 0, 1).at[0][0];
+  return load_float(element_of(operand, 0, row, col));
 }
 
 PLUMB_DEVICE void write_element(const Operand& operand, int row, int col, float value) {
-  store_patch(operand.type, operand.address_of(0, row, col), 0, 1, Patch<1, 1>{{{value}}});
+  store_float(element_of(operand, 0, row, col), value);
 }
 
 /// `T` is std::uint16_t for either 16-bit type, or float.
@@ -64,58 +56,59 @@ PLUMB_DEVICE Chunk<T> chunk_of(DType type, const Values<T>& values) {
   }
 }
 
-/// With `Whole`, the operand is padded or in_whole_chunks(). Without, elements past `length` read as zero.
+/// Columns `first`, `first + step`, ... of a row, a chunk at a time. Elements past `length` read as zero.
 template <class T, bool Whole>
 class Line {
  public:
-  /// Columns `first`, `first + step`, ... of a row.
   PLUMB_DEVICE Line(const Operand& operand, int matrix, int row, int length, int first = 0, int step = 1)
-      : step_(Whole ? 1 : operand.col_stride * step), length_(length) {
-    const std::int64_t start =
-        matrix * operand.batch_stride + row * operand.row_stride + first * (Whole ? 1 : operand.col_stride);
-    address_ = operand.address + start * sizeof(T);
+      : first_(unsafe_assume<T, Space::global>(operand.address) +
+               (matrix * operand.batch_stride + row * operand.row_stride + first * operand.col_stride)),
+        step_(operand.col_stride * step),
+        length_(length) {}
+
+  /// The chunk starts inside the line.
+  [[nodiscard]] PLUMB_DEVICE Chunk<T> read(int chunk) const {
+    Chunk<T> values{};
+#pragma unroll
+    for (int i = 0, col = chunk * kChunk<T>; i < kChunk<T>; ++i, ++col)
+      values.set(i, col < length_ ? load(first_ + col * step_) : T{});
+    return values;
   }
 
-  /// `col` starts a chunk, and lies inside the line.
-  [[nodiscard]] PLUMB_DEVICE Chunk<T> read(int col) const {
-    if constexpr (Whole) {
-      return load<kChunk<T>>(at<16>(col));
-    } else {
-      Chunk<T> chunk{};
+  PLUMB_DEVICE void write(int chunk, const Chunk<T>& values) const {
 #pragma unroll
-      for (int i = 0; i < kChunk<T>; ++i) chunk.set(i, col + i < length_ ? load(at<sizeof(T)>(col + i)) : T{});
-      return chunk;
-    }
-  }
-
-  PLUMB_DEVICE void write(int col, const Chunk<T>& chunk) const {
-    if constexpr (Whole) {
-      store(at<16>(col), chunk);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kChunk<T>; ++i) {
-        if (col + i < length_) store(at<sizeof(T)>(col + i), chunk.get(i));
-      }
+    for (int i = 0, col = chunk * kChunk<T>; i < kChunk<T>; ++i, ++col) {
+      if (col < length_) store(first_ + col * step_, values.get(i));
     }
   }
 
  private:
-  template <int Align>
-  [[nodiscard]] PLUMB_DEVICE Ptr<T, Space::global, Align> at(int col) const {
-    return unsafe_assume<T, Space::global, Align>(address_ + col * step_ * sizeof(T));
-  }
-
-  std::uintptr_t address_;
+  Ptr<T, Space::global> first_;
   std::int64_t step_;
   int length_;
 };
 
-/// A kernel's instance for an Access, from those for each in turn.
-template <class Params>
-Entry<Params> entry_for(Access access, void (*half_chunks)(Params), void (*half_elements)(Params),
-                        void (*float_elements)(Params)) {
-  if (access == Access::half_chunks) return {half_chunks, kThreads};
-  return {access == Access::half_elements ? half_elements : float_elements, kThreads};
+/// For Rows that are whole. `first` starts a chunk.
+template <class T>
+class Line<T, true> {
+ public:
+  PLUMB_DEVICE Line(const Rows& rows, int matrix, int row, int /*length*/, int first = 0, int /*step*/ = 1)
+      : first_(
+            rows.chunks.at(matrix, row, static_cast<unsigned>(first) / kChunk<T> * Constant<16>{}).template as<T>()) {}
+
+  [[nodiscard]] PLUMB_DEVICE Chunk<T> read(int chunk) const { return load<kChunk<T>>(at(chunk)); }
+  PLUMB_DEVICE void write(int chunk, const Chunk<T>& values) const { store(at(chunk), values); }
+
+ private:
+  [[nodiscard]] PLUMB_DEVICE auto at(int chunk) const { return first_ + widen(chunk) * Constant<kChunk<T>>{}; }
+
+  Ptr<T, Space::global, 16> first_;
+};
+
+/// How many chunks hold `length` elements.
+template <class T>
+PLUMB_DEVICE int chunks_in(int length) {
+  return static_cast<int>(ceil_div<unsigned>(length, kChunk<T>));
 }
 
 }  // namespace plumb::detail::moe

@@ -1,0 +1,254 @@
+// The tables of element types, activations, quantised formats and their pairs. Each is indexed by its enum, whose
+// order means nothing else.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "plumb/core/macros.hpp"
+#include "plumb/plumb.h"
+
+namespace plumb {
+
+enum class DType : std::uint8_t {
+  none = PLUMB_NO_DTYPE,
+  bf16 = PLUMB_BF16,
+  f16 = PLUMB_F16,
+  f32 = PLUMB_F32,
+  f64 = PLUMB_F64,
+  e4m3 = PLUMB_E4M3,
+  e5m2 = PLUMB_E5M2,
+  e2m1 = PLUMB_E2M1,
+  e8m0 = PLUMB_E8M0,
+};
+
+enum class Activation : std::uint8_t {
+  none = PLUMB_NO_ACTIVATION,
+  relu = PLUMB_RELU,
+  gelu = PLUMB_GELU,
+  gelu_tanh = PLUMB_GELU_TANH,
+  silu = PLUMB_SILU,
+};
+
+namespace detail {
+
+enum class Format : std::uint8_t {
+  none = PLUMB_UNQUANTIZED,
+  fp8_tensor = PLUMB_FP8_TENSOR,
+  fp8_row = PLUMB_FP8_ROW,
+  fp8_1x128 = PLUMB_FP8_1X128,
+  fp8_128x128 = PLUMB_FP8_128X128,
+  nvfp4 = PLUMB_NVFP4,
+  mxfp4 = PLUMB_MXFP4,
+};
+
+enum class Grouping : std::uint8_t {
+  none = 0,
+  split_m = PLUMB_SPLIT_M,
+  split_n = PLUMB_SPLIT_N,
+  split_k = PLUMB_SPLIT_K,
+  masked = PLUMB_MASKED,
+  list = PLUMB_LIST,
+  host_list = PLUMB_HOST_LIST,
+};
+
+/// Some of an enum's values, a bit for each.
+using Set = std::uint32_t;
+
+template <class... Enum>
+PLUMB_HOST_DEVICE constexpr Set set_of(Enum... values) {
+  return ((Set{1} << static_cast<int>(values)) | ... | 0);
+}
+
+/// `value` is below 32.
+template <class Enum>
+PLUMB_HOST_DEVICE constexpr bool is_in(Enum value, Set set) {
+  return (set >> static_cast<int>(value) & 1) != 0;
+}
+
+/// For any number that a caller may give.
+PLUMB_HOST_DEVICE constexpr bool is_one_of(std::int32_t given, Set set) {
+  return given >= 0 && given < 32 && is_in(given, set);
+}
+
+// ---- The tables
+
+struct DTypeRow {
+  const char* name;
+  int bytes;    ///< An element of E2M1 is a byte: two values.
+  bool value;   ///< Of an unquantised operand or a result.
+  bool scalar;  ///< Of an alpha or a beta in memory.
+};
+
+inline constexpr auto kDTypes = std::to_array<DTypeRow>({
+    {"PLUMB_NO_DTYPE", 1, false, false},
+    {"BF16", 2, true, true},
+    {"FP16", 2, true, true},
+    {"FP32", 4, true, true},
+    {"FP64", 8, false, true},
+    {"E4M3", 1, false, false},
+    {"E5M2", 1, false, false},
+    {"E2M1", 1, false, false},
+    {"E8M0", 1, false, false},
+});
+
+struct ActivationRow {
+  const char* name;  ///< As Python spells it.
+  bool cheap;        ///< Kernels apply it to their accumulators in place.
+  bool gates;        ///< A layer of experts can use it.
+};
+
+inline constexpr auto kActivations = std::to_array<ActivationRow>({
+    {"none", true, false},
+    {"relu", true, false},
+    {"gelu", false, false},
+    {"gelu_tanh", false, true},
+    {"silu", false, true},
+});
+
+/// A block's extent, where it is all of the operand's.
+inline constexpr int kWhole = 0;
+
+struct FormatRow {
+  const char* name;  ///< As Python spells it.
+  Set codes;
+  int bits;
+  int block_rows, block_k;  ///< What one scale covers: powers of two, or kWhole.
+  Set scales;
+  bool global;     ///< It may have a global scale.
+  bool tiled;      ///< Its scales may lie in the 128x4 layout.
+  Format partner;  ///< What a 16-bit operand beside it is quantised to, if anything.
+};
+
+inline constexpr Set kFp8Codes = set_of(DType::e4m3, DType::e5m2);
+inline constexpr Set kFloatScales = set_of(DType::f32, DType::bf16);
+
+inline constexpr auto kFormats = std::to_array<FormatRow>({
+    {"unquantised", 0, 16, kWhole, kWhole, 0, false, false, Format::none},
+    {"fp8_tensor", kFp8Codes, 8, kWhole, kWhole, kFloatScales, false, false, Format::fp8_row},
+    {"fp8_row", kFp8Codes, 8, 1, kWhole, kFloatScales, false, false, Format::fp8_row},
+    {"fp8_1x128", kFp8Codes, 8, 1, 128, kFloatScales, false, false, Format::fp8_1x128},
+    {"fp8_128x128", kFp8Codes, 8, 128, 128, kFloatScales, false, false, Format::fp8_1x128},
+    {"nvfp4", set_of(DType::e2m1), 4, 1, 16, set_of(DType::e4m3), true, true, Format::none},
+    {"mxfp4", set_of(DType::e2m1), 4, 1, 32, set_of(DType::e8m0), true, true, Format::none},
+});
+
+struct GroupingRow {
+  const char* name;
+  bool a, b, d;  ///< Whether each group has its own matrix.
+};
+
+inline constexpr auto kGroupings = std::to_array<GroupingRow>({
+    {"no groups", false, false, false},
+    {"PLUMB_SPLIT_M", false, true, false},
+    {"PLUMB_SPLIT_N", true, false, false},
+    {"PLUMB_SPLIT_K", false, false, true},
+    {"PLUMB_MASKED", true, true, true},
+    {"PLUMB_LIST", true, true, true},
+    {"PLUMB_HOST_LIST", true, true, true},
+});
+
+inline constexpr Set kByRowsOrColumns = set_of(Grouping::none, Grouping::split_m, Grouping::split_n, Grouping::masked);
+inline constexpr Set kLists = set_of(Grouping::list, Grouping::host_list);
+inline constexpr Set kEveryGrouping = kByRowsOrColumns | set_of(Grouping::split_k) | kLists;
+
+/// Operands of these widths can be multiplied, in either order.
+struct PairRow {
+  int bits, other_bits;
+  Set groupings;
+};
+
+inline constexpr auto kPairs = std::to_array<PairRow>({
+    {16, 16, kEveryGrouping},
+    {8, 8, kEveryGrouping},
+    {8, 16, kEveryGrouping & ~kLists},
+    {4, 4, kByRowsOrColumns},
+    {4, 16, kByRowsOrColumns},
+});
+
+// ---- Reading them on the host
+
+constexpr const DTypeRow& row_of(DType type) { return kDTypes[static_cast<int>(type)]; }
+constexpr const ActivationRow& row_of(Activation activation) { return kActivations[static_cast<int>(activation)]; }
+constexpr const GroupingRow& row_of(Grouping grouping) { return kGroupings[static_cast<int>(grouping)]; }
+constexpr const FormatRow& row_of(Format format) { return kFormats[static_cast<int>(format)]; }
+
+/// Whether a number that a caller gives names a row.
+template <class Table>
+constexpr bool has_row(const Table& table, std::int32_t given) {
+  return given >= 0 && given < std::ssize(table);
+}
+
+/// Empty if the two cannot be multiplied at all.
+constexpr Set groupings_of(Format a, Format b) {
+  const int bits[] = {row_of(a).bits, row_of(b).bits};
+  for (const PairRow& pair : kPairs) {
+    if ((pair.bits == bits[0] && pair.other_bits == bits[1]) || (pair.bits == bits[1] && pair.other_bits == bits[0]))
+      return pair.groupings;
+  }
+  return 0;
+}
+
+// ---- Reading them in a kernel, where a column is one constant and costs no load
+
+/// Each row's value, in `Bits` bits.
+template <int Bits, class Table, class Column>
+constexpr std::uint64_t pack_column(const Table& table, Column column) {
+  static_assert(Bits * std::tuple_size_v<Table> <= 64);
+  std::uint64_t packed = 0;
+  for (std::size_t row = 0; row < table.size(); ++row) packed |= std::uint64_t(column(table[row])) << Bits * row;
+  return packed;
+}
+
+template <class Enum>
+PLUMB_HOST_DEVICE constexpr int nibble_of(std::uint64_t packed, Enum row) {
+  return static_cast<int>(packed >> 4 * static_cast<int>(row)) & 15;
+}
+
+constexpr int log2_of_block(int extent) { return extent <= 1 ? 0 : 1 + log2_of_block(extent / 2); }
+
+inline constexpr std::uint64_t kTypeBytes = pack_column<4>(kDTypes, [](auto row) { return row.bytes; });
+inline constexpr Set kValueTypes = pack_column<1>(kDTypes, [](auto row) { return row.value; });
+inline constexpr Set kScalarTypes = pack_column<1>(kDTypes, [](auto row) { return row.scalar; });
+inline constexpr Set kCheapActivations = pack_column<1>(kActivations, [](auto row) { return row.cheap; });
+inline constexpr Set kFp8Formats = pack_column<1>(kFormats, [](auto row) { return row.bits == 8; });
+inline constexpr Set kFp4Formats = pack_column<1>(kFormats, [](auto row) { return row.bits == 4; });
+inline constexpr Set kBlockedRows = pack_column<1>(kFormats, [](auto row) { return row.block_rows != kWhole; });
+inline constexpr Set kBlockedK = pack_column<1>(kFormats, [](auto row) { return row.block_k != kWhole; });
+inline constexpr std::uint64_t kRowShifts =
+    pack_column<4>(kFormats, [](auto row) { return log2_of_block(row.block_rows); });
+inline constexpr std::uint64_t kKShifts = pack_column<4>(kFormats, [](auto row) { return log2_of_block(row.block_k); });
+
+PLUMB_HOST_DEVICE constexpr int size_of(DType type) { return nibble_of(kTypeBytes, type); }
+PLUMB_HOST_DEVICE constexpr bool is_cheap(Activation activation) { return is_in(activation, kCheapActivations); }
+PLUMB_HOST_DEVICE constexpr bool is_fp8(Format format) { return is_in(format, kFp8Formats); }
+PLUMB_HOST_DEVICE constexpr bool is_fp4(Format format) { return is_in(format, kFp4Formats); }
+
+/// Whether scales change along K.
+PLUMB_HOST_DEVICE constexpr bool has_k_blocks(Format format) { return is_in(format, kBlockedK); }
+
+/// A block's extents, as powers of two. They are 0 for kWhole, along which scales have stride 0.
+PLUMB_HOST_DEVICE constexpr int row_shift(Format format) { return nibble_of(kRowShifts, format); }
+PLUMB_HOST_DEVICE constexpr int k_shift(Format format) { return nibble_of(kKShifts, format); }
+
+/// Only if has_k_blocks().
+PLUMB_HOST_DEVICE constexpr int block_k(Format format) { return 1 << k_shift(format); }
+
+PLUMB_HOST_DEVICE constexpr std::int64_t scale_rows(Format format, std::int64_t rows) {
+  return is_in(format, kBlockedRows) ? (rows + (1 << row_shift(format)) - 1) >> row_shift(format) : 1;
+}
+
+PLUMB_HOST_DEVICE constexpr std::int64_t scale_cols(Format format, std::int64_t k) {
+  return has_k_blocks(format) ? (k + block_k(format) - 1) >> k_shift(format) : 1;
+}
+
+/// Stands for the number of groups when they do not split K.
+inline constexpr std::int64_t kUnsplit = -1;
+
+/// The columns of scales, where blocks restart with each of `k_groups` groups.
+constexpr std::int64_t scale_cols(Format format, std::int64_t k, std::int64_t k_groups) {
+  return k_groups == kUnsplit || !has_k_blocks(format) ? scale_cols(format, k) : (k >> k_shift(format)) + k_groups;
+}
+
+}  // namespace detail
+}  // namespace plumb

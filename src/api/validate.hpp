@@ -1,0 +1,32 @@
+// Turns the C interface's arguments into a Problem, or throws an Error that names the argument, the value and the rule.
+// Success allocates nothing, except for a host list. Operands without elements get address 0 and strides 0.
+#pragma once
+
+#include <cstddef>
+
+#include "plumb/plumb.h"
+#include "problem/conversion.hpp"
+#include "problem/groups.hpp"
+#include "problem/problem.hpp"
+
+namespace plumb::detail {
+
+/// For a size query or an explanation, where only an address's alignment counts: null and overlapping ones pass.
+Problem validate_query(const plumb_matmul_args* args);
+
+/// For a call that will read and write the operands and the workspace.
+Problem validate_call(const plumb_matmul_args* args, const void* workspace, std::size_t workspace_bytes);
+
+/// Reads nothing at `groups->data`.
+Problem validate_query(const plumb_matmul_args* args, const plumb_groups* groups);
+
+/// Checks each group of a host list like a dense call.
+Problem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
+                      std::size_t workspace_bytes);
+
+/// For plumb_quantize_workspace_size.
+Conversion validate_query(const plumb_quantize_args* args);
+Conversion validate_quantize(const plumb_quantize_args* args, const void* workspace, std::size_t workspace_bytes);
+Conversion validate_dequantize(const plumb_quantize_args* args);
+
+}  // namespace plumb::detail

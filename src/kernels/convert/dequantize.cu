@@ -1,0 +1,155 @@
+// Codes and scales to values. Most of the traffic is the output, so each thread takes what fills one 16-byte store.
+#include "kernels/convert/codes.hpp"
+#include "kernels/convert/tile.cuh"
+#include "kernels/global_scale.cuh"
+#include "kernels/step.cuh"
+#include "plumb/gemm/finish.cuh"
+
+namespace plumb::detail::convert {
+namespace {
+
+constexpr int kPiece = 8;
+constexpr int kPiecesPerLine = kLineLength / kPiece;
+
+template <class T>
+PLUMB_DEVICE std::uint32_t load_bits(std::uintptr_t address) {
+  return load<1>(unsafe_assume<T, Space::global>(address)).word(0);
+}
+
+template <bool Fp4>
+PLUMB_DEVICE std::uint32_t load_scale(DType type, std::uintptr_t address) {
+  if constexpr (Fp4) return load_bits<std::uint8_t>(address);
+  return type == DType::f32 ? load_bits<float>(address) : load_bits<std::uint16_t>(address);
+}
+
+template <bool Fp4>
+PLUMB_DEVICE float decode_scale(DType type, std::uint32_t bits) {
+  if constexpr (Fp4) return type == DType::e4m3 ? decode_e4m3(bits) : decode_e8m0(bits);
+  return from_bits(type == DType::f32 ? bits : bits << 16);
+}
+
+template <bool Fp4>
+PLUMB_DEVICE float decode(DType type, std::uint32_t code) {
+  if constexpr (Fp4) return decode_e2m1(code);
+  return type == DType::e4m3 ? decode_e4m3(code) : decode_e5m2(code);
+}
+
+PLUMB_DEVICE void store_piece(DType type, Ptr<std::uint32_t, Space::global, 16> to, const float (&values)[kPiece]) {
+  const auto store_words = [&](auto offset, auto word) {
+    store(to + offset, Fragment<std::uint32_t, 4>{{word(0), word(1), word(2), word(3)}});
+  };
+  if (type == DType::bf16)
+    return store_words(constant<0>, [&](int i) { return ptx::pack_bf16(values[2 * i], values[2 * i + 1]); });
+  if (type == DType::f16)
+    return store_words(constant<0>, [&](int i) { return ptx::pack_f16(values[2 * i], values[2 * i + 1]); });
+  store_words(constant<0>, [&](int i) { return to_bits(values[i]); });
+  store_words(constant<4>, [&](int i) { return to_bits(values[4 + i]); });
+}
+
+/// `codes` and `values` start at the tile's corner.
+template <bool Fp4, int CodeBytes>
+PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const AlignedRows<Byte, CodeBytes>& codes,
+                            const AlignedRows<std::byte>& values, float global) {
+  using Code = std::conditional_t<Fp4, Nibble, std::uint8_t>;
+  constexpr int kInFlight = Fp4 ? 4 : 2;
+  const Grid& grid = job.grid;
+  const int line = thread_index() / kPiecesPerLine;
+  const int in_row = grid.in_row(line) * kPiecesPerLine + thread_index() % kPiecesPerLine;
+  const int k = in_row * kPiece;
+  if (k >= tile.length) return;
+  const int row_step = grid.row_of(grid.threads / kPiecesPerLine);
+  const auto from = codes.first + in_row * Constant<CodeBytes>{};
+  const auto to = values.first + (job.values.type == DType::f32 ? 2 : 1) * in_row * Constant<16>{};
+  const std::uintptr_t scales =
+      job.scaling.address_of(tile.batch, tile.row, block_of(job.scaling.format, grid, tile, k));
+  const ScaleRows scale_rows(job.scaling);
+
+#pragma unroll 1
+  for (int first = grid.row_of(line); first < tile.rows; first += kInFlight * row_step) {
+    Fragment<Code, kPiece> pieces[kInFlight];
+    std::uint32_t scale_bits[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const unsigned row = min(first + i * row_step, tile.rows - 1);
+      pieces[i] = load<kPiece>((from + row * codes.row_stride).template as<Code>());
+      scale_bits[i] = load_scale<Fp4>(job.scaling.scales.type, scales + scale_rows(row));
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const float scale = decode_scale<Fp4>(job.scaling.scales.type, scale_bits[i]);
+      float piece[kPiece];
+#pragma unroll
+      for (int j = 0; j < kPiece; ++j)
+        piece[j] = decode<Fp4>(job.codes.type, pieces[i].template run<1>(j).word(0)) * scale * global;
+      const int row = first + i * row_step;
+      if (row < tile.rows)
+        store_piece(job.values.type, (to + unsigned(row) * values.row_stride).template as<std::uint32_t>(), piece);
+    }
+  }
+}
+
+/// Any strides. Past the last offset of a K split it writes zeros.
+template <bool Fp4>
+PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, float global) {
+  const Grid& grid = job.grid;
+  const bool down = grid.lines == kTileLines && magnitude(job.values.row_stride) < magnitude(job.values.col_stride);
+#pragma unroll 1
+  for (int index = thread_index(); index < grid.lines * kLineLength; index += grid.threads) {
+    const int line = down ? index % kTileLines : index / kLineLength;
+    const int k = grid.k_of(line) + (down ? index / kTileLines : index % kLineLength);
+    if (grid.row_of(line) >= tile.rows || k >= tile.length) continue;
+    const std::int64_t row = tile.row + grid.row_of(line);
+    float value = 0;
+    if (tile.end != 0) {
+      const std::uint32_t byte =
+          load_bits<std::uint8_t>(job.codes.address_of(tile.batch, row, (tile.k + k) >> (Fp4 ? 1 : 0)));
+      const DType type = job.scaling.scales.type;
+      const std::uint32_t scale =
+          load_scale<Fp4>(type, job.scaling.address_of(tile.batch, row, block_of(job.scaling.format, grid, tile, k)));
+      value = decode<Fp4>(job.codes.type, Fp4 ? byte >> (k % 2 * 4) : byte) * decode_scale<Fp4>(type, scale);
+    }
+    store_float(element_of(job.values, tile.batch, row, tile.k + k), value * global);
+  }
+}
+
+template <bool Fp4>
+__global__ void __launch_bounds__(kMostThreads, 5)
+    dequantize(const __grid_constant__ StepParams<DequantizeJob> params) {
+  const DequantizeJob& job = await_step(params);
+#pragma unroll 1
+  for (auto index = static_cast<int>(blockIdx.x); index < job.grid.tiles; index += static_cast<int>(gridDim.x)) {
+    const Region tile = Fp4 ? job.grid.at(index) : find_tile(job.grid, index);
+    const float global =
+        Fp4 ? read_global_scale(job.scaling.global, tile.batch) : one_if_valid(job.grid.offsets, job.grid.k);
+    const auto codes = aligned_rows<Byte, Fp4 ? 4 : 8>(job.codes.from(tile.batch, tile.row, tile.k >> (Fp4 ? 1 : 0)));
+    const auto values = aligned_rows<std::byte>(job.values.from(tile.batch, tile.row, tile.k));
+    if (codes && values && tile.end != 0 && tile.length % kPiece == 0) {
+      by_pieces<Fp4>(job, tile, *codes, *values, global);
+    } else {
+      by_elements<Fp4>(job, tile, global);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kMostThreads) scale_alphas(const __grid_constant__ StepParams<ScaleAlphas> params) {
+  const ScaleAlphas& alphas = await_step(params);
+#pragma unroll 1
+  for (std::int64_t i = std::int64_t{blockIdx.x} * kMostThreads + threadIdx.x; i < alphas.count;
+       i += std::int64_t{gridDim.x} * kMostThreads) {
+    const float globals = read_global_scale(alphas.globals[0], i) * read_global_scale(alphas.globals[1], i);
+    store(alphas.to + i, read_scalar(alphas.alpha) * globals);
+  }
+}
+
+template <bool Fp4>
+const StepEntry<DequantizeJob> kDequantize{dequantize<Fp4>, kMostThreads};
+
+}  // namespace
+
+const StepEntry<DequantizeJob>& dequantize_entry(DType codes) {
+  return codes == DType::e2m1 ? kDequantize<true> : kDequantize<false>;
+}
+
+const StepEntry<ScaleAlphas> kScaleAlphas{scale_alphas, kMostThreads};
+
+}  // namespace plumb::detail::convert

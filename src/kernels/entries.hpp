@@ -1,0 +1,50 @@
+// The kernels that are not in the table of GEMM kernels, nor concern groups.
+#pragma once
+
+#include "kernels/entry.hpp"
+#include "plumb/gemm/dense_schedule.hpp"
+#include "steps/conversions.hpp"
+#include "steps/gemm.hpp"
+#include "steps/moe.hpp"
+
+namespace plumb::detail {
+
+struct ScheduledReduce : Reduce {
+  DenseSchedule schedule;
+};
+
+extern const StepEntry<Repack> kRepackHalves, kRepackFloats;
+extern const StepEntry<ScheduledReduce> kReduce;
+
+namespace convert {
+
+struct QuantizeParams {
+  Pending<QuantizeJob> job;
+  TilePrefetch prefetch;
+  bool backwards;  ///< Measuring is, so that the next launch starts with what L2 still holds.
+  bool release_early;
+};
+
+const Entry<QuantizeParams>& quantize_entry(DType values);
+const StepEntry<DequantizeJob>& dequantize_entry(DType codes);
+extern const StepEntry<Clear> kClear;
+extern const StepEntry<ScaleAlphas> kScaleAlphas;
+extern const StepEntry<Relayout> kRelayout;
+
+}  // namespace convert
+
+namespace moe {
+
+/// An instance for each Access.
+template <class Job>
+using Entries = StepEntry<ByWarps<Job>>[3];
+
+extern const StepEntry<ByWarps<Sort>> kRankSpans, kScanSpans;
+extern const StepEntry<ByWarps<Gather>> kListTokens;
+extern const Entries<Gather> kGather;
+extern const Entries<Combine> kCombine;
+extern const Entries<ApplyGate> kApplyGate;
+extern const Entries<GateBackward> kGateBackward;
+
+}  // namespace moe
+}  // namespace plumb::detail

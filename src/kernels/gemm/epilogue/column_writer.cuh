@@ -1,0 +1,138 @@
+// RowWriter's counterpart for transposed sums, which are written during the next tile's first steps. A warp's 16 rows
+// are only 32 bytes of each output row, so the four warps of a warpgroup read one another's scratch and write whole
+// lines of 128. The output rows that scratch cannot hold wait in registers. A gate is applied on the way out, while the
+// tensor cores are busy.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gemm/epilogue/gate.cuh"
+#include "kernels/gemm/params.hpp"
+#include "plumb/ptx/thread.cuh"
+
+namespace plumb::detail {
+
+using Chunk = Fragment<Half, 8>;
+
+/// The whole warpgroup makes each call together.
+template <int Rows, int ScratchBytes, bool MayGate>
+class ColumnWriter {
+  static constexpr int kStagedRows = 32 * (Rows + 3) <= ScratchBytes ? Rows : Rows / 2;
+  static constexpr int kWarpPitch = ScratchBytes / sizeof(Half) + 16;  // The skew puts each warp on other banks.
+  static_assert(ScratchBytes % 128 == 0 && 32 * (kStagedRows + 3) <= ScratchBytes && kStagedRows % 64 == 0);
+  using Staged = Fragment<Half, kStagedRows / 2>;
+  using Place = Ptr<Half, Space::global, 16>;
+
+ public:
+  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch, const GateParams& gate, const GridToken& waited)
+      : gate_(gate),
+        gated_(gate.gated.open(waited)),
+        warp_(warp),
+        scratch_((scratch + (warp & 3) * Constant<-ScratchBytes>{}).template as<Half>()) {}
+
+  [[nodiscard]] PLUMB_DEVICE bool busy() const { return next_row_ < rows_; }
+
+  /// Not while busy. `tile` is in the output's terms, and its columns are a multiple of 8. `begin` is the row of the
+  /// gated output at which `d` starts.
+  PLUMB_DEVICE void aim(const AlignedRows<Half>& d, const OutputTile& tile, int begin) {
+    const int halving = gating() ? 1 : 0;
+    const int first = (warp_ & ~3) * 16 >> halving;
+    const int mine = first + 8 * my_chunk(gating());
+    const auto col = (((tile.col >> halving) + mine) >> 3) * Constant<8>{};
+    const int row = tile.row + my_row(gating());
+    pitch_ = d.row_stride;
+    to_ = d.at(0, row, (MayGate && gate_.interleaved() ? 2 : 1) * col);
+    if (gating()) gated_to_ = element_at<Half>(gated_, begin + row, col);
+    rows_ = first < tile.cols >> halving ? tile.rows : 0;
+    inside_ = mine < tile.cols >> halving;
+    next_row_ = rows_;
+  }
+
+  /// After aim(). `pairs` are the sums in their order.
+  PLUMB_DEVICE void start(const Fragment<Half, Rows / 2>& pairs) {
+    stage(pairs.template run<Staged::kCount>(0));
+    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
+    next_row_ = 0;
+  }
+
+  /// Frees the registers of an idle writer for other work.
+  PLUMB_DEVICE void forget() { held_ = {}; }
+
+  /// Only while busy.
+  PLUMB_DEVICE void advance() {
+    if (kStagedRows < Rows && next_row_ == kStagedRows) stage(held_);
+    if (next_row_ % kStagedRows == 0) sync();
+    gating() ? write_gated() : write_plain();
+    if (next_row_ == kStagedRows || !busy()) sync();  // Each warp's scratch is its own again.
+  }
+
+ private:
+  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_.present(); }
+
+  /// Eight lanes write a row, or four a gated one.
+  PLUMB_DEVICE static int my_chunk(bool gated) { return ptx::lane_index() & (gated ? 3 : 7); }
+  [[nodiscard]] PLUMB_DEVICE int my_row(bool gated) const {
+    return (32 * (warp_ & 3) + ptx::lane_index()) >> (gated ? 2 : 3);
+  }
+
+  PLUMB_DEVICE void write_plain() {
+    constexpr int kPasses = 4;
+    Chunk chunks[kPasses];
+    const auto from =
+        staged(my_chunk(false) >> 1, my_row(false), my_chunk(false) & 1) + next_row_ % kStagedRows * Constant<16>{};
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      if (inside_ && next_row_ + 16 * i + my_row(false) < rows_) store(to_, chunks[i]);
+      to_ = to_ + pitch_ * Constant<16>{};
+    }
+    next_row_ += 16 * kPasses;
+  }
+
+  PLUMB_DEVICE void write_gated() {
+    const bool interleaved = gate_.interleaved();
+    const int j = my_chunk(true);
+    const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
+    const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(true), interleaved ? 0 : j & 1) + rows_on);
+    const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(true), interleaved ? 1 : j & 1) + rows_on);
+    if (inside_ && next_row_ + my_row(true) < rows_) {
+      if (gate_.writes_d) {
+        store(to_, x);
+        store(to_ + (interleaved ? Multiple<8>(Constant<8>{}) : gate_.up_gap), y);
+      }
+      store(gated_to_, apply_gate(gate_, gate_.type, x, y));
+    }
+    to_ = to_ + pitch_ * Constant<32>{};
+    gated_to_ = (gated_to_.as<std::byte>() + gated_.row_stride * Constant<32>{}).as<Half>();
+    next_row_ += 32;
+  }
+
+  PLUMB_DEVICE void sync() const { ptx::named_barrier_sync(1 + (warp_ >> 2), 128); }
+
+  /// The two chunks of a row change places every four rows, so that eight rows cover all the banks.
+  [[nodiscard]] PLUMB_DEVICE Ptr<Half, Space::shared, 16> staged(int warp, int row, int chunk) const {
+    return scratch_ + warp * Constant<kWarpPitch>{} + (2 * row + (chunk ^ (row >> 2 & 1))) * Constant<8>{};
+  }
+
+  PLUMB_DEVICE void stage(const Staged& pairs) const {
+    const int lane = ptx::lane_index();
+    const auto mine = staged(warp_ & 3, lane / 16 * 8 + lane % 8, lane / 8 % 2);
+#pragma unroll
+    for (int i = 0; i < kStagedRows / 16; ++i)
+      store_matrices<true>(mine + i * Constant<16 * 16>{}, pairs.template run<8>(i));
+  }
+
+  const GateParams& gate_;
+  const AlignedRows<std::byte>& gated_;
+  int warp_;
+  Ptr<Half, Space::shared, 16> scratch_;  // The warpgroup's.
+  Staged held_ = {};
+  Place to_, gated_to_;
+  Multiple<8, std::int64_t> pitch_;
+  int rows_ = 0;
+  int next_row_ = 0;
+  bool inside_ = false;
+};
+
+}  // namespace plumb::detail

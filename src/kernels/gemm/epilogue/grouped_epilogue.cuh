@@ -1,0 +1,93 @@
+// Like StandardEpilogue, but each tile brings its own output, and it is the transposed ones that are written in the
+// background.
+#pragma once
+
+#include "kernels/gemm/epilogue/column_writer.cuh"
+#include "kernels/gemm/sm90/grouped_scheduler.cuh"
+#include "plumb/gemm/finish_warp.cuh"
+
+namespace plumb::detail {
+
+template <int Cols, int ScratchBytes, bool MayGate>
+class GroupedEpilogue {
+  using Sums = Accumulator<Cols>;
+
+ public:
+  using Params = GateParams;
+
+  PLUMB_DEVICE GroupedEpilogue(const Params& gate, const GridToken& waited, WarpRows rows, Scratch scratch)
+      : gate_(gate), rows_(rows), scratch_(scratch.as<float>()), writer_(rows.first >> 4, scratch, gate, waited) {}
+
+  [[nodiscard]] PLUMB_DEVICE bool busy() const { return writer_.busy(); }
+
+  PLUMB_DEVICE void advance() {
+    if (writer_.busy()) writer_.advance();
+  }
+
+  PLUMB_DEVICE void finish() {
+#pragma unroll 1
+    while (writer_.busy()) writer_.advance();
+  }
+
+  /// Runs while the tile's last wgmmas do, and so hides the latency of the scalars, the bias and the addresses.
+  template <class Work>
+  PLUMB_DEVICE void prepare(const Work& work) {
+    finish();
+    __syncwarp();
+    const Output& output = work.queued.output;
+    const OutputTile& tile = work.queued.item.output;
+    factors_ = read_factors(output);
+    const auto d = aligned_rows<Half>(output.d.from(0, 0, 0));
+    background_ = work.queued.transposed && in_registers(output, factors_) && output.bias.row_stride == 0 && d &&
+                  tile.rows % 8 == 0;
+    writer_.aim(d.value_or(AlignedRows<Half>{}), orient(tile, true), work.queued.begin);
+    bias_ = {{{kNoBias}, {kNoBias}}};
+    if (background_ && output.bias.present()) {
+      const int row = gate_.bands().row(tile.row, rows_.first / RowBands::kRows) + rows_.first % RowBands::kRows +
+                      ptx::lane_index() / 4;
+      bias_ = load_patch<2, 1>(element_of(output.bias, 0, 0, row), 8 * output.bias.col_stride,
+                               (gate_.bands().last_row(tile.row + tile.rows) - row + 8) >> 3);
+    }
+  }
+
+  template <class Work>
+  PLUMB_DEVICE void take(Sums& sums, const Work& work) {
+    const Output& output = work.queued.output;
+    const OutputTile tile = work.queued.item.output;
+    if (!background_) {
+      finish_warp(sums, output, work.queued.transposed, factors_, tile, rows_, 0, scratch_);
+      writer_.forget();
+      return;
+    }
+    if (output.bias.present() || factors_.alpha != 1) {
+#pragma unroll
+      for (int i = 0; i < Sums::kCount; ++i)
+        sums.words[i] = __fmaf_rn(factors_.alpha, sums.words[i], bias_.at[i / 2 % 2][0]);
+    }
+    if (output.activation == Activation::relu) {
+#pragma unroll
+      for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
+    }
+    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums);
+    start_writing<DType::f16>(sums);
+  }
+
+ private:
+  template <DType Type>
+  PLUMB_DEVICE void start_writing(const Sums& sums) {
+    Fragment<Half, Sums::kCount> pairs;
+#pragma unroll
+    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
+    writer_.start(pairs);
+  }
+
+  const GateParams& gate_;
+  WarpRows rows_;
+  PiecePtr scratch_;
+  ColumnWriter<Cols, ScratchBytes, MayGate> writer_;
+  Factors factors_;
+  Patch<2, 1> bias_;
+  bool background_ = false;
+};
+
+}  // namespace plumb::detail

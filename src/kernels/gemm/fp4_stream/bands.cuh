@@ -1,0 +1,107 @@
+// Cuts the groups into bands of rows. Every block does so for itself, which is quicker than a set-up launch.
+#pragma once
+
+#include "kernels/gemm/params.hpp"
+#include "kernels/offsets.cuh"
+#include "plumb/gemm/finish.cuh"
+#include "plumb/ptx/thread.cuh"
+
+namespace plumb::detail::stream {
+
+class Band {
+ public:
+  PLUMB_DEVICE Band(int group, int first_row, int rows) : bits_(first_row << 16 | group << 5 | rows) {}
+  [[nodiscard]] PLUMB_DEVICE int group() const { return bits_ >> 5 & 0x7FF; }
+  [[nodiscard]] PLUMB_DEVICE int first_row() const { return bits_ >> 16; }
+  [[nodiscard]] PLUMB_DEVICE int rows() const { return bits_ & 31; }
+  [[nodiscard]] PLUMB_DEVICE bool wide() const { return rows() > 8; }
+
+ private:
+  static_assert(kMostGroups <= 0x800 && kMostGroups * kMostMeanRows < 0x8000);
+  int bits_;
+};
+
+struct BandTable {
+  int warp_ends[kWarps], warp_bands[kWarps];
+  Band bands[kMostBands];
+};
+static_assert(sizeof(BandTable) <= SharedPlan::kTableBytes);
+
+struct BandCount {
+  int bands, tail_row;
+  bool refused = false;  ///< The offsets are bad, and there is no status word to say so. All rows are then the tail.
+};
+
+/// A thread for each group. Offsets are clamped as Problem::clamp() says.
+PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, BandTable& table) {
+  const auto group = static_cast<int>(threadIdx.x);
+  const int lane = ptx::lane_index();
+  const int warp = group / 32;
+  if (shape.groups == 0) {
+    if (group == 0) table.bands[0] = {0, 0, shape.rows};
+    __syncthreads();
+    return {1, shape.rows};
+  }
+  // With object_at() for global memory, nvcc 13.0 never finishes optimising this kernel.
+  const std::int64_t given =
+      group < shape.groups ? given_offset({operands.offsets, shape.groups, shape.index_bytes}, group) : 0;
+  int end = given < 0 ? 0 : static_cast<int>(given < shape.rows ? given : shape.rows);
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0U, end, distance));
+  if (lane == 31) table.warp_ends[warp] = end;
+  __syncthreads();
+  const int warp_end = table.warp_ends[lane % kWarps];
+  const int floor = __reduce_max_sync(~0U, lane < warp ? warp_end : 0);
+  end = max(end, floor);
+  const int end_before = __shfl_up_sync(~0U, end, 1);
+  const int begin = lane == 0 ? floor : end_before;
+
+  const int mine = ceil_div(end - begin, kBandRows);
+  int through = mine;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int before = __shfl_up_sync(~0U, through, distance);
+    through += lane >= distance ? before : 0;
+  }
+  if (lane == 31) table.warp_bands[warp] = through;
+  const bool clamped = __syncthreads_or(group < shape.groups && given != end ? 1 : 0) != 0;
+  if (clamped && operands.status == 0) return {.bands = 0, .tail_row = 0, .refused = true};
+  const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
+  int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
+#pragma unroll 1
+  for (int row = begin; row < end; row += kBandRows) table.bands[index++] = {group, row, min(kBandRows, end - row)};
+  if (blockIdx.x == 0 && group == 0 && operands.status != 0)
+    store(unsafe_assume<int, Space::global>(operands.status), clamped ? PLUMB_SIZES_CLAMPED : 0);
+  __syncthreads();
+  const int bands = __reduce_add_sync(~0U, warp_bands);
+  const int tail_row = __reduce_max_sync(~0U, warp_end);
+  return {bands, tail_row};
+}
+
+/// Writes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is
+/// in.
+PLUMB_DEVICE void settle_rows(const Operands& operands, const Shape& shape, bool gated, const BandTable& table,
+                              BandCount count) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto block = static_cast<int>(blockIdx.x);
+  const bool split = shape.splits.value() > 1;
+  const Operand& d = operands.output.d;
+#pragma unroll 1
+  for (int row = count.tail_row + block; row < shape.rows; row += shape.blocks()) {
+    if (split && thread == 0) store(operands.row_groups + row, -1);
+#pragma unroll 1
+    for (int col = thread; !gated && col < shape.tiles * kTileRows; col += kThreads) {
+      const Operand& c = operands.output.c;
+      const float beta = c.present() ? read_scalar(operands.output.beta) : 0;
+      const float addend = beta != 0 ? load_float(element_of(c, 0, col, row)) : 0;
+      store_float(element_of(d, 0, col, row), count.refused ? NAN : __fmaf_rn(beta, addend, 0));
+    }
+  }
+#pragma unroll 1
+  for (int index = block; split && index < count.bands; index += shape.blocks()) {
+    const Band band = table.bands[index];
+    if (thread < band.rows()) store(operands.row_groups + (band.first_row() + thread), band.group());
+  }
+}
+
+}  // namespace plumb::detail::stream

@@ -1,0 +1,25 @@
+// Where things lie in the streaming kernel's shared memory. Lane 4 * g + q multiplies rows g and g + 8 of a tile, and
+// of each 64 values of K the q-th 16: one NVFP4 block, and one sector of activations.
+#pragma once
+
+#include "steps/fp4_stream.hpp"
+
+namespace plumb::detail::stream {
+
+/// In a slot. The swizzle spreads the same 32 bytes of four rows over the banks.
+template <Integer Offset>
+constexpr auto code_offset(int row, Offset byte) {
+  constexpr int kUnit = gcd(factor_of<Offset>, 32);
+  return row * Constant<kSliceK / 2>{} + (value_of(byte) / kUnit ^ row % 4 * (32 / kUnit)) * Constant<kUnit>{};
+}
+
+/// In a slot. `byte` counts from the aligned word in which the row's slice starts.
+template <Integer Offset>
+constexpr auto scale_offset(int row, Offset byte) {
+  return Constant<kCodeBytes>{} + row * Constant<16>{} + byte;
+}
+
+/// Among a warp's sums, those of weights g and g + 8 by rows `2 * pair` and the next of the band.
+constexpr auto sum_offset(int g, int pair) { return (pair * 8 + (g ^ (2 * pair & 6))) * Constant<4>{}; }
+
+}  // namespace plumb::detail::stream

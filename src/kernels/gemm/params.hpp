@@ -1,0 +1,119 @@
+// The parameter of each row of kKernels, and the way from a row to its kernel.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "kernels/entry.hpp"
+#include "kernels/gemm/epilogue/gate.hpp"
+#include "kernels/gemm/sm120/fp4_pair.hpp"
+#include "kernels/gemm/sm90/feeds.hpp"
+#include "plumb/gemm/dense_schedule.hpp"
+#include "plumb/gemm/destination.hpp"
+#include "plumb/gemm/hopper_params.hpp"
+#include "steps/fp4_stream.hpp"
+#include "steps/grouped.hpp"
+
+namespace plumb::detail {
+
+struct PortableParams {
+  Pending<PortableInput> a, b;
+  DenseSchedule schedule;
+  Destination destination;
+  int last_step_k;  ///< The values of K in the last step.
+  DType type;
+  bool release_early;
+};
+
+/// What stands for the group table in a dense product: one record for the whole batch.
+struct DenseItems {
+  GroupRecord record;
+  DenseSchedule schedule;
+};
+
+/// `Items` is DenseItems or GroupTable.
+template <class Items>
+struct PortableItemParams {
+  Pending<Items> items;
+  GateParams gate;  ///< Only for groups.
+  DType type;
+  bool release_early;
+};
+
+namespace stream {
+
+struct Params {
+  Pending<Operands> operands;
+  Shape shape;
+  bool release_early;
+  GateParams gate;  ///< Last, so that what every product reads lies close together.
+};
+
+/// Without the gate, and with it.
+extern const Entry<Params> kReduce[2];
+
+}  // namespace stream
+
+template <KernelRow Row>
+inline constexpr Major kShiftedMajor = Row.loop == Loop::wgmma_shifted_k ? Major::k : Major::mn;
+
+template <KernelRow Row, class DenseFeeds, class GroupFeeds = GroupedFeeds>
+using WgmmaParams = std::conditional_t<Row.runs == kDense, HopperParams<DenseFeeds, DenseSchedule, Destination>,
+                                       HopperParams<GroupFeeds, Pending<GroupTable>, GateParams>>;
+
+template <KernelRow Row>
+auto params_of() {
+  using Items = std::conditional_t<Row.runs == kDense, DenseItems, GroupTable>;
+  if constexpr (Row.loop == Loop::wgmma) {
+    return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.runs == kGathering, GatheringFeeds, GroupedFeeds>>{};
+  } else if constexpr (Row.shifted()) {
+    return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};
+  } else if constexpr (Row.loop == Loop::wgmma_fp8) {
+    return WgmmaParams<Row, Fp8Feeds>{};
+  } else if constexpr (Row.loop == Loop::wgmma_fp4) {
+    return WgmmaParams<Row, Fp4Feeds<Row.tile_k>, GroupedFp4Feeds<Row.tile_k>>{};
+  } else if constexpr (Row.loop == Loop::mma_fp4_pair) {
+    return fp4::PairParams<Items>{};
+  } else if constexpr (Row.loop == Loop::fp4_stream) {
+    return stream::Params{};
+  } else {
+    constexpr bool kPlainDense = Row.runs == kDense && Row.loop != Loop::mma_fp8;
+    return std::conditional_t<kPlainDense, PortableParams, PortableItemParams<Items>>{};
+  }
+}
+
+template <KernelRow Row>
+using GemmParams = decltype(params_of<Row>());
+
+/// The Entry<GemmParams> of a row of kKernels that names this unit. Each unit's file defines it, with compile_rows().
+template <Unit>
+const AnyEntry& entry_in(int kernel);
+
+template <class Params>
+struct Compiled {
+  void (*function)(Params);
+  int threads;
+  std::size_t shared_bytes;
+};
+
+template <class Kernels, int Index>
+struct CompiledRow {
+  static constexpr KernelRow kRow = kKernels[Index];
+  inline static const Entry<GemmParams<kRow>> kEntry = [] {
+    const Compiled<GemmParams<kRow>> kernel = Kernels::template compile<kRow>();
+    return Entry<GemmParams<kRow>>(kernel.function, kernel.threads, kernel.shared_bytes, kRow.loop_row().archs);
+  }();
+};
+
+/// `Kernels::compile<Row>()` gives each row's Compiled kernel.
+template <Unit Own, class Kernels, int Index = 0>
+const AnyEntry& compile_rows(int kernel) {
+  constexpr int kFirst = find_kernel([](const KernelRow& row) { return row.unit == Own; }, Index);
+  constexpr int kNext = find_kernel([](const KernelRow& row) { return row.unit == Own; }, kFirst + 1);
+  if constexpr (kNext != kNoKernel) {
+    if (kernel != kFirst) return compile_rows<Own, Kernels, kNext>(kernel);
+  }
+  return CompiledRow<Kernels, kFirst>::kEntry;
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,10 @@
+#include "kernels/gemm/sm80/dense.cuh"
+
+namespace plumb::detail {
+
+template <>
+const AnyEntry& entry_in<Unit::sm80_fp32>(int kernel) {
+  return compile_rows<Unit::sm80_fp32, DensePortable>(kernel);
+}
+
+}  // namespace plumb::detail

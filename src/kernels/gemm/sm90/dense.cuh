@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/gemm/params.hpp"
+#include "kernels/gemm/sm90/fp4_math.cuh"
+#include "kernels/gemm/sm90/fp8_math.cuh"
+#include "plumb/gemm/dense_scheduler.cuh"
+#include "plumb/gemm/hopper_kernel.cuh"
+#include "plumb/gemm/shifted_math.cuh"
+#include "plumb/gemm/standard_epilogue.cuh"
+
+namespace plumb::detail {
+
+struct DenseHopper {
+  template <KernelRow Row>
+  static Compiled<GemmParams<Row>> compile() {
+    constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
+    using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
+    using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;
+    return {hopper_gemm<Math, DenseScheduler, StandardEpilogue<Row.tile_n, kConfig.scratch_bytes>>, kConfig.threads(),
+            kHopperSharedBytes<Math, DenseScheduler>};
+  }
+};
+
+}  // namespace plumb::detail

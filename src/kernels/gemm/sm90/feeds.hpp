@@ -1,0 +1,69 @@
+// What the Hopper kernels are told about their operands, where plumb/gemm/feed.hpp is not enough.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plumb/gemm/feed.hpp"
+#include "steps/grouped.hpp"
+
+namespace plumb::detail {
+
+struct Fp8Feeds {
+  FeedOf<Byte> a, b;
+  Pending<Scaling> scalings[2];
+  ClusterShape cluster;
+  DType types[2];
+  Promotion promotion;
+  int prefetch_steps;
+};
+
+/// An FP4 operand, of which a stage holds `StepK` values of each row, and the 16 bytes that have their scales.
+template <int StepK>
+struct Fp4Weights {
+  using Codes = SharedTile<Byte, 256, StepK / 2>;
+  using Scales = SharedTile<Byte, 256, 16, 0>;
+  static constexpr int kRowBytes = StepK / 2 + 16;
+
+  Pending<TensorMap<Codes, 3>> codes;
+  Pending<TensorMap<Scales, 3>> scales;
+  Multiple<8> box_rows;
+  int codes_batch_mask, scales_batch_mask;
+  Eviction eviction;
+  Format format;
+};
+
+template <int StepK>
+struct Fp4Feeds {
+  Fp4Weights<StepK> a;
+  Feed b;
+  Pending<Scaling> scalings[2];
+  ClusterShape cluster;
+  DType type;
+  int prefetch_steps;
+};
+
+struct GroupedFeeds {
+  Pending<GroupTable> table;
+  ClusterShape cluster;
+  DType type;  ///< Of the 16-bit operands.
+  Promotion promotion;
+  RowBands bands;
+};
+
+/// The host knows where FP4 weights lie, so one pair of maps serves all groups.
+template <int StepK>
+struct GroupedFp4Feeds {
+  Fp4Weights<StepK> weights;
+  GroupedFeeds groups;
+};
+
+struct GatheringFeeds {
+  GroupedFeeds groups;
+  Pending<IndexedRows> rows;
+};
+
+static_assert(offsetof(Fp8Feeds, b) % 64 == 0 && offsetof(Fp4Feeds<64>, b) % 64 == 0 &&
+              offsetof(Fp4Weights<64>, scales) % 64 == 0);
+
+}  // namespace plumb::detail

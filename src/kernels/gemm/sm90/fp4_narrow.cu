@@ -1,0 +1,10 @@
+#include "kernels/gemm/sm90/dense.cuh"
+
+namespace plumb::detail {
+
+template <>
+const AnyEntry& entry_in<Unit::fp4_narrow>(int kernel) {
+  return compile_rows<Unit::fp4_narrow, DenseHopper>(kernel);
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,148 @@
+// The math steps for groups. Each tile is only as wide as its group's rows need.
+#pragma once
+
+#include "kernels/gemm/sm90/fp4_math.cuh"
+#include "kernels/gemm/sm90/fp8_math.cuh"
+#include "kernels/gemm/sm90/grouped_loader.cuh"
+
+namespace plumb::detail {
+
+/// Calls `body.operator()<Width>()` with the narrowest width that holds `cols`.
+template <int Width, int... Narrower, class Body>
+PLUMB_DEVICE void with_narrowest([[maybe_unused]] int cols, Body body) {
+#ifndef __CUDACC_DEBUG__  // The widest is right for every tile, and with -G the others take minutes to compile.
+  if constexpr (sizeof...(Narrower) > 0) {
+    // NOLINTNEXTLINE(misc-redundant-expression): each width is a different constant.
+    if (((cols <= Narrower) || ...)) return with_narrowest<Narrower...>(cols, body);
+  }
+#endif
+  body.template operator()<Width>();
+}
+
+/// Calls `body(part)` with that many of the sums.
+template <int... Widths, int Count, class Body>
+PLUMB_DEVICE void with_width(int cols, Fragment<float, Count>& sums, Body body) {
+  with_narrowest<Widths...>(cols, [&]<int Width>() PLUMB_INLINE_LAMBDA {
+    Accumulator<Width> part = sums.template run<Width / 2>(0);
+    body(part);
+    sums.set_run(0, part);
+  });
+}
+
+/// For 16-bit rows along K. Narrow tiles are bound by memory, so their widths can be coarse.
+template <int Count, class Body>
+PLUMB_DEVICE void with_fine_width(int cols, Fragment<float, Count>& sums, Body body) {
+  with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(cols, sums, body);
+}
+
+/// Each tile has its own layouts.
+template <HopperConfig Config, bool MayGate>
+class GroupedMath : public StageMultiplier<Config> {
+  using Base = StageMultiplier<Config>;
+
+ public:
+  using Params = GroupedFeeds;
+  using Loader = GroupedLoader<Half, MayGate>;
+  using Queued = QueuedWork;
+
+  PLUMB_DEVICE GroupedMath(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), type_(params.type) {}
+
+  /// A tile may have no steps, or be narrower than its sums.
+  PLUMB_DEVICE static void begin(typename Base::Sums& sums, const WorkItem& /*work*/) { sums = {}; }
+
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end, Epilogue& /*epilogue*/) {
+    if (work.steps == 0) return;
+    const Major major_a = work.queued.feeds[0].major;
+    with_form<Config.tile_n>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&](auto& part)
+                           PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
+      if constexpr (B == Major::k) {
+        with_fine_width(work.queued.width, sums, run);
+      } else {
+        with_width<256, 192, 128>(work.queued.width, sums, run);
+      }
+    });
+  }
+
+ private:
+  DType type_;
+};
+
+/// The narrow kernel has the weights as its A, like the others. The wide one has them as B, where their scales cost
+/// least.
+template <HopperConfig Config, bool MayGate>
+class GroupedFp8Math : public Fp8Multiplier<Config> {
+  using Base = Fp8Multiplier<Config>;
+
+ public:
+  using Params = GroupedFeeds;
+  static constexpr bool kNarrow = Config.tile_n < kWidestGroupTile;
+  using Loader = GroupedLoader<Byte, MayGate, kNarrow>;
+  using Queued = ScaledQueuedWork;
+
+  PLUMB_DEVICE GroupedFp8Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params) {}
+
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end, Epilogue& epilogue) const {
+    if (work.steps == 0) return;
+    if ((this->rows().first & ~63) >= work.output.rows) return this->skip(ring, end - step, epilogue);
+    with_fp8_types(work.queued.types[0], work.queued.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&]<Promotion How>(auto& part) PLUMB_INLINE_LAMBDA {
+        this->template multiply<Text, How>(ring, part, step, end, work.steps, epilogue);
+      };
+      if constexpr (kNarrow) {
+        with_width<64, 16>(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
+          run.template operator()<Promotion::by_element>(part);
+        });
+      } else if (params_.promotion == Promotion::by_row) {
+        run.template operator()<Promotion::by_row>(sums);
+      } else {
+        run.template operator()<Promotion::by_element>(sums);
+      }
+    });
+  }
+
+ private:
+  const Params& params_;
+};
+
+template <HopperConfig Config, int StepK>
+class GroupedFp4Math : public Fp4Multiplier<Config, StepK> {
+  using Base = Fp4Multiplier<Config, StepK>;
+
+ public:
+  using Params = GroupedFp4Feeds<StepK>;
+  using Loader = GroupedFp4Loader<Config.tile_n, StepK>;
+  using Queued = ScaledQueuedWork;
+
+  PLUMB_DEVICE GroupedFp4Math(const Params& params, const GridToken& /*waited*/, typename Base::Stages stages, int warp)
+      : Base(stages, warp), params_(params) {}
+
+  PLUMB_DEVICE void begin(typename Base::Sums& sums, const GroupedWork<Queued>& work) {
+    this->start(sums, work.queued.scalings[0], work.queued.scalings[1], work);
+  }
+
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
+                            int step, int end, Epilogue& /*epilogue*/) const {
+    if (work.steps == 0) return;
+    with_fp4_form(params_.groups.type, params_.weights.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&](auto& part)
+                           PLUMB_INLINE_LAMBDA { this->template multiply<Type, Scales>(ring, part, step, end); };
+      if constexpr (Config.tile_n > 64)
+        with_width<256, 192, 128>(work.queued.width, sums, run);
+      else
+        with_width<64, 16>(work.queued.width, sums, run);
+    });
+  }
+
+ private:
+  const Params& params_;
+};
+
+}  // namespace plumb::detail

@@ -1,0 +1,158 @@
+#include "plan/conversions.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "plan/planner.hpp"
+#include "problem/refuse.hpp"
+
+namespace plumb::detail::convert {
+namespace {
+
+constexpr int kWideFold = 2;        // 512 of K: a row's FP4 scales fill a sector.
+constexpr int kEnoughTiles = 1600;  // With fewer, tiles are made lower or get more threads, so that the last end soon.
+constexpr int kFewestLines = kFewestThreads / kRunsPerLine;
+constexpr int kMostParts = 256;  // Reading more maxima than this costs more than a launch that clears one.
+
+int fold_to_hold(std::int64_t k) {
+  return std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(k, 1) - 1) / kLineLength);
+}
+
+Grid folded_grid(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, int fold,
+                 int fewest_lines) {
+  Grid grid{.rows = rows, .k = k, .offsets = offsets, .fold = fold};
+  const std::int64_t across =
+      grid.split() ? k / kLineLength + offsets.count + 1 : std::max<std::int64_t>(1, ceil_div(k, kLineLength << fold));
+  const auto down = [&] { return std::max<std::int64_t>(1, ceil_div(rows, grid.lines >> fold)); };
+  const auto tiles = [&] {
+    return static_cast<double>(batch) * static_cast<double>(down()) * static_cast<double>(across);
+  };
+  while (grid.lines > fewest_lines && tiles() < kEnoughTiles) grid.lines /= 2;
+  if (tiles() > 0x1p30) {
+    refuse<PLUMB_UNSUPPORTED>("an operand of shape [", batch, ", ", rows, ", ", k,
+                              "] has more than 2^30 tiles, which is more than one conversion takes");
+  }
+  if (tiles() < kEnoughTiles && grid.lines > kFewestLines) grid.threads = kMostThreads;
+  if (batch == 0) return grid;
+  grid.across = Divisor(static_cast<int>(across));
+  grid.down = Divisor(static_cast<int>(down()));
+  grid.tiles = static_cast<int>(tiles());
+  return grid;
+}
+
+QuantizePlan plan_quantize(const Conversion& conversion) {
+  const Scaling& scaling = conversion.scaling;
+  const Format format = scaling.format;
+  const std::int64_t batch = conversion.batch;
+  QuantizePlan plan{.source = source_of(conversion.values, batch, conversion.rows, conversion.k)};
+  const std::int64_t rows = scaling.tiled ? round_up<kTileLines>(conversion.rows).value() : conversion.rows;
+  plan.grid =
+      grid_of(batch, rows, conversion.k, conversion.offsets, !plan.source.crosswise() && format != Format::fp8_128x128);
+  plan.grid.rows = conversion.rows;
+
+  if (format == Format::fp8_128x128) plan.largest = Largest::in_tile;
+  if (format == Format::fp8_row) {
+    const int fold = fold_to_hold(conversion.k);
+    if (!plan.grid.split() && fold <= (plan.source.crosswise() ? 0 : kTileShift)) {
+      plan.largest = Largest::in_tile;
+      if (fold > 0) plan.grid = folded_grid(batch, rows, conversion.k, {}, fold, std::max(kFewestLines, 1 << fold));
+    } else {
+      plan.largest = Largest::by_row;
+      plan.clears = true;
+      plan.maxima = 2 * batch * rows;
+    }
+  }
+  const bool finds_global = format == Format::nvfp4 && scaling.global.present() && !conversion.given_global;
+  if (batch > 0 && (format == Format::fp8_tensor || finds_global)) {
+    plan.largest = Largest::by_matrix;
+    plan.whole_batch = finds_global && scaling.global.batch_stride == 0;
+    const std::int64_t results = plan.whole_batch ? 1 : batch;
+    plan.clears = plan.grid.tiles / results > kMostParts;
+    plan.parts = plan.clears ? 1 : static_cast<int>(plan.grid.tiles / results);
+    plan.maxima = results * plan.parts;
+  }
+  return plan;
+}
+
+/// Only blocks that wait for their band lead, since they have too few loads in flight. Others would lose by it.
+TilePrefetch plan_prefetch(const QuantizePlan& plan, bool waits_for_band) {
+  constexpr int kFirstBytes = 16'000'000;
+  constexpr int kLeadBytes = 3'300'000;
+  if (!plan.source.pitch || plan.grid.split()) return {};
+  const int tile_bytes = plan.grid.lines * kLineLength * plan.source.lines.element_bytes;
+  return {kFirstBytes / tile_bytes, waits_for_band ? kLeadBytes / tile_bytes : 0};
+}
+
+void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
+  const QuantizePlan plan = plan_quantize(conversion);
+  const Maxima maxima = planner.memory.take<std::uint32_t>(plan.maxima);
+  const bool spread = side != Side::none && plan.grid.split();
+  const auto add = [&](Pass pass, TilePrefetch prefetch) {
+    planner.add(Quantize{{plan, conversion.codes, conversion.scaling, maxima, conversion.rounding, spread, pass},
+                         prefetch,
+                         conversion.values.type,
+                         planner.blocks_for(plan.grid.tiles),
+                         side});
+  };
+  if (plan.clears) planner.add(Clear{maxima, plan.maxima, planner.blocks_for(ceil_div(plan.maxima, kMostThreads))});
+  const bool once = plan.reads_once(planner.sms());
+  const TilePrefetch prefetch = plan_prefetch(plan, once);
+  if (once || plan.maxima == 0) return add(once ? Pass::both : Pass::write, prefetch);
+  add(Pass::measure, prefetch);
+  add(Pass::write, {});
+}
+
+void add_dequantize(Planner& planner, const Conversion& conversion, Side side) {
+  const Operand& values = conversion.values;
+  const bool by_rows = magnitude(values.col_stride) <= magnitude(values.row_stride) || values.row_stride == 0;
+  const Grid grid = grid_of(conversion.batch, conversion.rows, conversion.k, conversion.offsets, by_rows);
+  planner.add(Dequantize{{grid, values, conversion.codes, conversion.scaling}, planner.blocks_for(grid.tiles), side});
+}
+
+}  // namespace
+
+Source source_of(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t k) {
+  const Lines lines = lines_of(operand, batch, rows, k);
+  if (lines.step != 1 || lines.pitch < 0 || lines.pitch >= 1 << 30) return {lines};
+  return {lines, as_multiple<16>(static_cast<std::uint32_t>(lines.pitch * lines.element_bytes))};
+}
+
+Grid grid_of(std::int64_t batch, std::int64_t rows, std::int64_t k, const Offsets& offsets, bool free_shape) {
+  const int fold = free_shape && offsets.count < 0 ? std::min(kWideFold, fold_to_hold(k)) : 0;
+  return folded_grid(batch, rows, k, offsets, fold, free_shape ? kFewestLines : kTileLines);
+}
+
+}  // namespace plumb::detail::convert
+
+namespace plumb::detail {
+
+void require_gpu_format(Format format) {
+  if (!is_in(format, kGpuFormats))
+    refuse<PLUMB_UNSUPPORTED>("an operand is ", row_of(format).name,
+                              ", for which Plumb has no GPU kernel; use PLUMB_HOST");
+}
+
+void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side) {
+  if (planner.target.arch == Arch::host) return planner.add(HostConversion{{}, conversion});
+  require_gpu_format(conversion.scaling.format);
+  (conversion.to_values ? convert::add_dequantize : convert::add_quantize)(planner, conversion, side);
+}
+
+void add_relayout(Planner& planner, convert::Relayout step) {
+  std::int64_t tiles = 0;
+  for (int index = 0; index < step.count; ++index) {
+    step.jobs[index].grid.threads = convert::kFewestThreads;
+    tiles += step.jobs[index].grid.tiles;
+  }
+  step.blocks = planner.blocks_for(tiles);
+  planner.add(step);
+}
+
+Plan plan(const Conversion& conversion, const Target& target, Workspace workspace) {
+  Plan result;
+  Planner planner(result, target, conversion.options, workspace);
+  if (!conversion.empty()) add_conversion(planner, conversion);
+  return result;
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,69 @@
+// The constants of the cost model, which cost.cpp applies. bench/plans/fit.py fits them to measured times.
+#pragma once
+
+namespace plumb::detail {
+
+struct CostModel {
+  // Times are in microseconds, and rates per microsecond.
+  double launch = 0.974;
+  double launch_per_block = 0.0106;  // Until the next kernel has no room to start early.
+  double launch_cluster = 0.32;
+  double steps_to_fill_ring = 1.11;
+
+  double cycles = 1660;
+  double shortest_step = 0.098;
+  double bytes_into_block = 2.01e5;
+  double bytes_from_l2 = 1.4e7;
+  double bytes_from_memory = 3e6;
+  double both_halves = 1.1;        // An operand that several clusters read must reach both halves of L2.
+  double unhidden_share = 0.0543;  // Of the shorter of arithmetic and memory traffic.
+  double power_per_cycle = 2.23e-4;
+  double power_per_byte = 1.26e-5;
+
+  // The share of a tile's bytes that L2 must send, after multicast and after merging the requests of neighbours.
+  double alone_a = 0.735;
+  double alone_b = 0.597;
+  double paired_down_a = 0.594;
+  double paired_down_b = 0.545;
+  double paired_across_a = 0.538;
+  double paired_across_b = 0.635;
+  double straddling_lines = 1.58;  // Each request touches two lines of L2.
+  double shifted_lines = 3.59;
+  double shifted_step = 0.12;
+  double split_sector_line = 0.0024;
+  double crowding_per_cluster = 0.006;
+
+  // In cycles.
+  double fp8_latency = 150;    // From a warpgroup's last wgmma of a pass to its first of the next.
+  double fp8_per_scale = 3.0;  // For each column whose scale is its own.
+  double fp4_per_value = 1 / 21.0;
+  double fp4_more_warps = 0.9;
+  double fp4_step = 60;
+
+  double mma_slowdown = 1.95;  // Against wgmma.
+  double tf32_slowdown = 1.76;
+  double ffma_slowdown = 8.7;
+  double portable_step = 0.53;
+  double portable_two_blocks = 2.66;
+  double gather_per_line = 0.00494;
+
+  double background_tile = 0.649;
+  double background_per_col = 0.002;
+  double background_odd = 1.5;
+  double finish_tile = 0.88;
+  double finish_per_col = 0.0107;
+  double finish_odd = 1.48;
+  double scatter_per_element = 0.00145;
+
+  double reduce = 1.58;
+  double reduce_per_split = 0.00461;
+  double partial_bytes = 1.7e6;
+  double repack = 2.46;
+  double repack_bytes = 3.1e6;
+  double strided_repack_bytes = 76000;
+};
+
+/// The defaults are fitted to an H100. Other GPUs use them too, since only the order of estimates matters.
+inline constexpr CostModel kH100Costs{};
+
+}  // namespace plumb::detail

@@ -1,0 +1,167 @@
+// Which kernels a grouped product takes, from what the host can see of it.
+#include <algorithm>
+#include <limits>
+
+#include "plan/routes.hpp"
+#include "plan/tuning.hpp"
+
+namespace plumb::detail {
+namespace {
+
+Set kind_of(const Problem& problem) {
+  if (problem.groups.a_rows != 0) return kGathering;
+  return problem.gate.present() ? kGated : kGroups;
+}
+
+/// For the groups that TMA can read.
+int tma_kernel(const Problem& problem, const Target& target) {
+  // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
+  if (problem.groups.is_list() && problem.quantized() && problem.options.batch_invariant) return kNoKernel;
+  const auto serves = [&](const KernelRow& row) {
+    return row.serves(target.arch, reads_of(problem), kind_of(problem));
+  };
+  if (target.forced_kernel != kNoKernel && serves(kKernels[target.forced_kernel]))
+    return kKernels[target.forced_kernel].wgmma() ? target.forced_kernel : kNoKernel;
+  const bool narrow = has_narrow_groups(problem);
+  return find_kernel(
+      [&](const KernelRow& row) { return row.wgmma() && serves(row) && (row.tile_n < kWidestGroupTile) == narrow; });
+}
+
+int other_kernel(const Problem& problem, const Target& target) {
+  return find_kernel([&](const KernelRow& row) {
+    return !row.wgmma() && row.loop != Loop::fp4_stream && row.serves(target.arch, reads_of(problem), kind_of(problem));
+  });
+}
+
+bool tma_reads_every_group(const Problem& problem) {
+  if (problem.groups.grouping != Grouping::host_list) return always_aligned(problem);
+  return std::ranges::all_of(host_entries(problem), [&](const plumb_group& entry) {
+    const Problem group = group_of(problem, entry);
+    return group.empty() || tma_can_read(group);
+  });
+}
+
+/// A pair of blocks can share a group's rows. If they are few, that saves less than keeping in step costs.
+bool worth_sharing_rows(const Problem& problem) {
+  return !problem.groups.has_tail() || problem.axis() > kWidestGroupTile * problem.batch;
+}
+
+GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma) {
+  if (tma == kNoKernel) return {.banded = problem.gate.in_halves()};
+  const KernelRow& row = kKernels[tma];
+  const bool weights_as_b = has_weights_as_b(row);
+  const int forced = planner.target.forced_cluster;
+  const bool pairs =
+      (forced == 0 ? worth_sharing_rows(problem) : forced == 2) && !weights_as_b && row.runs != kGathering;
+  return {true, pairs ? std::min(planner.sms(), 2) : 1, row.tile_n, row.tile_k, weights_as_b, problem.gate.in_halves()};
+}
+
+bool can_gate(const Problem& problem, GroupKernels kernels) {
+  // A pass of the wide kernel has one scale for its 128 columns, so a band must not straddle two blocks.
+  const bool splits_blocks = kernels.weights_as_b && kernels.banded &&
+                             problem.b_scaling.format == Format::fp8_128x128 && problem.n / 2 % kFp8Block != 0;
+  return suits_gate(problem) && !splits_blocks;
+}
+
+/// Nothing unless the kernel can follow `a_rows`, and is then faster than a copy of those rows and a product.
+std::optional<IndexedRows> rows_to_gather(const Problem& problem, const KernelRow& row) {
+  const auto rows = aligned_rows<Half>(problem.a);
+  const bool whole_steps = problem.k > 0 && problem.k % row.tile_k == 0;
+  const bool in_reach = !problem.empty() && problem.a.row_stride / 8 <= std::numeric_limits<int>::max() / problem.m;
+  // A copy is made once. A gather is repeated for every tile of the weights, and no pair of blocks can share it.
+  const std::int64_t most_columns = worth_sharing_rows(problem) ? 1536 : 4096;
+  if (!rows || !whole_steps || !in_reach || problem.n > most_columns) return std::nullopt;
+  return IndexedRows{rows->first, static_cast<int>(rows->row_stride.value() / 8),
+                     unsafe_assume<int, Space::global>(problem.groups.a_rows)};
+}
+
+WeightPrefetch plan_prefetch(const Planner& planner, const Problem& problem) {
+  const Grouping grouping = problem.groups.grouping;
+  if ((grouping != Grouping::split_m && grouping != Grouping::masked) || problem.empty() ||
+      problem.options.sm_limit != 0)
+    return {};
+  constexpr int kMostRows = 32;  // In the mean group.
+  const bool few_rows = problem.m <= (problem.groups.has_offsets() ? kMostRows * problem.batch : 2 * kMostRows);
+  const Lines lines = lines_of_b(problem);
+  const auto weights = aligned_lines<std::byte>(lines);
+  if (!few_rows || lines.major != Major::k || fit_of(lines) != Fit::aligned || !weights) return {};
+  // Each row may be in a group of its own, and there may be as few tiles as that.
+  const std::int64_t groups = problem.groups.has_offsets() ? std::min(problem.m, problem.batch) : problem.batch;
+  const std::int64_t tiles = std::min<std::int64_t>(planner.sms(), groups * ceil_div(problem.n, kGroupTileM));
+  constexpr std::int64_t kBytes = 8'000'000;  // What memory can deliver meanwhile.
+  const std::int64_t share = round_up<256>(kBytes / (tiles * kGroupTileM)).value();
+  return {*weights, static_cast<int>(problem.n), static_cast<int>(std::min(share, lines.length * lines.element_bytes)),
+          static_cast<int>(tiles)};
+}
+
+/// Points `list` to its copy. The room is taken for any grouping, so that the workspace depends on G alone.
+template <class Entry>
+void upload(Planner& planner, const Problem& problem, std::uintptr_t& list) {
+  const std::int64_t words = problem.batch * std::int64_t{sizeof(Entry) / 8};
+  const auto to = planner.memory.take<std::uint64_t, 16>(words);
+  if (problem.groups.grouping != Grouping::host_list || list == 0) return;
+  planner.add(Upload{raw_pointer(unsafe_assume<const std::uint64_t, Space::global>(list)), to, words});
+  list = to.address();
+}
+
+GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels kernels) {
+  Memory& memory = planner.memory;
+  const std::int64_t room = problem.batch + 1;
+  const int groups = static_cast<int>(problem.batch) + (problem.groups.has_tail() && !problem.gate.present() ? 1 : 0);
+  const int blocks = std::min(planner.sms(), 1 + ceil_div(groups, SetUpGroups::kRolesPerBlock));
+  SetUpGroups step{.problem = problem,
+                   .table = {memory.take<TensorMapSlot>(2 * room), memory.take<GroupRecord, 16>(room),
+                             memory.take<GroupEntry, 16>(room), groups},
+                   .prefetch = kernels.hopper ? plan_prefetch(planner, problem) : WeightPrefetch{},
+                   .kernels = kernels,
+                   .table_blocks = blocks,
+                   .groups_per_role = ceil_div(groups, std::max(1, blocks - 1) * SetUpGroups::kRolesPerBlock)};
+  upload<plumb_group>(planner, problem, step.problem.groups.data);
+  upload<plumb_group_scales>(planner, problem, step.problem.groups.scales);
+  planner.add(step);
+  return step.table;
+}
+
+}  // namespace
+
+bool suits_gate(const Problem& problem) {
+  const Output& output = problem.output;
+  const bool only_bias = !output.c.present() && output.bias.row_stride == 0 && output.activation == Activation::none;
+  return problem.groups.grouping == Grouping::split_m && !is_fp4(problem.a_scaling.format) && only_bias &&
+         problem.n % 16 == 0 && aligned_rows<std::byte>(output.d) && !has_column_major_output(problem) &&
+         aligned_rows<std::byte>(problem.gate.gated) &&
+         (!problem.gate.in_halves() || lines_of_b(problem).major == Major::k);
+}
+
+bool add_grouped(Planner& planner, const Problem& problem) {
+  const int tma = tma_kernel(problem, planner.target);
+  const bool needs_other = tma == kNoKernel || !tma_reads_every_group(problem);
+  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
+  const GroupKernels kernels = kernels_for(planner, problem, tma);
+  if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
+  const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
+  if (!rows) return false;
+
+  const GroupTable table = add_set_up(planner, problem, kernels);
+  if (table.groups == 0) return true;
+  const Grouping grouping = problem.groups.grouping;
+  const bool keeps = keeps_sides(problem, grouping);
+  const GemmInput a{lines_of_a(problem), problem.a.type, problem.a_scaling};
+  const GemmInput b{lines_of_b(problem), problem.b.type, problem.b_scaling};
+  // A K split is turned to write rows, which changes the operand that counts as the weights.
+  const bool turned = grouping == Grouping::split_k && has_column_major_output(keeps ? problem.transposed() : problem);
+  const Format weights = (keeps != turned ? a : b).scaling.format;
+  const auto add = [&](int kernel, int cluster) {
+    if (kernel == kNoKernel) return;
+    planner.add(GroupedGemm{kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a,
+                            problem.batch,
+                            kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
+                            kernels.widest < kWidestGroupTile ? Eviction::first : Eviction::normal, problem.gate,
+                            problem.output.d, problem.n, *rows});
+  };
+  add(tma, kernels.cluster);
+  add(other, 1);
+  return true;
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,107 @@
+// A plan in the making, and the functions that add each kind of work to it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "plan/plan.hpp"
+#include "plumb/core/arena.hpp"
+
+namespace plumb::detail {
+
+/// Hands out memory at any address.
+class Memory {
+ public:
+  explicit Memory(std::uintptr_t address) : bound_(unsafe_assume<std::byte, Space::global>(address)) {}
+
+  [[nodiscard]] std::size_t bytes() const { return arena_.bytes(); }
+
+  template <class T, int Align = 128>
+  Ptr<T, Space::global, Align> take(std::int64_t count) {
+    return bound_[count == 0 ? Slot<T, Align>{} : arena_.add<T, Align>(count)];
+  }
+
+ private:
+  Arena<256> arena_;
+  BoundArena<Space::global, 256> bound_;
+};
+
+class Planner {
+ public:
+  Planner(Plan& plan, const Target& target, const Options& options, Workspace workspace)
+      : target(target), memory(workspace.address), plan_(plan), sm_limit_(options.sm_limit), limit_(workspace.bytes) {}
+
+  [[nodiscard]] int sms() const { return target.sms_within(sm_limit_); }
+
+  /// For a kernel that strides over its work.
+  [[nodiscard]] int blocks_for(std::int64_t items, int most = 1 << 30) const {
+    return static_cast<int>(std::min<std::int64_t>(items, sm_limit_ > 0 ? std::min(most, sm_limit_) : most));
+  }
+
+  [[nodiscard]] bool fits() const { return bytes() <= limit_; }
+
+  /// What could still be taken, in slots of whole 128 bytes but for the last.
+  [[nodiscard]] std::size_t room() const {
+    Memory next = memory;
+    next.take<std::byte>(1);
+    return next.bytes() > limit_ ? 0 : limit_ - next.bytes() + 1;
+  }
+
+  template <class Kind>
+  void add(const Kind& step) {
+    plan_.steps.add(step);
+    plan_.workspace_bytes = bytes();
+  }
+
+  void note_short_of_workspace() { plan_.short_of_workspace = true; }
+
+  /// Calls `attempt()`, and takes back all that it has added if it returns false.
+  template <class Attempt>
+  bool try_to(const Attempt& attempt) {
+    const Memory before = memory;
+    const std::size_t steps = plan_.steps.size(), bytes = plan_.workspace_bytes;
+    if (attempt()) return true;
+    memory = before;
+    plan_.steps.truncate(steps);
+    plan_.workspace_bytes = bytes;
+    return false;
+  }
+
+  /// Calls `work()`, whose memory later steps may use again.
+  template <class Work>
+  void with_scratch(const Work& work) {
+    const Memory before = memory;
+    work();
+    memory = before;
+  }
+
+  const Target& target;
+  Memory memory;
+
+ private:
+  [[nodiscard]] std::size_t bytes() const { return std::max(plan_.workspace_bytes, memory.bytes()); }
+
+  Plan& plan_;
+  int sm_limit_;
+  std::size_t limit_;
+};
+
+/// False, with nothing added, if no kernel can apply the problem's gate or follow its `a_rows`.
+bool add_product(Planner& planner, const Problem& problem);
+
+// These take operands as they are. Those that return false have added nothing.
+void add_dense(Planner& planner, const Problem& problem);
+bool add_grouped(Planner& planner, const Problem& problem);
+bool add_streamed(Planner& planner, const Problem& problem);
+
+/// Refuses, by name, a format that only the CPU has.
+void require_gpu_format(Format format);
+
+/// Whether the operands lie as every kernel needs them to, if it is to apply the problem's gate.
+bool suits_gate(const Problem& problem);
+
+void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side = convert::Side::none);
+void add_relayout(Planner& planner, convert::Relayout step);
+
+}  // namespace plumb::detail

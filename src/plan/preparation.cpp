@@ -1,0 +1,171 @@
+// Adds the steps of a Route. Each takes its room from the workspace, and points the operand to it.
+#include <algorithm>
+#include <utility>
+
+#include "plan/conversions.hpp"
+#include "plan/routes.hpp"
+#include "problem/refuse.hpp"
+
+namespace plumb::detail {
+namespace {
+
+using convert::Piece;
+using convert::Side;
+
+constexpr bool is_aligned_along_k(const Lines& lines) {
+  return lines.major == Major::k && fit_of(lines) == Fit::aligned;
+}
+
+class Preparer {
+ public:
+  Preparer(Planner& planner, Prepared& prepared) : planner_(planner), prepared_(prepared), problem_(prepared.problem) {}
+
+  void add(Route route) {
+    const bool splits = route.a == Preparation::split || route.b == Preparation::split;
+    const bool pair = is_fp4(format(Side::a)) && is_fp4(format(Side::b));
+    const auto for_each = [&](Preparation wanted, const auto& step) {
+      if (route.a == wanted) step(Side::a);
+      if (route.b == wanted) step(Side::b);
+    };
+    const auto decodes = [](Preparation x) { return x == Preparation::dequantize || x == Preparation::repeat; };
+    if ((decodes(route.a) || !is_fp4(format(Side::a))) && (decodes(route.b) || !is_fp4(format(Side::b))))
+      move_global_scales_to_alpha();
+    for_each(Preparation::align, [&](Side side) { align(side); });
+    for_each(Preparation::split, [&](Side side) { split(side); });
+    if (copies_.count > 0) add_relayout(planner_, copies_);
+    for_each(Preparation::dequantize,
+             [&](Side side) { dequantize(side, pair ? DType::bf16 : operand(other(side)).type, 1); });
+    for_each(Preparation::repeat, [&](Side side) { dequantize(side, DType::bf16, 2); });
+    for_each(Preparation::quantize, [&](Side side) { quantize(side, row_of(format(other(side))).partner); });
+    problem_.groups.spread_k = offsets_.count != kUnsplit;
+    if (splits) problem_.k *= 2;
+    if (problem_.groups.present() && problem_.k > kGroupLimit)
+      refuse<PLUMB_UNSUPPORTED>("K is ", problem_.k / 2,
+                                "; on this GPU, groups of mxfp4 beside FP16 may have at most 2^29");
+  }
+
+ private:
+  static Side other(Side side) { return side == Side::a ? Side::b : Side::a; }
+  [[nodiscard]] Scaling& scaling(Side side) const { return side == Side::a ? problem_.a_scaling : problem_.b_scaling; }
+  [[nodiscard]] Format format(Side side) const { return scaling(side).format; }
+  [[nodiscard]] std::int64_t rows(Side side) const { return side == Side::a ? problem_.m : problem_.n; }
+  [[nodiscard]] std::int64_t batch_of(const Operand& x) const { return x.batch_stride == 0 ? 1 : problem_.batch; }
+
+  /// As [batch, rows, K].
+  [[nodiscard]] Operand operand(Side side) const { return side == Side::a ? problem_.a : problem_.b.transposed(); }
+  void redirect(Side side, const Operand& to) {
+    (side == Side::a ? problem_.a : problem_.b) = side == Side::a ? to : to.transposed();
+  }
+
+  /// How long a row of a copy is.
+  [[nodiscard]] std::int64_t spread(std::int64_t length) const {
+    return offsets_.count == kUnsplit ? length : first_block(offsets_.count, length) * kFp8Block;
+  }
+
+  Operand allocate(DType type, std::int64_t batch, std::int64_t count, std::int64_t length) {
+    const std::int64_t pitch = repacked({.count = count, .length = length, .element_bytes = size_of(type)}).pitch;
+    return {planner_.memory.take<std::byte>(batch * count * pitch * size_of(type)).address(),
+            batch == 1 ? 0 : count * pitch, count == 1 ? 0 : pitch, length == 1 ? 0 : 1, type};
+  }
+
+  convert::RelayoutJob& copy(Side side, Operand from, std::int64_t length, Operand to, bool tiled = false) {
+    if (from.type == DType::e2m1) from.type = DType::e8m0;  // Its elements are the bytes.
+    to.col_stride = 1;
+    const convert::Source source = convert::source_of(from, batch_of(from), rows(side), length);
+    const convert::Grid grid =
+        convert::grid_of(batch_of(from), rows(side), length, offsets_, tiled || !source.crosswise());
+    return copies_.jobs[copies_.count++] = {
+               grid, source, {.scales = from, .tiled = tiled}, aligned_rows<std::byte>(to).value(), Piece::all,
+               side, false};
+  }
+
+  void align(Side side) {
+    const Operand from = operand(side);
+    if (offsets_.count != kUnsplit || !is_aligned_along_k(lines_of(from, problem_.batch, rows(side), problem_.k))) {
+      const std::int64_t length = from.type == DType::e2m1 ? problem_.k / 2 : problem_.k;
+      redirect(side, allocate(from.type, batch_of(from), rows(side), spread(length)));
+      copy(side, from, length, operand(side));
+    }
+    if (!is_fp4(format(side))) return;
+    Scaling& own = scaling(side);
+    const std::int64_t cols = scale_cols(own.format, problem_.k);
+    if (!own.tiled && is_aligned_along_k(lines_of(own.scales, problem_.batch, rows(side), cols))) return;
+    const Operand to = allocate(own.scales.type, batch_of(own.scales), rows(side), cols);
+    copy(side, own.scales, cols, to, own.tiled).scales = true;
+    own.scales = to;
+    own.tiled = false;
+  }
+
+  void split(Side side) {
+    const Operand from = operand(side);
+    Operand to = allocate(DType::bf16, batch_of(from), rows(side), 2 * problem_.k);
+    redirect(side, to);
+    copy(side, from, problem_.k, to).piece = Piece::high;
+    to.address = to.address_of(0, 0, problem_.k);
+    copy(side, from, problem_.k, to).piece = Piece::low;
+  }
+
+  [[nodiscard]] Conversion conversion(std::int64_t batch, Side side, const Operand& values,
+                                      const Operand& codes) const {
+    return {.batch = batch,
+            .rows = rows(side),
+            .k = problem_.k,
+            .values = values,
+            .codes = codes,
+            .scaling = scaling(side),
+            .offsets = offsets_};
+  }
+
+  /// The operand keeps its global scale.
+  void dequantize(Side side, DType type, int times) {
+    const Operand codes = operand(side);
+    Scaling& own = scaling(side);
+    const std::int64_t batch = std::max(batch_of(codes), batch_of(own.scales));
+    redirect(side, allocate(type, batch, rows(side), times * problem_.k));
+    Conversion step = conversion(batch, side, operand(side), codes);
+    step.scaling.global = {};
+    step.to_values = true;
+    for (int time = 0; time < times; ++time, step.values.address = step.values.address_of(0, 0, problem_.k))
+      add_conversion(planner_, step, side);
+    own = {.global = own.global};
+  }
+
+  void quantize(Side side, Format to) {
+    const Operand values = operand(side);
+    const std::int64_t batch = batch_of(values);
+    redirect(side, allocate(DType::e4m3, batch, rows(side), spread(problem_.k)));
+    const Operand by_column = allocate(DType::f32, batch, scale_cols(to, spread(problem_.k)), rows(side));
+    scaling(side) = {.scales = by_column.transposed(), .format = to};
+    add_conversion(planner_, conversion(batch, side, values, operand(side)), side);
+  }
+
+  /// For a kernel that knows no scales.
+  void move_global_scales_to_alpha() {
+    const Operand a = std::exchange(problem_.a_scaling.global, {});
+    const Operand b = std::exchange(problem_.b_scaling.global, {});
+    if (!a.present() && !b.present()) return;
+    const std::int64_t count = std::max(batch_of(a), batch_of(b));
+    const auto to = planner_.memory.take<float>(count);
+    planner_.add(convert::ScaleAlphas{
+        problem_.output.alpha, {a, b}, to, count, planner_.blocks_for(ceil_div(count, convert::kMostThreads))});
+    problem_.output.alpha = {.address = to.address(), .type = DType::f32};
+    if (count > 1 && problem_.groups.present()) problem_.groups.alphas = to.address();
+    prepared_.alpha_for_each_matrix = count > 1 && !problem_.groups.present();
+  }
+
+  Planner& planner_;
+  Prepared& prepared_;
+  Problem& problem_;
+  Offsets offsets_ = problem_.k_offsets();
+  convert::Relayout copies_;
+};
+
+}  // namespace
+
+Prepared add_preparation(Planner& planner, const Problem& problem, Route route) {
+  Prepared prepared{problem};
+  Preparer(planner, prepared).add(route);
+  return prepared;
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,70 @@
+#include "plan/routes.hpp"
+
+namespace plumb::detail {
+
+Routes::Routes(const Problem& problem, const Target& target) {
+  if (!problem.quantized() || problem.groups.is_list()) {
+    add({});
+  } else if (is_fp8(problem.a_scaling.format) || is_fp8(problem.b_scaling.format)) {
+    add_for_fp8(problem, target);
+  } else {
+    add_for_fp4(problem, target);
+  }
+}
+
+void Routes::add_for_fp8(const Problem& problem, const Target& target) {
+  const auto with_codes = [&](Preparation codes) -> Route {
+    return {problem.a_scaling.present() ? codes : Preparation::quantize,
+            problem.b_scaling.present() ? codes : Preparation::quantize};
+  };
+  add(with_codes(Preparation::align));
+  // The portable kernel reads any strides. But it rounds differently, and whether A needs a copy depends on M.
+  const bool one_kernel = target.has_wgmma() && problem.options.batch_invariant;
+  if (!problem.groups.present() && !one_kernel) add(with_codes(Preparation::none));
+}
+
+void Routes::add_for_fp4(const Problem& problem, const Target& target) {
+  const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
+  const bool pair = is_fp4(a) && is_fp4(b);
+  const bool invariant = problem.options.batch_invariant;
+  // The streaming kernel reads scales that the others need aligned.
+  if (!pair && has_few_rows_to_stream(problem)) add({.only_streamed = true});
+  if (a == b && is_in(target.arch, kSm120)) return add({Preparation::align, Preparation::align});
+
+  // FP16 is too narrow for MXFP4's values.
+  const bool splits =
+      (a == Format::mxfp4 && problem.b.type == DType::f16) || (b == Format::mxfp4 && problem.a.type == DType::f16);
+  const auto decoded_once = [&](Format own) {
+    if (splits) return is_fp4(own) ? Preparation::repeat : Preparation::split;
+    return is_fp4(own) ? Preparation::dequantize : Preparation::none;
+  };
+  if (!target.has_wgmma()) return add({decoded_once(a), decoded_once(b)});
+
+  // Hopper decodes one operand, the weights, beside 16-bit rows. Under batch_invariant nothing may depend on M.
+  bool b_has_the_rows = pair ? !invariant && problem.n < problem.m : is_fp4(a);
+  if (problem.groups.present()) b_has_the_rows = problem.groups.grouping == Grouping::split_n;
+  const bool many_rows = !problem.groups.present() && (b_has_the_rows ? problem.n : problem.m) > kMostRowsForFp4Kernel;
+  if (many_rows && !invariant && !splits) add({decoded_once(a), decoded_once(b)});
+  const Preparation rows = pair ? Preparation::dequantize : Preparation::align;
+  add(b_has_the_rows ? Route{Preparation::align, rows} : Route{rows, Preparation::align});
+}
+
+bool has_few_rows_to_stream(const Problem& problem) {
+  if (problem.options.batch_invariant) return false;
+  if (problem.groups.present()) {
+    return problem.groups.grouping == Grouping::split_m && problem.batch <= stream::kMostGroups &&
+           problem.m <= stream::kMostMeanRows * problem.batch;
+  }
+  return problem.batch == 1 && (is_fp4(problem.a_scaling.format) ? problem.n : problem.m) <= stream::kBandRows;
+}
+
+bool has_narrow_groups(const Problem& problem) {
+  const Grouping grouping = problem.groups.grouping;
+  const int most_rows = is_fp8(problem.a_scaling.format) ? 48 : 64;
+  const bool rows_are_the_kernels_n = keeps_sides(problem, grouping) == (grouping == Grouping::split_n);
+  if (!problem.quantized() || !rows_are_the_kernels_n) return false;
+  if (problem.groups.has_tail()) return problem.axis() <= most_rows * problem.batch;
+  return grouping == Grouping::masked && problem.m <= 2 * most_rows;
+}
+
+}  // namespace plumb::detail

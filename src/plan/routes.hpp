@@ -1,0 +1,61 @@
+// The ways to bring a product's operands to a kernel.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "plan/planner.hpp"
+
+namespace plumb::detail {
+
+/// What happens to an operand before the kernel reads it.
+enum class Preparation : std::uint8_t {
+  none,
+  align,       // Codes, and FP4's scales, are copied to aligned rows along K, unless they lie so already.
+  quantize,    // To the other operand's partner format.
+  dequantize,  // To the other operand's type, or to BF16.
+  split,       // FP16 becomes two BF16 pieces, one after the other along K ...
+  repeat,      // ... and the FP4 operand beside it is dequantised once for each.
+};
+
+struct Route {
+  Preparation a = Preparation::none, b = Preparation::none;
+  bool only_streamed = false;
+};
+
+/// The fastest first. A later one needs less workspace.
+class Routes {
+ public:
+  Routes(const Problem& problem, const Target& target);
+
+  [[nodiscard]] std::span<const Route> all() const { return std::span(routes_).first(count_); }
+
+ private:
+  void add(Route route) { routes_[count_++] = route; }
+  void add_for_fp8(const Problem& problem, const Target& target);
+  void add_for_fp4(const Problem& problem, const Target& target);
+
+  Route routes_[3];
+  int count_ = 0;
+};
+
+/// A problem whose operands point to their prepared copies.
+struct Prepared {
+  Problem problem;
+  bool alpha_for_each_matrix = false;  ///< Of a dense batch: consecutive FP32 values, from the output's alpha on.
+};
+
+Prepared add_preparation(Planner& planner, const Problem& problem, Route route);
+
+// ---- Named rules
+
+/// Beside more rows than this, an FP4 operand of a dense product is decoded once, not by every tile.
+inline constexpr std::int64_t kMostRowsForFp4Kernel = 2048;
+
+/// Whether the rows are so few that the streaming kernel beats the others, if it can read the operands.
+bool has_few_rows_to_stream(const Problem& problem);
+
+/// Whether groups have so few rows that the weights' bytes bound the product, and a kernel of more stages is faster.
+bool has_narrow_groups(const Problem& problem);
+
+}  // namespace plumb::detail

@@ -1,0 +1,211 @@
+#include "plan/tuning.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <tuple>
+
+#include "plan/cost.hpp"
+#include "steps/portable_stage.hpp"
+
+namespace plumb::detail {
+namespace {
+
+constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates are 32 bits.
+constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
+
+bool can_repack(const Profile& profile, const InputProfile& input) {
+  const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
+  return plain && input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= kLargestRepack;
+}
+
+/// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
+bool can_read(const Profile& profile, const Candidate& plan) {
+  const KernelRow& row = plan.row();
+  if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
+  if (!row.wgmma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
+  if (profile.k == 0 || profile.k > kLargestTmaK) return false;
+
+  const InputProfile& a = input_a(profile, plan);
+  const InputProfile& b = input_b(profile, plan);
+  if (row.scaled()) {
+    const auto along_k = [](const InputProfile& input) { return input.fit == Fit::aligned && input.major == Major::k; };
+    return along_k(a) && along_k(b) && a.format != Format::none;
+  }
+  if (b.fit != Fit::aligned && !plan.repack_b) return false;
+  if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && row.tile_n % 64 != 0) return false;
+  if (!row.shifted()) return a.fit == Fit::aligned || plan.repack_a;
+  return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (row.loop == Loop::wgmma_shifted_k);
+}
+
+/// Small tiles are bound by L2, so it matters which operand they share.
+bool small_tiles(const Tiling& tiling) { return tiling.tile_m * tiling.tile_n <= 128 * 128; }
+
+/// One operand is so much the larger that it is streamed past the other.
+bool lopsided(const Tiling& tiling) { return std::max(tiling.m, tiling.n) / 2 >= std::min(tiling.m, tiling.n); }
+
+/// With small tiles a pair should multicast a streamed operand, so that it is fetched once. Failing one, it should
+/// multicast the smaller tile, and leave the larger for L2 to merge among more blocks.
+bool pairs_well(const Tiling& tiling) {
+  const bool shares_a = tiling.cluster.n > 1;
+  if (shares_a ? tiling.n <= tiling.tile_n : tiling.m <= tiling.tile_m) return false;
+  if (!small_tiles(tiling)) return true;
+  if (lopsided(tiling)) return shares_a == (tiling.m > tiling.n);
+  return shares_a ? tiling.tile_m <= tiling.tile_n : tiling.tile_n <= tiling.tile_m;
+}
+
+/// Neighbouring clusters tend to share a path to L2, which merges their requests. So they should have in common the
+/// operand that a cluster does not already share, or else a streamed operand, or else the larger tile. Bands make a
+/// wave square, which gives it the least to fetch.
+void choose_order(Tiling& tiling, int clusters) {
+  if (tiling.cluster.size() > 1) {
+    tiling.across = tiling.cluster.m > 1;
+  } else {
+    tiling.across = small_tiles(tiling) && lopsided(tiling) ? tiling.m > tiling.n : tiling.tile_m > tiling.tile_n;
+  }
+  const double aspect = static_cast<double>(tiling.tile_n * tiling.cluster.n) / (tiling.tile_m * tiling.cluster.m);
+  tiling.band =
+      std::max(1, static_cast<int>(std::lround(std::sqrt(tiling.across ? clusters / aspect : clusters * aspect))));
+}
+
+void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidate& plan) {
+  const Tiling& tiling = plan.tiling;
+  // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
+  constexpr double kStreamBytes = 16e6;
+  const bool streams = estimate.memory_bound && input_bytes(profile) > kStreamBytes;
+  // FP4's lines may be shorter than those of L2, whose other half the next step needs.
+  const bool whole_lines = line_bytes_a(plan.row()) >= 128;
+  const bool one_wave = tiling.items() <= plan.clusters;
+  plan.evict_a = streams && whole_lines && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
+  plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
+
+  // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
+  // anyway.
+  const double prefetch_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;
+  constexpr int kMostPrefetchSteps = 16;
+  const double step_bytes = (1.0 * line_bytes_a(plan.row()) * tiling.m + 1.0 * line_bytes_b(plan.row()) * tiling.n) *
+                            tiling.batch * tiling.splits;
+  const bool repacks = plan.repack_a || plan.repack_b;
+  plan.prefetch_steps = (streams && whole_lines) || repacks
+                            ? 0
+                            : std::min(kMostPrefetchSteps, static_cast<int>(prefetch_bytes / step_bytes));
+}
+
+template <class Visit>
+void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) {
+  Tiling& tiling = plan.tiling;
+  const int slots = profile.sms() * resident_blocks(profile, plan.row()) / tiling.cluster.size();
+  const auto offer = [&] {
+    // Blocks that would save no wave would only take power, and L2, from the others.
+    // FP8 stays below the power limit, and gains a little from them.
+    plan.clusters = tiling.splits > 1 || (plan.row().loop == Loop::wgmma_fp8 && tiling.items() > 2 * slots)
+                        ? std::min(slots, tiling.items())
+                        : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
+    const Estimate estimate = estimate_time(profile, plan);
+    plan.microseconds = estimate.microseconds;
+    choose_cache_use(profile, estimate, plan);
+    visit(plan);
+  };
+  choose_order(tiling, slots);
+  offer();
+
+  const int last_wave = tiling.units() % slots;
+  constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
+  if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant) return;
+  // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
+  if (tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
+  constexpr int kFewestSteps = 2;
+  tiling.split_units = last_wave;
+  for (const int half_waves : {1, 2, 4}) {
+    const int splits = std::min(half_waves * slots / (2 * last_wave), tiling.steps / kFewestSteps);
+    if (splits <= tiling.splits) continue;
+    tiling.splits = splits;
+    offer();
+  }
+}
+
+Tiling plain_tiling(const Profile& profile, const Candidate& plan) {
+  return {.batch = profile.batch,
+          .m = plan.swap ? profile.n : profile.m,
+          .n = plan.swap ? profile.m : profile.n,
+          .steps = static_cast<int>(ceil_div(profile.k, plan.row().tile_k)),
+          .tile_m = plan.row().tile_m,
+          .tile_n = plan.row().tile_n};
+}
+
+template <class Visit>
+void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit) {
+  const KernelRow& row = plan.row();
+  Tiling& tiling = plan.tiling = plain_tiling(profile, plan);
+  for_each_split(profile, plan, visit);
+  if (!row.wgmma() || profile.sms() < 2) return;
+  // Clusters of four would leave a tenth of the multiprocessors idle.
+  for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
+    tiling.cluster = pair;
+    if (pair.n > 1 && row.loop == Loop::wgmma_fp4) continue;  // Codes are too few bytes to be worth sharing.
+    if (pairs_well(tiling) || profile.target.forced_cluster == 2) for_each_split(profile, plan, visit);
+  }
+}
+
+/// For operands that no tuned kernel can read.
+Candidate untuned(const Profile& profile) {
+  Candidate plan{.kernel = find_kernel([&](const KernelRow& row) {
+                   return row.serves(profile.target.arch, profile.reads, kDense) && !row.loop_row().tuned;
+                 })};
+  plan.tiling = plain_tiling(profile, plan);
+  plan.clusters = std::min(plan.tiling.items(), profile.sms());
+  return plan;
+}
+
+template <class Visit>
+void for_each_candidate(const Profile& profile, const Visit& visit) {
+  for (const bool swap : {false, true}) {
+    for (int repacks = 0; repacks < 4; ++repacks) {
+      Candidate plan{.swap = swap, .repack_a = (repacks & 1) != 0, .repack_b = (repacks & 2) != 0};
+      if (plan.repack_a && !can_repack(profile, input_a(profile, plan))) continue;
+      if (plan.repack_b && !can_repack(profile, input_b(profile, plan))) continue;
+      for (plan.kernel = 0; plan.kernel < std::ssize(kKernels); ++plan.kernel) {
+        if (can_read(profile, plan)) for_each_tiling(profile, plan, visit);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+PartialShape partial_shape(const Candidate& plan) {
+  const Tiling& tiling = plan.tiling;
+  int rows = std::min(tiling.tile_m, tiling.m);
+  int cols = std::min(tiling.tile_n, tiling.n);
+  if (plan.writes_transposed()) std::swap(rows, cols);
+  return {tiling.split_units * tiling.cluster.size() * tiling.splits, rows, round_up<4>(cols)};
+}
+
+Needs::Needs(const Profile& profile, const Candidate& plan)
+    : copy_of_a(round_up<128>(plan.repack_a ? input_a(profile, plan).repacked_bytes : 0).value()),
+      copy_of_b(round_up<128>(plan.repack_b ? input_b(profile, plan).repacked_bytes : 0).value()) {
+  const PartialShape shape = partial_shape(plan);
+  partials = std::int64_t{4} * shape.slots * shape.rows * shape.pitch.value();
+}
+
+std::vector<Candidate> candidates(const Profile& profile) {
+  std::vector<Candidate> all;
+  for_each_candidate(profile, [&](const Candidate& plan) { all.push_back(plan); });
+  if (all.empty()) all.push_back(untuned(profile));
+  return all;
+}
+
+Candidate fastest(const Profile& profile, std::size_t room) {
+  const Target& target = profile.target;
+  const auto rank = [&](const Candidate& plan) {
+    const bool forced = plan.kernel == target.forced_kernel;
+    return std::tuple(!forced, forced && plan.tiling.cluster.size() != target.forced_cluster, plan.microseconds);
+  };
+  std::optional<Candidate> best;
+  for_each_candidate(profile, [&](const Candidate& plan) {
+    if ((!best || rank(plan) < rank(*best)) && Needs(profile, plan).total() <= room) best = plan;
+  });
+  return best ? *best : untuned(profile);
+}
+
+}  // namespace plumb::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "problem/offsets.hpp"
+#include "problem/problem.hpp"
+
+namespace plumb::detail {
+
+enum class Rounding : std::uint8_t { ceil = PLUMB_ROUND_CEIL, floor = PLUMB_ROUND_FLOOR, even = PLUMB_ROUND_EVEN };
+
+/// A quantisation or its reverse that has passed validation. A dimension of extent 1 has stride 0.
+struct Conversion {
+  std::int64_t batch = 1, rows = 0, k = 0;
+  Operand values, codes;
+  Scaling scaling;
+  Offsets offsets;
+  Rounding rounding = Rounding::ceil;
+  bool given_global = false;
+  Options options;
+  int device = PLUMB_HOST;
+  bool to_values = false;  ///< It dequantises.
+
+  [[nodiscard]] constexpr bool empty() const { return batch == 0 || rows == 0 || k == 0; }
+};
+
+}  // namespace plumb::detail

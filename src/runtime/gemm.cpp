@@ -1,0 +1,197 @@
+// Turns a product's step into its kernel's parameter, tensor maps and all.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "kernels/gemm/params.hpp"
+#include "kernels/groups/entries.hpp"
+#include "kernels/lines_view.hpp"
+#include "runtime/steps.hpp"
+
+namespace plumb::detail {
+namespace {
+
+// ---- Tensor maps
+
+template <class Tile>
+TensorMap<Tile, 3> map_of(const Lines& lines, int box_rows = Tile::kRows) {
+  return make_load_map<Tile>(aligned_view<typename Tile::Element>(lines).value(), box_rows);
+}
+
+template <class T = Half>
+FeedOf<T> feed_of(const GemmInput& input, FeedShape shape) {
+  return make_feed(aligned_view<T>(input.lines).value(), shape);
+}
+
+/// Of codes that are two to a byte.
+Lines scale_lines(const GemmInput& input, std::int64_t batch) {
+  Operand scales = input.scaling.scales;
+  scales.address = input.scaling.address_of(0, 0, 0);
+  return lines_of(scales, batch, input.lines.count, scale_cols(input.scaling.format, 2 * input.lines.length));
+}
+
+template <int StepK>
+Fp4Weights<StepK> weights_of(const GemmInput& input, std::int64_t batch, Multiple<8> box_rows, Eviction eviction) {
+  using Weights = Fp4Weights<StepK>;
+  const Lines scales = scale_lines(input, batch);
+  return {.codes = map_of<typename Weights::Codes>(input.lines, box_rows.value()),
+          .scales = map_of<typename Weights::Scales>(scales, box_rows.value()),
+          .box_rows = box_rows,
+          .codes_batch_mask = input.lines.batch > 1 ? -1 : 0,
+          .scales_batch_mask = scales.batch > 1 ? -1 : 0,
+          .eviction = eviction,
+          .format = input.scaling.format};
+}
+
+fp4::Input pair_input(const GemmInput& input, std::int64_t batch) {
+  const Lines scales = scale_lines(input, batch);
+  return {map_of<fp4::CodeTile>(input.lines), map_of<fp4::ScaleTile>(scales), input.lines.batch == 1,
+          scales.batch == 1};
+}
+
+// ---- Dense products
+
+template <KernelRow Row>
+auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
+  const auto& [choice, a, b, outputs, promotion] = step;
+  const ClusterShape cluster = choice.tiling.cluster;
+  const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
+  const FeedShape shape_b{b.lines.major, Row.tile_n, cluster.m, choice.evict_b};
+  if constexpr (Row.loop == Loop::wgmma_fp8) {
+    return {feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
+            {a.scaling, b.scaling},    cluster,
+            {a.type, b.type},          promotion,
+            choice.prefetch_steps};
+  } else if constexpr (Row.loop == Loop::wgmma_fp4) {
+    const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
+    return {weights_of<Row.tile_k>(a, choice.tiling.batch, box_rows, choice.evict_a),
+            feed_of(b, shape_b),
+            {a.scaling, b.scaling},
+            cluster,
+            b.type,
+            choice.prefetch_steps};
+  } else if constexpr (Row.shifted()) {
+    return {make_shifted_feed<Row.tile_m, kShiftedMajor<Row>>(shiftable_view(a.lines), choice.evict_a),
+            feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
+  } else {
+    return {feed_of(a, shape_a), feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
+  }
+}
+
+Destination destination_of(const GemmOutputs& outputs) {
+  const auto& [first, slot_stride, row_stride] = outputs.partials;
+  const Output partials{.d = {first.address(), slot_stride.value(), row_stride.value(), 1, DType::f32}};
+  return {{outputs.result, partials}, outputs.transposed, outputs.result.plain() && !outputs.transposed};
+}
+
+DenseItems items_of(const Gemm& step) {
+  return {{.output = step.outputs.result,
+           .tiling = step.choice.tiling,
+           .inputs = {portable_input(step.a.lines), portable_input(step.b.lines)},
+           .scalings = {step.a.scaling, step.b.scaling},
+           .types = {step.a.type, step.b.type}},
+          DenseSchedule(step.choice.tiling)};
+}
+
+template <KernelRow Row>
+GemmParams<Row> params_for(const Gemm& step, bool release_early) {
+  const Tiling& tiling = step.choice.tiling;
+  if constexpr (Row.wgmma()) {
+    return {feeds_of<Row>(step), DenseSchedule(tiling), destination_of(step.outputs), release_early};
+  } else if constexpr (Row.loop == Loop::mma_fp4_pair) {
+    DenseItems items = items_of(step);
+    for (Scaling& scaling : items.record.scalings) scaling.first_row = 0;  // The maps begin at these rows.
+    return {{pair_input(step.a, tiling.batch), pair_input(step.b, tiling.batch)},
+            items,
+            block_k(step.a.scaling.format),
+            release_early};
+  } else if constexpr (Row.loop == Loop::mma_fp8) {
+    return {.items = items_of(step), .release_early = release_early};
+  } else {
+    return {portable_input(step.a.lines),
+            portable_input(step.b.lines),
+            DenseSchedule(tiling),
+            destination_of(step.outputs),
+            last_step_k(step.a.lines),
+            step.b.type,
+            release_early};
+  }
+}
+
+// ---- Groups
+
+template <KernelRow Row>
+GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
+  const GateParams gate = gate_params(step.gate, step.d, step.n);
+  const GroupedFeeds groups{step.table, {step.cluster, 1}, step.b.type, step.promotion, gate.bands()};
+  if constexpr (Row.loop == Loop::mma_fp4_pair) {
+    return {{pair_input(step.a, step.batch), pair_input(step.b, step.batch)},
+            step.table,
+            block_k(step.a.scaling.format),
+            release_early};
+  } else if constexpr (!Row.wgmma()) {
+    return {step.table, gate, step.b.type, release_early};
+  } else if constexpr (Row.loop == Loop::wgmma_fp4) {
+    const int rows = step.gate.in_halves() ? RowBands::kRows
+                                           : static_cast<int>(std::min<std::int64_t>(step.a.lines.count, Row.tile_m));
+    return {{weights_of<Row.tile_k>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
+            step.table,
+            gate,
+            release_early};
+  } else if constexpr (Row.runs == kGathering) {
+    return {{groups, step.rows}, step.table, gate, release_early};
+  } else {
+    return {groups, step.table, gate, release_early};
+  }
+}
+
+// ---- From a row's number to its types
+
+template <class Step, int Index>
+void launch_row(const Step& step, const Queue& queue, LaunchShape shape) {
+  constexpr KernelRow kRow = kKernels[Index];
+  if constexpr (kRow.loop != Loop::fp4_stream && (kRow.runs == kDense) == std::is_same_v<Step, Gemm>) {
+    const GemmParams<kRow> params = params_for<kRow>(step, queue.release_early());
+    launch_entry(entry_in<kRow.unit>(Index), queue, shape, &params);
+  }
+}
+
+template <class Step>
+constexpr auto kLaunchRow = []<int... Index>(std::integer_sequence<int, Index...>) {
+  return std::array{&launch_row<Step, Index>...};
+}(std::make_integer_sequence<int, kKernels.size()>{});
+
+template <class T>
+void make_models(Pending<FeedMapOf<T>> (&models)[2], const GroupTable& table) {
+  for (const int promoted : {0, 1}) {
+    const Lines anywhere{.address = table.maps.align_up<256>().address(),
+                         .count = 1,
+                         .length = (128 << promoted) / int{sizeof(T)},
+                         .element_bytes = sizeof(T)};
+    models[promoted] = map_of<FeedBoxOf<T>>(anywhere);
+  }
+}
+
+}  // namespace
+
+void launch_step(const Gemm& step, const Queue& queue) {
+  const int cluster = step.choice.tiling.cluster.size();
+  kLaunchRow<Gemm>[step.choice.kernel](step, queue, {step.choice.clusters * cluster, cluster});
+}
+
+void launch_step(const GroupedGemm& step, const Queue& queue) {
+  kLaunchRow<GroupedGemm>[step.kernel](step, queue, {step.blocks, step.cluster});
+}
+
+void launch_step(const SetUpGroups& step, const Queue& queue) {
+  const Problem& problem = step.problem;
+  const LaunchShape shape{step.table_blocks + step.prefetch.tiles};
+  SetUpParams params{.step = step, .release_early = queue.release_early()};
+  if (!step.kernels.hopper) return launch(kPortableSetUp, queue, shape, params);
+  const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
+  bytes ? make_models(params.models.bytes, step.table) : make_models(params.models.halves, step.table);
+  const bool scaled = problem.quantized() || problem.groups.alphas != 0;
+  launch(hopper_set_up_entry(problem.groups.grouping == Grouping::split_m, scaled), queue, shape, params);
+}
+
+}  // namespace plumb::detail

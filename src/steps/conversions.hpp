@@ -1,0 +1,96 @@
+// The steps that quantise, dequantise and copy whole operands. Each kernel strides over its work.
+#pragma once
+
+#include <cstdint>
+
+#include "steps/conversion_tiles.hpp"
+
+namespace plumb::detail::convert {
+
+/// The operand of a product that a step prepares, if any.
+enum class Side : std::uint8_t { a, b, none };
+
+/// The bits of magnitudes, which are ordered as the magnitudes are.
+using Maxima = Ptr<std::uint32_t, Space::global, 16>;
+
+struct Clear {
+  Maxima maxima;
+  std::int64_t count;
+  int blocks;
+};
+
+enum class Pass : std::uint8_t {
+  measure,  // Only leaves the maxima.
+  write,
+  both,  // See reads_once().
+};
+
+struct QuantizeJob {
+  QuantizePlan plan;
+  Operand codes;
+  Scaling scaling;
+  Maxima maxima;
+  Rounding rounding;
+  bool spread;  ///< In a K split, each group's codes go to its first block.
+  Pass pass;
+};
+
+/// The tiles that L2 is asked for.
+struct TilePrefetch {
+  int first = 0;  ///< So many, while the kernel before ends.
+  int lead = 0;   ///< Each block asks for the tile this far ahead of its own.
+};
+
+struct Quantize {
+  QuantizeJob job;
+  TilePrefetch prefetch;
+  DType values;
+  int blocks;
+  Side side;
+};
+
+struct DequantizeJob {
+  Grid grid;
+  Operand values, codes;
+  Scaling scaling;
+};
+
+struct Dequantize {
+  DequantizeJob job;
+  int blocks;
+  Side side;
+};
+
+/// Writes `count` values: alpha times each matrix's global scales.
+struct ScaleAlphas {
+  Scalar alpha;
+  Operand globals[2];
+  Ptr<float, Space::global> to;
+  std::int64_t count;
+  int blocks;
+};
+
+/// What a copy keeps of each value. An FP16 value is exactly the sum of its two BF16 pieces.
+enum class Piece : std::uint8_t { all, high, low };
+
+/// Copies elements of 1 or 2 bytes, from any strides, to aligned rows along K. In a K split each group moves to its
+/// first block.
+struct RelayoutJob {
+  Grid grid;
+  Source source;
+  Scaling tiled;  ///< Replaces the source, if it is in the 128x4 layout.
+  AlignedRows<std::byte> to;
+  Piece piece;
+  Side side;
+  bool scales;  ///< Not the operand's codes or values.
+};
+
+struct Relayout {
+  static constexpr int kMostJobs = 4;
+
+  RelayoutJob jobs[kMostJobs];
+  int count = 0;
+  int blocks = 0;
+};
+
+}  // namespace plumb::detail::convert

@@ -1,0 +1,125 @@
+// The steps of the streaming kernel: FP4 weights as stored, by so few rows that only the weights' bytes count.
+// A warp keeps one slice of K of the activations in registers, and multiplies that slice of one tile of weights in
+// each round. A block's warps cover a tile's slices, and several tiles if K is short. Where gates and ups are
+// halves, a tile has eight rows of each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plumb/core/arena.hpp"
+#include "plumb/core/divisor.hpp"
+#include "problem/groups.hpp"
+#include "steps/kernels.hpp"
+
+namespace plumb::detail::stream {
+
+inline constexpr int kKernel = find_kernel([](const KernelRow& row) { return row.loop == Loop::fp4_stream; });
+inline constexpr int kWarps = 16;
+inline constexpr int kThreads = 32 * kWarps;
+inline constexpr int kTileRows = kKernels[kKernel].tile_m;  ///< Of weights.
+/// Of activations. A group of more rows reads its weights once for each band.
+inline constexpr int kBandRows = kKernels[kKernel].tile_n;
+inline constexpr int kSliceK = kKernels[kKernel].tile_k;
+inline constexpr int kMostGroups = kThreads;
+inline constexpr int kMostMeanRows = 10;
+inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kBandRows;
+
+inline constexpr int kCodeBytes = kTileRows * kSliceK / 2;
+inline constexpr int kSlotBytes = kCodeBytes + kTileRows * 16;  ///< A warp's codes and scales for one round.
+inline constexpr int kHalfSumBytes = kTileRows * 8 * 4;         ///< A warp's sums for eight rows of a band.
+/// Rounds of weights on their way. More would only delay the activations.
+inline constexpr int kStages = kKernels[kKernel].stages;
+
+inline constexpr int kFewestHeldRounds = 1, kMostHeldRounds = 7;
+
+struct SharedPlan {
+  static constexpr int kTableBytes = 4096;
+
+  Arena<128> arena;
+  Slot<std::byte, 128> table, ring, held;
+
+  /// The block adds its warps' sums after `held_rounds` rounds of a full band.
+  PLUMB_HOST_DEVICE constexpr explicit SharedPlan(int held_rounds)
+      : table(arena.add<std::byte, 128>(kTableBytes)),
+        ring(arena.add<std::byte, 128>(kStages * kWarps * kSlotBytes)),
+        held(arena.add<std::byte, 128>(held_rounds * kWarps * 2 * kHalfSumBytes)) {}
+
+  [[nodiscard]] constexpr std::size_t bytes() const { return arena.bytes(); }
+};
+
+/// Scales are copied as aligned words, four for a row's slice. That leaves MXFP4's rows room to start anywhere.
+struct ScaleRows {
+  Ptr<Byte, Space::global, 4> first;
+  Multiple<4, std::int64_t> batch_stride;
+  std::int64_t row_stride = 0;
+
+  [[nodiscard]] constexpr auto at(int batch, int row, int block = 0) const {
+    return first + (batch * batch_stride + row * row_stride + block);
+  }
+
+  /// The aligned word in which a row starts.
+  [[nodiscard]] constexpr auto word_of(int batch, int row) const {
+    return first + (batch * batch_stride + (row * row_stride >> 2) * Constant<4>{});
+  }
+};
+
+/// What the kernel reads and writes. Inputs are [group, row, K], and the output [group, row of weights, row of
+/// activations].
+struct Operands {
+  AlignedRows<Byte> codes;
+  ScaleRows scales;
+  AlignedRows<Half> activations;
+  DType type = DType::none;                                  ///< The activations'.
+  Multiple<16, std::int64_t> codes_per_round, lower_codes;   ///< From one round's rows to the next's, and from a ...
+  Multiple<8, std::int64_t> scales_per_round, lower_scales;  ///< ... tile's row 0 to its row 8.
+  Operand globals[2];
+  Output output;
+  bool plain = false;                      ///< Of the output transposed.
+  std::uintptr_t offsets = 0, status = 0;  ///< No offsets in a dense product.
+  Ptr<float, Space::global, 16> partials;  ///< [split, row of activations, row of weights], if K is split.
+  Ptr<int, Space::global> row_groups;      ///< Beside grouped partials, each row's group, or -1 in the tail.
+};
+
+struct Steps {
+  int first, count;
+};
+
+struct Shape {
+  int rows = 0, tiles = 0, k = 0;
+  int groups = 0;  ///< 0 in a dense product.
+  int index_bytes = 4;
+  Format format = Format::none;
+  int ways = 1;               ///< Tiles in a round.
+  int tile_step = kTileRows;  ///< The rows from one tile to the next.
+  int held_rounds = 1;        ///< See SharedPlan.
+  Divisor slices, splits, rounds, blocks_per_split;
+
+  [[nodiscard]] constexpr int blocks() const { return splits.value() * blocks_per_split.value(); }
+  [[nodiscard]] constexpr Multiple<kSliceK> first_k(int split, int slice) const {
+    return (split * slices.value() + slice) * Constant<kSliceK>{};
+  }
+
+  /// A block's share of the rounds of all bands.
+  [[nodiscard]] constexpr Steps steps_of(int block_in_split, int bands) const {
+    const auto [each, extra] = blocks_per_split.divide(bands * rounds.value());
+    return {block_in_split * each + (block_in_split < extra ? block_in_split : extra),
+            each + (block_in_split < extra ? 1 : 0)};
+  }
+};
+
+struct Gemm {
+  Operands operands;
+  Gate gate;
+  Shape shape;
+};
+
+/// Adds the splits of K in order and finishes them. A thread takes four columns at a time.
+struct Reduce {
+  static constexpr int kThreads = 256;
+
+  Gemm product;
+  int blocks;
+};
+
+}  // namespace plumb::detail::stream

@@ -1,0 +1,88 @@
+// The steps of a dense product.
+#pragma once
+
+#include <cstdint>
+
+#include "plumb/core/aligned_rows.hpp"
+#include "plumb/core/divisor.hpp"
+#include "plumb/core/tiling.hpp"
+#include "problem/lines.hpp"
+#include "problem/scaling.hpp"
+#include "steps/kernels.hpp"
+
+namespace plumb::detail {
+
+/// How the scales of two FP8 operands vary within a tile, which decides what a step costs.
+enum class Promotion : std::uint8_t {
+  by_row,      // B's scale is the same for a pass: one instruction for each sum.
+  by_element,  // Two.
+  at_end,      // Neither changes along K: one, and the last step scales the sums.
+};
+
+/// One way to compute a dense product. After `swap`, A, B, M and N are the kernel's.
+struct Candidate {
+  int kernel = 0;     ///< In kKernels.
+  bool swap = false;  ///< The kernel computes the transpose, B^T A^T.
+  bool repack_a = false, repack_b = false;
+  Tiling tiling;
+  int clusters = 1;  ///< How many are launched.
+  Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
+  int prefetch_steps = 0;   ///< See Feeds.
+  double microseconds = 0;  ///< As the cost model sees it.
+
+  [[nodiscard]] constexpr const KernelRow& row() const { return kKernels[kernel]; }
+
+  /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to
+  /// the transposed output one element at a time.
+  [[nodiscard]] constexpr bool writes_transposed() const { return swap && row().loop != Loop::wgmma_shifted_k; }
+};
+
+struct GemmInput {
+  Lines lines;
+  DType type = DType::none;
+  Scaling scaling;
+};
+
+/// Where a product's sums go, described the way that they are written.
+struct GemmOutputs {
+  Output result;
+  AlignedRows<float> partials;  ///< Of a split K: a matrix for each slot.
+  bool transposed = false;      ///< The kernel's rows are their columns.
+};
+
+struct Gemm {
+  Candidate choice;
+  GemmInput a, b;
+  GemmOutputs outputs;
+  Promotion promotion;
+};
+
+/// Copies lines to 16-byte aligned ones, a chunk for each index, and fills their padding with zeros.
+struct RepackJob {
+  Lines from;
+  Ptr<std::byte, Space::global, 16> to;
+  Divisor chunks_per_line, lines_per_matrix;
+  int chunks = 0;
+};
+
+struct Repack {
+  static constexpr int kThreads = 256;
+  static constexpr int kChunksPerThread = 2;
+
+  RepackJob jobs[2];
+  int element_bytes, blocks;
+};
+
+/// Adds the partial sums of split tiles in a fixed order, four columns for each index, and finishes them.
+struct Reduce {
+  static constexpr int kThreads = 256;
+
+  Tiling tiling;
+  GemmOutputs outputs;
+  Divisor quads_per_row, quads_per_tile;
+  int quads;
+  int lanes_per_quad;  ///< A power of two up to 8.
+  int blocks;
+};
+
+}  // namespace plumb::detail

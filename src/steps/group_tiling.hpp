@@ -1,0 +1,112 @@
+// How each group is tiled, and by which kernel. The GPU's set-up kernel runs this for sizes that only it can see.
+#pragma once
+
+#include "plumb/core/tiling.hpp"
+#include "problem/groups.hpp"
+#include "steps/kernels.hpp"
+
+namespace plumb::detail {
+
+/// Both grouped kernels take the weights as their A and the dimension that varies by group as their N, which wgmma
+/// can follow in steps of 16.
+inline constexpr int kGroupTileM = 128;
+inline constexpr int kWidestGroupTile = 256;
+inline constexpr int kPortableGroupTileN = 128;
+
+/// The wide FP8 kernel is the exception, since its scales cost least that way.
+constexpr bool has_weights_as_b(const KernelRow& row) {
+  return row.loop == Loop::wgmma_fp8 && row.tile_n == kWidestGroupTile;
+}
+
+/// What the host knows of the kernels that will run.
+struct GroupKernels {
+  bool hopper = false;            ///< There is one for the groups that TMA can read.
+  int cluster = 1;                ///< Blocks, one below the other, that share their B.
+  int widest = kWidestGroupTile;  ///< This and the next are powers of two.
+  int step_k = 64;
+  bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
+  bool banded = false;        ///< The weights are loaded in bands from either half, for a gate.
+};
+
+/// One group, as the kernels see it.
+struct GroupPlan {
+  Lines a, b;
+  Scaling scalings[2];
+  DType types[2];
+  Output output;
+  bool transposed;  ///< The kernel's rows are the output's columns.
+  bool hopper;
+  Tiling tiling;
+};
+
+constexpr bool tma_can_read(const Problem& group) {
+  const auto readable = [&](const Lines& lines) {
+    return fit_of(lines) == Fit::aligned && (lines.major == Major::k || !group.quantized());
+  };
+  return group.k == 0 || (readable(lines_of_a(group)) && readable(lines_of_b(group)));
+}
+
+/// ceil_div() for a power of two that the compiler cannot see. Every product waits for the set-up kernel's divisions.
+constexpr int ceil_div_by_power(int value, int power) {
+#ifdef __CUDA_ARCH__
+  return (value + power - 1) >> (31 - __clz(power));
+#else
+  return ceil_div(value, power);
+#endif
+}
+
+/// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
+constexpr int group_tile_width(int extent, Major major, int widest = kWidestGroupTile) {
+  const int share = ceil_div(extent, ceil_div_by_power(extent, widest));
+  return major == Major::k ? round_up<16>(share).value() : round_up<64>(share).value();
+}
+
+/// Whether the kernels' A is the problem's own, not its B. A lone FP4 operand must be, to be decoded in registers.
+constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
+  const bool fp4_a = is_fp4(problem.a_scaling.format);
+  return fp4_a != is_fp4(problem.b_scaling.format) ? fp4_a : grouping == Grouping::split_n;
+}
+
+/// For a runnable group that is not empty.
+constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
+  if (keeps_sides(group, grouping)) group = group.transposed();
+  if (grouping == Grouping::split_k) group = with_row_major_output(group);
+  const bool weights_as_b = kernels.weights_as_b && tma_can_read(group);
+  if (weights_as_b) group = group.transposed();
+  // With one row or column either way is right, and each kernel takes the one that it writes faster.
+  const bool transposed = weights_as_b ? has_column_major_output(group.transposed()) : !has_column_major_output(group);
+  GroupPlan plan{.a = lines_of_b(group),
+                 .b = lines_of_a(group),
+                 .scalings = {group.b_scaling, group.a_scaling},
+                 .types = {group.b.type, group.a.type},
+                 .output = transposed ? group.output : group.output.transposed(),
+                 .transposed = transposed,
+                 .hopper = kernels.hopper && tma_can_read(group),
+                 .tiling = {}};
+  const auto rows = static_cast<int>(group.m);
+  const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) >> plan.b.element_bytes / 2;
+  plan.tiling = {.m = static_cast<int>(group.n),
+                 .n = rows,
+                 .steps = ceil_div_by_power(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
+                 .tile_m = kGroupTileM,
+                 .tile_n = !plan.hopper
+                               ? kPortableGroupTileN
+                               : (weights_as_b ? kernels.widest : group_tile_width(rows, plan.b.major, kernels.widest)),
+                 .cluster = {plan.hopper ? kernels.cluster : 1, 1},
+                 .across = true};
+  return plan;
+}
+
+/// Whether every group is one that TMA can read, whatever the offsets or counts are. A device list never tells.
+constexpr bool always_aligned(const Problem& problem) {
+  const Grouping grouping = problem.groups.grouping;
+  if (problem.groups.is_list()) return false;
+  std::int64_t moves = 0;  // How far one step along the axis moves A and B.
+  if (grouping == Grouping::split_m) moves = problem.a.row_stride;
+  if (grouping == Grouping::split_n) moves = problem.b.col_stride;
+  if (grouping == Grouping::split_k && !problem.groups.spread_k) moves = problem.a.col_stride | problem.b.row_stride;
+  const DType moved = grouping == Grouping::split_n ? problem.b.type : problem.a.type;
+  return tma_can_read(problem) && moves * size_of(moved) % 16 == 0;
+}
+
+}  // namespace plumb::detail

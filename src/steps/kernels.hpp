@@ -1,0 +1,207 @@
+// Every GEMM kernel that the library ships. Element type, layouts, cluster shape and the whole epilogue are run-time
+// choices, so a kernel is little more than a main loop and a tile shape.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "plumb/core/format.hpp"
+
+namespace plumb::detail {
+
+enum class Arch : std::uint8_t {
+  host,
+  sm80,  // And any later GPU that has no kernels of its own.
+  sm90,
+  sm120,
+  sm120_emulated,  // Hopper, with SM120's kernel as well.
+};
+
+inline constexpr Set kHopper = set_of(Arch::sm90, Arch::sm120_emulated);
+inline constexpr Set kSm120 = set_of(Arch::sm120, Arch::sm120_emulated);
+inline constexpr Set kEveryGpu = set_of(Arch::sm80) | kHopper | kSm120;
+
+/// The shared memory that every supported GPU gives a block.
+inline constexpr int kLeastSharedBytes = 101376;
+
+/// The formats that the GPU's kernels know, for products and conversions alike.
+inline constexpr Set kGpuFormats = set_of(Format::none, Format::fp8_tensor, Format::fp8_row, Format::fp8_1x128,
+                                          Format::fp8_128x128, Format::nvfp4, Format::mxfp4);
+
+/// A kernel's A and B.
+enum class Reads : std::uint8_t { halves, floats, floats_as_tf32, fp8_by_fp8, fp4_by_halves, fp4_by_fp4 };
+
+enum class Loop : std::uint8_t {
+  wgmma,
+  wgmma_shifted_k,   // A K-major A at any alignment.
+  wgmma_shifted_mn,  // An M-major one.
+  wgmma_fp8,
+  wgmma_fp4,
+  mma,
+  mma_tf32,
+  ffma,
+  mma_fp8,
+  mma_fp4_pair,
+  fp4_stream,
+};
+
+struct LoopRow {
+  const char* name;
+  Set archs;
+  Reads reads;
+  bool wgmma;  ///< It is an instance of hopper_gemm, whose operands TMA must be able to read.
+  bool tuned;  ///< The cost model chooses among its dense kernels. Otherwise it has one, for what no other can read.
+};
+
+inline constexpr auto kLoops = std::to_array<LoopRow>({
+    {"hopper", kHopper, Reads::halves, true, true},
+    {"hopper-shifted-k", kHopper, Reads::halves, true, true},
+    {"hopper-shifted-mn", kHopper, Reads::halves, true, true},
+    {"hopper-fp8", kHopper, Reads::fp8_by_fp8, true, true},
+    {"hopper-fp4", kHopper, Reads::fp4_by_halves, true, true},
+    {"portable", kEveryGpu, Reads::halves, false, true},
+    {"portable-tf32", kEveryGpu, Reads::floats_as_tf32, false, true},
+    {"portable-fp32", kEveryGpu, Reads::floats, false, true},
+    {"portable-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
+    {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, false},
+    {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
+});
+
+/// The kinds of product that a kernel runs.
+inline constexpr Set kDense = 1;
+inline constexpr Set kGroups = 2;
+inline constexpr Set kGated = 4;  ///< Groups with a gate. Its tests cost the widest kernels time, so they have twins.
+inline constexpr Set kGathering = 8;  ///< Those, with the rows of A picked by an index.
+
+/// The file under src/kernels/gemm that compiles a kernel.
+enum class Unit : std::uint8_t {
+  plain_wide,
+  plain_narrow,
+  plain_short,
+  shifted_k,
+  shifted_mn,
+  fp8_wide,
+  fp8_narrow,
+  fp4_wide,
+  fp4_narrow,
+  grouped,
+  grouped_gated,
+  grouped_gathering,
+  grouped_fp8,
+  grouped_fp4,
+  sm80_half,
+  sm80_tf32,
+  sm80_fp32,
+  sm80_grouped,
+  sm80_fp8,
+  fp4_pair,
+  fp4_stream,
+};
+
+struct KernelRow {
+  Loop loop;
+  int tile_m, tile_n, tile_k, stages;
+  Set runs;
+  Unit unit;
+
+  bool operator==(const KernelRow&) const = default;
+
+  [[nodiscard]] constexpr const LoopRow& loop_row() const { return kLoops[static_cast<int>(loop)]; }
+  [[nodiscard]] constexpr bool wgmma() const { return loop_row().wgmma; }
+  [[nodiscard]] constexpr bool shifted() const {
+    return loop == Loop::wgmma_shifted_k || loop == Loop::wgmma_shifted_mn;
+  }
+  [[nodiscard]] constexpr bool scaled() const { return loop == Loop::wgmma_fp8 || loop == Loop::wgmma_fp4; }
+  [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
+
+  [[nodiscard]] constexpr bool serves(Arch arch, Reads reads, Set kind) const {
+    return (runs & kind) != 0 && loop_row().reads == reads && is_in(arch, loop_row().archs);
+  }
+
+  /// For each consumer warp of hopper_gemm. Scaled kernels have no registers to spare for finished results, so their
+  /// scratch holds them all.
+  [[nodiscard]] constexpr int scratch_bytes() const { return scaled() ? std::max(2560, 32 * (tile_n + 8)) : 4224; }
+};
+
+/// Where estimates tie, the earlier row wins. Groups take the first row that suits them.
+inline constexpr auto kKernels = std::to_array<KernelRow>({
+    {Loop::wgmma, 128, 256, 64, 4, kDense, Unit::plain_wide},
+    {Loop::wgmma, 128, 224, 64, 4, kDense, Unit::plain_wide},
+    {Loop::wgmma, 128, 208, 64, 4, kDense, Unit::plain_wide},
+    {Loop::wgmma, 128, 192, 64, 4, kDense, Unit::plain_wide},
+    {Loop::wgmma, 128, 160, 64, 5, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 128, 64, 6, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 96, 64, 6, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 64, 64, 8, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 32, 64, 9, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 64, 256, 64, 5, kDense, Unit::plain_short},
+    {Loop::wgmma, 64, 128, 64, 8, kDense, Unit::plain_short},
+    {Loop::wgmma, 64, 64, 64, 13, kDense, Unit::plain_short},
+    {Loop::wgmma, 64, 32, 64, 16, kDense, Unit::plain_short},
+    {Loop::wgmma, 64, 16, 64, 16, kDense, Unit::plain_short},
+    {Loop::wgmma_shifted_k, 128, 256, 64, 3, kDense, Unit::shifted_k},
+    {Loop::wgmma_shifted_k, 128, 192, 64, 4, kDense, Unit::shifted_k},
+    {Loop::wgmma_shifted_k, 128, 128, 64, 5, kDense, Unit::shifted_k},
+    {Loop::wgmma_shifted_k, 128, 64, 64, 7, kDense, Unit::shifted_k},
+    {Loop::wgmma_shifted_k, 64, 16, 64, 16, kDense, Unit::shifted_k},
+    {Loop::wgmma_shifted_mn, 128, 256, 64, 3, kDense, Unit::shifted_mn},
+    {Loop::wgmma_shifted_mn, 128, 192, 64, 4, kDense, Unit::shifted_mn},
+    {Loop::wgmma_shifted_mn, 128, 128, 64, 5, kDense, Unit::shifted_mn},
+    {Loop::wgmma_shifted_mn, 128, 64, 64, 7, kDense, Unit::shifted_mn},
+    {Loop::wgmma_shifted_mn, 128, 16, 64, 9, kDense, Unit::shifted_mn},
+    {Loop::wgmma_fp8, 128, 256, 128, 3, kDense, Unit::fp8_wide},
+    {Loop::wgmma_fp8, 128, 128, 128, 5, kDense, Unit::fp8_wide},
+    {Loop::wgmma_fp8, 128, 64, 128, 8, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp8, 128, 32, 128, 9, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp8, 64, 128, 128, 8, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp8, 64, 64, 128, 12, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp8, 64, 32, 128, 16, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp8, 64, 16, 128, 16, kDense, Unit::fp8_narrow},
+    {Loop::wgmma_fp4, 128, 256, 64, 4, kDense, Unit::fp4_wide},
+    {Loop::wgmma_fp4, 128, 128, 128, 4, kDense, Unit::fp4_wide},
+    {Loop::wgmma_fp4, 128, 64, 256, 4, kDense, Unit::fp4_narrow},
+    {Loop::wgmma_fp4, 128, 32, 256, 6, kDense, Unit::fp4_narrow},
+    {Loop::wgmma_fp4, 128, 16, 256, 7, kDense, Unit::fp4_narrow},
+    {Loop::wgmma_fp4, 256, 16, 256, 4, kDense, Unit::fp4_narrow},
+    {Loop::wgmma_fp4, 256, 64, 128, 5, kDense, Unit::fp4_narrow},
+    {Loop::wgmma, 128, 256, 64, 4, kGroups, Unit::grouped},
+    {Loop::wgmma, 128, 256, 64, 4, kGated, Unit::grouped_gated},
+    {Loop::wgmma, 128, 256, 64, 4, kGathering, Unit::grouped_gathering},
+    {Loop::wgmma_fp8, 128, 64, 128, 7, kGroups | kGated, Unit::grouped_fp8},
+    {Loop::wgmma_fp8, 128, 256, 128, 3, kGroups, Unit::grouped_fp8},
+    {Loop::wgmma_fp8, 128, 256, 128, 3, kGated, Unit::grouped_gated},
+    {Loop::wgmma_fp4, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_fp4},
+    {Loop::wgmma_fp4, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_fp4},
+    {Loop::mma, 128, 256, 64, 3, kDense, Unit::sm80_half},
+    {Loop::mma, 128, 128, 64, 3, kDense, Unit::sm80_half},
+    {Loop::mma, 64, 64, 64, 4, kDense, Unit::sm80_half},
+    {Loop::mma_tf32, 128, 256, 32, 3, kDense, Unit::sm80_tf32},
+    {Loop::mma_tf32, 128, 128, 32, 3, kDense, Unit::sm80_tf32},
+    {Loop::mma_tf32, 64, 64, 32, 4, kDense, Unit::sm80_tf32},
+    {Loop::ffma, 128, 256, 32, 3, kDense, Unit::sm80_fp32},
+    {Loop::ffma, 128, 128, 32, 3, kDense, Unit::sm80_fp32},
+    {Loop::ffma, 64, 64, 32, 4, kDense, Unit::sm80_fp32},
+    {Loop::mma, 128, 128, 64, 3, kGroups, Unit::sm80_grouped},
+    {Loop::mma, 128, 128, 64, 3, kGated, Unit::sm80_grouped},
+    {Loop::ffma, 128, 128, 32, 3, kGroups, Unit::sm80_grouped},
+    {Loop::ffma, 128, 128, 32, 3, kGated, Unit::sm80_grouped},
+    {Loop::mma_fp8, 128, 128, 128, 3, kDense, Unit::sm80_fp8},
+    {Loop::mma_fp8, 128, 128, 128, 3, kGroups | kGated, Unit::sm80_fp8},
+    {Loop::mma_fp4_pair, 128, 128, 256, 2, kDense, Unit::fp4_pair},
+    {Loop::mma_fp4_pair, 128, 128, 256, 2, kGroups, Unit::fp4_pair},
+    {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+});
+
+inline constexpr int kNoKernel = -1;
+
+/// The first row that passes the test.
+template <class Test>
+constexpr int find_kernel(const Test& test, int first = 0) {
+  for (int index = first; index < std::ssize(kKernels); ++index) {
+    if (test(kKernels[index])) return index;
+  }
+  return kNoKernel;
+}
+
+}  // namespace plumb::detail
