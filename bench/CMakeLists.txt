@@ -1,4 +1,4 @@
+add_subdirectory(plans)
 if(PLUMB_CUDA)
-  add_subdirectory(plans)
   add_subdirectory(toolkit)
 endif()

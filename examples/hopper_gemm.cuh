@@ -112,12 +112,12 @@ auto packed_matrix(T* data, int rows, int cols) {
 
 /// A is [m, k], B is [n, k] and D is [m, n].
 inline void multiply(const Bf16* a, const Bf16* b, Bf16* d, int m, int n, int k, cudaStream_t stream = nullptr) {
-  const Kernel gemm(kernel, Shared::kBytes);
+  const DependentKernel gemm(kernel, Shared::kBytes);
   const Params params{make_load_map<ATile>(packed_matrix(a, m, k)),
                       make_load_map<BPart>(packed_matrix(b, n, k)),
                       make_store_map<DTile>(packed_matrix(d, m, n)),
                       {ceil_div(m, kCluster * kTileM), ceil_div(n, kTileN), ceil_div(k, kTileK)}};
-  Launch launch{.blocks = kCluster, .threads = kThreads, .cluster = kCluster, .stream = stream, .pdl = true};
+  Launch launch{.blocks = kCluster, .threads = kThreads, .cluster = kCluster, .stream = stream};
   launch.blocks = kCluster * std::min(params.schedule.units(), gemm.resident_clusters(launch));
   gemm(launch, params);
 }

@@ -37,9 +37,9 @@ void check() {
   const example::DeviceArray numbers(expected);
   const example::DeviceArray totals(expected);
 
-  const Kernel producer(produce);
-  const Kernel consumer(consume);
-  const Launch launch{.blocks = kBlocks, .threads = kThreads, .pdl = true};
+  const DependentKernel producer(produce);
+  const DependentKernel consumer(consume);
+  const Launch launch{.blocks = kBlocks, .threads = kThreads};
   for (int round = 1; round <= kRounds; ++round) {
     producer(launch, global_ptr(numbers.data()), round);
     consumer(launch, global_ptr(numbers.data()), global_ptr(totals.data()));

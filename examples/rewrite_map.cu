@@ -72,13 +72,12 @@ void check() {
   const auto slots = plan.add<Map, 128>(kBlocks);
   const example::DeviceArray workspace(std::vector<std::byte>(1 + plan.bytes()));
 
-  const Kernel gather(gather_kernel, Shared::kBytes);
-  gather({.blocks = kBlocks, .threads = 32, .pdl = true},
-         {.model = make_load_map<Tile>(list[0]),
-          .slots = plan.bind(global_ptr(workspace.data() + 1))[slots],
-          .matrices = matrices.data(),
-          .corners = matrix(corners.data(), kCount * kSide, kSide, kSide),
-          .count = kCount});
+  const DependentKernel gather(gather_kernel, Shared::kBytes);
+  gather({.blocks = kBlocks, .threads = 32}, {.model = make_load_map<Tile>(list[0]),
+                                              .slots = plan.bind(global_ptr(workspace.data() + 1))[slots],
+                                              .matrices = matrices.data(),
+                                              .corners = matrix(corners.data(), kCount * kSide, kSide, kSide),
+                                              .count = kCount});
   example::expect_equal(corners.read(), expected, "the corners");
 }
 

@@ -1,4 +1,4 @@
-# plumb_host      the planner and the CPU back end
+# plumb_host      validation, the planner and the CPU back end: all that needs no CUDA
 # plumb_internal  those, the GPU back end and the C interface, for tests that reach plumb::detail
 # plumb           the shared library, which exports the C interface alone
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -9,7 +9,8 @@ add_library(plumb_sources INTERFACE)
 target_include_directories(plumb_sources INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(plumb_sources INTERFACE plumb::toolkit)
 
-file(GLOB host_sources CONFIGURE_DEPENDS problem/*.cpp plan/*.cpp cpu/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS problem/*.cpp plan/*.cpp cpu/*.cpp api/*.cpp)
+list(FILTER host_sources EXCLUDE REGEX "/api/(c_api|residence|no_gpu)\\.cpp$")
 add_library(plumb_host STATIC ${host_sources})
 target_link_libraries(plumb_host PUBLIC plumb_sources Threads::Threads)
 
@@ -45,9 +46,7 @@ else()
   target_link_libraries(plumb_runtime PUBLIC plumb_sources)
 endif()
 
-file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
-list(FILTER api_sources EXCLUDE REGEX "no_gpu\\.cpp$")
-add_library(plumb_api OBJECT ${api_sources})
+add_library(plumb_api OBJECT api/c_api.cpp api/residence.cpp)
 target_link_libraries(plumb_api PUBLIC plumb_sources)
 target_compile_definitions(plumb_api PRIVATE PLUMB_VERSION="${PROJECT_VERSION}")
 

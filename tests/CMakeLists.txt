@@ -5,6 +5,12 @@ include(GoogleTest)
 # Tests spend far longer in the compiler than running.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
+function(plumb_precompile_headers target)
+  set(headers gtest/gtest.h algorithm array cmath functional optional random variant)
+  list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
 plumb_add_folders(rig host check build)
 if(PLUMB_CUDA)
   plumb_add_folders(gpu)

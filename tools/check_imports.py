@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 CORE = {"api_headers", "moe_header", "core"}
 TOOLKIT = CORE | {"layout", "ptx", "tile", "gemm", "toolkit_header", "cuda"}
+STEPS = {"problem", "steps"}
 
 # For each part: its folder or files (the first match counts), and the parts that it may include besides itself.
 PARTS: dict[str, tuple[str, set[str]]] = {
@@ -21,12 +23,14 @@ PARTS: dict[str, tuple[str, set[str]]] = {
     "tile": ("include/plumb/tile/", CORE | {"layout", "ptx", "cuda"}),
     "gemm": ("include/plumb/gemm/", CORE | {"layout", "ptx", "tile", "cuda"}),
     "toolkit_header": ("include/plumb/", TOOLKIT),
-    "overlap": ("src/plan/overlap", set()),
-    "plan": ("src/plan/", CORE | {"layout", "overlap"}),
-    "cpu": ("src/cpu/", CORE | {"plan"}),
-    "kernels": ("src/kernels/", TOOLKIT | {"plan"}),
-    "runtime": ("src/runtime/", TOOLKIT | {"plan", "kernels"}),
-    "api": ("src/api/", CORE | {"plan", "cpu", "runtime"}),
+    "overlap": ("src/api/overlap", {"problem"}),
+    "problem": ("src/problem/", CORE),
+    "steps": ("src/steps/", CORE | {"problem"}),
+    "kernels": ("src/kernels/", TOOLKIT | STEPS),
+    "plan": ("src/plan/", CORE | STEPS),
+    "cpu": ("src/cpu/", CORE | STEPS),
+    "runtime": ("src/runtime/", TOOLKIT | STEPS | {"plan", "kernels"}),
+    "api": ("src/api/", CORE | STEPS | {"overlap", "plan", "cpu", "runtime"}),
     "cli": ("cli/", CORE | {"layout", "cpu", "cuda"}),
     "python": ("python/", CORE | {"overlap"}),
     "check": ("check/", set()),  # An independent witness shares no code with the library.
@@ -40,13 +44,44 @@ CUDA_HEADER = re.compile(r"cuda[./_]|cooperative_groups|driver_types|vector_type
 PEER_HEADER = re.compile(r"cutlass/|cute/|cublas")
 COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
-# For each construct: its pattern, and where in the library it may stand. A cast to an integer, void* or Function*
-# claims no alignment, so only casts to other pointers and to references count.
-CAST = r"(?:reinterpret_cast|bit_cast)\s*[<(](?!\s*(?:const )?(?:void|Function)\s*\*\s*[>,])[^;(]*[*&]\s*(?:>\s*\(|,)"
-BANS = {
-    "inline assembly": (r"\b(?:asm|__asm__|__asm)\b", ("include/plumb/ptx/",)),
-    "a pointer cast": (CAST, ("include/plumb/ptx/", "include/plumb/core/ptr.hpp")),
-    "a read-only load, which ptxas moves above the grid wait,": (r"\b__restrict|\b__ldg\b|ld\.global\S*\.nc\b", ()),
+# A cast to an integer, void* or Function* claims no alignment, so only casts to other pointers and to references count.
+CAST = r"(?:reinterpret_cast|bit_cast)\s*[<(](?!\s*(?:const )?(?:void|Function)\s*\*\s*[>,])[^;(\n]*[*&]\s*(?:>\s*\(|,)"
+ROW = (
+    r"(?:\b(?:Format|DType|Activation|Grouping|Loop|Arch)::\w+"
+    r"|\bPLUMB_(?:B?F\d\d|E\dM\d|UNQUANTIZED|FP8_\w+|\w\wFP\d|SPLIT_\w|MASKED|\w*LIST|\w\wLU\w*)\b)"
+)
+PTX_ACCESS = (
+    r"\bptx::(?:ld|st(?:_|matrix)|cp_async(?!_commit|_wait)|prefetch|tma_|bulk_store|mbarrier_|tensormap_|replace_bits"
+    r"|\w+_object|dynamic_shared|griddepcontrol_wait)"
+)
+LIBRARY = ("include/", "src/")
+KERNELS = ("src/", "include/plumb/gemm/")
+
+
+class Ban(NamedTuple):
+    pattern: str
+    message: str
+    within: tuple[str, ...] = LIBRARY
+    homes: tuple[str, ...] = ()
+
+
+CLAIM = Ban(r"\balign_down\b|unsafe_assume<[^<>,]+,[^<>,]+,", "this claims an alignment; use aligned<N>()", KERNELS)
+BANS = (
+    Ban(r"\b(?:asm|__asm__|__asm)\b", "inline assembly belongs in ptx/", homes=("include/plumb/ptx/",)),
+    Ban(CAST, "a pointer cast belongs in ptx/ or ptr.hpp", homes=("include/plumb/ptx/", "include/plumb/core/ptr.hpp")),
+    Ban(r"\b__restrict|\b__ldg\b|ld\.global\S*\.nc\b", "a read-only load belongs nowhere: it passes the grid wait"),
+    Ban(rf"{ROW}\s[<>]=?\s|\s[<>]=?\s+{ROW}", "this enum's order means nothing; read its table", ("",)),
+    Ban(r"\b(?:Grid|Ptr|Multiple)Access\b", "only the typed core may open or forge its types", KERNELS),
+    Ban(PTX_ACCESS, "a kernel reaches memory through typed pointers, not through ptx::", KERNELS),
+    CLAIM,
+)
+
+# Each of these files may make one such claim.
+CLAIMS = {
+    "include/plumb/gemm/feed.hpp": "a shifted operand's maps start at the aligned address below each line",
+    "include/plumb/gemm/row_writer.cuh": "start() has checked the rows, and a second pointer would spill",
+    "src/kernels/copy/chunk_reader.cuh": "it reads the aligned chunks round an element, and shifts them",
+    "src/kernels/gemm/stage_reader.cuh": "a lane's alignment depends on a layout that is chosen at run time",
 }
 
 
@@ -78,10 +113,11 @@ def findings(root: Path, source: Path) -> Iterator[str]:
             other = included_part(root, source, include[1])
             if other not in {None, part, *PARTS[part][1]}:
                 yield f"{path}:{number}: {part} may not include {other} ({include[1]})"
-        if path.startswith(("include/", "src/")):
-            for construct, (pattern, homes) in BANS.items():
-                if re.search(pattern, line) and not path.startswith(homes):
-                    yield f"{path}:{number}: {construct} belongs {'in ' + ' or '.join(homes) if homes else 'nowhere'}"
+    for ban in BANS:
+        if path.startswith(ban.within) and not path.startswith(ban.homes):
+            for match in list(re.finditer(ban.pattern, code))[int(ban is CLAIM and path in CLAIMS) :]:
+                number = code.count("\n", 0, match.start()) + 1
+                yield f"{path}:{number}: {ban.message}"
 
 
 def imported_names(node: ast.AST, package: str) -> Iterator[str]:

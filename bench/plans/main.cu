@@ -8,39 +8,20 @@
 #include <cstdio>
 #include <functional>
 #include <iostream>
-#include <map>
-#include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "plan/plan.hpp"
 #include "plan/tuning.hpp"
 #include "plumb/tile/cuda_call.hpp"
-#include "runtime/device.hpp"
-#include "runtime/execute.hpp"
+#include "problems.hpp"
+#include "runtime/runtime.hpp"
 
 namespace plumb::detail {
 namespace {
 
-constexpr std::size_t kPoolBytes = std::size_t{3} << 30;
 constexpr std::size_t kFlushBytes = std::size_t{128} << 20;
-
-/// One line of input: `key=value` words.
-class Settings {
- public:
-  explicit Settings(const std::string& line) {
-    std::istringstream words(line);
-    for (std::string word; words >> word;)
-      values_[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
-  }
-  [[nodiscard]] int get(const char* key, int otherwise = 0) const {
-    return values_.contains(key) ? values_.at(key) : otherwise;
-  }
-  [[nodiscard]] bool allows(const char* key, int value) const { return get(key, value) == value; }
-
- private:
-  std::map<std::string, int> values_;
-};
 
 template <class T>
 __global__ void fill_normal(T* data, std::size_t count, float mean, float deviation) {
@@ -83,86 +64,48 @@ class Bench {
 
   void run(const std::string& line) {
     const Settings settings(line);
-    const Problem first = problem_for(settings, 0);
-    const Profile profile = profile_of(first, gpu_facts(0));
-    std::vector<Plan> plans = candidate_plans(profile);
-    std::erase_if(plans, [&](const Plan& plan) {
-      return !selected(settings, plan) || workspace_bytes(profile, plan) > kPoolBytes;
+    const Problem first = problem_for(settings, pools_, 0);
+    const Profile profile = profile_of(first, gpu_target(0));
+    std::vector<Candidate> plans = candidates(profile);
+    std::erase_if(plans, [&](const Candidate& plan) {
+      return !selected(settings, plan) || Needs(profile, plan).total() + 256 > kPoolBytes;
     });
-    std::ranges::sort(plans, {}, &Plan::microseconds);
+    std::ranges::sort(plans, {}, &Candidate::microseconds);
     plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
 
     double peer = 0;
     Problem reference = first;
     reference.output.d.address = reinterpret_cast<std::uintptr_t>(expected_);
     if (first.quantized()) {
-      execute(reference, profile, choose_plan(profile), workspace_, stream_);
+      execute(reference, fastest(profile));
     } else {
       peer = time(settings, [&](const Problem& problem) { cublas(problem); });
       cublas(reference);
     }
-    for (Plan& plan : plans) {
+    for (Candidate& plan : plans) {
       Tiling& tiling = plan.tiling;
       tiling.band = settings.get("band", tiling.band);
       tiling.across = settings.get("across", tiling.across) != 0;
       plan.clusters = settings.get("clusters", plan.clusters);
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
-      plan.warm_steps = settings.get("warm_steps", plan.warm_steps);
-      const double us =
-          time(settings, [&](const Problem& problem) { execute(problem, profile, plan, workspace_, stream_); });
+      plan.prefetch_steps = settings.get("prefetch_steps", plan.prefetch_steps);
+      const double us = time(settings, [&](const Problem& problem) { execute(problem, plan); });
       cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
-      execute(first, profile, plan, workspace_, stream_);
-      const KernelSpec& spec = plan.spec();
+      execute(first, plan);
+      const KernelRow& row = plan.row();
       std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
-                  static_cast<int>(spec.family), spec.tile_m, spec.tile_n, spec.stages, tiling.cluster.m,
-                  tiling.cluster.n, int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units,
-                  tiling.splits, plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+                  static_cast<int>(row.loop), row.tile_m, row.tile_n, row.stages, tiling.cluster.m, tiling.cluster.n,
+                  int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units, tiling.splits,
+                  plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
     }
     std::fflush(stdout);
   }
 
  private:
-  static bool selected(const Settings& settings, const Plan& plan) {
-    const KernelSpec& spec = plan.spec();
-    return settings.allows("family", static_cast<int>(spec.family)) && settings.allows("hopper", spec.hopper()) &&
-           settings.allows("tile_m", spec.tile_m) && settings.allows("tile_n", spec.tile_n) &&
-           settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
-           settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits);
-  }
-
-  /// Each call of a graph gets operands of its own, as far as the pools reach.
-  [[nodiscard]] Problem problem_for(const Settings& settings, int call) const {
-    Problem problem{.m = settings.get("m"), .n = settings.get("n"), .k = settings.get("k"), .device = 0};
-    const DType type = settings.get("fp32") != 0 ? DType::f32 : DType::bf16;
-    const DType out_type = settings.get("fp32_out") != 0 ? DType::f32 : type;
-    const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows,
-                           DType element) {
-      const std::int64_t bytes = round_up<1024>(rows * cols * size_of(element) + 16).value();
-      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
-      return Operand{address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), element};
-    };
-    problem.a = place(inputs_, kPoolBytes / 2, problem.m, problem.k, settings.get("a_mn") == 0, type);
-    problem.a.address += settings.get("a_offset") * size_of(type);
-    problem.b = place(inputs_ + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
-    problem.output.d = place(outputs_, kPoolBytes, problem.m, problem.n, true, out_type);
-    const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
-      const auto format = static_cast<Format>(settings.get(key));
-      const bool fp4 = is_fp4(format);
-      scaling = {.scales = place((fp4 ? fp4_scales_ : fp8_scales_) + half, kPoolBytes / 2, scale_rows(format, rows),
-                                 scale_cols(format, problem.k),
-                                 format != Format::fp8_1x128 || settings.get("scales_by_rows") != 0,
-                                 fp4 ? DType::e4m3 : DType::f32),
-                 .format = format};
-      return place(codes_ + half, kPoolBytes / 2, rows, problem.k / (fp4 ? 2 : 1), true,
-                   fp4 ? DType::e2m1 : DType::e4m3);
-    };
-    if (settings.get("a_format") != 0) problem.a = quantize("a_format", problem.m, 0, problem.a_scaling);
-    if (settings.get("b_format") != 0)
-      problem.b = quantize("b_format", problem.n, kPoolBytes / 2, problem.b_scaling).transposed();
-    problem.options.pdl = settings.get("pdl", 1) != 0;
-    problem.options.tf32 = settings.get("tf32") != 0;
-    return problem;
+  void execute(const Problem& problem, const Candidate& choice) const {
+    const Workspace workspace{reinterpret_cast<std::uintptr_t>(workspace_), kPoolBytes};
+    launch(plan(problem, gpu_target(0), workspace, choice), {0, stream_, problem.options});
   }
 
   /// cuBLAS is column-major, so it computes the transpose.
@@ -181,12 +124,12 @@ class Bench {
   }
 
   /// The median time of one call, in microseconds.
-  double time(const Settings& settings, const std::function<void(const Problem&)>& launch) {
+  double time(const Settings& settings, const std::function<void(const Problem&)>& queue) {
     const int calls = settings.get("calls", 8);
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
     check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
-    for (int call = 0; call < calls; ++call) launch(problem_for(settings, call));
+    for (int call = 0; call < calls; ++call) queue(problem_for(settings, pools_, call));
     check_cuda(cudaStreamEndCapture(stream_, &graph), "cudaStreamEndCapture");
     check_cuda(cudaGraphInstantiate(&replay, graph), "cudaGraphInstantiate");
     check_cuda(cudaGraphUpload(replay, stream_), "cudaGraphUpload");
@@ -230,6 +173,7 @@ class Bench {
   std::byte* outputs_ = allocate(kPoolBytes);
   std::byte* expected_ = allocate(kPoolBytes);
   std::byte* workspace_ = allocate(kPoolBytes);
+  Pools pools_{inputs_, codes_, fp8_scales_, fp4_scales_, outputs_};
   unsigned* counter_ = reinterpret_cast<unsigned*>(allocate(sizeof(unsigned)));
   cudaStream_t stream_ = nullptr;
   cublasHandle_t cublas_ = nullptr;
@@ -243,7 +187,7 @@ int main() {
   try {
     plumb::detail::Bench bench;
     std::puts(
-        "problem,family,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,"
+        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,"
         "estimate_us,us,cublas_us,wrong");
     for (std::string line; std::getline(std::cin, line);) bench.run(line);
   } catch (const std::exception& error) {

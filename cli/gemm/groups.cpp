@@ -10,7 +10,9 @@
 namespace plumb::cli {
 namespace {
 
-bool has_offsets(int grouping) { return grouping >= PLUMB_SPLIT_M && grouping <= PLUMB_SPLIT_K; }
+bool has_offsets(int grouping) {
+  return grouping == PLUMB_SPLIT_M || grouping == PLUMB_SPLIT_N || grouping == PLUMB_SPLIT_K;
+}
 
 std::vector<std::int64_t> sizes_of(const GemmRequest& request, int grouping) {
   const char flag = grouping == PLUMB_SPLIT_N || grouping == PLUMB_SPLIT_K ? kGroupingNames[grouping][0] : 'm';
@@ -116,12 +118,14 @@ std::vector<Matmul> Division::parts(const Matmul& whole) const {
     Matmul tail = part_of(whole, grouping, 0, begin, axis - begin);
     tail.a.cols = tail.b.rows = 0;
     parts.emplace_back(tail.a, tail.b, tail.d, tail.device);
+    parts.back().c = tail.c;
+    parts.back().beta = tail.beta;
   }
   return parts;
 }
 
 Call::Call(const Matmul& whole, const Division& division) : whole_(whole), grouping_(division.grouping) {
-  if (grouping_ >= PLUMB_LIST) {
+  if (detail::is_in(grouping_, detail::kLists)) {
     for (const Matmul& part : division.parts(whole)) {
       const plumb_matrix &a = part.a_scaling.scales, &b = part.b_scaling.scales;
       entries_.push_back(entry_for(part));
@@ -144,8 +148,9 @@ std::vector<std::byte> Call::description() const {
 }
 
 GroupedMatmul Call::grouped() const {
-  Groups groups = grouping_ >= PLUMB_LIST ? Groups::list(entries_.data(), std::ssize(entries_), entry_scales_.data())
-                                          : Groups::masked(indices_.data(), std::ssize(indices_));
+  Groups groups = detail::is_in(grouping_, detail::kLists)
+                      ? Groups::list(entries_.data(), std::ssize(entries_), entry_scales_.data())
+                      : Groups::masked(indices_.data(), std::ssize(indices_));
   groups.grouping = grouping_;
   if (copy_ != nullptr) {
     groups.data = copy_;

@@ -51,7 +51,8 @@ Matmul describe(const GemmRequest& request, const Division& division) {
   int a_kind = format_of(b_kind) == PLUMB_FP8_128X128 ? kind_of(PLUMB_FP8_1X128) : b_kind;
   if (request.a_dtype != PLUMB_NO_DTYPE) a_kind = request.a_dtype;
   const plumb_dtype a_type = element_type(a_kind), b_type = element_type(b_kind);
-  const plumb_dtype plain_type = std::min(a_type, b_type) <= PLUMB_F32 ? std::min(a_type, b_type) : PLUMB_BF16;
+  const bool plain_a = format_of(a_kind) == PLUMB_UNQUANTIZED, plain_b = format_of(b_kind) == PLUMB_UNQUANTIZED;
+  const plumb_dtype plain_type = plain_a ? a_type : (plain_b ? b_type : PLUMB_BF16);
   const plumb_dtype out_dtype = request.out_dtype != PLUMB_NO_DTYPE ? request.out_dtype : plain_type;
   const auto stored_k = [&](plumb_dtype type) { return type == PLUMB_E2M1 ? request.k / 2 : request.k; };
   Matmul product(describe('a', request.a, a_type, request.m, stored_k(a_type)),
@@ -72,8 +73,7 @@ Matmul describe(const GemmRequest& request, const Division& division) {
   add_batches(product.d, request.d, division.d_batch, request.beta != 0 ? 2 : 1);
   const std::int64_t biases = division.is_dense() ? 1 : std::ssize(division.sizes);
   if (request.bias) bytes += 1.0 * biases * request.n * detail::size_of(static_cast<DType>(plain_type));
-  if (std::max(a_kind, b_kind) >
-      PLUMB_F32) {  // The reference's values, and the scales, which even an empty matrix has.
+  if (!plain_a || !plain_b) {  // The reference's values, and the scales, which even an empty matrix has.
     const auto rows = [](std::int64_t batch, std::int64_t count) {
       return 1.0 * std::max<std::int64_t>(batch, 1) * std::max<std::int64_t>(count, 1);
     };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -21,7 +22,7 @@ inline constexpr std::array kKindNames{"",        "bf16",      "fp16",        "f
                                        "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4"};
 constexpr int kind_of(plumb_format format) { return int{PLUMB_F32} + int{format}; }
 constexpr plumb_format format_of(int kind) {
-  return static_cast<plumb_format>(kind > PLUMB_F32 ? kind - PLUMB_F32 : 0);
+  return static_cast<plumb_format>(std::max(0, kind - kind_of(PLUMB_UNQUANTIZED)));
 }
 
 /// In place of a plumb_grouping.

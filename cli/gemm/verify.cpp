@@ -61,7 +61,7 @@ Expectation expect(const plumb_matmul_args& product, Position p, bool fp8) {
   const double sum_error = (8 + 2 * std::sqrt(product.a.cols)) * 0x1p-23 + (tf32 ? 0x1p-9 : 0) + (fp8 ? 0x1p-11 : 0);
   double tolerance = sum_error * std::abs(product.alpha.value) * magnitude;
   tolerance += 0x1p-22 * (std::abs(bias) + std::abs(addend));
-  if (product.activation > PLUMB_RELU) {
+  if (!detail::kActivations[product.activation].cheap) {
     // No activation is steeper than 1.13. A 16-bit output may use the hardware's approximate tanh.
     tolerance = 1.13 * tolerance + 4e-6 + (product.d.dtype == PLUMB_F32 ? 4e-6 : 0x1p-11) * std::abs(x);
   }

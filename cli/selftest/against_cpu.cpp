@@ -70,7 +70,7 @@ MatrixRef bf16_matrices(std::int64_t batch, std::int64_t rows, std::int64_t cols
 Finding check_conversion(plumb_format format, bool transposing, int device) {
   enum Slot { values, codes, scales, global, restored };
   constexpr int kRows = 264, kDepth = 416;
-  const bool fp4 = format >= PLUMB_NVFP4;
+  const bool fp4 = detail::kFormats[format].bits == 4;
   const auto round_trip = [&](std::byte* base, int on_device) {
     const MatrixRef plain =
         transposing ? bf16_matrices(1, kDepth, kRows).transposed() : bf16_matrices(1, kRows, kDepth);
@@ -138,7 +138,7 @@ Finding check_moe(int tokens, int device) {
 
 std::vector<Check> checks_against_cpu() {
   std::vector<Check> checks;
-  for (int index = PLUMB_FP8_TENSOR; index <= PLUMB_MXFP4; ++index) {
+  for (int index = 1; index < std::ssize(detail::kFormats); ++index) {
     const auto format = static_cast<plumb_format>(index);
     for (const bool transposing : {false, true}) {
       checks.push_back(

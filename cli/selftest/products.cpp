@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "gemm/gemm.hpp"
+#include "plumb/core/format.hpp"
 #include "selftest/selftest.hpp"
 
 namespace plumb::cli {
@@ -39,7 +40,7 @@ class Products {
   void add_groups(Kinds kinds, int grouping) {
     GemmRequest request{.m = 512, .n = 520, .k = 512, .grouping = grouping, .sizes = {40, 0, 3, 300, 129}};
     if (!full_size_ && grouping == PLUMB_SPLIT_N) request.m = 24;
-    const char* const split = grouping <= PLUMB_SPLIT_K ? "groups of " : "";
+    const char* const split = grouping == PLUMB_MASKED || detail::is_in(grouping, detail::kLists) ? "" : "groups of ";
     add(kinds, split + std::string(kGroupingNames[grouping]), request);
   }
 

@@ -113,8 +113,10 @@ plumb_status plumb_matmul_explain(const plumb_matmul_args* args, size_t workspac
 
 plumb_status plumb_grouped_mm(const plumb_matmul_args* args, const plumb_groups* groups, void* workspace,
                               size_t workspace_bytes, void* stream) {
-  return guarded(
-      [&] { run(validate_call(args, groups, workspace, workspace_bytes), workspace, workspace_bytes, stream); });
+  return guarded([&] {
+    run(validate_call(args, groups, workspace, workspace_bytes, require_readable_list), workspace, workspace_bytes,
+        stream);
+  });
 }
 
 plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* args, const plumb_groups* groups, size_t* bytes) {

@@ -4,8 +4,6 @@
 #include <array>
 #include <cstdint>
 
-#include "problem/lines.hpp"
-
 namespace plumb::detail {
 
 /// The bytes of a view: `element_bytes` at lowest + sum of index[i] * step[i], where index[i] is 0 to last[i].

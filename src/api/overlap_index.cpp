@@ -4,6 +4,8 @@
 #include <functional>
 #include <utility>
 
+#include "problem/lines.hpp"
+
 namespace plumb::detail {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "problem/lines.hpp"
 #include "problem/refuse.hpp"
 
 namespace plumb::detail {

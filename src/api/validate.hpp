@@ -20,9 +20,9 @@ Problem validate_call(const plumb_matmul_args* args, const void* workspace, std:
 /// Reads nothing at `groups->data`.
 Problem validate_query(const plumb_matmul_args* args, const plumb_groups* groups);
 
-/// Checks each group of a host list like a dense call.
+/// Checks each group of a host list like a dense call, once `require_readable` has let the list pass.
 Problem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
-                      std::size_t workspace_bytes);
+                      std::size_t workspace_bytes, void (*require_readable)(const Problem&));
 
 /// For plumb_quantize_workspace_size.
 Conversion validate_query(const plumb_quantize_args* args);

@@ -77,6 +77,8 @@ Conversion to_quantization(const plumb_quantize_args& args) {
   }
   if (conversion.given_global && !scaling.global.present())
     refuse("given_global is set, but there is no ", kNames.global);
+  if (args.scaling.global_scale.rows == 2)
+    refuse(kNames.global, " has a value for each half; quantise the halves one at a time");
   if (powers_of_two && scaling.global.present()) {
     refuse(kNames.global, " is given, but ", row_of(scaling.format).name, " is quantised without one");
   }

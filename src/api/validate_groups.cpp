@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "api/checks.hpp"
-#include "api/residence.hpp"
 #include "api/validate.hpp"
 
 namespace plumb::detail {
@@ -34,6 +33,10 @@ void check_batches(const plumb_matmul_args& args, const plumb_groups& groups) {
   check("b", args.b, rule.b);
   check("d", args.d, rule.d);
   if (args.c.batch != 1) check("c", args.c, rule.d);
+  const bool splits_b = groups.grouping == PLUMB_SPLIT_N;
+  if ((splits_b ? args.b_scaling : args.a_scaling).global_scale.rows == 2)
+    refuse((splits_b ? kNamesOfB : kNamesOfA).global, " has a value for each half of the rows that ", rule.name,
+           " divides");
 }
 
 void check_formats(const plumb_matmul_args& args, Grouping grouping) {
@@ -176,14 +179,14 @@ Problem validate_query(const plumb_matmul_args* args, const plumb_groups* groups
 }
 
 Problem validate_call(const plumb_matmul_args* args, const plumb_groups* groups, const void* workspace,
-                      std::size_t workspace_bytes) {
+                      std::size_t workspace_bytes, void (*require_readable)(const Problem&)) {
   const plumb_matmul_args given = read_args(args);
   const plumb_groups division = read_groups(groups);
   const Problem problem = to_grouped(given, division);
   const Extras extras(division, problem, workspace, workspace_bytes);
   if (!problem.groups.is_list()) extras.require_apart_from(Regions(given, problem));
   if (problem.groups.grouping == Grouping::host_list) {
-    require_readable_list(problem);
+    require_readable(problem);
     check_entries(given, division, extras);
   }
   return problem;

@@ -47,13 +47,20 @@ struct Expectation {
   }
 };
 
-void check_global(const OperandNames& names, const plumb_matrix& codes, Format format, const plumb_matrix& global) {
+void check_global(const OperandNames& names, const plumb_matrix& codes, Format format, const plumb_scaling& scaling) {
+  const plumb_matrix& global = scaling.global_scale;
   if (!present(global) && global.data == nullptr) return;
   if (!row_of(format).global) refuse(names.global, " is given, but ", row_of(format).name, " has no global scale");
   if (global.dtype != PLUMB_F32) refuse(names.global, " has type ", TypeName{global.dtype}, "; it must be FP32");
-  if ((global.batch != 1 && global.batch != codes.batch) || global.rows != 1 || global.cols != 1) {
+  if ((global.batch != 1 && global.batch != codes.batch) || (global.rows != 1 && global.rows != 2) ||
+      global.cols != 1) {
     refuse(names.global, " has shape ", Shape{global}, "; it must be [1, 1, 1], or [", codes.batch,
-           ", 1, 1] for one to each matrix");
+           ", 1, 1] for one to each matrix, with 2 rows for one to each half");
+  }
+  const int unit = scaling.layout == PLUMB_SCALES_128X4 ? 256 : 2;
+  if (global.rows == 2 && codes.rows % unit != 0) {
+    refuse(names.global, " has a value for each half of ", names.codes, "'s ", codes.rows,
+           " rows, so those must be a multiple of ", unit);
   }
 }
 
@@ -106,7 +113,7 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
            " with ", codes.rows, " rows and K = ", codes.cols, " needs ", Names{kDTypes, row_of(format).scales},
            " scales of shape ", Shape{expected.shape(format)}, expected.hint(format, scales).c_str());
   }
-  check_global(names, codes, format, scaling.global_scale);
+  check_global(names, codes, format, scaling);
 
   const plumb_matrix stored = stored_scales(scaling);
   Scaling result{.scales = to_operand(names.scales, stored),

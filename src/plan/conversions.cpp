@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "plan/halves.hpp"
 #include "plan/planner.hpp"
 #include "problem/refuse.hpp"
 
@@ -133,6 +134,16 @@ void require_gpu_format(Format format) {
 }
 
 void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side) {
+  if (has_halves(conversion.scaling)) {
+    for (const int half : {0, 1}) {
+      Conversion part = conversion;
+      part.rows /= 2;
+      for (Operand* x : {&part.values, &part.codes}) x->address = x->address_of(0, half * part.rows, 0);
+      part.scaling = half_of(conversion.scaling, half, part.rows);
+      add_conversion(planner, part, side);
+    }
+    return;
+  }
   if (planner.target.arch == Arch::host) return planner.add(HostConversion{{}, conversion});
   require_gpu_format(conversion.scaling.format);
   (conversion.to_values ? convert::add_dequantize : convert::add_quantize)(planner, conversion, side);

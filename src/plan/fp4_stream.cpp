@@ -93,7 +93,7 @@ std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
 }  // namespace stream
 
 bool add_streamed(Planner& planner, const Problem& problem) {
-  const int forced = planner.target.forced_kernel;
+  const int forced = planner.target.forced.kernel;
   if (reads_of(problem) != Reads::fp4_by_halves || (forced != kNoKernel && forced != stream::kKernel)) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {

@@ -20,8 +20,10 @@ int tma_kernel(const Problem& problem, const Target& target) {
   const auto serves = [&](const KernelRow& row) {
     return row.serves(target.arch, reads_of(problem), kind_of(problem));
   };
-  if (target.forced_kernel != kNoKernel && serves(kKernels[target.forced_kernel]))
-    return kKernels[target.forced_kernel].wgmma() ? target.forced_kernel : kNoKernel;
+  if (const int forced = target.forced.kernel; forced != kNoKernel) {
+    if (!kKernels[forced].wgmma()) return kNoKernel;
+    if (serves(kKernels[forced])) return forced;
+  }
   const bool narrow = has_narrow_groups(problem);
   return find_kernel(
       [&](const KernelRow& row) { return row.wgmma() && serves(row) && (row.tile_n < kWidestGroupTile) == narrow; });
@@ -50,7 +52,7 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
   if (tma == kNoKernel) return {.banded = problem.gate.in_halves()};
   const KernelRow& row = kKernels[tma];
   const bool weights_as_b = has_weights_as_b(row);
-  const int forced = planner.target.forced_cluster;
+  const int forced = planner.target.forced.cluster;
   const bool pairs =
       (forced == 0 ? worth_sharing_rows(problem) : forced == 2) && !weights_as_b && row.runs != kGathering;
   return {true, pairs ? std::min(planner.sms(), 2) : 1, row.tile_n, row.tile_k, weights_as_b, problem.gate.in_halves()};

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/halves.hpp"
 #include "plan/routes.hpp"
 
 namespace plumb::detail {
@@ -68,10 +69,24 @@ bool add_route(Planner& planner, const Problem& problem, Route route) {
   return true;
 }
 
+bool add_halves(Planner& planner, const Problem& whole) {
+  if (whole.gate.present()) return false;
+  const bool of_a = has_halves(whole.a_scaling);
+  const std::int64_t rows = (of_a ? whole.m : whole.n) / 2;
+  for (const int half : {0, 1}) {
+    Problem part = whole.from(0, of_a ? half * rows : 0, of_a ? 0 : half * rows);
+    (of_a ? part.m : part.n) = rows;
+    (of_a ? part.a_scaling : part.b_scaling) = half_of(of_a ? whole.a_scaling : whole.b_scaling, half, rows);
+    planner.with_scratch([&] { add_product(planner, part); });
+  }
+  return true;
+}
+
 }  // namespace
 
 bool add_product(Planner& planner, const Problem& problem) {
   if (problem.empty() && !problem.groups.present()) return true;  // Groups may still have a status word to write.
+  if (has_halves(problem.a_scaling) || has_halves(problem.b_scaling)) return add_halves(planner, problem);
   if (planner.target.arch == Arch::host) {
     if (!problem.gate.present()) planner.add(HostProduct{{}, problem});
     return !problem.gate.present();

@@ -5,15 +5,22 @@
 
 namespace plumb::detail {
 
+/// For tests: this row of kKernels wherever it can run, and the rest wherever that kernel allows it.
+struct Forced {
+  int kernel = kNoKernel;
+  int cluster = 0;
+  bool swap = false;
+
+  bool operator==(const Forced&) const = default;
+};
+
 /// All that a plan knows of the machine.
 struct Target {
   Arch arch = Arch::host;
   int sms = 0;
   int shared_bytes = 0;  ///< The most that one block may have.
   const CostModel* costs = &kH100Costs;
-  /// For tests: this row of kKernels wherever it can run, and this size of cluster wherever the kernel has it.
-  int forced_kernel = kNoKernel;
-  int forced_cluster = 0;
+  Forced forced;
 
   bool operator==(const Target&) const = default;
 

@@ -143,7 +143,7 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;
     if (pair.n > 1 && row.loop == Loop::wgmma_fp4) continue;  // Codes are too few bytes to be worth sharing.
-    if (pairs_well(tiling) || profile.target.forced_cluster == 2) for_each_split(profile, plan, visit);
+    if (pairs_well(tiling) || profile.target.forced.cluster == 2) for_each_split(profile, plan, visit);
   }
 }
 
@@ -198,8 +198,9 @@ std::vector<Candidate> candidates(const Profile& profile) {
 Candidate fastest(const Profile& profile, std::size_t room) {
   const Target& target = profile.target;
   const auto rank = [&](const Candidate& plan) {
-    const bool forced = plan.kernel == target.forced_kernel;
-    return std::tuple(!forced, forced && plan.tiling.cluster.size() != target.forced_cluster, plan.microseconds);
+    const bool forced = plan.kernel == target.forced.kernel;
+    return std::tuple(!forced, forced && plan.tiling.cluster.size() != target.forced.cluster,
+                      forced && plan.swap != target.forced.swap, plan.microseconds);
   };
   std::optional<Candidate> best;
   for_each_candidate(profile, [&](const Candidate& plan) {

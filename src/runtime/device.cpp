@@ -83,11 +83,8 @@ const Target& gpu_target(int device) {
   return record.target;
 }
 
-void force_kernel(int kernel, int cluster) {
-  for (DeviceRecord& record : device_records()) {
-    record.target.forced_kernel = kernel;
-    record.target.forced_cluster = cluster;
-  }
+void force(Forced forced) {
+  for (DeviceRecord& record : device_records()) record.target.forced = forced;
 }
 
 DeviceScope::DeviceScope(int device) {

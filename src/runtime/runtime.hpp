@@ -14,8 +14,8 @@ int device_count();
 /// Refuses a device that does not exist, or that Plumb has no kernels for.
 const Target& gpu_target(int device);
 
-/// For tests: sets these two fields of every device's Target. No call may be running.
-void force_kernel(int kernel, int cluster);
+/// For tests: sets this in every device's Target. No call may be running.
+void force(Forced forced);
 
 /// Without a driver in the process there is no device memory, and a call for the CPU must not start one.
 bool driver_is_running();

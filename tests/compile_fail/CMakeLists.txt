@@ -29,3 +29,19 @@ foreach(source IN LISTS sources)
                      ${compile} -arch=compute_${architecture} -D${macro} ${source} -o ${name}.ptx)
   endforeach()
 endforeach()
+
+# The library's own kernels live by the same rules: `unit` must not compile once `from` in `header` has become `to`.
+function(add_mutant name unit header from to text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/${header})
+  file(READ ${PROJECT_SOURCE_DIR}/src/kernels/${header} original)
+  string(REPLACE "${from}" "${to}" mutated "${original}")
+  file(CONFIGURE OUTPUT ${name}/kernels/${header} CONTENT "@mutated@" @ONLY)
+  add_test(NAME compile_fail.library.${name}
+           COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/first-error.sh ${text} ${compile} -arch=compute_90a -I${name}
+                   -I${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/kernels/${unit} -o ${name}.ptx)
+endfunction()
+
+add_mutant(fp4_stream_load_moved_by_an_element gemm/fp4_stream/fp4_stream.cu gemm/fp4_stream/math.cuh
+           "load<8>(line +" "load<8>(line + 1 +" "wider than the pointer's proven alignment")
+add_mutant(fp8_scales_without_the_wait gemm/sm90/fp8_wide.cu gemm/sm90/fp8_stages.cuh
+           "row.open(waited)" "row" "call grid_wait() first")

@@ -11,16 +11,29 @@ function(add_gpu_test name program)
 endfunction()
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER tests EXCLUDE REGEX "/mutant_test.cpp$")
+list(FILTER tests EXCLUDE REGEX "/(mutant|rows)_test.cpp$")
 add_executable(plumb-gpu-tests ${tests})
 target_link_libraries(plumb-gpu-tests PRIVATE plumb plumb_gpu_rig plumb_rig_tests)
+plumb_precompile_headers(plumb-gpu-tests)
 add_gpu_test(gpu.suite plumb-gpu-tests)
 add_gpu_test(gpu.suite.portable plumb-gpu-tests PLUMB_FORCE_PORTABLE=1)
+
+add_executable(plumb-gpu-row-tests rows_test.cpp)
+target_link_libraries(plumb-gpu-row-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
+add_gpu_test(gpu.every_kernel plumb-gpu-row-tests PLUMB_EMULATE_SM120=1)
 
 add_test(NAME gpu.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh $<TARGET_FILE:plumb-gpu-tests>
                                    --gtest_filter=Sanitize*)
 set_tests_properties(gpu.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
                      ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
+
+plumb_add_checked_program(toolkit.copy toolkit_copy.cu ARCHITECTURES 80 90a)
+plumb_add_checked_program(toolkit.hopper toolkit_hopper.cu ARCHITECTURES 90a)
+plumb_add_checked_program(toolkit.threads toolkit_threads.cu ARCHITECTURES 80 90a)
+
+if(NOT PLUMB_BUILD_VARIANTS)
+  return()
+endif()
 
 # The mutant is one file of kernels, compiled against a copy of the header from which the wait has been cut. The linker
 # takes it in place of the library's own.
@@ -46,7 +59,3 @@ target_compile_options(plumb-gpu-debug-tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:
 target_link_libraries(plumb-gpu-debug-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
 plumb_cuda_architectures(plumb-gpu-debug-tests 90a)
 add_gpu_test(gpu.grouped_with_device_debug plumb-gpu-debug-tests PLUMB_FORCE_PORTABLE=0)
-
-plumb_add_checked_program(toolkit.copy toolkit_copy.cu ARCHITECTURES 80 90a)
-plumb_add_checked_program(toolkit.hopper toolkit_hopper.cu ARCHITECTURES 90a)
-plumb_add_checked_program(toolkit.threads toolkit_threads.cu ARCHITECTURES 80 90a)

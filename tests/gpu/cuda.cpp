@@ -76,11 +76,14 @@ std::vector<cudaGraphNode_t> Graph::kernel_nodes() const {
 
 int Graph::kernels() const { return static_cast<int>(kernel_nodes().size()); }
 
-bool Graph::launches(std::string_view part_of_name) const {
+bool Graph::launches(std::string_view part_of_name, unsigned cluster) const {
   return std::ranges::any_of(kernel_nodes(), [&](cudaGraphNode_t node) {
     const char* name = nullptr;
     CALL_DRIVER(cuFuncGetName, &name, launch_of(node).func);
-    return std::string_view(name).find(part_of_name) != std::string_view::npos;
+    if (std::string_view(name).find(part_of_name) == std::string_view::npos) return false;
+    CUkernelNodeAttrValue value{};
+    if (cluster != 0) CALL_DRIVER(cuGraphKernelNodeGetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value);
+    return cluster == 0 || std::max(value.clusterDim.x, 1U) == cluster;
   });
 }
 

@@ -54,7 +54,8 @@ class Graph {
   [[nodiscard]] int programmatic_edges() const;
   [[nodiscard]] int kernels() const;
   [[nodiscard]] unsigned largest_grid() const;
-  [[nodiscard]] bool launches(std::string_view part_of_name) const;
+  /// In clusters of this size, unless it is 0.
+  [[nodiscard]] bool launches(std::string_view part_of_name, unsigned cluster = 0) const;
 
  private:
   [[nodiscard]] std::vector<cudaGraphNode_t> kernel_nodes() const;

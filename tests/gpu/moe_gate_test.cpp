@@ -1,131 +1,13 @@
-// Every kernel that applies the gate itself, against the gate's own kernel, which a pre-activation off the 16-byte grid
-// calls for. That also makes the layer copy its tokens, where it would otherwise gather them in the product.
+// Every kernel that applies the gate itself, against the gate's own kernel. With that one the layer also copies its
+// tokens, where it would otherwise gather them in the product.
 #include <cstdlib>
-#include <deque>
-#include <optional>
 #include <set>
 #include <string_view>
-#include <vector>
 
-#include "cuda.hpp"
-#include "plumb/moe.h"
-#include "rig/trial.hpp"
+#include "gpu/gated_layer.hpp"
 
 namespace plumb::rig {
 namespace {
-
-using Bytes = std::vector<std::uint8_t>;
-
-struct LayerShape {
-  std::int64_t tokens, hidden, inner;
-  plumb_format format;
-  plumb_dtype dtype;
-  plumb_gate_order order;
-  bool biased;
-};
-
-struct Outcome {
-  Bytes y, pre_activation;
-  int kernels;
-  bool gathered;
-};
-
-/// Each input ends where mapped memory does.
-class GatedLayer {
- public:
-  explicit GatedLayer(const LayerShape& shape) : dtype_(shape.dtype) {
-    args_.device = backend::device();
-    args_.x = filled(1, shape.tokens, shape.hidden);
-    args_.topk_weights = filled(1, shape.tokens, kChoices);
-    args_.gate_up = filled(kExperts, 2 * shape.inner, shape.hidden);
-    args_.down = filled(kExperts, shape.hidden, shape.inner);
-    if (shape.biased) args_.gate_up_bias = filled(kExperts, 1, 2 * shape.inner);
-    if (shape.format != PLUMB_UNQUANTIZED) quantize_gate_up(shape.format);
-    args_.gate_order = shape.order;
-    args_.limit = 7;  // Keeps FP16 finite.
-    args_.up_offset = 1;
-
-    std::vector<std::int32_t> ids(shape.tokens * kChoices);
-    for (std::size_t i = 1; i < ids.size(); ++i) ids[i] = static_cast<std::int32_t>(scramble(i) % (kExperts + 1));
-    const Window& id_window = windows_.emplace_back(4 * ids.size());
-    backend::upload(id_window.address(), ids.data(), id_window.bytes(), stream_);
-    args_.topk_ids = id_window.pointer();
-    args_.id_row_stride = kChoices;
-    args_.id_col_stride = 1;
-  }
-
-  /// The pre-activation is kept if it has an `offset`, in elements from an aligned address.
-  Outcome run(std::optional<int> offset) {
-    const std::int64_t slots = args_.x.rows * kChoices;
-    const Window y(element_bytes() * args_.x.rows * args_.x.cols, Place::last);
-    const Window kept(element_bytes() * slots * args_.gate_up.rows, Place::inside,
-                      element_bytes() * offset.value_or(0));
-    args_.y = describe(y, dtype_, 1, args_.x.rows, args_.x.cols);
-    args_.pre_activation = offset ? describe(kept, dtype_, 1, slots, args_.gate_up.rows) : plumb_matrix{};
-    std::size_t bytes = 0;
-    throw_if_failed(plumb_moe_workspace_size(&args_, &bytes));
-    const Window workspace(bytes, Place::last);
-    for (const Window* window : {&y, &kept, &workspace}) window->poison(stream_);
-    const Graph graph([&] { throw_if_failed(plumb_moe(&args_, workspace.pointer(), bytes, stream_)); });
-    graph.replay();
-    return {contents(y), contents(kept), graph.kernels(), graph.launches("GatheringMath")};
-  }
-
- private:
-  static constexpr std::int64_t kExperts = 5, kChoices = 2;
-
-  static plumb_matrix describe(const Window& window, plumb_dtype dtype, std::int64_t batch, std::int64_t rows,
-                               std::int64_t cols) {
-    return {window.pointer(), dtype, batch, rows, cols, rows * cols, cols, 1};
-  }
-
-  [[nodiscard]] int element_bytes() const { return dtype_ == PLUMB_F32 ? 4 : 2; }
-
-  const Window& room(std::int64_t bytes) { return windows_.emplace_back(bytes, Place::last); }
-
-  plumb_matrix filled(std::int64_t batch, std::int64_t rows, std::int64_t cols) {
-    const plumb_matrix values = describe(room(element_bytes() * batch * rows * cols), dtype_, batch, rows, cols);
-    backend::run(Fill{{values}, Fill::reals, windows_.size()}, stream_);
-    return values;
-  }
-
-  void quantize_gate_up(plumb_format format) {
-    const std::int64_t rows = args_.gate_up.rows, k = args_.gate_up.cols;
-    const bool fp4 = format >= PLUMB_NVFP4;
-    plumb_quantize_args args{.size = sizeof args, .values = args_.gate_up, .device = args_.device};
-    args.codes = describe(room(kExperts * rows * k / (fp4 ? 2 : 1)), fp4 ? PLUMB_E2M1 : PLUMB_E4M3, kExperts, rows, k);
-    args.scaling.format = format;
-    if (fp4) {
-      const std::int64_t cols = k / (format == PLUMB_NVFP4 ? 16 : 32);
-      args.codes.batch_stride /= 2;
-      args.codes.row_stride /= 2;
-      args.scaling.scales =
-          describe(room(kExperts * rows * cols), format == PLUMB_NVFP4 ? PLUMB_E4M3 : PLUMB_E8M0, kExperts, rows, cols);
-      if (format == PLUMB_NVFP4) args.scaling.global_scale = describe(room(4 * kExperts), PLUMB_F32, kExperts, 1, 1);
-    } else {
-      const std::int64_t lines =
-          format == PLUMB_FP8_TENSOR ? 1 : (format == PLUMB_FP8_128X128 ? (rows + 127) / 128 : rows);
-      const std::int64_t cols = format <= PLUMB_FP8_ROW ? 1 : (k + 127) / 128;
-      args.scaling.scales = describe(room(4 * kExperts * lines * cols), PLUMB_F32, kExperts, lines, cols);
-    }
-    std::size_t bytes = 0;
-    throw_if_failed(plumb_quantize_workspace_size(&args, &bytes));
-    throw_if_failed(plumb_quantize(&args, windows_.emplace_back(bytes).pointer(), bytes, stream_));
-    args_.gate_up = args.codes;
-    args_.gate_up_scaling = args.scaling;
-  }
-
-  [[nodiscard]] Bytes contents(const Window& window) const {
-    Bytes bytes(window.bytes());
-    backend::download(bytes.data(), window.address(), bytes.size(), stream_);
-    return bytes;
-  }
-
-  plumb_dtype dtype_;
-  backend::Stream stream_ = backend::main_stream();
-  std::deque<Window> windows_;
-  plumb_moe_args args_ = plumb_moe_defaults();
-};
 
 bool runs_hopper_kernels() {
   const char* forced = std::getenv("PLUMB_FORCE_PORTABLE");
@@ -143,14 +25,14 @@ void expect_fused(const LayerShape& shape, bool gathers = false) {
   const Outcome dropped = layer.run(std::nullopt);
   EXPECT_GT(std::set(apart.y.begin(), apart.y.begin() + shape.hidden).size(), 16)
       << "results that are all NaN would compare equal";
-  EXPECT_EQ(kept.kernels, apart.kernels - 1);
-  EXPECT_EQ(dropped.kernels, apart.kernels - 1);
+  EXPECT_EQ(kept.graph->kernels(), apart.graph->kernels() - 1);
+  EXPECT_EQ(dropped.graph->kernels(), apart.graph->kernels() - 1);
   EXPECT_TRUE(kept.pre_activation == apart.pre_activation);
   EXPECT_TRUE(kept.y == apart.y);
   EXPECT_TRUE(dropped.y == apart.y);
-  EXPECT_FALSE(apart.gathered);
-  EXPECT_EQ(kept.gathered, gathers && runs_hopper_kernels());
-  EXPECT_EQ(dropped.gathered, kept.gathered);
+  EXPECT_FALSE(apart.graph->launches("GatheringMath"));
+  EXPECT_EQ(kept.graph->launches("GatheringMath"), gathers && runs_hopper_kernels());
+  EXPECT_EQ(dropped.graph->launches("GatheringMath"), kept.graph->launches("GatheringMath"));
 }
 
 class FusedGate : public RigTest, public testing::WithParamInterface<plumb_format> {};

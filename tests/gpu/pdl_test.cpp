@@ -1,6 +1,7 @@
 #include "gpu/cuda.hpp"
 #include "gpu/late.hpp"
 #include "gpu/plans.hpp"
+#include "rig/scaled_trial.hpp"
 
 namespace plumb::rig {
 namespace {
@@ -12,6 +13,16 @@ TEST_F(Late, EachInputInTurn) {
   for (const Case& problem : one_case_per_plan()) {
     const Trial trial(with_every_input(problem));
     for (const Input input : kInputs) {
+      expect_no_faults(trial, std::string("LATE writes ") + name_of(input),
+                       [&] { return faults_behind_late_writer(trial, input); });
+    }
+  }
+}
+
+TEST_F(Late, EachFp8InputInTurn) {
+  for (const auto& [problem, pattern] : named_fp8_plans()) {
+    const ScaledTrial trial(problem);
+    for (const Input input : trial.coded_inputs()) {
       expect_no_faults(trial, std::string("LATE writes ") + name_of(input),
                        [&] { return faults_behind_late_writer(trial, input); });
     }

@@ -1,29 +1,48 @@
+// One small problem for each kind of plan, with a pattern for what `explain` calls that plan on an H100.
 #pragma once
 
+#include <utility>
 #include <vector>
 
-#include "rig/case.hpp"
+#include "rig/scaled_case.hpp"
 
 namespace plumb::rig {
 
-/// One small problem for each kind of plan.
-inline std::vector<Case> one_case_per_plan() {
+inline std::vector<std::pair<Case, const char*>> named_plans() {
+  constexpr const char* kPlain = R"(hopper \S+ stages \d+)";
   return {
-      {.m = 256, .n = 512, .k = 256},                                    // Aligned, in one wave.
-      {.m = 2304, .n = 2304, .k = 128},                                  // Several tiles for each block.
-      {.m = 16, .n = 384, .k = 4096},                                    // Skinny: swapped, and K is split.
-      {.m = 128, .n = 128, .k = 8192},                                   // One tile, so K is split.
-      {.m = 256, .n = 515, .k = 128},                                    // Only the output is odd.
-      {.m = 515, .n = 517, .k = 515},                                    // Everything is odd.
-      {.m = 520, .n = 512, .k = 256, .a = {.offset = 1}},                // One pointer is odd.
-      {.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}},       // An odd column-major operand.
-      {.m = 16, .n = 1024, .k = 2049},                                   // Skinny and odd.
-      {.m = 259, .n = 261, .k = 131, .workspace = Workspace::none},      // Odd, with nowhere to repack.
-      {.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}},       // No unit stride.
-      {.m = 256, .n = 256, .k = 256, .input = PLUMB_F32},                // True FP32.
-      {.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .tf32 = true},  // TF32.
-      {.m = 8, .n = 128, .k = 4096, .input = PLUMB_F32},                 // Skinny FP32.
+      {{.m = 256, .n = 512, .k = 256}, kPlain},
+      {{.m = 2304, .n = 2304, .k = 128}, kPlain},  // Several tiles for each block.
+      {{.m = 1032, .n = 1032, .k = 1032}, "hopper .* cluster .*"},
+      {{.m = 16, .n = 384, .k = 4096}, "hopper .* swapped split-k .*"},
+      {{.m = 128, .n = 128, .k = 8192}, "hopper .* split-k .*"},
+      {{.m = 256, .n = 515, .k = 128}, kPlain},  // Only the output is odd.
+      {{.m = 515, .n = 517, .k = 515}, "hopper .* repack 2"},
+      {{.m = 520, .n = 512, .k = 256, .a = {.offset = 1}}, "hopper-shifted-k .*"},
+      {{.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}}, "hopper-shifted-mn .*"},
+      {{.m = 16, .n = 1024, .k = 2049}, "hopper-shifted-k .* swapped .* repack 1"},
+      {{.m = 259, .n = 261, .k = 131, .workspace = Workspace::none}, R"(portable \S+ stages \d+)"},
+      {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}}, ".* repack 1"},
+      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32}, "portable-fp32 .*"},
+      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .tf32 = true}, "portable-tf32 .*"},
+      {{.m = 8, .n = 128, .k = 4096, .input = PLUMB_F32}, "portable-fp32 .* split-k .*"},
   };
+}
+
+inline std::vector<std::pair<ScaledCase, const char*>> named_fp8_plans() {
+  const Pair blocks{coded(PLUMB_FP8_1X128), coded(PLUMB_FP8_128X128)};
+  return {
+      {scaled(blocks, 256, 256, 512), R"(hopper-fp8 \S+ stages \d+( swapped)?)"},
+      {scaled(blocks, 5, 136, 4096), "hopper-fp8 .* split-k .*"},
+      {scaled(blocks, 2048, 2048, 2048), "hopper-fp8 .* cluster .*"},
+      {scaled({plain(PLUMB_BF16), blocks.b}, 70, 150, 290), R"(quantise A \+ hopper-fp8 .*)"},
+  };
+}
+
+inline std::vector<Case> one_case_per_plan() {
+  std::vector<Case> problems;
+  for (const auto& [problem, pattern] : named_plans()) problems.push_back(problem);
+  return problems;
 }
 
 }  // namespace plumb::rig

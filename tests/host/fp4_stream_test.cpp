@@ -8,13 +8,11 @@
 #include <set>
 #include <vector>
 
+#include "host/targets.hpp"
 #include "kernels/gemm/fp4_stream/layout.hpp"
 
 namespace plumb::detail::stream {
 namespace {
-
-constexpr Gpu kHopper{.sms = 132, .shared_bytes = 232448, .hopper = true};
-constexpr Gpu kGeForce{.sms = 170, .shared_bytes = 101376, .fp4_mma = true};
 
 Problem product(std::int64_t m, std::int64_t n, std::int64_t k, Format format = Format::nvfp4) {
   return {.m = m,
@@ -26,57 +24,67 @@ Problem product(std::int64_t m, std::int64_t n, std::int64_t k, Format format = 
           .b_scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, DType::e4m3}, .format = format}};
 }
 
-GroupedProblem groups_of(std::int64_t groups, Problem whole) {
-  whole.batch = groups;
-  return {.whole = whole, .data = 1 << 10};
+Problem groups_of(std::int64_t groups, Problem problem) {
+  problem.batch = groups;
+  problem.groups = {.grouping = Grouping::split_m, .data = 1 << 10};
+  return problem;
+}
+
+bool streams(const Problem& problem, const Target& target = kH100, Workspace workspace = {}) {
+  return !detail::steps_of<Gemm>(plan(problem, target, workspace)).empty();
 }
 
 TEST(Fp4Stream, TakesDecodeShapesAsCheckpointsStoreThem) {
-  for (const Gpu& gpu : {kHopper, kGeForce}) {
+  for (const Target& target : {kH100, kRtx5090}) {
     for (const Problem& problem : {product(1, 28672, 4096), product(16, 2880, 2880, Format::mxfp4)}) {
-      const Plan plan = plan_for(problem, gpu, 0, 0).value_or(Plan{});
-      EXPECT_EQ(plan.shape.tiles * kTileRows, problem.n);
-      EXPECT_LE(plan.tuning.shared_bytes(), gpu.shared_bytes);
-      EXPECT_TRUE(plan_for(problem.transposed(), gpu));
+      const Shape shape = step_of<Gemm>(problem, target).shape;
+      EXPECT_EQ(plan(problem, target).steps.size(), 1);
+      EXPECT_EQ(shape.tiles * kTileRows, problem.n);
+      EXPECT_LE(SharedPlan(shape.held_rounds).bytes(), target.shared_bytes);
+      EXPECT_TRUE(streams(problem.transposed(), target));
     }
-    EXPECT_TRUE(plan_for(groups_of(128, product(512, 2048, 768)), gpu));
+    EXPECT_TRUE(streams(groups_of(128, product(512, 2048, 768)), target));
   }
 }
 
 TEST(Fp4Stream, AGatedTileHasEightRowsOfEitherHalf) {
-  GroupedProblem problem = groups_of(32, product(4, 5760, 2880, Format::mxfp4));
+  Problem problem = groups_of(32, product(4, 5760, 2880, Format::mxfp4));
   problem.gate = {.order = GateOrder::up_first, .gated = {1 << 27, 0, 2880, 1, DType::bf16}};
-  const Plan halves = plan_for(problem, kHopper).value_or(Plan{});
+  const Gemm halves = step_of<Gemm>(problem);
   EXPECT_EQ(halves.shape.tile_step, 8);
-  EXPECT_EQ(halves.operands.lower_codes, 2880 * 1440);
-  EXPECT_EQ(halves.operands.lower_scales, 2880 * 90);
+  EXPECT_EQ(halves.operands.lower_codes.value(), 2880 * 1440);
+  EXPECT_EQ(halves.operands.lower_scales.value(), 2880 * 90);
 
   problem.gate.order = GateOrder::interleaved;
-  const Plan woven = plan_for(problem, kHopper).value_or(Plan{});
+  const Gemm woven = step_of<Gemm>(problem);
   EXPECT_EQ(woven.shape.tile_step, 16);
-  EXPECT_EQ(woven.operands.lower_codes, 8 * 1440);
+  EXPECT_EQ(woven.operands.lower_codes.value(), 8 * 1440);
 }
 
 TEST(Fp4Stream, LeavesTheRestToOtherKernels) {
   Problem invariant = product(8, 256, 1024);
   invariant.options.batch_invariant = true;
+  for (const Problem& problem :
+       {invariant, product(17, 256, 1024), product(8, 250, 1024), product(8, 256, 1040), product(0, 16, 256)})
+    EXPECT_FALSE(streams(problem));
+  EXPECT_FALSE(streams(groups_of(kMostGroups + 1, product(8, 256, 1024))));
+  EXPECT_FALSE(streams(groups_of(4, product(4 * kMostMeanRows + 1, 256, 1024))));
+}
+
+TEST(Fp4Stream, ReadsACopyOfUnalignedWeights) {
   Problem shifted = product(8, 256, 1024);
   shifted.b.address += 8;
-  for (const Problem& problem :
-       {invariant, shifted, product(17, 256, 1024), product(8, 250, 1024), product(8, 256, 1056), product(0, 16, 256)})
-    EXPECT_FALSE(plan_for(problem, kHopper));
-  EXPECT_FALSE(plan_for(groups_of(kMostGroups + 1, product(8, 256, 1024)), kHopper));
-  EXPECT_FALSE(plan_for(groups_of(4, product(4 * kMostMeanRows + 1, 256, 1024)), kHopper));
+  EXPECT_EQ(kernel_of(shifted), "repack B + stream-fp4");
 }
 
 TEST(Fp4Stream, ALongKNeedsItsWorkspace) {
   const Problem problem = product(16, 4096, 14336);
-  const Plan plan = plan_for(problem, kHopper, 4097).value_or(Plan{});
-  EXPECT_EQ(plan.shape.splits.value(), 4);
-  EXPECT_EQ(plan.operands.partials % 16, 0);
-  EXPECT_GE(plan.operands.row_groups, plan.operands.partials + sizeof(float) * 4 * 16 * 4096);
-  EXPECT_LE(plan.operands.row_groups + sizeof(std::int32_t) * 16, 4097 + plan.workspace_bytes);
-  EXPECT_FALSE(plan_for(problem, kHopper, 4097, plan.workspace_bytes - 1));
+  const std::size_t bytes = plan(problem, kH100).workspace_bytes;
+  const auto [operands, gate, shape] = step_of<Gemm>(problem, kH100, {4097, bytes});
+  EXPECT_EQ(shape.splits.value(), 4);
+  EXPECT_GE(operands.row_groups.address(), (operands.partials + 4 * 16 * 4096).address());
+  EXPECT_LE((operands.row_groups + 16).address(), 4097 + bytes);
+  EXPECT_FALSE(streams(problem, kH100, {4097, bytes - 1}));
 }
 
 /// How often each slice of each tile of each band is multiplied.
@@ -86,7 +94,7 @@ std::vector<int> visits(const Shape& shape, int bands) {
   for (int warp = 0; warp < shape.blocks() * kWarps; ++warp) {
     const auto [block, split] = shape.splits.divide(warp / kWarps);
     const auto [way, slice] = shape.slices.divide(warp % kWarps);
-    const int k = shape.first_k(split, slice);
+    const int k = shape.first_k(split, slice).value();
     const Steps steps = shape.steps_of(block, bands);
     for (int step = steps.first; step < steps.first + steps.count; ++step) {
       const auto [band, round] = shape.rounds.divide(step);
@@ -102,12 +110,12 @@ TEST(Fp4Stream, EverySliceOfEveryTileIsMultipliedOnce) {
   std::mt19937 random(8);  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed): the test is repeatable.
   const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
   for (int trial = 0; trial < 200; ++trial) {
-    GroupedProblem problem =
+    Problem problem =
         groups_of(8, product(20, std::int64_t{16} * up_to(90), std::int64_t{64} * (1 + up_to(trial + 1))));
-    problem.whole.options.sm_limit = 3 + up_to(129);
-    const Shape shape = plan_for(problem, kHopper).value_or(Plan{}).shape;
-    ASSERT_EQ(shape.k, problem.whole.k);
-    EXPECT_LE(shape.blocks(), problem.whole.options.sm_limit);
+    problem.options.sm_limit = 3 + up_to(129);
+    const Shape shape = step_of<Gemm>(problem).shape;
+    ASSERT_EQ(shape.k, problem.k);
+    EXPECT_LE(shape.blocks(), problem.options.sm_limit);
     EXPECT_LE(shape.ways * shape.slices.value(), kWarps);
     EXPECT_TRUE(std::ranges::all_of(visits(shape, up_to(9)), [](int count) { return count == 1; })) << trial;
   }
@@ -120,8 +128,8 @@ TEST(Fp4Stream, SharedMemoryIsReadWithoutBankConflicts) {
     for (int run = 0; run < 4; ++run) {
       std::set<int> banks;
       for (int lane = 0; lane < 16; ++lane) {
-        const int offset = code_offset(first_row + lane / 4, 32 * run + lane % 4 * 8);
-        EXPECT_EQ(offset, code_offset(first_row + lane / 4, lane % 4 * 8) ^ 32 * run);
+        const int offset = code_offset(first_row + lane / 4, 32 * run + lane % 4 * 8).value();
+        EXPECT_EQ(offset, code_offset(first_row + lane / 4, lane % 4 * Constant<8>{}).value() ^ 32 * run);
         codes.insert(offset);
         banks.insert(offset % 128);
       }
@@ -131,8 +139,9 @@ TEST(Fp4Stream, SharedMemoryIsReadWithoutBankConflicts) {
   for (int row = 0; row < kBandRows; row += 2) {
     std::set<int> banks;
     for (int lane = 0; lane < 16; ++lane) {
-      sums.insert(sum_offset(lane % 8, row + lane / 8));
-      banks.insert(sum_offset(lane % 8, row + lane / 8) % 128);
+      const int byte = 4 * sum_offset(lane % 8, row / 2).value() + lane / 8 * 8;
+      sums.insert(byte);
+      banks.insert(byte % 128);
     }
     EXPECT_EQ(banks.size(), 16);
   }

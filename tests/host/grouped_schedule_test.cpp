@@ -1,12 +1,12 @@
-// The tiles of a grouped product, as the set-up kernel plans them and the other kernels walk them.
+// The tiles of a grouped product, as the set-up kernel plans them and the other kernels follow them.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "steps/group_tiling.hpp"
 #include "api/validate.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
 #include "rig/grouped_trial.hpp"
+#include "steps/group_tiling.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -33,21 +33,22 @@ void add_tiles(const Problem& group, Grouping grouping, GroupKernels kernels, Ad
 }
 
 Addresses written_by_tiles(const rig::GroupedTrial& trial, const rig::Sizes& sizes, GroupKernels kernels) {
-  const GroupedProblem problem = validate_query(&trial.args, &trial.groups);
+  const Problem problem = validate_query(&trial.args, &trial.groups);
   Addresses written;
   int begin = 0;
   for (int index = 0; index < std::ssize(sizes); ++index) {
     const auto end = static_cast<int>(begin + sizes[index]);
-    const Problem group = problem.is_list() ? problem.group(trial.entries[index]) : problem.group(index, begin, end);
+    const Problem group =
+        problem.groups.is_list() ? group_of(problem, trial.entries[index]) : group_of(problem, index, begin, end);
     if (always_aligned(problem) && !group.empty()) {
       EXPECT_TRUE(tma_can_read(group)) << "group " << index << " would be left to a kernel that is not launched";
     }
-    add_tiles(group, problem.grouping, kernels, written);
-    if (problem.has_offsets()) begin = end;
+    add_tiles(group, problem.groups.grouping, kernels, written);
+    if (problem.groups.has_offsets()) begin = end;
   }
-  if (problem.has_tail()) {
-    const Problem tail = problem.group(static_cast<int>(sizes.size()), begin, static_cast<int>(problem.axis()));
-    add_tiles(tail, problem.grouping, kernels, written);
+  if (problem.groups.has_tail()) {
+    const Problem tail = group_of(problem, static_cast<int>(sizes.size()), begin, static_cast<int>(problem.axis()));
+    add_tiles(tail, problem.groups.grouping, kernels, written);
   }
   return written;
 }

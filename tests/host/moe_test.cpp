@@ -154,7 +154,7 @@ TEST(MoeRouting, KeysSortByExpertAndThenBySlot) {
 }
 
 TEST(MoeRouting, OnlyAlignedLinesAreReadInChunks) {
-  using detail::moe::in_whole_chunks;
+  const auto in_whole_chunks = [](detail::Operand x, int length) { return detail::moe::Rows(x, length).whole; };
   EXPECT_TRUE(in_whole_chunks({32, 64, -8, 1, DType::bf16}, 24));
   EXPECT_FALSE(in_whole_chunks({34, 64, 8, 1, DType::bf16}, 24));
   EXPECT_FALSE(in_whole_chunks({32, 68, 8, 1, DType::bf16}, 24));

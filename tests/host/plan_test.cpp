@@ -1,5 +1,3 @@
-#include "plan/tuning.hpp"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -7,16 +5,21 @@
 #include <random>
 #include <set>
 
+#include "host/targets.hpp"
 #include "plan/pieces.hpp"
+#include "plan/tuning.hpp"
 
 namespace plumb::detail {
 namespace {
 
-constexpr Gpu kH100{.sms = 132, .shared_bytes = 232448, .hopper = true};
-
-// H100 with and without its own kernels, A100, RTX 3090, RTX 4090, B200 and RTX 5090.
-constexpr Gpu kGpus[] = {kH100,         {132, 232448}, {108, 166912}, {82, 101376},
-                         {128, 101376}, {148, 232448}, {170, 101376}};
+// Also an H100 without its own kernels, an RTX 3090, an RTX 4090 and a B200.
+constexpr Target kGpus[] = {kH100,
+                            {Arch::sm80, 132, 232448},
+                            kA100,
+                            {Arch::sm80, 82, 101376},
+                            {Arch::sm80, 128, 101376},
+                            {Arch::sm80, 148, 232448},
+                            kRtx5090};
 
 Operand packed(std::int64_t rows, std::int64_t cols, bool by_rows, DType type, std::uintptr_t address = 1024) {
   return {address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), type};
@@ -55,13 +58,12 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
   std::set<int> kernels;
   for (int trial = 0; trial < 300; ++trial) {
     const Problem problem = random_problem(random);
-    for (const Gpu& gpu : kGpus) {
+    for (const Target& gpu : kGpus) {
       const Profile profile = profile_of(problem, gpu);
-      for (const Plan& plan : candidate_plans(profile)) {
+      for (const Candidate& plan : candidates(profile)) {
         kernels.insert(plan.kernel);
-        ASSERT_LE(plan.spec().shared_bytes(), gpu.shared_bytes) << kernel_name(plan);
-        ASSERT_TRUE(gpu.hopper || !plan.spec().hopper());
-        ASSERT_FALSE(plan.spec().scaled()) << kernel_name(plan);
+        ASSERT_TRUE(plan.row().wgmma() ? gpu.has_wgmma() : portable_shared_bytes(plan.row()) <= gpu.shared_bytes);
+        ASSERT_FALSE(plan.row().scaled());
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
         ASSERT_TRUE(problem.options.sm_limit == 0 ||
                     plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
@@ -71,17 +73,20 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
       }
     }
   }
-  EXPECT_EQ(std::ssize(kernels), std::ssize(kCatalog) - std::ranges::count_if(kCatalog, &KernelSpec::scaled));
+  const auto dense_and_plain = [](const KernelRow& row) {
+    return row.runs == kDense && row.loop_row().tuned && !row.scaled();
+  };
+  EXPECT_EQ(std::ssize(kernels), std::ranges::count_if(kKernels, dense_and_plain));
 }
 
 TEST(Plan, LessWorkspaceSelectsAPlanThatNeedsLess) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 300; ++trial) {
     const Profile profile = profile_of(random_problem(random), kGpus[trial % std::size(kGpus)]);
-    Plan plan = choose_plan(profile);
-    while (const std::size_t bytes = workspace_bytes(profile, plan)) {
-      const Plan smaller = choose_plan(profile, bytes / 2);
-      ASSERT_LE(workspace_bytes(profile, smaller), bytes / 2);
+    Candidate plan = fastest(profile);
+    while (const std::size_t bytes = Needs(profile, plan).total()) {
+      const Candidate smaller = fastest(profile, bytes / 2);
+      ASSERT_LE(Needs(profile, smaller).total(), bytes / 2);
       ASSERT_TRUE(std::isfinite(smaller.microseconds) && smaller.microseconds >= plan.microseconds);
       plan = smaller;
     }
@@ -90,8 +95,8 @@ TEST(Plan, LessWorkspaceSelectsAPlanThatNeedsLess) {
 
 TEST(Plan, LargeAlignedProblemsNeedNoWorkspace) {
   const Profile profile = profile_of(linear(4096, 4096, 4096), kH100);
-  EXPECT_EQ(choose_plan(profile).spec().family, Family::plain);
-  EXPECT_EQ(workspace_bytes(profile, choose_plan(profile)), 0);
+  EXPECT_EQ(fastest(profile).row().loop, Loop::wgmma);
+  EXPECT_EQ(Needs(profile, fastest(profile)).total(), 0);
 }
 
 TEST(Plan, AnOperandWhoseCopyWouldPassTheIntegersIsNotCopied) {
@@ -101,27 +106,25 @@ TEST(Plan, AnOperandWhoseCopyWouldPassTheIntegersIsNotCopied) {
     problem.a = {1026, 1, 1, 1, DType::bf16};  // Each row is the one before, moved by an element.
     const Profile profile = profile_of(problem, kH100);
     EXPECT_GE(profile.a.repacked_bytes, std::int64_t{1} << 58);
-    EXPECT_EQ(workspace_bytes(profile, choose_plan(profile)) >> 40, 0);
+    EXPECT_EQ(Needs(profile, fastest(profile)).total() >> 40, 0);
   }
 }
 
 TEST(Plan, AMemoryBoundOddWeightIsNotCopied) {
   const Profile profile = profile_of(linear(16, 4096, 14337), kH100);
-  const Plan plan = choose_plan(profile);
-  EXPECT_EQ(plan.spec().family, Family::shifted_k);
-  EXPECT_LT(workspace_bytes(profile, plan), profile.b.repacked_bytes / 20);
+  const Candidate plan = fastest(profile);
+  EXPECT_EQ(plan.row().loop, Loop::wgmma_shifted_k);
+  EXPECT_LT(Needs(profile, plan).total(), profile.b.repacked_bytes / 20);
 }
 
 TEST(Plan, OneColumnTooManyDoesNotCostAWave) {
-  const auto estimate = [](std::int64_t n) {
-    return choose_plan(profile_of(linear(4224, n, 4096), kH100)).microseconds;
-  };
+  const auto estimate = [](std::int64_t n) { return fastest(profile_of(linear(4224, n, 4096), kH100)).microseconds; };
   EXPECT_LT(estimate(4104), 1.1 * estimate(4096));  // 4096 is exactly four waves of the largest tile.
 }
 
 TEST(Plan, LinesThatSplitSectorsAreMulticastOnTheWiderSide) {
   for (const Problem& problem : {linear(4104, 4104, 4104), linear(5687, 204, 6792)}) {
-    const Tiling tiling = choose_plan(profile_of(problem, kH100)).tiling;
+    const Tiling tiling = fastest(profile_of(problem, kH100)).tiling;
     EXPECT_EQ(tiling.cluster.m, 2);
     EXPECT_GT(tiling.tile_n, tiling.tile_m);
   }
@@ -131,7 +134,7 @@ TEST(Plan, FewClustersReadAnOperandOfVeryShortLines) {
   Problem problem = linear(8, 12416, 1880);
   problem.a = packed(problem.m, problem.k, false, DType::bf16);
   problem.b = packed(problem.k, problem.n, true, DType::bf16);
-  EXPECT_LT(choose_plan(profile_of(problem, kH100)).clusters, 50);
+  EXPECT_LT(fastest(profile_of(problem, kH100)).clusters, 50);
 }
 
 TEST(Lines, AreClassifiedByWhatTmaCanRead) {

@@ -6,17 +6,17 @@
 #include <random>
 #include <set>
 
-#include "steps/group_tiling.hpp"
+#include "host/targets.hpp"
 #include "plan/tuning.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
+#include "steps/group_tiling.hpp"
 
 namespace plumb::detail {
 namespace {
 
-constexpr Gpu kH100{.sms = 132, .shared_bytes = 232448, .hopper = true};
 constexpr Format kFp8Formats[] = {Format::fp8_tensor, Format::fp8_row, Format::fp8_1x128, Format::fp8_128x128};
 
-/// X[M,K] * W[N,K]^T, in the form that staging leaves. Every tensor has an address of its own.
+/// X[M,K] * W[N,K]^T, in the form that the kernels read. Every tensor has an address of its own.
 Problem linear(std::int64_t m, std::int64_t n, std::int64_t k, Format x, Format w) {
   const auto type = [](Format format, DType fp8) {
     if (format == Format::none) return DType::bf16;
@@ -55,25 +55,25 @@ TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
     problem.options.batch_invariant = trial % 4 == 0;
     const Profile profile = profile_of(problem, kH100);
     const bool fp8 = is_fp8(profile.a.format);
-    for (const Plan& plan : candidate_plans(profile)) {
+    for (const Candidate& plan : candidates(profile)) {
       kernels.insert(plan.kernel);
-      ASSERT_EQ(plan.spec().family, fp8 ? Family::fp8 : Family::fp4);
-      ASSERT_TRUE(fp8 || (is_fp4(plan.input_a(profile).format) && plan.tiling.cluster.n == 1));
+      ASSERT_EQ(plan.row().loop, fp8 ? Loop::wgmma_fp8 : Loop::wgmma_fp4);
+      ASSERT_TRUE(fp8 || (is_fp4(input_a(profile, plan).format) && plan.tiling.cluster.n == 1));
       ASSERT_FALSE(plan.repack_a || plan.repack_b);
       ASSERT_LE(plan.tiling.cluster.size(), 2);
-      ASSERT_EQ(plan.tiling.steps, ceil_div(problem.k, plan.spec().tile_k()));
+      ASSERT_EQ(plan.tiling.steps, ceil_div(problem.k, plan.row().tile_k));
       ASSERT_LE(plan.tiling.splits, problem.options.batch_invariant ? 1 : plan.tiling.steps);
       ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
     }
-    ASSERT_TRUE(std::isfinite(choose_plan(profile, 0).microseconds)) << "no plan without workspace";
+    ASSERT_TRUE(std::isfinite(fastest(profile, 0).microseconds)) << "no plan without workspace";
   }
-  // The planner drops a kernel that does not fit in shared memory.
-  EXPECT_EQ(std::ssize(kernels), std::ranges::count_if(kCatalog, &KernelSpec::scaled));
+  EXPECT_EQ(std::ssize(kernels),
+            std::ranges::count_if(kKernels, [](const KernelRow& row) { return row.runs == kDense && row.scaled(); }));
 }
 
 TEST(ScaledPlan, ScalesAreSharedOnlyWhereTheyAreTheSame) {
   const auto promotion = [](Format x, Format w, bool swap, std::int64_t first_column = 0) {
-    return Plan{.swap = swap}.promotion(profile_of(linear(512, 512, 512, x, w).from(0, 0, first_column), kH100));
+    return promotion_of(profile_of(linear(512, 512, 512, x, w).from(0, 0, first_column), kH100), {.swap = swap});
   };
   EXPECT_EQ(promotion(Format::fp8_1x128, Format::fp8_128x128, false), Promotion::by_row);
   EXPECT_EQ(promotion(Format::fp8_1x128, Format::fp8_128x128, false, 128), Promotion::by_row);
@@ -104,8 +104,8 @@ TEST(ScaledPlan, EveryTileEndsInsideItsOperands) {
 
 TEST(ScaledGroupPlan, CodesScalesTypesAndOutputTurnTogether) {
   // FP4 has only the first three.
-  constexpr Grouping kGroupings[] = {Grouping::split_m, Grouping::split_n, Grouping::masked, Grouping::split_k,
-                                     Grouping::list};
+  constexpr Grouping kTried[] = {Grouping::split_m, Grouping::split_n, Grouping::masked, Grouping::split_k,
+                                 Grouping::list};
   std::mt19937 random(2);
   for (int trial = 0; trial < 2000; ++trial) {
     Problem group = random_problem(random, 9);
@@ -114,7 +114,7 @@ TEST(ScaledGroupPlan, CodesScalesTypesAndOutputTurnTogether) {
     group.output.bias = {6ULL << 40, 0, 0, 1, DType::f32};
     const bool odd = fp8 && random() % 4 == 0;
     group.a.address += odd ? 1 : 0;
-    const Grouping grouping = kGroupings[random() % (fp8 ? std::size(kGroupings) : 3)];
+    const Grouping grouping = kTried[random() % (fp8 ? std::size(kTried) : 3)];
     const bool wide = random() % 2 == 0;
     const GroupKernels kernels{
         .hopper = true, .widest = wide ? kWidestGroupTile : 64, .step_k = fp8 ? 128 : 256, .weights_as_b = fp8 && wide};

@@ -15,6 +15,17 @@ add_test(NAME mma.sm120_same_source COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/sam
 plumb_add_checked_program(mma.instruction instruction.cu ARCHITECTURES 90a 120f)
 target_link_libraries(plumb-mma-instruction PRIVATE plumb_sources)
 
+add_gpu_test(gpu.sm120_emulated plumb-gpu-tests PLUMB_EMULATE_SM120=1 GTEST_FILTER=*Fp4*)
+add_test(NAME gpu.sm120_emulated.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh
+                                                  $<TARGET_FILE:plumb-gpu-tests> --gtest_filter=SanitizeScaled.Fp4)
+set_tests_properties(gpu.sm120_emulated.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
+                     ENVIRONMENT PLUMB_EMULATE_SM120=1
+                     ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})
+
+if(NOT PLUMB_BUILD_VARIANTS)
+  return()
+endif()
+
 # The library, but with its portable FP8 kernel as sm_80 runs it. The linker takes this PTX in place of the library's
 # own code, and preloading the result runs the kernel on any GPU.
 add_library(plumb_sm80_fp8 SHARED ${PROJECT_SOURCE_DIR}/src/kernels/gemm/sm80/fp8.cu)
@@ -25,10 +36,3 @@ target_link_options(plumb_sm80_fp8 PRIVATE LINKER:--version-script=${PROJECT_SOU
 set_target_properties(plumb_sm80_fp8 PROPERTIES CUDA_ARCHITECTURES OFF)
 add_gpu_test(gpu.fp8_as_on_sm80 plumb-gpu-tests PLUMB_FORCE_PORTABLE=1 LD_PRELOAD=$<TARGET_FILE:plumb_sm80_fp8>
              GTEST_FILTER=*Fp8*)
-
-add_gpu_test(gpu.sm120_emulated plumb-gpu-tests PLUMB_EMULATE_SM120=1 GTEST_FILTER=*Fp4*)
-add_test(NAME gpu.sm120_emulated.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh
-                                                  $<TARGET_FILE:plumb-gpu-tests> --gtest_filter=SanitizeScaled.Fp4)
-set_tests_properties(gpu.sm120_emulated.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
-                     ENVIRONMENT PLUMB_EMULATE_SM120=1
-                     ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})

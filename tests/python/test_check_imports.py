@@ -2,7 +2,7 @@ import pytest
 
 from tools.check_imports import check
 
-HEADERS = ["include/plumb/core/a.hpp", "include/plumb/tile/a.hpp", "src/runtime/a.hpp"]
+HEADERS = ["include/plumb/core/a.hpp", "include/plumb/tile/a.hpp", "src/runtime/a.hpp", "src/plan/a.hpp"]
 
 
 def findings(root, path, text):
@@ -28,6 +28,16 @@ def findings(root, path, text):
         ("src/kernels/x.cu", "const int* __restrict__ in", "belongs nowhere"),
         ("include/plumb/ptx/x.cuh", "__ldg(p)", "belongs nowhere"),
         ("include/plumb/ptx/x.cuh", 'asm("ld.global.nc.u32 %0, [%1];")', "belongs nowhere"),
+        ("src/kernels/x.cu", '#include "plan/a.hpp"', "kernels may not include plan"),
+        ("src/cpu/x.cpp", '#include "plan/a.hpp"', "cpu may not include plan"),
+        ("src/plan/x.cpp", "format >= Format::nvfp4", "order means nothing"),
+        ("python/shim/x.cpp", "PLUMB_E4M3 <= dtype", "order means nothing"),
+        ("src/kernels/x.cu", "GridAccess::unopened(x)", "only the typed core"),
+        ("include/plumb/gemm/x.cuh", "ptx::ld_global<16>(x)", "typed pointers"),
+        ("src/kernels/x.cu", "ptx::cp_async_if(a, b, c)", "typed pointers"),
+        ("src/kernels/x.cu", "unsafe_assume<T, Space::global,\n 16>(x)", "claims an alignment"),
+        ("src/kernels/x.cu", "x.align_down<16>()", "claims an alignment"),
+        ("src/kernels/copy/chunk_reader.cuh", "x.align_down<16>(); y.align_down<16>();", "claims an alignment"),
         ("src/new/x.cpp", "", "belongs to no part"),
     ],
 )
@@ -42,6 +52,7 @@ def test_refuses(tmp_path, path, text, message):
         ("include/plumb/tile/x.hpp", '#include "plumb/core/a.hpp"\n#include <cuda.h>\n#include <vector>'),
         ("include/plumb/ptx/x.cuh", 'asm("trap;"); reinterpret_cast<int*>(p);'),
         ("src/cpu/x.cpp", "reinterpret_cast<const void*>(a * b); reinterpret_cast<std::uintptr_t>(&x);"),
+        ("src/kernels/x.cu", "unsafe_assume<T, Space::global>(x); ptx::cp_async_wait<1>(); f<DType::bf16, 2>(a > b);"),
         ("src/kernels/x.cu", "// No asm or __ldg here."),
     ],
 )

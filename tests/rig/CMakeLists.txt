@@ -7,3 +7,5 @@ target_link_libraries(plumb_rig PUBLIC plumb_sources GTest::gtest)
 add_library(plumb_rig_tests OBJECT bits_test.cpp grouped_products_test.cpp grouped_sizes_test.cpp products_test.cpp
                                    quantize_test.cpp scaled_products_test.cpp vectors_test.cpp)
 target_link_libraries(plumb_rig_tests PUBLIC plumb_rig)
+plumb_precompile_headers(plumb_rig)
+plumb_precompile_headers(plumb_rig_tests)

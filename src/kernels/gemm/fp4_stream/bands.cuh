@@ -65,7 +65,7 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   }
   if (lane == 31) table.warp_bands[warp] = through;
   const bool clamped = __syncthreads_or(group < shape.groups && given != end ? 1 : 0) != 0;
-  if (clamped && operands.status == 0) return {.bands = 0, .tail_row = 0, .refused = true};
+  const bool refused = clamped && operands.status == 0;  // An early return would cost the uniform registers.
   const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
   int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
 #pragma unroll 1
@@ -73,9 +73,9 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   if (blockIdx.x == 0 && group == 0 && operands.status != 0)
     store(unsafe_assume<int, Space::global>(operands.status), clamped ? PLUMB_SIZES_CLAMPED : 0);
   __syncthreads();
-  const int bands = __reduce_add_sync(~0U, warp_bands);
-  const int tail_row = __reduce_max_sync(~0U, warp_end);
-  return {bands, tail_row};
+  const int bands = __reduce_add_sync(~0U, refused ? 0 : warp_bands);
+  const int tail_row = __reduce_max_sync(~0U, refused ? 0 : warp_end);
+  return {bands, tail_row, refused};
 }
 
 /// Writes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is

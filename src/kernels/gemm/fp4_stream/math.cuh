@@ -68,11 +68,11 @@ class Activations {
     bool has_outlier = false;
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      const Codes codes = read_codes(slot, run);
+      const Codes codes = read_codes(slot, ptx::lane_index(), run);
       const auto scale = first_scale + run * 64 / block_k(Scales);
       const std::uint32_t scales = Decoder::scale_pair(load<1>(scale).word(0), load<1>(scale + 8 * 16).word(0));
       has_outlier |= Decoder::kHasOutliers && Outlier::is_in(scales);
-      multiply_run<Type, Scales, Halves>(run, codes, scales, true, sums);
+      multiply_run<Type, Scales, Halves>(run, codes, scales, sums);
     }
     if constexpr (Decoder::kHasOutliers) {
       if (__any_sync(~0U, has_outlier)) add_outliers<Halves>(slot, row_scales, sums);
@@ -88,17 +88,14 @@ class Activations {
     Fragment<Byte, 8> rows[2];
   };
 
-  PLUMB_DEVICE static Codes read_codes(SlotPtr slot, int run) {
+  PLUMB_DEVICE static Codes read_codes(SlotPtr slot, int lane, int run) {
     // Slots start on multiples of 128, so the swizzle can be applied to the address.
-    const auto at =
-        (slot + code_offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * Constant<8>{})) ^ run * Constant<32>{};
+    const auto at = (slot + code_offset(lane / 4, lane % 4 * Constant<8>{})) ^ run * Constant<32>{};
     return {{load<8>(at), load<8>(at + code_offset(8, Constant<0>{}))}};
   }
 
-  /// A lane that is not `included` gives zeros for its activations.
   template <DType Type, Format Scales, int Halves>
-  PLUMB_DEVICE void multiply_run(int run, const Codes& codes, std::uint32_t scales, bool included,
-                                 float (&sums)[2][4]) const {
+  PLUMB_DEVICE void multiply_run(int run, const Codes& codes, std::uint32_t scales, float (&sums)[2][4]) const {
     constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
@@ -112,7 +109,7 @@ class Activations {
 #pragma unroll
       for (int half = 0; half < Halves; ++half) {
         const Fragment<Half, 8>& b = runs_[half][2 * run + word];
-        ptx::mma<kInput>(sums[half], a, {included ? b.words[pair] : 0, included ? b.words[pair + 1] : 0});
+        ptx::mma<kInput>(sums[half], a, {b.words[pair], b.words[pair + 1]});
       }
     }
   }
@@ -120,6 +117,7 @@ class Activations {
   /// Each MMA mixes two blocks, so it is run for each in turn.
   template <int Halves>
   PLUMB_DEVICE void add_outliers(SlotPtr slot, Ptr<Byte, Space::shared> row_scales, float (&sums)[2][4]) const {
+    const int lane = ptx::opaque(ptx::lane_index());  // Or its addresses take registers all along.
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
 #pragma unroll 1
@@ -129,8 +127,8 @@ class Activations {
                                  Outlier::factor(load<1>(scale + 8 * 16).word(0))};
         if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
         float block_sums[2][4] = {};
-        multiply_run<DType::f16, Format::mxfp4, Halves>(run, read_codes(slot, run), Outlier::kFp16Ones,
-                                                        ptx::lane_index() % 4 / 2 == block, block_sums);
+        multiply_run<DType::f16, Format::mxfp4, Halves>(run, read_codes(slot, lane, run),
+                                                        lane % 4 / 2 == block ? Outlier::kFp16Ones : 0, block_sums);
 #pragma unroll
         for (int half = 0; half < Halves; ++half) Outlier::add(sums[half], block_sums[half], factors);
       }

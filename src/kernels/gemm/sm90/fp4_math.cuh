@@ -84,7 +84,7 @@ class Fp4Multiplier {
         group + 1 < StepK / kGroupK ? wgmma_wait<1>() : wgmma_wait<0>();
       }
       if constexpr (Decoder::kHasOutliers) {
-        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, row, step);
+        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, step);
       }
       ring.release(stage);
     } while (++step < end);
@@ -138,35 +138,37 @@ class Fp4Multiplier {
 
   /// With mma.sync, whose sums lie as wgmma's do, and which needs no other warp.
   template <int Count>
-  PLUMB_DEVICE static void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int row,
-                                        int step) {
+  PLUMB_DEVICE static void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int step) {
     using Decoder = Fp4Decoder<DType::f16, Format::mxfp4>;
-    const int lane = ptx::lane_index();
+    const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
+    const int lane = thread & 31;
+    const int row = (thread >> 5) * 16 + lane / 4;
 #pragma unroll 1
-    for (int block = 0; block < StepK / 32; ++block) {
+    for (int slice = 0; slice < StepK / 16; ++slice) {
       float factors[2];
-      std::uint32_t a[2][4];
+      std::uint32_t a[4];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const std::uint32_t scale = load(step_scales<Format::mxfp4>(codes, row + 8 * half, step) + block);
-        const auto words = load<16>(codes.at(row + 8 * half, block * Constant<16>{}));
+        const std::uint32_t scale = load(step_scales<Format::mxfp4>(codes, row + 8 * half, step) + slice / 2);
+        const auto words = load<8>(codes.at(row + 8 * half, slice * Constant<8>{}));
         // Padding and blocks of zeros have the least scale, and are common.
-        const bool zeros = (scale | words.word(0) | words.word(1) | words.word(2) | words.word(3)) == 0;
-        factors[half] = zeros ? 0 : Outlier::factor(scale);
+        factors[half] = (scale | words.word(0) | words.word(1)) == 0 ? 0 : Outlier::factor(scale);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          a[i / 2][half + 2 * (i % 2)] =
-              Decoder::decode(__byte_perm(words.word(i), 0, 0x4440 + lane % 4), Outlier::kFp16Ones);
+        for (int i = 0; i < 2; ++i)
+          a[half + 2 * i] = Decoder::decode(__byte_perm(words.word(i), 0, 0x4440 + lane % 4), Outlier::kFp16Ones);
       }
       if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
-      const auto mine = b.at(lane % 8, (4 * block + lane / 8) * Constant<8>{});
-#pragma unroll
+      const auto mine = b.at(lane % 8, (2 * slice + lane / 8 % 2) * Constant<8>{});
+      // Rolled, or ptxas would start all the MMAs at once, and spill.
+#pragma unroll 1
       for (int atom = 0; atom < Count / 4; ++atom) {
-        const auto columns = load_matrices<8>(mine + atom * Constant<8 * TileB::kStripCols>{});
-        float block_sums[4] = {};
-        ptx::mma<ptx::MmaInput::f16>(block_sums, a[0], {columns.word(0), columns.word(1)});
-        ptx::mma<ptx::MmaInput::f16>(block_sums, a[1], {columns.word(2), columns.word(3)});
-        Outlier::add(&sums.words[4 * atom], block_sums, factors);
+        const auto columns = load_matrices<4>(mine + atom * Constant<8 * TileB::kStripCols>{});
+        float slice_sums[4] = {};
+        ptx::mma<ptx::MmaInput::f16>(slice_sums, a, {columns.word(0), columns.word(1)});
+#pragma unroll
+        for (int i = 0; i < Count / 4; ++i) {
+          if (i == atom) Outlier::add(&sums.words[4 * i], slice_sums, factors);
+        }
       }
     }
   }

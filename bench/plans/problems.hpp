@@ -1,0 +1,79 @@
+// The problems and candidates that a line of `key=value` words stands for.
+#pragma once
+
+#include <map>
+#include <sstream>
+#include <string>
+
+#include "plan/tuning.hpp"
+
+namespace plumb::detail {
+
+inline constexpr std::size_t kPoolBytes = std::size_t{3} << 30;
+
+struct Pools {
+  std::byte *inputs, *codes, *fp8_scales, *fp4_scales, *outputs;
+};
+
+/// One line of input: `key=value` words.
+class Settings {
+ public:
+  explicit Settings(const std::string& line) {
+    std::istringstream words(line);
+    for (std::string word; words >> word;)
+      values_[word.substr(0, word.find('='))] = std::stoi(word.substr(word.find('=') + 1));
+  }
+  [[nodiscard]] int get(const char* key, int otherwise = 0) const {
+    return values_.contains(key) ? values_.at(key) : otherwise;
+  }
+  [[nodiscard]] bool allows(const char* key, int value) const { return get(key, value) == value; }
+
+ private:
+  std::map<std::string, int> values_;
+};
+
+inline bool selected(const Settings& settings, const Candidate& plan) {
+  const KernelRow& row = plan.row();
+  return settings.allows("loop", static_cast<int>(row.loop)) && settings.allows("hopper", row.wgmma()) &&
+         settings.allows("tile_m", row.tile_m) && settings.allows("tile_n", row.tile_n) &&
+         settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
+         settings.allows("repack_a", plan.repack_a) && settings.allows("repack_b", plan.repack_b) &&
+         settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits);
+}
+
+/// Each call of a graph gets operands of its own, as far as the pools reach.
+inline Problem problem_for(const Settings& settings, const Pools& pools, int call) {
+  Problem problem{.m = settings.get("m"), .n = settings.get("n"), .k = settings.get("k"), .device = 0};
+  const DType type = settings.get("fp32") != 0 ? DType::f32 : DType::bf16;
+  const DType out_type = settings.get("fp32_out") != 0 ? DType::f32 : type;
+  const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows,
+                         DType element) {
+    const std::int64_t bytes = round_up<1024>(rows * cols * size_of(element) + 16).value();
+    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
+    return Operand{address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), element};
+  };
+  problem.a = place(pools.inputs, kPoolBytes / 2, problem.m, problem.k, settings.get("a_mn") == 0, type);
+  problem.a.address += settings.get("a_offset") * size_of(type);
+  problem.b =
+      place(pools.inputs + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
+  problem.output.d = place(pools.outputs, kPoolBytes, problem.m, problem.n, true, out_type);
+  const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
+    const auto format = static_cast<Format>(settings.get(key));
+    const bool fp4 = is_fp4(format);
+    scaling = {.scales = place((fp4 ? pools.fp4_scales : pools.fp8_scales) + half, kPoolBytes / 2,
+                               scale_rows(format, rows), scale_cols(format, problem.k),
+                               format != Format::fp8_1x128 || settings.get("scales_by_rows") != 0,
+                               fp4 ? DType::e4m3 : DType::f32),
+               .format = format};
+    return place(pools.codes + half, kPoolBytes / 2, rows, problem.k / (fp4 ? 2 : 1), true,
+                 fp4 ? DType::e2m1 : DType::e4m3);
+  };
+  if (settings.get("a_format") != 0) problem.a = quantize("a_format", problem.m, 0, problem.a_scaling);
+  if (settings.get("b_format") != 0)
+    problem.b = quantize("b_format", problem.n, kPoolBytes / 2, problem.b_scaling).transposed();
+  problem.options.pdl = settings.get("pdl", 1) != 0;
+  problem.options.tf32 = settings.get("tf32") != 0;
+  return problem;
+}
+
+}  // namespace plumb::detail

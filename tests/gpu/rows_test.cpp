@@ -1,0 +1,154 @@
+// Every row of the table of kernels, alone and in clusters. Few blocks take all the tiles, so that each meets full,
+// ragged and narrow ones in a row.
+#include <array>
+#include <set>
+#include <utility>
+
+#include "gpu/gated_layer.hpp"
+#include "gpu/late.hpp"
+#include "kernels/gemm/params.hpp"
+#include "rig/grouped_trial.hpp"
+#include "rig/scaled_trial.hpp"
+#include "runtime/runtime.hpp"
+
+namespace plumb::rig {
+namespace {
+
+using detail::kKernels;
+using detail::Loop;
+using detail::Reads;
+
+constexpr auto kEntryOf = []<std::size_t... Index>(std::index_sequence<Index...>) {
+  return std::array{&detail::entry_in<kKernels[Index].unit>...};
+}(std::make_index_sequence<kKernels.size()>{});
+
+class Rows : public RigTest, public testing::WithParamInterface<int> {
+ protected:
+  void SetUp() override {
+    RigTest::SetUp();
+    if (IsSkipped()) return;
+    if (!detail::is_in(detail::gpu_target(backend::device()).arch, row_.loop_row().archs))
+      GTEST_SKIP() << "not for this GPU";
+    check(cudaFuncGetName(&name_, kEntryOf[GetParam()](GetParam()).function));
+  }
+
+  void TearDown() override { detail::force({}); }
+
+  /// With each size of cluster that the kernel can have.
+  template <class Body>
+  void for_each_cluster(bool swap, const Body& body) {
+    const bool alone =
+        row_.runs == detail::kGathering || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
+    for (cluster_ = 1; cluster_ <= (row_.wgmma() && !alone ? 2 : 1); ++cluster_) {
+      detail::force({GetParam(), cluster_, swap});
+      body();
+    }
+  }
+
+  void expect_run_and_right(const Trial& trial) const {
+    const std::string context = "clusters of " + std::to_string(cluster_);
+    expect_no_faults(trial, context, [&] {
+      const Graph graph([&] { trial.launch(); });
+      trial.prepare();
+      graph.replay();
+      return graph.launches(name_, cluster_) ? trial.faults() : "another kernel has run";
+    });
+    for (const Input input : {Input::a, Input::b})
+      expect_no_faults(trial, context + ", LATE", [&] { return faults_behind_late_writer(trial, input); });
+  }
+
+  [[nodiscard]] std::vector<Pair> pairs() const {
+    if (reads_ == Reads::fp8_by_fp8) return {main_fp8_pairs()[0], main_fp8_pairs()[2]};
+    if (reads_ == Reads::fp4_by_fp4) return {main_fp4_pairs()[4], main_fp4_pairs()[5]};
+    return reads_ == Reads::fp4_by_halves ? std::vector{main_fp4_pairs()[0], main_fp4_pairs()[3]} : std::vector<Pair>{};
+  }
+
+  [[nodiscard]] bool in_fp32() const { return reads_ == Reads::floats || reads_ == Reads::floats_as_tf32; }
+
+  /// The kernel's A has `m` rows, and its B `n` columns.
+  void try_dense(std::int64_t m, std::int64_t n, bool swap) const {
+    const bool streams = row_.loop == Loop::fp4_stream;
+    const auto tried = [&](Case problem) {
+      problem.batch = streams ? 1 : 3;
+      problem.sm_limit = 2;
+      problem.d.align = n % 2 == 0 ? 8 : 1;
+      return problem;
+    };
+    const std::int64_t k = 3 * row_.tile_k + (row_.shifted() ? 0 : 32);
+    for (Pair pair : pairs()) {
+      if (!swap && reads_ == Reads::fp4_by_halves) std::swap(pair.a, pair.b);
+      ScaledCase problem = swap ? scaled(pair, n, m, k) : scaled(pair, m, n, k);
+      problem.base = tried(problem.base);
+      if (row_.loop == Loop::mma_fp8) {  // Hopper runs it for operands that it can neither read nor copy.
+        problem.base.a.offset = 1;
+        problem.base.workspace = Workspace::none;
+      }
+      expect_run_and_right(ScaledTrial(problem));
+    }
+    if (!pairs().empty()) return;
+    Case problem = with_aligned_lines({.m = swap ? n : m,
+                                       .n = swap ? m : n,
+                                       .k = k,
+                                       .input = in_fp32() ? PLUMB_F32 : PLUMB_BF16,
+                                       .tf32 = reads_ == Reads::floats_as_tf32});
+    Storage& left = swap ? problem.b : problem.a;
+    left.offset = row_.shifted() ? 3 : 0;
+    if (row_.loop == Loop::wgmma_shifted_mn) left.order = swap ? Order::row : Order::col;
+    expect_run_and_right(Trial(tried(problem)));
+  }
+
+  void try_groups() const {
+    const bool streams = row_.loop == Loop::fp4_stream;
+    const Sizes sizes = streams ? Sizes{17, 0, 2, 9} : Sizes{2 * row_.tile_n + 20, 0, 2, row_.tile_n, 37, 7};
+    for (const std::int64_t columns : {streams ? 48 : 276, streams ? 16 : 4}) {
+      for (const Pair& pair : pairs()) {
+        ScaledCase problem = scaled_groups(pair, PLUMB_SPLIT_M, sizes, columns, 2 * row_.tile_k + 32);
+        problem.base.sm_limit = 2;
+        expect_run_and_right(ScaledTrial(problem));
+      }
+      if (!pairs().empty()) continue;
+      GroupedCase problem = grouped(PLUMB_SPLIT_M, sizes, columns, 2 * row_.tile_k + 32);
+      problem.base.input = in_fp32() ? PLUMB_F32 : PLUMB_BF16;
+      problem.base.sm_limit = 2;
+      expect_run_and_right(GroupedTrial(problem));
+    }
+  }
+
+  void try_gate() const {
+    const plumb_format format =
+        reads_ == Reads::fp8_by_fp8 ? PLUMB_FP8_ROW : (pairs().empty() ? PLUMB_UNQUANTIZED : PLUMB_NVFP4);
+    const std::int64_t tokens = row_.loop == Loop::fp4_stream ? 20 : (row_.runs == detail::kGathering ? 2900 : 500);
+    GatedLayer layer({tokens, 256, 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true});
+    const Outcome apart = layer.run(1);
+    EXPECT_GT(std::set(apart.y.begin(), apart.y.end()).size(), 16) << "results that are all NaN would compare equal";
+    for (const bool late : {false, true}) {
+      const Outcome fused = layer.run(0, late);
+      EXPECT_TRUE(fused.graph->launches(name_, cluster_));
+      // A row that only gates leaves the plain product to its twin, whose sums are the same.
+      EXPECT_TRUE(fused.pre_activation == apart.pre_activation && fused.y == apart.y) << "late " << late;
+    }
+  }
+
+  const detail::KernelRow& row_ = kKernels[GetParam()];
+  const Reads reads_ = row_.loop_row().reads;
+  const char* name_ = nullptr;
+  int cluster_ = 1;
+};
+
+TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
+  const bool streams = row_.loop == Loop::fp4_stream;
+  for (const bool swap : {false, true}) {
+    if ((row_.runs & detail::kDense) == 0 || (swap && !row_.loop_row().tuned && !streams)) break;
+    for_each_cluster(swap, [&] {
+      if (streams) return try_dense(80, 11, swap);
+      for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
+    });
+  }
+  if ((row_.runs & detail::kGroups) != 0) for_each_cluster(false, [&] { try_groups(); });
+  if (row_.may_gate()) for_each_cluster(false, [&] { try_gate(); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, Rows, testing::Range(0, static_cast<int>(kKernels.size())));
+
+}  // namespace
+}  // namespace plumb::rig

@@ -1,0 +1,137 @@
+// What is done to quantised operands before a kernel reads them.
+#include "plan/routes.hpp"
+
+#include <gtest/gtest.h>
+
+#include "host/targets.hpp"
+#include "plumb/core/error.hpp"
+
+namespace plumb::detail {
+namespace {
+
+/// Aligned row-major operands. NVFP4 has a global scale.
+Problem product(Format a, Format b, std::int64_t m, std::int64_t n, std::int64_t k = 1024) {
+  Problem problem{.m = m, .n = n, .k = k, .output = {.d = {1 << 30, 0, n, 1, DType::bf16}}};
+  const auto operand = [&](Format format, Scaling& scaling) -> Operand {
+    if (format == Format::none) return {1 << 28, 0, k, 1, DType::f16};
+    scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, is_fp8(format) ? DType::f32 : DType::e4m3},
+               .format = format};
+    if (format == Format::nvfp4) scaling.global = {.address = 1 << 27, .type = DType::f32};
+    return {1 << 28, 0, is_fp8(format) ? k : k / 2, 1, is_fp8(format) ? DType::e4m3 : DType::e2m1};
+  };
+  problem.a = operand(a, problem.a_scaling);
+  problem.b = operand(b, problem.b_scaling).transposed();
+  return problem;
+}
+
+/// The kernel's name, without its tile.
+std::string route_of(const Problem& problem, const Target& target = kH100, std::size_t workspace = SIZE_MAX) {
+  const std::string words = kernel_of(problem, target, {.bytes = workspace});
+  const std::size_t last = words.rfind("+ ");
+  return words.substr(0, words.find(' ', last == std::string::npos ? 0 : last + 2));
+}
+
+Problem in_groups(Problem problem, Grouping grouping, int count) {
+  problem.batch = count;
+  problem.groups = {.grouping = grouping, .data = 1 << 10};
+  return problem;
+}
+
+TEST(Routes, ReadableOperandsAreNotCopied) {
+  EXPECT_EQ(route_of(product(Format::fp8_1x128, Format::fp8_128x128, 5, 300)), "hopper-fp8");
+  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 17, 4096)), "hopper-fp4");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 4096, kMostRowsForFp4Kernel)), "hopper-fp4");
+}
+
+TEST(Routes, OddFp8IsRepackedIfThereIsRoom) {
+  const Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
+  EXPECT_EQ(route_of(problem), "repack A + repack B + hopper-fp8");
+  EXPECT_EQ(route_of(problem, kH100, 2 * 64 * 1000), "portable-fp8");
+  EXPECT_EQ(plan(problem, kH100, {.bytes = 0}).workspace_bytes, 0);
+}
+
+TEST(Routes, InvariantFp8NeverChangesKernelForLackOfRoom) {
+  Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
+  problem.options.batch_invariant = true;
+  EXPECT_EQ(route_of(problem, kH100, 0), "repack A + repack B + hopper-fp8");
+  EXPECT_GT(plan(problem, kH100, {.bytes = 0}).workspace_bytes, 0);
+}
+
+TEST(Routes, CopiesLieApartInsideAnyWorkspace) {
+  Problem problem = product(Format::none, Format::fp8_128x128, 7, 9, 1000);
+  problem.options.batch_invariant = true;
+  const std::size_t bytes = plan(problem, kH100).workspace_bytes;
+  for (const std::uintptr_t workspace : {4096, 4097, 4223}) {
+    const convert::QuantizeJob a = step_of<convert::Quantize>(problem, kH100, {workspace, bytes}).job;
+    const AlignedRows<std::byte> b = step_of<convert::Relayout>(problem, kH100, {workspace, bytes}).jobs[0].to;
+    EXPECT_EQ(a.scaling.format, Format::fp8_1x128);
+    EXPECT_EQ(a.scaling.scales.row_stride, 1);
+    EXPECT_EQ((a.codes.address | a.codes.row_stride | b.first.address()) % 128, 0);
+    EXPECT_GE(b.first.address(), workspace);
+    EXPECT_LT(b.at(0, 8, 999).address(), a.codes.address);
+    EXPECT_LT(a.codes.address_of(0, 6, 999), a.scaling.scales.address);
+    EXPECT_LT(a.scaling.address_of(0, 6, 7), workspace + bytes);
+  }
+}
+
+TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
+  const Problem pair = product(Format::nvfp4, Format::nvfp4, 512, 64);
+  EXPECT_EQ(route_of(pair, kRtx5090), "sm120-fp4");
+  EXPECT_EQ(route_of(pair, kA100), "dequantise A + dequantise B + portable");
+  EXPECT_EQ(route_of(pair), "dequantise B + hopper-fp4");
+  EXPECT_FALSE(step_of<convert::Dequantize>(pair).job.scaling.global.present());
+  EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
+  // gpt-oss has 90 scales in a row.
+  EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "repack B's scales + hopper-fp4");
+}
+
+TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {
+  Problem problem = product(Format::none, Format::nvfp4, kMostRowsForFp4Kernel + 1, 64);
+  EXPECT_EQ(route_of(problem), "dequantise B + hopper");
+  EXPECT_EQ(step_of<convert::Dequantize>(problem).job.values.type, DType::f16);
+  EXPECT_EQ(step_of<Gemm>(problem).outputs.result.alpha.address, step_of<convert::ScaleAlphas>(problem).to.address());
+  EXPECT_EQ(route_of(problem, kH100, 64 * 1024), "hopper-fp4");
+  problem.options.batch_invariant = true;
+  EXPECT_EQ(route_of(problem), "hopper-fp4");
+}
+
+TEST(Routes, Mxfp4IsNeverDecodedIntoFp16) {
+  const Problem problem = product(Format::none, Format::mxfp4, kMostRowsForFp4Kernel + 1, 64);
+  EXPECT_EQ(route_of(problem), "hopper-fp4");
+  EXPECT_EQ(route_of(problem, kA100), "split A + dequantise B + portable");
+  EXPECT_EQ(step_of<convert::Dequantize>(problem, kA100).job.values.type, DType::bf16);
+}
+
+TEST(Routes, BatchInvariantPassesDoNotDependOnM) {
+  for (const int m : {2, 64, 100000}) {
+    Problem problem = product(Format::nvfp4, Format::nvfp4, m, 64);
+    problem.options.batch_invariant = true;
+    EXPECT_EQ(route_of(problem), "dequantise A + hopper-fp4");
+  }
+}
+
+TEST(Routes, EachMatrixGetsItsGlobalScale) {
+  Problem problem = product(Format::none, Format::nvfp4, 80, 64);
+  problem.batch = 3;
+  problem.b_scaling.global.batch_stride = 1;
+  const auto third_alpha = [](const Problem& x) { return (step_of<convert::ScaleAlphas>(x, kA100).to + 2).address(); };
+  EXPECT_EQ(steps_of<Gemm>(plan(problem, kA100)).at(2).outputs.result.alpha.address, third_alpha(problem));
+  const Problem grouped = in_groups(problem, Grouping::split_m, 3);
+  EXPECT_EQ(group_of(step_of<SetUpGroups>(grouped, kA100).problem, 2, 0, 8).output.alpha.address, third_alpha(grouped));
+}
+
+TEST(Routes, SplitKIsSpread) {
+  const Problem problem = in_groups(product(Format::fp8_1x128, Format::none, 64, 64), Grouping::split_k, 5);
+  EXPECT_EQ(route_of(problem), "repack A + quantise B + hopper-grouped-fp8");
+  const Problem ready = step_of<SetUpGroups>(problem).problem;
+  EXPECT_TRUE(ready.groups.spread_k);
+  EXPECT_GE(ready.a.row_stride, (8 + 5) * 128);
+  EXPECT_GE(ready.b.col_stride, (8 + 5) * 128);
+}
+
+TEST(Routes, NoDepthIsAnOrdinaryProduct) {
+  EXPECT_EQ(route_of(product(Format::none, Format::fp8_row, 8, 8, 0)), "portable");
+}
+
+}  // namespace
+}  // namespace plumb::detail
