@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from plumb._checkpoint import Checkpoint, load_quantized
 from plumb._grouped import explain_grouped, grouped_mm
 from plumb._headers import get_include
+from plumb._kernels import load_kernels
 from plumb._matmul import explain, matmul
 from plumb._moe import moe
 from plumb._product import Plan
@@ -20,6 +21,7 @@ __all__ = [
     "explain_grouped",
     "get_include",
     "grouped_mm",
+    "load_kernels",
     "load_quantized",
     "matmul",
     "moe",

@@ -10,6 +10,9 @@ Function = Callable[..., Any]
 Shape = tuple[int, ...]
 Layout = tuple[Shape, Shape]  # A new result's shape and strides.
 
+HOST = -1
+"""The device number of host memory."""
+
 
 @cache
 def _load() -> None:
