@@ -1,47 +1,45 @@
 """A product's arguments as PyTorch's dispatcher and autograd take them: flat, with each tensor by itself."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
 
 from plumb._product import Call
 from plumb._quantized import Quantized, assemble
 
-# DTensor tells calls apart by their arguments from the first integer on, so sm_limit leads.
-SCHEMA = (
-    "int? sm_limit=None, bool pdl=True, bool batch_invariant=False, bool tf32=False, str? activation=None, "
-    "ScalarType? out_dtype=None, Tensor? bias=None, Tensor? c=None, float alpha=1.0, float beta=0.0, "
-    "Tensor? alpha_tensor=None, Tensor? beta_tensor=None, str? a_form=None, Tensor? a_scales=None, "
-    "Tensor? a_global=None, str? b_form=None, Tensor? b_scales=None, Tensor? b_global=None"
-)
-
 
 class Arguments(NamedTuple):
-    """Also holds one gradient, or anything else, for each argument."""
+    """Each has its type in the operators' schemas. Stored programs hold those, so add to the end, with a default.
 
-    a: Any
-    b: Any
-    offs: Any = None
-    counts: Any = None
-    sm_limit: Any = None
-    pdl: Any = True
-    batch_invariant: Any = False
-    tf32: Any = False
-    activation: Any = None
-    out_dtype: Any = None
-    bias: Any = None
-    c: Any = None
-    alpha: Any = 1.0
-    beta: Any = 0.0
-    alpha_tensor: Any = None
-    beta_tensor: Any = None
-    a_form: Any = None
+    It also holds one gradient, or anything else, for each argument.
+    """
+
+    a: Annotated[Any, "Tensor"]
+    b: Annotated[Any, "Tensor"]
+    offs: Annotated[Any, "Tensor?"] = None
+    counts: Annotated[Any, "Tensor?"] = None
+    # DTensor tells calls apart by their arguments from the first integer on, so sm_limit leads.
+    sm_limit: Annotated[Any, "int?"] = None
+    pdl: Annotated[Any, "bool"] = True
+    batch_invariant: Annotated[Any, "bool"] = False
+    tf32: Annotated[Any, "bool"] = False
+    activation: Annotated[Any, "str?"] = None
+    out_dtype: Annotated[Any, "ScalarType?"] = None
+    bias: Annotated[Any, "Tensor?"] = None
+    c: Annotated[Any, "Tensor?"] = None
+    alpha: Annotated[Any, "float"] = 1.0
+    beta: Annotated[Any, "float"] = 0.0
+    alpha_tensor: Annotated[Any, "Tensor?"] = None
+    beta_tensor: Annotated[Any, "Tensor?"] = None
+    a_form: Annotated[Any, "str?"] = None
     """For a Quantized, whose data is `a`: its format, its layout and, if it is transposed, "mT"."""
-    a_scales: Any = None
-    a_global: Any = None
-    b_form: Any = None
-    b_scales: Any = None
-    b_global: Any = None
+    a_scales: Annotated[Any, "Tensor?"] = None
+    a_global: Annotated[Any, "Tensor?"] = None
+    b_form: Annotated[Any, "str?"] = None
+    b_scales: Annotated[Any, "Tensor?"] = None
+    b_global: Annotated[Any, "Tensor?"] = None
+    a_offs: Annotated[Any, "Tensor?"] = None
+    b_offs: Annotated[Any, "Tensor?"] = None
 
     @staticmethod
     def from_call(call: Call) -> "Arguments":
@@ -51,15 +49,17 @@ class Arguments(NamedTuple):
         beta, beta_tensor = _number_or_tensor(call.beta)
         options = (sm_limit, pdl, batch_invariant, tf32, activation, call.out_dtype)
         terms = (call.bias, call.c, alpha, beta, alpha_tensor, beta_tensor)
-        return Arguments(a, b, call.offs, call.counts, *options, *terms, *a_rest, *b_rest)
+        a_offs = None if a_rest[0] is None else call.a.offs
+        b_offs = None if b_rest[0] is None else call.b.offs
+        return Arguments(a, b, call.offs, call.counts, *options, *terms, *a_rest, *b_rest, a_offs, b_offs)
 
     def tensor_places(self) -> list[int]:
         return [place for place in _TENSOR_PLACES if self[place] is not None]
 
     def as_call(self, grouped: bool) -> Call:
         return Call(
-            put_together(self.a, self.a_form, self.a_scales, self.a_global),
-            put_together(self.b, self.b_form, self.b_scales, self.b_global),
+            put_together(self.a, self.a_form, self.a_scales, self.a_global, self.a_offs),
+            put_together(self.b, self.b_form, self.b_scales, self.b_global, self.b_offs),
             self.bias,
             self.c,
             self.alpha if self.alpha_tensor is None else self.alpha_tensor,
@@ -80,9 +80,14 @@ class Arguments(NamedTuple):
         return tuple(self) if grouped else (*self[:2], *self[4:])
 
 
-_TENSOR_PLACES = tuple(
-    place for place, name in enumerate(Arguments._fields) if place < 4 or f"Tensor? {name}=" in SCHEMA
-)
+_TYPES = {name: hint.__metadata__[0] for name, hint in Arguments.__annotations__.items()}
+_TENSOR_PLACES = tuple(place for place, kind in enumerate(_TYPES.values()) if kind.startswith("Tensor"))
+
+
+def product_schema(name: str, grouped: bool) -> str:
+    defaults = {field: f"={value}" for field, value in Arguments._field_defaults.items()}
+    declared = Arguments(*(f"{kind} {field}{defaults.get(field, '')}" for field, kind in _TYPES.items()))
+    return f"{name}({', '.join(declared.for_operator(grouped))}) -> Tensor"
 
 
 def taken_apart(operand: Any) -> tuple[Any, ...]:
@@ -96,8 +101,8 @@ def _number_or_tensor(value: Any) -> tuple[float, Tensor | None]:
     return (float(value), None) if isinstance(value, float) or not isinstance(value, Tensor) else (1.0, value)
 
 
-def put_together(data: Any, form: str | None, scales: Any, global_scale: Any) -> Any:
+def put_together(data: Any, form: str | None, scales: Any, global_scale: Any, offs: Any = None) -> Any:
     if form is None or data is None:
         return data
     format, layout, *transposed = form.split()
-    return assemble(format, layout, bool(transposed), data, scales, global_scale)
+    return assemble(format, layout, bool(transposed), data, scales, global_scale, offs)

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from plumb._arguments import Arguments
 from plumb._formats import FORMATS
-from plumb._groups import bounds, live_rows
+from plumb._groups import bounds, clamped, clamping_extent, live_rows
 from plumb._product import Call, run_products
 from plumb._quantized import Quantized
 from plumb._torch import TORCH
 from plumb._torch_modes import refuse_transforms
 
 _NOTHING = Arguments(*[None] * len(Arguments._fields))
-_A = ("a", "a_scales", "a_global")
-_B = ("b", "b_scales", "b_global")
+_A = ("a", "a_scales", "a_global", "a_offs")
+_B = ("b", "b_scales", "b_global", "b_offs")
 _FLAT = 1e4  # Long before this far from zero, each activation's slope is exactly 0 or 1.
 
 
@@ -58,7 +58,7 @@ class _Recorded(torch.autograd.Function):
     """Joins a finished product to the graph of its arguments, at less cost than the dispatcher."""
 
     @staticmethod
-    def forward(context: Any, finished: tuple[Arguments, bool, Tensor], *_tensors: Tensor) -> Tensor:
+    def forward(context: Any, finished: tuple[Arguments, bool, Tensor, Any], *_tensors: Tensor) -> Tensor:
         save(context, *finished)
         return finished[2]
 
@@ -72,11 +72,12 @@ def record(call: Call, result: Tensor) -> Tensor:
     refuse_transforms()
     given = Arguments.from_call(call)
     tensors = [given[place] for place in given.tensor_places()]
-    return _Recorded.apply((given, call.grouped, result), *tensors)  # type: ignore[no-any-return, no-untyped-call]
+    finished = (given, call.grouped, result, None if call.status is None else clamping_extent(call))
+    return _Recorded.apply(finished, *tensors)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def save(context: Any, given: Arguments, grouped: bool, result: Tensor) -> None:
-    """Keeps only the tensors that the wanted gradients need."""
+def save(context: Any, given: Arguments, grouped: bool, result: Tensor, clamp_to: Any = None) -> None:
+    """Keeps only the tensors that the wanted gradients need. A call with a status gives the extent that it split."""
     places, constants, outlines = given.tensor_places(), list(given), list(_NOTHING)
     for place in places:
         constants[place], outlines[place] = None, Outline.of(given[place])
@@ -89,7 +90,7 @@ def save(context: Any, given: Arguments, grouped: bool, result: Tensor) -> None:
     kept = [None if Arguments._fields[place] in unused else given[place] for place in places]
     context.save_for_backward(result if given.activation == "relu" else None, *kept)
     context.places, context.constants, context.wanted, context.grouped = places, constants, wanted, grouped
-    context.ranks = (given.a.ndim, given.b.ndim)
+    context.ranks, context.clamp_to = (given.a.ndim, given.b.ndim), clamp_to
 
 
 def backward(context: Any, gradient: Tensor) -> Arguments:
@@ -100,14 +101,17 @@ def backward(context: Any, gradient: Tensor) -> Arguments:
     given = Arguments(*values)
     wanted: Arguments = context.wanted
     call = given.as_call(context.grouped)
+    if context.clamp_to is not None:
+        call = clamped(call, context.clamp_to)
     found: dict[str, Any] = {}
     for form, names in ((given.a_form, _A), (given.b_form, _B)):
         if form is not None:
             what = f"{names[0]}, which is quantised,"
             found |= {name: refuse(gradient, getattr(wanted, name), what) for name in names}
-    dz = _before_activation(call, in_memory(gradient), result)
-    if call.counts is not None or wanted.c or wanted.alpha_tensor or wanted.beta_tensor:
-        dz = _zero_unused(call, context.ranks, dz)
+    gradient = in_memory(gradient)
+    dz = _before_activation(call, gradient, result)
+    if call.counts is not None or wanted.alpha_tensor:
+        dz = _where_used(call, context.ranks, dz, 0)
     if call.offs is not None:
         dz = dz.contiguous()  # The grouped kernels do not repack an operand, and are slow on a broadcast one.
     operand_gradient = _grouped_operand if call.offs is not None or call.counts is not None else _dense_operand
@@ -116,13 +120,16 @@ def backward(context: Any, gradient: Tensor) -> Arguments:
             found["ab"[side]] = operand_gradient(call, context.ranks, side, outline, _as_factor(dz, outline))
     if wanted.bias:
         found["bias"] = _bias(call, context.ranks, wanted.bias, dz)
-    if wanted.c:
-        found["c"] = (_sum_to(dz, wanted.c.shape) * _scalar(call.beta)).to(wanted.c.dtype)
     if wanted.alpha_tensor:
         bare = call._replace(bias=None, c=None, alpha=1.0, beta=0.0)
         found["alpha_tensor"] = _dot(dz, _linear(bare, torch.float32), wanted.alpha_tensor)
+    if (wanted.c or wanted.beta_tensor) and call.offs is not None:
+        dz = _where_used(call, context.ranks, dz, gradient)  # Past the last offset, the result is just beta * c.
+    if wanted.c:
+        found["c"] = (_sum_to(dz, wanted.c.shape) * _scalar(call.beta)).to(wanted.c.dtype)
     if wanted.beta_tensor:
-        c = dz.new_zeros(()) if call.c is None else _zero_unused(call, context.ranks, call.c.expand(dz.shape))
+        c = dz.new_zeros(()) if call.c is None else call.c
+        c = c if call.counts is None else _where_used(call, context.ranks, c.expand(dz.shape), 0)
         found["beta_tensor"] = _dot(dz, c, wanted.beta_tensor)
     return _NOTHING._replace(**found)
 
@@ -157,14 +164,14 @@ def _before_activation(call: Call, gradient: Tensor, result: Tensor) -> Any:
     return (gradient * sigmoid * (1 + z * (1 - sigmoid))).to(gradient.dtype)
 
 
-def _zero_unused(call: Call, ranks: tuple[int, int], x: Tensor) -> Tensor:
+def _where_used(call: Call, ranks: tuple[int, int], x: Tensor, elsewhere: Any) -> Tensor:
     """For `x` of the result's shape. It selects, since multiplying by zero would keep a NaN."""
     if call.counts is not None:
-        return torch.where(live_rows(call.counts, x.shape[1]), x, 0)
+        return torch.where(live_rows(call.counts, x.shape[1]), x, elsewhere)
     if call.offs is None or ranks == (2, 2):
         return x
     end = bounds(call.offs)[-1]
-    return torch.where(live_rows(end, x.shape[0]) if ranks[0] == 2 else live_rows(end, x.shape[1]).T, x, 0)
+    return torch.where(live_rows(end, x.shape[0]) if ranks[0] == 2 else live_rows(end, x.shape[1]).T, x, elsewhere)
 
 
 def _as_factor(dz: Tensor, operand: Outline) -> Tensor:
@@ -177,7 +184,7 @@ def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.d
     if not isinstance(other, Quantized):
         return other
     blocks_run_along_k = FORMATS[other.format].depth == 128 and other.transposed == (side == 0)
-    if call.offs is not None and ranks == (2, 2) and blocks_run_along_k:
+    if call.offs is not None and ranks == (2, 2) and blocks_run_along_k and other.offs is None:
         other.offs = call.offs
     return other.dequantize(torch.float32 if dtype == torch.float16 else dtype)  # Scales reach beyond FP16.
 
@@ -208,7 +215,7 @@ def _grouped_operand(call: Call, ranks: tuple[int, int], side: int, outline: Out
     other = _other_operand(call, ranks, side, outline.dtype)
     if side == 0:
         return _product(call, dz, other.mT, outline.dtype, outline.column_major and call.counts is None)
-    other = other if call.counts is None else _zero_unused(call, ranks, other)
+    other = other if call.counts is None else _where_used(call, ranks, other, 0)
     return _product(call._replace(counts=None), other.mT, dz, outline.dtype, outline.column_major)
 
 

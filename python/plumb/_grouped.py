@@ -56,18 +56,21 @@ def grouped_mm(
     With `s:e` running from `offs[g - 1]` (or 0) to `offs[g]`, group g is:
 
         a          b          result
-        [M, K]     [G, K, N]  y[s:e] = a[s:e] @ b[g], and rows past the last offset are zero
+        [M, K]     [G, K, N]  y[s:e] = a[s:e] @ b[g], and rows past the last offset are beta * c, or zero
         [M, K]     [K, N]     y[g] = a[:, s:e] @ b[s:e]
-        [G, M, K]  [K, N]     y[:, s:e] = a[g] @ b[:, s:e], and columns past the last offset are zero
+        [G, M, K]  [K, N]     y[:, s:e] = a[g] @ b[:, s:e], and likewise for columns past the last offset
         [G, M, K]  [G, K, N]  y[g] = a[g] @ b[g], without `offs`
         list       list       y[g] = a[g] @ b[g], for matrices of any shapes
 
     Args:
-        offs: Where each group ends: G contiguous int32 or int64 values on the operands' device.
+        offs: Where each group ends: G contiguous int32 or int64 values on the operands' device. Without
+            `status`, one that is out of order or range raises ValueError on the CPU, and a GPU fills the result with
+            NaN. So do offsets of K other than those that an operand was quantised with.
         counts: Like `offs`, for 3-D `a` and `b`: only the first `counts[g]` rows of group g are computed. The others
             are zero in a new result, and left alone in `out`, which spares the time to clear them.
         bias: `[G, N]`, or `[N]` for all groups, or `[G, M, 1]`.
-        status: One int32. It becomes 1 if an offset or a count was out of order or range and was clamped, else 0.
+        status: One int32. With it, bad offsets or counts are clamped. It becomes the sum of 1 if any was, and 4 if an
+            operand was quantised with other offsets.
         workspace: Must hold `explain_grouped(...).workspace_bytes`. By default it comes from the framework.
 
     If `a` and `b` are lists, so is `out`, and `bias`, `c`, `alpha` and `beta` may be lists too.

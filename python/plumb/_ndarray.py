@@ -9,10 +9,9 @@ import tvm_ffi
 
 from plumb._captures import allowing_allocation, holdings_of, release_destroyed
 from plumb._framework import Framework, Names, Values
-from plumb._native import Function
+from plumb._native import HOST, Function
 from plumb._quantized import Quantized, parts_of, storage_of
 
-_HOST = -1
 _TYPE_NAMES = (
     *("bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -77,7 +76,7 @@ class _NdArray(Framework):
             return array
         if isinstance(array, Quantized):
             fields = array.__tvm_ffi_value__()
-            return (*(self._describe(name, part) for part in fields[:3]), *fields[3:])
+            return (*(self._describe(name, part) for part in fields[:4]), *fields[4:])
         dtype = _ffi_dtype(self.checked(name, array).dtype)
         if dtype is None:
             raise TypeError(f"{name} is {array.dtype}; Plumb multiplies bfloat16, float16 and float32")
@@ -96,7 +95,7 @@ class NumPy(_NdArray):
         return list(array.ravel().tolist())
 
     def locate(self, array: Any) -> tuple[int, int]:
-        return array.ctypes.data, _HOST
+        return array.ctypes.data, HOST
 
     def stream(self, device: int) -> int:
         return 0

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from plumb import _gradients, _overlap
-from plumb._arguments import SCHEMA, Arguments
+from plumb._arguments import Arguments, product_schema
 from plumb._fake import fake_product
 from plumb._flops import register_flops
-from plumb._groups import bounds, live_rows
+from plumb._groups import clamped, clamping_extent, live_rows, status_word
 from plumb._product import Call, as_scalar, result_dtype, run_product
 from plumb._quantize import Recipe, allocate, run_quantize
 from plumb._quantized import Quantized, assemble, run_dequantize, storage_of
@@ -38,7 +38,7 @@ def _define_product(name: str, grouped: bool) -> Any:
         return _gradients.backward(context, gradient).for_operator(grouped)
 
     return define(
-        f"{name}(Tensor a, Tensor b, {'Tensor? offs=None, Tensor? counts=None, ' * grouped}{SCHEMA}) -> Tensor",
+        product_schema(name, grouped),
         lambda *values: run_product(TORCH, read(values).as_call(grouped)),
         lambda *values: fake_product(read(values).as_call(grouped)),
         backward,
@@ -67,9 +67,12 @@ def dispatch_products(calls: list[Call]) -> list[Tensor]:
         import plumb._dtensor  # noqa: F401
     calls = [_checked(call) for call in calls]
     _overlap.refuse_overlap(calls)
+    given, extent = calls[0], clamping_extent(calls[0])
+    if extent is not None:
+        calls = [clamped(given, extent)]
     results = [_dispatch_product(call) for call in calls]
-    if calls[0].status is not None:
-        _write_status(calls[0])
+    if given.status is not None:
+        _write_status(given.status, None if extent is None else status_word(given, calls[0]))
     return [
         result if call.out is None else _write_out(call, result) for call, result in zip(calls, results, strict=True)
     ]
@@ -85,23 +88,21 @@ def _dispatch_product(call: Call) -> Tensor:
 
 def _write_out(call: Call, result: Tensor) -> Tensor:
     if call.counts is not None:
-        result = torch.where(live_rows(call.counts, result.shape[1]), result, call.out)
+        bad = ((call.counts < 0) | (call.counts > result.shape[1])).any()  # Then a GPU has made it all NaN.
+        result = torch.where(live_rows(call.counts, result.shape[1]) | bad, result, call.out)
     call.out.copy_(result)
     return call.out  # type: ignore[no-any-return]
 
 
-def _write_status(call: Call) -> None:
-    if call.status.dtype != torch.int32:
-        raise TypeError(f"status is {call.status.dtype}; it must be int32")
-    if call.status.numel() != 1:
-        raise ValueError(f"status has shape {list(call.status.shape)}; it must hold one element")
-    if call.counts is not None:
-        call.status.copy_(((call.counts < 0) | (call.counts > call.a.shape[1])).any())
-    elif call.offs is not None:
-        extent = call.b.shape[1] if call.a.ndim == 3 else call.a.shape[0 if call.b.ndim == 3 else 1]
-        call.status.copy_(((bounds(call.offs)[1:] != call.offs) | (call.offs > extent)).any())
+def _write_status(status: Tensor, word: Tensor | None) -> None:
+    if status.dtype != torch.int32:
+        raise TypeError(f"status is {status.dtype}; it must be int32")
+    if status.numel() != 1:
+        raise ValueError(f"status has shape {list(status.shape)}; it must hold one element")
+    if word is None:
+        status.zero_()
     else:
-        call.status.zero_()
+        status.copy_(word)
 
 
 def _quantize_with(make: Any, x: Tensor, *recipe: Any) -> list[Tensor]:

@@ -130,8 +130,9 @@ def run_quantize(framework: Framework, x: Any, recipe: Recipe) -> Quantized:
     if result.global_scale is not recipe.global_scale and 0 in shape:  # The library would leave it unwritten.
         framework.fill(result.global_scale, 1)
     options = (_ROUNDINGS.index(recipe.rounding), recipe.global_scale is not None)
-    arrays = (result, None, x, recipe.offs)
-    framework.launch(load_function("quantize"), ("the result", "workspace", "x", "offs"), arrays, options, None, False)
+    framework.launch(
+        load_function("quantize"), ("the result", "workspace", "x"), (result, None, x), options, None, False
+    )
     return result
 
 

@@ -142,7 +142,15 @@ class Quantized:
     def __tvm_ffi_value__(self) -> tuple[Any, ...]:
         """The form in which the shim reads it."""
         layout = LAYOUTS.index(self.scale_layout)
-        return (self.data, self.scales, self.global_scale, FORMATS[self.format].code, layout, self.transposed)
+        return (
+            self.data,
+            self.scales,
+            self.global_scale,
+            self.offs,
+            FORMATS[self.format].code,
+            layout,
+            self.transposed,
+        )
 
 
 def _fill(
@@ -208,7 +216,5 @@ def require_beside(framework: Framework, first_name: str, first: Any, **others: 
 
 def run_dequantize(framework: Framework, operand: Quantized, dtype: Any) -> Any:
     values = framework.empty(operand.data, operand.shape, dtype)
-    arrays = (values, None, operand, operand.offs)
-    return framework.launch(
-        load_function("dequantize"), ("out", "workspace", "data", "offs"), arrays, (), values, False
-    )
+    arrays = (values, None, operand)
+    return framework.launch(load_function("dequantize"), ("out", "workspace", "data"), arrays, (), values, False)

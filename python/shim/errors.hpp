@@ -29,6 +29,8 @@ inline std::string python_name(std::string word) {
   if (word == "d") return "out";
   if (word == "groups.data") return "offs or counts";
   if (word == "scaling.global_scale") return "global_scale";
+  if (word == "groups.a_offsets") return "a.offs";
+  if (word == "groups.b_offsets") return "b.offs";
   if (word == "groups.status") return "status";
   if (const auto at = word.find(kScaling); at != std::string::npos) word.erase(at, kScaling.size());
   return word;

@@ -69,6 +69,10 @@ class GroupedCall {
     read_scalars(product_values(values_), first_, args_);
     if (const auto& sizes = offs ? offs : counts; sizes && shape.grouping)
       groups_ = as_groups(*sizes, *shape.grouping, first_);
+    if (shape.grouping == PLUMB_SPLIT_K) {
+      std::tie(groups_.a_offsets, groups_.a_index_bytes) = own_offsets(operands.a, shape.count);
+      std::tie(groups_.b_offsets, groups_.b_index_bytes) = own_offsets(operands.b, shape.count);
+    }
     if (batched() && own_[kStatus] != nullptr) require_status_apart(operands);
   }
 

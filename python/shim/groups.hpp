@@ -89,6 +89,17 @@ inline plumb_groups as_groups(const Array& sizes, plumb_grouping grouping, const
   return {sizeof(plumb_groups), grouping, sizes.element_bytes(), sizes.shape[0], sizes.element()};
 }
 
+/// The offsets that an operand of a K split was quantised with, and the bytes of each.
+inline std::pair<const void*, int> own_offsets(const Operand& operand, std::int64_t count) {
+  if (!operand.scaling || !operand.scaling->offs) return {};
+  const plumb_groups own = as_groups(*operand.scaling->offs, PLUMB_SPLIT_K, operand);
+  if (own.count != count) {
+    fail(kValueError, operand.name, " was quantised with ", own.count, " offsets and offs has ", count,
+         "; blocks of scales restart with each group, so the offsets must be the same");
+  }
+  return {own.data, own.index_bytes};
+}
+
 /// One product of a list.
 inline plumb_group as_group(const Operands& operands, plumb_matmul_args args) {
   for (const Operand* array : {&operands.a, &operands.b}) {

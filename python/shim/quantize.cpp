@@ -6,16 +6,16 @@ namespace plumb::detail::python {
 namespace {
 
 /// The values after the stream. The last two are for quantising alone.
-enum ConversionValue : std::uint8_t { kTarget, kScratch, kSource, kOffs, kRounding, kGivenGlobal };
+enum ConversionValue : std::uint8_t { kTarget, kScratch, kSource, kRounding, kGivenGlobal };
 
 /// Between values and their quantised form, in either direction: one library call for each stack of matrices.
 class Conversion {
  public:
-  Conversion(Array values, Operand quantized, ffi::AnyView offs)
-      : values_(std::move(values)), quantized_(std::move(quantized)) {
+  Conversion(Array values, Operand quantized) : values_(std::move(values)), quantized_(std::move(quantized)) {
     require_same_device(quantized_, values_);
     if (values_.shape != quantized_.shape) fail(kValueError, "the values and their codes must have one shape");
-    if (const auto ends = read_optional_array("offs", offs)) groups_ = as_groups(*ends, PLUMB_SPLIT_K, values_);
+    if (const auto& scaling = quantized_.scaling; scaling && scaling->offs)
+      groups_ = as_groups(*scaling->offs, PLUMB_SPLIT_K, values_);
   }
 
   [[nodiscard]] int device() const { return values_.device; }
@@ -54,7 +54,7 @@ class Conversion {
 void quantize(ffi::PackedArgs call, ffi::Any* result) {
   const ffi::PackedArgs values = call.Slice(1);
   const Array source = read_array("x", values[kSource]);
-  const Conversion conversion(source, read_operand("the result", values[kTarget]), values[kOffs]);
+  const Conversion conversion(source, read_operand("the result", values[kTarget]));
   const auto for_each_call = [&](const auto& function) {
     conversion.for_each_call([&](plumb_quantize_args& args) {
       args.rounding = values[kRounding].cast<int>();
@@ -78,8 +78,7 @@ void quantize(ffi::PackedArgs call, ffi::Any* result) {
 
 void dequantize(ffi::PackedArgs call, ffi::Any* result) {
   const ffi::PackedArgs values = call.Slice(1);
-  const Conversion conversion(read_array("the result", values[kTarget]), read_operand("data", values[kSource]),
-                              values[kOffs]);
+  const Conversion conversion(read_array("the result", values[kTarget]), read_operand("data", values[kSource]));
   *result =
       with_workspace_and_stream(call, conversion.device(), std::nullopt, 0, [&](void*, std::size_t, void* stream) {
         conversion.for_each_call([&](const plumb_quantize_args& args) { check(plumb_dequantize(&args, stream)); });

@@ -12,6 +12,7 @@ struct Scaling {
   /// Both have the rank of the codes: [..., blocks of rows, blocks of K] and [..., 1, 1].
   Array scales;
   std::optional<Array> global;
+  std::optional<Array> offs;  ///< The ends of the groups of K with which the blocks restart.
 
   [[nodiscard]] bool fp4() const { return format == PLUMB_NVFP4 || format == PLUMB_MXFP4; }
   [[nodiscard]] bool tiled() const { return layout == PLUMB_SCALES_128X4; }
@@ -72,14 +73,14 @@ inline Array as_tiles(Array bytes, const Array& codes, plumb_format format) {
   return bytes;
 }
 
-/// From (data, scales, global scale or None, plumb_format, plumb_scale_layout, whether it is transposed).
+/// From (data, scales, global scale or None, offs or None, plumb_format, plumb_scale_layout, whether it is transposed).
 inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, DepthAxis depth) {
-  enum Part : std::uint8_t { kData, kScales, kGlobal, kFormat, kLayout, kTransposed };
+  enum Part : std::uint8_t { kData, kScales, kGlobal, kOffs, kFormat, kLayout, kTransposed };
   Operand codes{read_array(name, parts[kData])};
   if (codes.rank() < 2) fail(kValueError, name, " has data of shape ", to_text(codes.shape), "; it must be a matrix");
   Scaling scaling{static_cast<plumb_format>(parts[kFormat].cast<int>()),
                   static_cast<plumb_scale_layout>(parts[kLayout].cast<int>()), read_array(name, parts[kScales]),
-                  read_optional_array(name, parts[kGlobal])};
+                  read_optional_array(name, parts[kGlobal]), read_optional_array("offs", parts[kOffs])};
   if (scaling.fp4()) {
     if (codes.element_bytes() != 1) fail(kTypeError, name, " has data of ", codes.type_name(), "; it must be uint8");
     codes.type = kPairOfE2m1;
@@ -102,6 +103,7 @@ inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, D
            ".mT, or quantise the transposed matrix");
     }
     transpose(scaling.scales);
+    scaling.offs.reset();  // They divide what are now rows.
   }
   if (transposed) transpose(codes);
   codes.scaling = std::move(scaling);
@@ -116,7 +118,7 @@ inline Operand read_operand(const char* name, ffi::AnyView value, DepthAxis dept
 /// With as_matrix(operand), the library's description of an operand of at most 3 dimensions.
 inline plumb_scaling as_scaling(const Operand& operand) {
   if (!operand.scaling) return {};
-  const auto& [format, layout, scales, global] = *operand.scaling;
+  const auto& [format, layout, scales, global, offs] = *operand.scaling;
   return {format, layout, as_matrix(scales), global ? as_matrix(*global) : plumb_matrix{}};
 }
 

@@ -16,7 +16,8 @@ ACTIVATIONS = {
     "silu": functional.silu,
 }
 TOLERANCES = {torch.float32: 5e-5, torch.bfloat16: 2e-2, torch.float16: 3e-3}
-SIZES = [3, 3, 2, 10]  # One offset decreases, and 12 - 10 places are unused.
+SIZES = [3, 3, 3, 10]  # As offsets, they leave two groups empty, and 12 - 10 places unused.
+BAD_SIZES = [[3, 3, 2, 10], [-1, 4, 99, 7]]
 FORMS = {
     "m": {"a": (12, 8), "b": (4, 8, 5), "c": (12, 5)},
     "n": {"a": (4, 6, 8), "b": (8, 12), "c": (6, 12)},
@@ -50,10 +51,11 @@ def dense(a, b, bias=0, c=None, alpha=1.0, beta=0.0, activation=None):
     return ACTIVATIONS[activation](alpha * (a @ b) + (0 if c is None else beta * c) + bias)
 
 
-def grouped(form, a, b, bias, c, **options):
-    result, start = torch.zeros(c.shape, dtype=c.dtype), 0
+def grouped(form, a, b, bias, c, sizes=SIZES, **options):
+    result = c * options.get("beta", 0) if form in ("m", "n") else torch.zeros(c.shape, dtype=c.dtype)
+    start = 0
     bias = bias[:, None] if bias.ndim == 2 else bias
-    for g, size in enumerate(SIZES):
+    for g, size in enumerate(max(size, 0) for size in sizes):
         part, every = slice(start, max(start, size)), slice(None)
         start = part.stop
         in_a, in_b, in_result = {
@@ -68,8 +70,8 @@ def grouped(form, a, b, bias, c, **options):
     return result
 
 
-def sizes_of(form, device):
-    return {} if form == "batch" else {"counts" if form == "counts" else "offs": torch.tensor(SIZES, device=device)}
+def sizes_of(form, device, sizes=SIZES):
+    return {} if form == "batch" else {"counts" if form == "counts" else "offs": torch.tensor(sizes, device=device)}
 
 
 def assert_near(actual, expected, tolerance, name="result"):
@@ -151,8 +153,8 @@ def test_nan_in_unused_places_reaches_no_gradient(device, form, activation):
     arguments = leaves(shapes, device, torch.float16)
     a, b, c = (arguments[name].data for name in "abc")
     unused = {
-        "m": (a[10:], b[1], c[10:]),
-        "n": (a[1], b[:, 10:], c[:, 10:]),
+        "m": (a[10:], b[1]),
+        "n": (a[1], b[:, 10:]),
         "k": (a[:, 10:], b[10:]),
         "counts": (a[0, 3:], c[0, 3:]),
     }
@@ -160,7 +162,31 @@ def test_nan_in_unused_places_reaches_no_gradient(device, form, activation):
         place.fill_(torch.nan)
     arguments["alpha"].data.fill_(0.125)  # GELU must not round to zero, which would be taken for unused.
     function = partial(plumb.grouped_mm, **sizes_of(form, device), activation=activation, batch_invariant=True)
-    compare(function, partial(grouped, form, activation=activation), arguments, poison=True)
+    reference = partial(grouped, form, activation=activation)
+    if form in ("m", "n"):  # Every element of c is used.
+        reference = partial(reference, c=torch.zeros(arguments.pop("c").shape, dtype=torch.float64))
+        del arguments["beta"]
+    compare(function, reference, arguments, poison=True)
+
+
+@pytest.mark.parametrize("form", ["m", "n"])
+def test_the_gradient_of_c_passes_the_activation_by_past_the_last_offset(device, form):
+    a, b = (torch.zeros(FORMS[form][name], device=device) for name in "ab")
+    c, beta = (torch.full(shape, -2.0, device=device, requires_grad=True) for shape in (FORMS[form]["c"], ()))
+    plumb.grouped_mm(a, b, **sizes_of(form, device), c=-c, beta=beta, activation="relu").sum().backward()
+    by_row = c.grad if form == "m" else c.grad.T
+    assert by_row.tolist() == [[0] * by_row.shape[1]] * 10 + [[2] * by_row.shape[1]] * 2
+    assert beta.grad == 2 * by_row[10:].numel()
+
+
+@pytest.mark.parametrize("form", ["m", "n", "k", "counts"])
+@pytest.mark.parametrize("sizes", BAD_SIZES, ids=str)
+def test_gradients_follow_what_a_status_clamped(device, form, sizes):
+    shapes = FORMS[form] | {"bias": (4, FORMS[form]["c"][-2], 1), "alpha": (), "beta": ()}
+    status = torch.tensor([7], dtype=torch.int32, device=device)
+    function = partial(plumb.grouped_mm, **sizes_of(form, device, sizes), status=status, activation="silu")
+    compare(function, partial(grouped, form, sizes=sizes, activation="silu"), leaves(shapes, device), order=2)
+    assert status == (form != "counts" or min(sizes) < 0)
 
 
 def test_no_groups_and_no_tokens(device):
@@ -168,7 +194,7 @@ def test_no_groups_and_no_tokens(device):
         given = leaves({"a": (tokens, 4), "b": (groups, 4, 5), "bias": (groups, 5), "c": (tokens, 5)}, device)
         offs = torch.zeros(groups, dtype=torch.int32, device=device)
         plumb.grouped_mm(**given, offs=offs, beta=1).sum().backward()
-        assert all(torch.equal(x.grad, torch.zeros_like(x)) for x in given.values())
+        assert all(torch.equal(x.grad, torch.full_like(x, name == "c")) for name, x in given.items())
 
 
 def test_lists(device):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from test_autograd import FORMS, SIZES, leaves, sizes_of
+from test_autograd import BAD_SIZES, FORMS, SIZES, leaves, sizes_of
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -94,17 +94,42 @@ def test_the_other_grouped_forms(form):
     assert_equal(*(with_gradients(f(**given, **sizes), list(given.values())) for f in (compiled(model), model)))
 
 
-@pytest.mark.parametrize("form", ["m", "counts"])
-def test_out_and_status_are_written(form):
-    a, b, c = (x.detach() for x in leaves(FORMS[form]).values())
+@pytest.mark.parametrize("form", ["m", "n", "k", "counts"])
+def test_out_and_status_are_written(device, form):
+    a, b, c = (x.detach() for x in leaves(FORMS[form], device).values())
 
     def model(sizes, out, status):
-        plumb.grouped_mm(a, b, **{"offs" if form == "m" else form: sizes}, c=out, beta=1, out=out, status=status)
+        plumb.grouped_mm(a, b, **{form if form == "counts" else "offs": sizes}, c=out, beta=1, out=out, status=status)
         return out, status
 
     function = compiled(model)
-    for sizes in ([1, 2, 2, 12], SIZES, [1, 2, 3, 13], [-1, 0, 0, 0]):
-        assert_equal(*(f(torch.tensor(sizes), c.clone(), torch.tensor([7]).int()) for f in (function, model)))
+    for sizes in ([1, 2, 2, 12], SIZES, *BAD_SIZES, [1, 2, 3, 13], [-1, 0, 0, 0]):
+        sizes = torch.tensor(sizes, device=device)
+        assert_equal(*(f(sizes, c.clone(), sizes[:1].int() + 7) for f in (function, model)))
+
+
+@pytest.mark.parametrize("form", ["m", "n", "k", "counts"])
+def test_gradients_follow_what_a_status_clamped(device, form):
+    given, status = leaves(FORMS[form], device), torch.zeros(1, dtype=torch.int32, device=device)
+
+    def model(sizes):
+        return plumb.grouped_mm(**given, **sizes, status=status, activation="gelu")
+
+    function = compiled(model)
+    for sizes in BAD_SIZES:
+        assert_equal(*(with_gradients(f(sizes_of(form, device, sizes)), [*given.values()]) for f in (function, model)))
+
+
+def test_the_released_schemas_only_grew_at_their_ends():
+    shared = (
+        "int? sm_limit=None, bool pdl=True, bool batch_invariant=False, bool tf32=False, str? activation=None, "
+        "ScalarType? out_dtype=None, Tensor? bias=None, Tensor? c=None, float alpha=1.0, float beta=0.0, "
+        "Tensor? alpha_tensor=None, Tensor? beta_tensor=None, str? a_form=None, Tensor? a_scales=None, "
+        "Tensor? a_global=None, str? b_form=None, Tensor? b_scales=None, Tensor? b_global=None"
+    )
+    for name, sizes in {"matmul": "", "grouped_mm": "Tensor? offs=None, Tensor? counts=None, "}.items():
+        released = torch._C.parse_schema(f"plumb::{name}(Tensor a, Tensor b, {sizes}{shared}) -> Tensor")
+        assert getattr(torch.ops.plumb, name).default._schema.is_backward_compatible_with(released)
 
 
 OVERLAPS = {

@@ -84,6 +84,19 @@ def test_a_weight_gradient_accumulates_in_fp32(xp, rng):
     assert_array_equal(xp.get(total), start + reference(a, b, OFFS))
 
 
+@pytest.mark.parametrize("split", ["m", "n"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_past_the_last_offset_the_result_is_beta_times_c(xp, rng, split, in_place):
+    a, b = operands(rng, split)
+    start, bias = integers(rng, (a.shape[-2], b.shape[-1])), integers(rng, b.shape[-1])
+    want = reference(a, b, OFFS, lambda product, g, where: np.maximum(product - 2 * start[where] + bias[where[1]], 0))
+    tail = np.s_[OFFS[-1] :] if split == "m" else np.s_[:, OFFS[-1] :]
+    want[tail] = -2 * start[tail]
+    c = xp.put(start.copy())
+    terms = {"c": c, "beta": -2, "bias": xp.put(bias), "activation": "relu", "out": c if in_place else None}
+    assert_array_equal(xp.get(plumb.grouped_mm(xp.put(a), xp.put(b), indices(xp, OFFS), **terms)), want)
+
+
 @pytest.mark.parametrize(("offs", "clamped"), [(OFFS, OFFS), ([-1, 9, 4, 99, 2**40], [0, 9, 9, AXIS, AXIS])], ids=str)
 def test_status_tells_of_clamping(xp, rng, offs, clamped):
     a, b = operands(rng, "m")

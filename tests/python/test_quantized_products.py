@@ -146,7 +146,7 @@ def test_bad_pairs(typed_xp, rng):
     ]:
         with pytest.raises(TypeError, match=message):
             call()
-    with pytest.raises(ValueError, match="FP4"):
+    with pytest.raises(ValueError, match="nvfp4; these cannot be multiplied with PLUMB_SPLIT_K"):
         plumb.grouped_mm(fp4, fp4.mT, indices(xp, [32]))
 
 
