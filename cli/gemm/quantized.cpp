@@ -1,34 +1,42 @@
 #include "gemm/quantized.hpp"
 
+#include <bit>
 #include <numeric>
 
+#include "plumb/core/format.hpp"
 #include "plumb/core/multiple.hpp"
 #include "plumb/core/operand.hpp"
 
 namespace plumb::cli {
+namespace {
+
+using detail::Format;
+
+/// Of the types that a format allows, the first is the usual one.
+plumb_dtype first_of(detail::Set types) { return static_cast<plumb_dtype>(std::countr_zero(types)); }
+
+}  // namespace
 
 plumb_dtype element_type(int kind) {
-  const plumb_format format = format_of(kind);
-  if (format == PLUMB_UNQUANTIZED) return static_cast<plumb_dtype>(kind);
-  return format >= PLUMB_NVFP4 ? PLUMB_E2M1 : PLUMB_E4M3;
+  const auto format = static_cast<Format>(format_of(kind));
+  return format == Format::none ? static_cast<plumb_dtype>(kind) : first_of(row_of(format).codes);
 }
 
 plumb_scaling describe_scales(plumb_format format, const plumb_matrix& codes, std::int64_t k_groups) {
   if (format == PLUMB_UNQUANTIZED) return {};
-  if (format >= PLUMB_NVFP4) {
-    const bool nvfp4 = format == PLUMB_NVFP4;
-    const std::int64_t cols = codes.cols / (nvfp4 ? 16 : 32);
+  const auto blocks = static_cast<Format>(format);
+  const detail::FormatRow& row = row_of(blocks);
+  const plumb_dtype type = is_in(DType::f32, row.scales) ? PLUMB_F32 : first_of(row.scales);
+  const std::int64_t rows = scale_rows(blocks, codes.rows);
+  const std::int64_t cols = scale_cols(blocks, codes.cols, k_groups);
+  if (is_fp4(blocks)) {
     const std::int64_t pitch = round_up<16>(cols).value();
-    const MatrixRef one = MatrixRef::strided(nullptr, nvfp4 ? PLUMB_E4M3 : PLUMB_E8M0, codes.rows, cols, pitch, 1);
-    const Scales scales = Scales::of(format, one.batched(codes.batch, codes.rows * pitch));
-    return nvfp4 ? scales.with_global(nullptr, codes.batch) : scales;
+    const MatrixRef one = MatrixRef::strided(nullptr, type, rows, cols, pitch, 1);
+    const Scales scales = Scales::of(format, one.batched(codes.batch, rows * pitch));
+    return type == PLUMB_E4M3 ? scales.with_global(nullptr, codes.batch) : scales;  // E4M3 lacks the range alone.
   }
-  std::int64_t rows = format == PLUMB_FP8_128X128 ? ceil_div(codes.rows, 128) : codes.rows;
-  std::int64_t cols = k_groups < 0 ? ceil_div(codes.cols, 128) : codes.cols / 128 + k_groups;
-  if (format == PLUMB_FP8_TENSOR) rows = 1;
-  if (format <= PLUMB_FP8_ROW) cols = 1;
-  const auto lay_out = format == PLUMB_FP8_1X128 ? MatrixRef::col_major : MatrixRef::row_major;
-  return Scales::of(format, lay_out(nullptr, PLUMB_F32, rows, cols).batched(codes.batch, rows * cols));
+  const auto lay_out = row.block_rows == 1 && has_k_blocks(blocks) ? MatrixRef::col_major : MatrixRef::row_major;
+  return Scales::of(format, lay_out(nullptr, type, rows, cols).batched(codes.batch, rows * cols));
 }
 
 std::size_t bytes_in(const plumb_matrix& matrix) {
@@ -36,8 +44,7 @@ std::size_t bytes_in(const plumb_matrix& matrix) {
 }
 
 plumb_format format_in_call(std::int32_t other) {
-  if (other == PLUMB_UNQUANTIZED || other >= PLUMB_NVFP4) return PLUMB_UNQUANTIZED;
-  return other <= PLUMB_FP8_ROW ? PLUMB_FP8_ROW : PLUMB_FP8_1X128;
+  return static_cast<plumb_format>(row_of(static_cast<Format>(other)).partner);
 }
 
 void round_to_codes(const plumb_matrix& values, const plumb_matrix& codes, const plumb_scaling& scaling,
@@ -46,14 +53,14 @@ void round_to_codes(const plumb_matrix& values, const plumb_matrix& codes, const
   std::partial_sum(division.sizes.begin(), division.sizes.end(), ends.begin());
   const Groups split = Groups::offsets(PLUMB_SPLIT_K, ends.data(), std::ssize(ends));
   Quantization conversion(values, codes, scaling, PLUMB_HOST);
-  if (division.k_groups() >= 0 && scaling.format >= PLUMB_FP8_1X128) conversion.groups = &split;
+  if (division.k_groups() >= 0 && detail::has_k_blocks(static_cast<Format>(scaling.format))) conversion.groups = &split;
   conversion.quantize();
   conversion.dequantize();
 }
 
 void round_to_fp8(plumb_matrix values, plumb_format format, const Division& division) {
   // In the call, what lies past the last offset has no part in a row's scale.
-  if (format == PLUMB_FP8_ROW && division.k_groups() >= 0)
+  if (!detail::has_k_blocks(static_cast<Format>(format)) && division.k_groups() >= 0)
     values.cols = std::reduce(division.sizes.begin(), division.sizes.end());
   plumb_matrix codes = values;
   codes.dtype = PLUMB_E4M3;

@@ -1,5 +1,6 @@
 """The quantised formats: what a scale covers, and which types and shapes the parts of an operand may have."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -9,20 +10,42 @@ Shape = tuple[int, ...]
 
 
 class Blocks(NamedTuple):
-    """A format. Of its types, `quantize` writes the first."""
+    """A row of kFormats in plumb/core/format.hpp. Of its types, `quantize` writes the first."""
 
     code: int
     """The plumb_format."""
+    data_types: tuple[str, ...]
+    bits: int
     rows: int | None
     depth: int | None
     """With `rows`, the extent of the block that one scale covers. None is the whole matrix's."""
-    per_byte: int
-    data_types: tuple[str, ...]
     scale_types: tuple[str, ...]
+    may_have_global: bool
+    may_be_tiled: bool
+    partner: str | None
+    """What a 16-bit operand beside it is quantised to, if anything."""
 
     @property
     def fp4(self) -> bool:
-        return self.per_byte == 2
+        return self.bits == 4
+
+    @property
+    def per_byte(self) -> int:
+        return 8 // self.bits
+
+    @property
+    def restarts(self) -> bool:
+        """Whether groups can split K, and its blocks then start again with each."""
+        return self.bits == 8 and self.depth is not None
+
+    @property
+    def needs_global(self) -> bool:
+        """Whether its scales lack the range for real values, so that `quantize` adds a global one."""
+        return self.scale_types == _E4M3
+
+    @property
+    def exponent_scales(self) -> bool:
+        return self.scale_types == _E8M0
 
     def scale_shape(self, shape: Shape, layout: str = "row_major", groups: int | None = None) -> Shape:
         """For values of `shape`, whose blocks restart in each of `groups` parts of K."""
@@ -34,15 +57,19 @@ class Blocks(NamedTuple):
         return (*shape[:-2], *((round_up(rows, 128), round_up(cols, 4)) if layout == "128x4" else (rows, cols)))
 
 
-_FP8 = (1, ("float8_e4m3fn", "float8_e5m2", "uint8"), ("float32", "bfloat16"))
-_FP4 = (2, ("uint8", "float4_e2m1fn_x2"))
+_FP8 = ("float8_e4m3fn", "float8_e5m2", "uint8")
+_E2M1 = ("uint8", "float4_e2m1fn_x2")
+_FLOATS = ("float32", "bfloat16")
+_E4M3 = ("float8_e4m3fn", "uint8")
+_E8M0 = ("float8_e8m0fnu", "uint8")
+# A copy, since importing plumb loads no library.
 FORMATS = {
-    "fp8_tensor": Blocks(1, None, None, *_FP8),
-    "fp8_row": Blocks(2, 1, None, *_FP8),
-    "fp8_1x128": Blocks(3, 1, 128, *_FP8),
-    "fp8_128x128": Blocks(4, 128, 128, *_FP8),
-    "nvfp4": Blocks(5, 1, 16, *_FP4, ("float8_e4m3fn", "uint8")),
-    "mxfp4": Blocks(6, 1, 32, *_FP4, ("float8_e8m0fnu", "uint8")),
+    "fp8_tensor": Blocks(1, _FP8, 8, None, None, _FLOATS, False, False, "fp8_row"),
+    "fp8_row": Blocks(2, _FP8, 8, 1, None, _FLOATS, False, False, "fp8_row"),
+    "fp8_1x128": Blocks(3, _FP8, 8, 1, 128, _FLOATS, False, False, "fp8_1x128"),
+    "fp8_128x128": Blocks(4, _FP8, 8, 128, 128, _FLOATS, False, False, "fp8_1x128"),
+    "nvfp4": Blocks(5, _E2M1, 4, 1, 16, _E4M3, True, True, None),
+    "mxfp4": Blocks(6, _E2M1, 4, 1, 32, _E8M0, True, True, None),
 }
 LAYOUTS = ("row_major", "128x4")
 VALUE_TYPES = ("bfloat16", "float16", "float32")
@@ -66,6 +93,11 @@ def require_type(name: str, dtype: Any, choices: tuple[str, ...], remark: str = 
         raise TypeError(f"{name} is {type_name(dtype)}; it must be {' or '.join(choices)}{remark}")
 
 
+def only_for(argument: str, takes_it: Callable[[Blocks], bool], format: str, remark: str = "") -> ValueError:
+    formats = " and ".join(name for name, blocks in FORMATS.items() if takes_it(blocks))
+    return ValueError(f"{argument} is for {formats}{remark}, not {format}")
+
+
 def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale: Any, offs: Any) -> None:
     """Checks that the argument `name`, whose values have `shape`, can be held in this way."""
     blocks = FORMATS[format]
@@ -74,18 +106,19 @@ def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale
         raise ValueError(f"{name} has {len(shape)} dimensions; it must be [..., rows, K]")
     if blocks.fp4 and blocks.depth and shape[-1] % blocks.depth:
         raise ValueError(f"{name} has K = {shape[-1]}; in {format} it must be a multiple of {blocks.depth}")
-    if not blocks.fp4 and (layout == "128x4" or global_scale is not None):
-        given = "scale_layout '128x4'" if global_scale is None else "global_scale"
-        raise ValueError(f"{given} is for nvfp4 and mxfp4, not {format}")
+    if layout == "128x4" and not blocks.may_be_tiled:
+        raise only_for("scale_layout '128x4'", lambda other: other.may_be_tiled, format)
     if global_scale is not None:
+        if not blocks.may_have_global:
+            raise only_for("global_scale", lambda other: other.may_have_global, format)
         require_type("global_scale", global_scale.dtype, ("float32",))
         if not _one_for_each_matrix(tuple(global_scale.shape), shape):
             each = f", or have shape {list(shape[:-2])}" if len(shape) > 2 else ""
             raise ValueError(f"global_scale has shape {list(global_scale.shape)}; it must hold one element{each}")
     if offs is not None:
         require_type("offs", offs.dtype, ("int32", "int64"))
-        if blocks.depth != 128:
-            raise ValueError(f"offs is for fp8_1x128 and fp8_128x128, whose blocks can restart, not {format}")
+        if not blocks.restarts:
+            raise only_for("offs", lambda other: other.restarts, format, ", whose blocks can restart")
         if len(shape) != 2 or offs.ndim != 1:
             raise ValueError(f"{name} has {len(shape)} dimensions and offs has {offs.ndim}; they must have 2 and 1")
 
@@ -106,7 +139,7 @@ def check_scales(format: str, data: Any, scales: Any, layout: str, offs: Any) ->
 
 def value_shape(blocks: Blocks, data: Any) -> Shape:
     shape = tuple(data.shape)
-    return (*shape[:-1], shape[-1] * 2) if blocks.fp4 and shape else shape
+    return (*shape[:-1], shape[-1] * 2) if blocks.bits == 4 and shape else shape
 
 
 def _one_for_each_matrix(given: Shape, shape: Shape) -> bool:
@@ -129,7 +162,7 @@ def _other_fits(data: Any, scales: Any) -> str:
         if type_name(data.dtype) in blocks.data_types and type_name(scales.dtype) in blocks.scale_types:
             if _shape_fits(blocks, data, scales, "row_major", None):
                 fits.append(format)
-            elif blocks.fp4 and _shape_fits(blocks, data, scales, "128x4", None):
+            elif blocks.may_be_tiled and _shape_fits(blocks, data, scales, "128x4", None):
                 fits.append(f"{format} with scale_layout='128x4'")
             elif scales.ndim > 1 and _shape_fits(blocks, data, scales.swapaxes(-1, -2), "row_major", None):
                 fits.append(f"{format} if transposed")

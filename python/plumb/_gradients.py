@@ -183,7 +183,7 @@ def _other_operand(call: Call, ranks: tuple[int, int], side: int, dtype: torch.d
     other = call[1 - side]
     if not isinstance(other, Quantized):
         return other
-    blocks_run_along_k = FORMATS[other.format].depth == 128 and other.transposed == (side == 0)
+    blocks_run_along_k = FORMATS[other.format].restarts and other.transposed == (side == 0)
     if call.offs is not None and ranks == (2, 2) and blocks_run_along_k and other.offs is None:
         other.offs = call.offs
     return other.dequantize(torch.float32 if dtype == torch.float16 else dtype)  # Scales reach beyond FP16.

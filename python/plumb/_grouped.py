@@ -190,11 +190,12 @@ def _list_arrays(framework: Framework, calls: list[Call], quantize: Callable[...
 
 def _recipe_beside(operand: Any, other: Any) -> Recipe | None:
     """How a 16-bit matrix is quantised to meet an FP8 one."""
-    if not isinstance(other, Quantized) or isinstance(operand, Quantized) or FORMATS[other.format].fp4:
+    if not isinstance(other, Quantized) or isinstance(operand, Quantized):
         return None
     if type_name(operand.dtype) not in ("bfloat16", "float16") or operand.ndim != 2:
         return None
-    return Recipe("fp8_row" if FORMATS[other.format].depth is None else "fp8_1x128")
+    partner = FORMATS[other.format].partner
+    return None if partner is None else Recipe(partner)
 
 
 @lru_cache(maxsize=64)

@@ -209,7 +209,7 @@ def quantized_for(transposed: bool, values: Tensor, format: Any) -> Quantized:
 
 
 def _with_plain_scales(operand: Quantized) -> Quantized:
-    if operand.format == "mxfp4":  # Checkpoints hold E8M0 as bytes, and torch.export cannot save that type.
+    if FORMATS[operand.format].exponent_scales:  # Checkpoints hold E8M0 as bytes, and torch.export cannot save it.
         operand.scales = operand.scales.view(torch.uint8)
     return operand
 

@@ -10,6 +10,7 @@ from plumb._formats import (
     ScaleLayout,
     Shape,
     check_recipe,
+    only_for,
     require_choice,
     require_type,
     round_up,
@@ -65,10 +66,10 @@ def quantize(
     if global_scale is not None or offs is not None:
         global_scale = as_global_scale(framework, x, global_scale)
         require_beside(framework, "x", x, global_scale=global_scale, offs=offs)
-    if global_scale is not None and format != "nvfp4":
-        raise ValueError(f"global_scale is for nvfp4, not {format}")
-    if rounding != "ceil" and format != "mxfp4":
-        raise ValueError(f"rounding is for mxfp4, not {format}")
+    if global_scale is not None and not FORMATS[format].needs_global:
+        raise only_for("global_scale", lambda blocks: blocks.needs_global, format)
+    if rounding != "ceil" and not FORMATS[format].exponent_scales:
+        raise only_for("rounding", lambda blocks: blocks.exponent_scales, format)
     check_recipe("x", x.shape, format, scale_layout, global_scale, offs)
     offs = own_offsets(framework, offs)
     recipe = Recipe(format, _data_type(framework, format, dtype), offs, global_scale, rounding, scale_layout)
@@ -113,13 +114,13 @@ def allocate(framework: Framework, like: Any, shape: Shape, recipe: Recipe) -> Q
 
     data = pitched((*shape[:-1], shape[-1] // blocks.per_byte), recipe.data_type)
     extents = blocks.scale_shape(shape, recipe.layout, None if recipe.offs is None else recipe.offs.shape[0])
-    if recipe.format == "fp8_1x128":  # Rows are contiguous, across the batch too, so that it can fold into them.
-        scales = empty((extents[-1], prod(extents[:-1])), "float32").T
+    if blocks.rows == 1 and blocks.restarts:  # Rows are contiguous, across the batch too, so it can fold into them.
+        scales = empty((extents[-1], prod(extents[:-1])), blocks.scale_types[0]).T
         scales = scales if len(extents) == 2 else scales.reshape(extents)
     else:
         scales = (pitched if blocks.fp4 and recipe.layout == "row_major" else empty)(extents, blocks.scale_types[0])
     global_scale = recipe.global_scale
-    if global_scale is None and recipe.format == "nvfp4":
+    if global_scale is None and blocks.needs_global:
         global_scale = empty(tuple(shape[:-2]), "float32")
     return assemble(recipe.format, recipe.layout, False, data, scales, global_scale, recipe.offs)
 

@@ -101,8 +101,10 @@ class QuantizedWeight(Tensor):
     def _write(self, matrix: Tensor) -> None:
         format, _, transposed, dtype = self._form
         own = self._operand()
-        if format == "nvfp4" and own.global_scale is None:
-            raise ValueError("this nvfp4 weight has no global scale to fit new values; assign the layer a Quantized")
+        if FORMATS[format].needs_global and own.global_scale is None:
+            raise ValueError(
+                f"this {format} weight has no global scale to fit new values; assign the layer a Quantized"
+            )
         codes_type = "e5m2" if own.data.dtype == torch.float8_e5m2 else None
         values = (matrix.T if transposed else matrix).to(_kernel_type(dtype))
         store(own, quantize(values, own.format, dtype=codes_type, scale_layout=own.scale_layout))

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "errors.hpp"
+#include "plumb/core/format.hpp"
 
 namespace plumb::detail::python {
 
@@ -60,9 +61,8 @@ struct Array {
 
   [[nodiscard]] plumb_dtype dtype() const { return dtype_of(type); }
 
-  [[nodiscard]] bool is_16_bit() const { return dtype() == PLUMB_BF16 || dtype() == PLUMB_F16; }
-  /// BF16, FP16 or FP32.
-  [[nodiscard]] bool holds_values() const { return is_16_bit() || dtype() == PLUMB_F32; }
+  [[nodiscard]] bool holds_values() const { return is_in(dtype(), kValueTypes); }
+  [[nodiscard]] bool is_16_bit() const { return holds_values() && element_bytes() == 2; }
 
   /// Null stays null, so that the library sees an array with no storage for what it is.
   [[nodiscard]] void* element(std::int64_t offset = 0) const {

@@ -1,4 +1,4 @@
-// The functions that plumb/_captures.py calls. The shim is built without CUDA, so it declares what it needs of the
+// The functions that plumb/_base/captures.py calls. The shim is built without CUDA, so it declares what it needs of the
 // driver, which CuPy has loaded by then.
 #include <dlfcn.h>
 #include <tvm/ffi/container/array.h>

@@ -1,4 +1,4 @@
-// The functions that plumb/_grouped.py calls.
+// The functions that plumb/_ops/grouped.py calls.
 #include <tvm/ffi/container/shape.h>
 #include <tvm/ffi/optional.h>
 

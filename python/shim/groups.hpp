@@ -138,14 +138,12 @@ inline plumb_group as_group(const Operands& operands, plumb_matmul_args args) {
 /// The scales of one product of an FP8 list. The library sees no extents there, so they are checked here.
 inline plumb_group_scales as_group_scales(const Operands& operands) {
   const auto scales_of = [](const Operand& operand, std::int64_t rows, std::int64_t k) {
-    constexpr std::int64_t kBlock = 128;
-    const auto [format, layout, scales, global] = as_scaling(operand);
-    if (format < PLUMB_FP8_TENSOR || format > PLUMB_FP8_128X128) {
+    const Format format = operand.format();
+    if (!operand.scaling || !is_in(Grouping::host_list, groupings_of(format, format))) {
       fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4");
     }
-    if (format == PLUMB_FP8_128X128) rows = round_up(rows, kBlock) / kBlock;
-    const std::int64_t cols = format <= PLUMB_FP8_ROW ? 1 : round_up(k, kBlock) / kBlock;
-    if (scales.rows != (format == PLUMB_FP8_TENSOR ? 1 : rows) || scales.cols != cols) {
+    const plumb_matrix scales = as_matrix(operand.scaling->scales);
+    if (scales.rows != scale_rows(format, rows) || scales.cols != scale_cols(format, k)) {
       fail(kValueError, operand.name, " has scales of shape [", scales.rows, ", ", scales.cols,
            "], which do not fit a product in a list");
     }

@@ -1,4 +1,4 @@
-// The functions that plumb/_matmul.py calls.
+// The functions that plumb/_ops/matmul.py calls.
 #include <tvm/ffi/container/shape.h>
 
 #include "call.hpp"

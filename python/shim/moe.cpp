@@ -1,4 +1,4 @@
-// The functions that plumb/_moe.py calls.
+// The functions that plumb/_ops/moe.py calls.
 #include "plumb/moe.h"
 
 #include <cmath>

@@ -44,8 +44,8 @@ struct Operands {
       fail(kTypeError, operand->name, " is ", operand->type_name(),
            "; beside a quantised operand it must be bfloat16 or float16, or a plumb.Quantized");
     }
-    if (a.scaling && b.scaling && a.scaling->fp4() != b.scaling->fp4()) {
-      fail(kTypeError, a.scaling->fp4() ? "a is FP4 and b is FP8" : "a is FP8 and b is FP4",
+    if (groupings_of(a.format(), b.format()) == 0) {
+      fail(kTypeError, "a is FP", row_of(a.format()).bits, " and b is FP", row_of(b.format()).bits,
            "; dequantise one of them");
     }
     if (a.dtype() == PLUMB_E5M2 && b.dtype() == PLUMB_E5M2) {

@@ -39,7 +39,7 @@ inline plumb_scalar read_scalar(const char* name, ffi::AnyView value, const Arra
   if (!array.single()) {
     fail(kValueError, name, " has shape ", to_text(array.shape), "; it must be a number or hold one element");
   }
-  if (!array.holds_values() && array.dtype() != PLUMB_F64) {
+  if (!is_in(array.dtype(), kScalarTypes)) {
     fail(kTypeError, name, " is ", array.type_name(), "; it must be bfloat16, float16, float32 or float64");
   }
   if (array.address == 0) fail(kValueError, name, " has no storage");
@@ -56,11 +56,13 @@ inline plumb_activation read_activation(ffi::AnyView value) {
   if (value == nullptr) return PLUMB_NO_ACTIVATION;
   const auto name = value.as<ffi::String>();
   if (!name) fail(kTypeError, "activation must be a string or None");
-  if (*name == "relu") return PLUMB_RELU;
-  if (*name == "gelu") return PLUMB_GELU;
-  if (*name == "gelu_tanh") return PLUMB_GELU_TANH;
-  if (*name == "silu") return PLUMB_SILU;
-  fail(kValueError, "activation is '", *name, "'; it must be 'relu', 'gelu', 'gelu_tanh', 'silu' or None");
+  for (std::size_t row = 1; row < kActivations.size(); ++row) {
+    if (*name == kActivations[row].name) return static_cast<plumb_activation>(row);
+  }
+  std::string names;
+  for (const ActivationRow& row : std::span(kActivations).subspan(1))
+    names.append(names.empty() ? "'" : ", '").append(row.name).append("'");
+  fail(kValueError, "activation is '", *name, "'; it must be ", names, " or None");
 }
 
 inline bool read_switch(const char* name, ffi::AnyView value) {

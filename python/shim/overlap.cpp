@@ -1,4 +1,4 @@
-// The function that plumb/_overlap.py calls.
+// The function that plumb/_torch/overlap.py calls.
 #include "overlap.hpp"
 
 #include <tvm/ffi/function.h>

@@ -151,7 +151,7 @@ class Product {
   [[nodiscard]] bool can_be_rows(const Dimension& rows) const {
     const auto& scaling = operands_.a.scaling;
     const bool scales_follow =
-        !scaling || scaling->per_row() || (scaling->format == PLUMB_FP8_TENSOR && rows.strides[kAScales] == 0);
+        !scaling || scaling->per_row() || (scaling->row().block_rows == kWhole && rows.strides[kAScales] == 0);
     const auto fixed = [&](Role role) { return rows.strides[role] == 0; };
     return scales_follow && std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kAGlobal}, fixed) &&
            bias_is_vector(rows);

@@ -1,4 +1,4 @@
-// The functions that plumb/_quantize.py calls.
+// The functions that plumb/_ops/quantize.py calls.
 #include "call.hpp"
 #include "groups.hpp"
 

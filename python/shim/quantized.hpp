@@ -7,21 +7,24 @@
 namespace plumb::detail::python {
 
 struct Scaling {
-  plumb_format format;
+  Format format;
   plumb_scale_layout layout;
   /// Both have the rank of the codes: [..., blocks of rows, blocks of K] and [..., 1, 1].
   Array scales;
   std::optional<Array> global;
   std::optional<Array> offs;  ///< The ends of the groups of K with which the blocks restart.
 
-  [[nodiscard]] bool fp4() const { return format == PLUMB_NVFP4 || format == PLUMB_MXFP4; }
+  [[nodiscard]] const FormatRow& row() const { return row_of(format); }
+  [[nodiscard]] bool fp4() const { return is_fp4(format); }
   [[nodiscard]] bool tiled() const { return layout == PLUMB_SCALES_128X4; }
-  [[nodiscard]] bool per_row() const { return !tiled() && format != PLUMB_FP8_TENSOR && format != PLUMB_FP8_128X128; }
+  [[nodiscard]] bool per_row() const { return !tiled() && row().block_rows == 1; }
 };
 
 /// A plain array; or codes, whose shape counts values even if two share a byte, and their scales.
 struct Operand : Array {
   std::optional<Scaling> scaling;
+
+  [[nodiscard]] Format format() const { return scaling ? scaling->format : Format::none; }
 };
 
 /// Where the caller needs K: last for A and for [..., N, K] weights, and before that for B.
@@ -56,7 +59,7 @@ inline Array lined_up(Array scales, const Array& codes) {
 }
 
 /// Scales in the 128x4 layout are a run of bytes, whatever shape their array has.
-inline Array as_tiles(Array bytes, const Array& codes, plumb_format format) {
+inline Array as_tiles(Array bytes, const Array& codes, Format format) {
   std::int64_t size = 1;
   for (int axis = bytes.rank() - 1; axis >= 0; size *= bytes.shape[axis--]) {
     if (bytes.shape[axis] <= 1 || bytes.strides[axis] == size || bytes.empty()) continue;
@@ -64,7 +67,7 @@ inline Array as_tiles(Array bytes, const Array& codes, plumb_format format) {
          "; in the 128x4 layout they must be contiguous");
   }
   bytes.shape = codes.shape;
-  bytes.shape.back() /= format == PLUMB_NVFP4 ? 16 : 32;
+  bytes.shape.back() = scale_cols(format, codes.shape.back());
   bytes.strides.assign(codes.rank(), 0);
   std::int64_t needed =
       round_up(bytes.shape[codes.rank() - 2], kScaleTileRows) * round_up(bytes.shape.back(), kScaleTileCols);
@@ -78,16 +81,18 @@ inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, D
   enum Part : std::uint8_t { kData, kScales, kGlobal, kOffs, kFormat, kLayout, kTransposed };
   Operand codes{read_array(name, parts[kData])};
   if (codes.rank() < 2) fail(kValueError, name, " has data of shape ", to_text(codes.shape), "; it must be a matrix");
-  Scaling scaling{static_cast<plumb_format>(parts[kFormat].cast<int>()),
-                  static_cast<plumb_scale_layout>(parts[kLayout].cast<int>()), read_array(name, parts[kScales]),
-                  read_optional_array(name, parts[kGlobal]), read_optional_array("offs", parts[kOffs])};
+  const int format = parts[kFormat].cast<int>();
+  if (!has_row(kFormats, format)) fail(kValueError, name, " has format ", format, ", which the library does not know");
+  Scaling scaling{static_cast<Format>(format), static_cast<plumb_scale_layout>(parts[kLayout].cast<int>()),
+                  read_array(name, parts[kScales]), read_optional_array(name, parts[kGlobal]),
+                  read_optional_array("offs", parts[kOffs])};
   if (scaling.fp4()) {
     if (codes.element_bytes() != 1) fail(kTypeError, name, " has data of ", codes.type_name(), "; it must be uint8");
     codes.type = kPairOfE2m1;
     codes.shape.back() *= 2;
   }
   name_bytes(codes, kDLFloat8_e4m3fn);
-  name_bytes(scaling.scales, scaling.format == PLUMB_MXFP4 ? kDLFloat8_e8m0fnu : kDLFloat8_e4m3fn);
+  name_bytes(scaling.scales, is_in(DType::e8m0, scaling.row().scales) ? kDLFloat8_e8m0fnu : kDLFloat8_e4m3fn);
   if (scaling.tiled()) scaling.scales = as_tiles(std::move(scaling.scales), codes, scaling.format);
   scaling.scales = lined_up(std::move(scaling.scales), codes);
   if (scaling.per_row() && scaling.scales.shape[codes.rank() - 2] != codes.shape[codes.rank() - 2]) {
@@ -98,7 +103,7 @@ inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, D
   const bool transposed = parts[kTransposed].cast<bool>();
   if (transposed != (depth == DepthAxis::second_last)) {
     // A square block is the same block from either side.
-    if (scaling.per_row() || scaling.tiled()) {
+    if (scaling.row().block_rows != scaling.row().block_k) {
       fail(kValueError, name, " has its scales along the wrong dimension; they must run along K, so pass ", name,
            ".mT, or quantise the transposed matrix");
     }
@@ -119,7 +124,7 @@ inline Operand read_operand(const char* name, ffi::AnyView value, DepthAxis dept
 inline plumb_scaling as_scaling(const Operand& operand) {
   if (!operand.scaling) return {};
   const auto& [format, layout, scales, global, offs] = *operand.scaling;
-  return {format, layout, as_matrix(scales), global ? as_matrix(*global) : plumb_matrix{}};
+  return {static_cast<std::int32_t>(format), layout, as_matrix(scales), global ? as_matrix(*global) : plumb_matrix{}};
 }
 
 /// The memory that an operand occupies, as plain arrays.
