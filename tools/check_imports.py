@@ -121,15 +121,13 @@ def findings(root: Path, source: Path) -> Iterator[str]:
 
 
 def imported_names(node: ast.AST, package: str) -> Iterator[str]:
-    """The full names that are imported when the module is. A function's body and a type checker's block do not run."""
+    """The full names that a module imports, at any time. Only `framework_of` may load what depends on it."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         module = resolve_name("." * node.level + (node.module or ""), package)
         yield from (f"{module}.{alias.name}" for alias in node.names)
-    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
-        yield from (name for child in node.orelse for name in imported_names(child, package))
-    elif not isinstance(node, ast.FunctionDef):
+    elif not (isinstance(node, ast.FunctionDef) and (package, node.name) == ("plumb._base", "framework_of")):
         for child in ast.iter_child_nodes(node):
             yield from imported_names(child, package)
 

@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from plumb._base.quantized import Quantized
 from plumb._checkpoint import Checkpoint, load_quantized
-from plumb._grouped import explain_grouped, grouped_mm
-from plumb._headers import get_include
-from plumb._kernels import load_kernels
-from plumb._matmul import explain, matmul
-from plumb._moe import moe
-from plumb._product import Plan
-from plumb._quantize import pack, quantize
-from plumb._quantized import Quantized
+from plumb._ops.grouped import explain_grouped, grouped_mm
+from plumb._ops.headers import get_include
+from plumb._ops.kernels import load_kernels
+from plumb._ops.matmul import explain, matmul
+from plumb._ops.moe import moe
+from plumb._ops.product import Plan
+from plumb._ops.quantize import pack, quantize
 
 __all__ = [
     "Checkpoint",

@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch.nn import Module
 
-import plumb._moe_torch
-import plumb._operators  # noqa: F401
-from plumb._formats import FORMATS, Format, require_choice
-from plumb._layer import STORED_PARTS, LinearLayer, quantized_for
-from plumb._quantized import Quantized
-from plumb._weight import QuantizedWeight
+import plumb._torch.moe
+import plumb._torch.operators  # noqa: F401
+from plumb._base.formats import FORMATS, Format, require_choice
+from plumb._base.quantized import Quantized
+from plumb._nn.layer import STORED_PARTS, LinearLayer, quantized_for
+from plumb._nn.weight import QuantizedWeight
 
 __all__ = ["Linear", "QuantizedWeight", "quantized_state_dict", "swap_linears"]
 
 ModuleT = TypeVar("ModuleT", bound=Module)
 
 if TYPE_CHECKING:
-    from plumb._conv1d import Conv1D as Conv1D
+    from plumb._nn.conv1d import Conv1D as Conv1D
 else:
 
     def __getattr__(name: str) -> Any:
         """Conv1D needs transformers, so it is imported at its first use."""
         if name != "Conv1D":
             raise AttributeError(f"module 'plumb.nn' has no attribute {name!r}")
-        from plumb._conv1d import Conv1D
+        from plumb._nn.conv1d import Conv1D
 
         return Conv1D
 
@@ -97,7 +97,7 @@ def quantized_state_dict(model: Module) -> dict[str, Any]:
 def _plumb_classes() -> dict[type, type[LinearLayer]]:
     classes: dict[type, type[LinearLayer]] = {torch.nn.Linear: Linear, Linear: Linear}
     if loaded := sys.modules.get("transformers.pytorch_utils"):
-        from plumb._conv1d import Conv1D
+        from plumb._nn.conv1d import Conv1D
 
         classes |= {loaded.Conv1D: Conv1D, Conv1D: Conv1D}
     return classes

@@ -8,9 +8,9 @@ from transformers import activations
 from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, use_experts_implementation
 
-from plumb._grouped import grouped_mm
-from plumb._moe import moe
-from plumb._quantized import Quantized
+from plumb._base.quantized import Quantized
+from plumb._ops.grouped import grouped_mm
+from plumb._ops.moe import moe
 
 __all__: list[str] = []
 

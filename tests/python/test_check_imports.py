@@ -70,16 +70,24 @@ def python_findings(root, text):
 
 @pytest.mark.parametrize(
     "text",
-    ["import plumb", "from plumb import f", "from .. import sub", "from . import f", "if True:\n import plumb.sub"],
+    [
+        *("import plumb", "from plumb import f", "from .. import sub", "from . import f"),
+        *("if True:\n import plumb.sub", "if TYPE_CHECKING:\n import plumb"),
+        *("def f():\n import plumb", "class C:\n def f():\n  import plumb", "def framework_of():\n import plumb"),
+    ],
 )
 def test_refuses_an_import_cycle(tmp_path, text):
     [finding] = python_findings(tmp_path, text)
     assert "plumb.sub imports plumb.sub.a" in finding
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["from . import b", "from plumb.sub import b", "def f():\n import plumb", "if TYPE_CHECKING:\n import plumb"],
-)
+@pytest.mark.parametrize("text", ["from . import b", "from plumb.sub import b", "def f():\n from . import b"])
 def test_accepts_imports_that_run_one_way(tmp_path, text):
     assert python_findings(tmp_path, text) == []
+
+
+@pytest.mark.parametrize(("function", "cycles"), [("framework_of", 0), ("other", 1)])
+def test_only_framework_of_may_import_what_depends_on_it(tmp_path, function, cycles):
+    (tmp_path / "python/plumb/_base").mkdir(parents=True)
+    (tmp_path / "python/plumb/_base/framework.py").write_text(f"def {function}():\n import plumb.sub.a")
+    assert len(python_findings(tmp_path, "import plumb._base.framework")) == cycles

@@ -4,9 +4,9 @@ from typing import get_args
 
 import pytest
 
-from plumb._formats import FORMATS, VALUE_TYPES, Format
-from plumb._native import load_function
-from plumb._product import Activation
+from plumb._base.formats import FORMATS, VALUE_TYPES, Format
+from plumb._base.native import load_function
+from plumb._ops.product import Activation
 
 SPLIT_K = 3
 HELD_IN = {

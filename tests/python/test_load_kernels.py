@@ -9,7 +9,7 @@ import plumb
 def loaded(monkeypatch):
     """The devices that the library is asked for."""
     devices = []
-    monkeypatch.setattr("plumb._kernels.load_function", lambda name: devices.append)
+    monkeypatch.setattr("plumb._ops.kernels.load_function", lambda name: devices.append)
     return devices
 
 

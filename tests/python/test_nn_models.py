@@ -44,7 +44,7 @@ def products(monkeypatch):
         calls.append(operands)
         return plumb.matmul(*operands, **options)
 
-    monkeypatch.setattr("plumb._layer.matmul", counted)
+    monkeypatch.setattr("plumb._nn.layer.matmul", counted)
     return calls
 
 

@@ -1,6 +1,8 @@
-"""Pickles of Quantized that earlier releases wrote."""
+"""Pickles that earlier releases wrote, and the names that new ones hold."""
 
 import pickle
+import pickletools
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,16 @@ def test_the_first_releases_pickles_open_whole(xp):
     assert_array_equal(xp.get(split.offs), OFFS)
     products = [part @ part.T for part in (VALUES[:, :20], VALUES[:, 20:])]
     assert_allclose(xp.get(plumb.grouped_mm(split, split.mT, xp.put(OFFS), out_dtype=fp32)), products, rtol=1e-6)
+
+
+def test_the_first_releases_plan_opens_whole():
+    plan = pickle.loads((STORED / "plan-0.1.0.pickle").read_bytes())
+    assert plan == plumb.Plan("cpu", "blocked 192x256", "the operands are in host memory; threads: 1", 0, 2)
+
+
+def test_a_pickled_layer_names_no_private_module(tmp_path):
+    layer = plumb.nn.swap_linears(torch.nn.Linear(32, 2), format="nvfp4")
+    torch.save((layer, layer.state_dict()), tmp_path / "saved.pt")
+    with zipfile.ZipFile(tmp_path / "saved.pt") as file:
+        named = {text for code, text, _ in pickletools.genops(file.read("saved/data.pkl")) if code.name == "GLOBAL"}
+    assert {name for name in named if "plumb" in name} == {"plumb.nn Linear", "plumb.nn QuantizedWeight"}

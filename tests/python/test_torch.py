@@ -84,7 +84,7 @@ def test_tensors_that_are_not_plain_memory(make, error, message, name):
 def test_eager_calls_without_a_gradient_take_the_short_cut(monkeypatch):
     """The general path costs the host twice as much."""
     a, out, ends = torch.ones(1, 2, 2), torch.ones(1, 2, 2), torch.tensor([2])
-    monkeypatch.setattr("plumb._torch.Torch.products", None)
+    monkeypatch.setattr("plumb._torch.framework.Torch.products", None)
     results = [
         plumb.matmul(a, a, workspace=torch.empty(8, dtype=torch.uint8), alpha=torch.tensor(2.0)),
         plumb.matmul(a, a, c=a, beta=2),

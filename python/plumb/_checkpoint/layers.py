@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
+from plumb._base.formats import FORMATS, Format, Shape
 from plumb._checkpoint.claims import Block, Claim
 from plumb._checkpoint.experts import ExpertOrder
 from plumb._checkpoint.files import Stored
@@ -12,7 +13,6 @@ from plumb._checkpoint.nvfp4 import Nvfp4Layouts
 from plumb._checkpoint.parts import Parts, find_layers
 from plumb._checkpoint.schemes import HARMLESS, REFUSED, Nvfp4Layout, Part, Scheme, closest_scheme, foreign_format
 from plumb._checkpoint.settings import Settings
-from plumb._formats import FORMATS, Format, Shape
 
 # The formats of each family. Where no setting gives the block, the first whose scales have the stored shape is taken.
 _FORMATS_OF: dict[str, tuple[Format, ...]] = {

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from plumb._base.formats import require_choice, round_up
 from plumb._checkpoint.files import File
 from plumb._checkpoint.parts import Parts
 from plumb._checkpoint.schemes import Nvfp4Layout
 from plumb._checkpoint.settings import Header
-from plumb._formats import require_choice, round_up
 
 
 class Nvfp4Layouts:

@@ -8,11 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from plumb._base.quantized import Quantized
 from plumb._checkpoint.files import stored_tensors
 from plumb._checkpoint.layers import Layer, Layers
 from plumb._checkpoint.schemes import Nvfp4Layout
 from plumb._checkpoint.weights import read_input_scale, read_joined, read_weight
-from plumb._quantized import Quantized
 
 Item = TypeVar("Item")
 

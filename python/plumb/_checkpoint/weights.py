@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+from plumb._base.formats import Format, Shape
 from plumb._checkpoint.claims import Block
 from plumb._checkpoint.layers import Layer, block_of_format, grid, one_for_each
 from plumb._checkpoint.schemes import FLOATS, INPUT_SCALES, RECIPROCALS
-from plumb._formats import Format, Shape
 
 
 class Weight(NamedTuple):

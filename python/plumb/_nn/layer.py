@@ -1,0 +1,248 @@
+"""What Plumb's linear layers share: the product, and how a quantised weight is held, moved, saved and loaded."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from plumb._base.formats import FORMATS
+from plumb._base.quantized import Quantized, assemble
+from plumb._nn.weight import QuantizedWeight, store, values_of
+from plumb._ops.matmul import matmul
+from plumb._ops.quantize import pack, quantize
+from plumb._torch.private import constant_when_traced
+
+_BUFFERS = ("weight_codes", "weight_scale", "weight_scale_2")
+STORED_PARTS = ("weight", "weight_scale", "weight_scale_2")
+"""The keys of the same three in a dictionary of codes."""
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+
+@constant_when_traced  # The compiler guards this setting itself.
+def _tf32_allowed() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+@constant_when_traced
+def _exporting() -> bool:
+    """Traced as it stands, `is_exporting` is true under torch.compile too."""
+    return torch.compiler.is_exporting()
+
+
+class LinearLayer(Module):
+    """Comes first among the bases of a class, before a module that has a `weight` and a `bias`.
+
+    A quantised layer holds plain buffers, so that its product meets no tensor subclass, whether eager or compiled.
+    `weight` is made from them when it is asked for.
+    """
+
+    weight: Any
+    bias: Any
+    _transposed: ClassVar[bool] = False
+    """Whether `weight` is `[inputs, outputs]`."""
+    _form: tuple[str, str] | None = None
+    _weight_dtype: torch.dtype
+
+    def _operand_shape(self) -> tuple[int, int]:
+        """The numbers of outputs and of inputs."""
+        raise NotImplementedError
+
+    @property
+    def quantized_weight(self) -> Quantized | None:
+        """The weight as `[outputs, inputs]`, if it is quantised."""
+        return None if self._form is None else self._operand()
+
+    def _operand(self) -> Quantized:
+        assert self._form is not None
+        parts = self._buffers
+        return assemble(*self._form, False, parts["weight_codes"], parts["weight_scale"], parts["weight_scale_2"])
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self._form is None:
+            weight = self.weight if self._transposed else self.weight.T
+            return matmul(input, weight, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
+        if input.dtype == torch.float32 and not torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
+            return matmul(input.bfloat16(), self._operand().mT, bias=self.bias, out_dtype=torch.float32)
+        return matmul(input, self._operand().mT, bias=self.bias)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ("" if self._form is None else f", format={self._form[0]}")
+
+    def __getattr__(self, name: str) -> Any:
+        parameters = self.__dict__.get("_parameters", ())
+        if name in parameters:  # As the base class would, without a second call in each forward.
+            return parameters[name]
+        if name != "weight" or self._form is None:
+            return super().__getattr__(name)
+        if _exporting():  # An exported program cannot make a tensor subclass.
+            return values_of(self._operand(), self._transposed, self._weight_dtype)
+        return self._weight_tensor(in_state_dict=False)
+
+    def _weight_tensor(self, in_state_dict: bool) -> Tensor:
+        operand = self._operand()
+        form = (operand.format, operand.scale_layout, self._transposed, self._weight_dtype)
+        return QuantizedWeight(operand.data, operand.scales, operand.global_scale, form, None, in_state_dict)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif isinstance(value, QuantizedWeight):
+            if value._view is not None or value._form[2] != self._transposed:
+                raise ValueError("weight is a view of a quantised weight; assign a Parameter of its clone() instead")
+            self._hold(self._checked(value._operand()), value.dtype)
+        elif isinstance(value, Quantized):
+            self._hold(_private_copy(self._checked(value)), self.weight.dtype)
+        else:
+            if self._form is not None:
+                if not isinstance(value, Parameter):
+                    raise TypeError(f"weight is a {type(value).__name__}; it must be a Parameter or a plumb.Quantized")
+                del self._form, self._weight_dtype, self.weight_codes, self.weight_scale, self.weight_scale_2
+            super().__setattr__(name, value)
+
+    def _checked(self, operand: Quantized) -> Quantized:
+        if operand.transposed or operand.offs is not None or operand.shape != self._operand_shape():
+            shape = list(self._operand_shape())
+            raise ValueError(f"weight is {operand!r}; it must have shape {shape}, with its scales along the second")
+        if not isinstance(operand.data, Tensor):
+            raise TypeError(f"weight holds a {type(operand.data).__name__}; it must hold torch tensors")
+        return operand
+
+    def _hold(self, operand: Quantized, dtype: torch.dtype) -> None:
+        if self._form is None:
+            del self.weight
+        for name, part in zip(_BUFFERS, (operand.data, operand.scales, operand.global_scale), strict=True):
+            self.register_buffer(name, part, persistent=False)  # A state_dict has them within `weight`.
+        self._form, self._weight_dtype = (operand.format, operand.scale_layout), dtype
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if self._form is not None and "weight" in self._buffers:  # Version 0.1.0 kept the codes there, and no type.
+            self._buffers["weight_codes"] = self._buffers.pop("weight")
+            self._non_persistent_buffers_set.update(_BUFFERS)
+            self._weight_dtype = torch.float32 if self.bias is None else self.bias.dtype
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "LinearLayer":
+        before = self.quantized_weight
+        if before is None:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            return self
+        parts = [part for part in (before.data, before.scales, before.global_scale) if part is not None]
+
+        def keeping_types(x: Tensor) -> Tensor:
+            if not any(x is part for part in parts):
+                return fn(x)
+            bits = x.view(_INTEGERS[x.element_size()])
+            moved = fn(bits)  # Only type() casts integers.
+            return moved.view(x.dtype) if moved.dtype == bits.dtype else x.to(moved.device)
+
+        dtype = fn(before.data.new_empty(0, dtype=self._weight_dtype)).dtype
+        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
+        self._weight_dtype = dtype
+        after = self._operand()
+        if _strides(after) != _strides(before):
+            self.weight = after  # The move has dropped the padding between rows.
+        return self
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        if self._form is not None:
+            destination[prefix + "weight"] = self._weight_tensor(in_state_dict=True)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        key, assign = prefix + "weight", local_metadata.get("assign_to_params_buffers", False)
+        if self._form is None and assign and isinstance(state_dict.get(key), QuantizedWeight):
+            self.weight = state_dict[key]
+        if self._form is None and _has_codes(state_dict, prefix):
+            raise TypeError(f"{key} holds codes, and this layer is not quantised; give swap_linears their format first")
+        unexpected: list[str] = []
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, missing_keys, unexpected, error_msgs)
+        taken = []
+        if self._form is not None and key not in state_dict:
+            missing_keys += [key] * strict
+        elif self._form is not None:
+            taken = [prefix + part for part in STORED_PARTS]
+            try:
+                self._load_weight(state_dict, prefix, assign)
+            except ValueError as error:
+                error_msgs.append(f"{key} cannot be loaded: {error}")
+        unexpected_keys += [name for name in unexpected if name not in taken]
+
+    @torch.no_grad()
+    def _load_weight(self, state_dict: dict[str, Any], prefix: str, assign: bool) -> None:
+        own, given = self._operand(), state_dict[prefix + "weight"]
+        if not isinstance(given, Tensor):
+            raise ValueError(f"it is a {type(given).__name__}, and no tensor")
+        if own.data.is_meta and not given.is_meta and not assign:
+            warnings.warn(f"{prefix}weight is on the meta device, so it loads only with assign=True", stacklevel=2)
+        if _has_codes(state_dict, prefix):
+            operand = self._checked(_operand_in(state_dict, prefix, own))
+            if assign:
+                self.weight = operand
+            else:
+                store(own, operand)
+        elif given.shape != self.weight.shape:
+            raise ValueError(f"it has shape {list(given.shape)}, and the layer's has {list(self.weight.shape)}")
+        elif not assign:
+            self.weight.copy_(given)
+        elif isinstance(given, QuantizedWeight):
+            self.weight = given
+        else:
+            self._hold(quantized_for(self._transposed, given, own.format), given.dtype)
+
+
+def quantized_for(transposed: bool, values: Tensor, format: Any) -> Quantized:
+    """A layer's weight, quantised as the layer holds it."""
+    return _with_plain_scales(quantize(values.detach().T if transposed else values.detach(), format))
+
+
+def _with_plain_scales(operand: Quantized) -> Quantized:
+    if FORMATS[operand.format].exponent_scales:  # Checkpoints hold E8M0 as bytes, and torch.export cannot save it.
+        operand.scales = operand.scales.view(torch.uint8)
+    return operand
+
+
+@torch.no_grad()
+def _private_copy(operand: Quantized) -> Quantized:
+    """A write to the layer changes its scales, which the caller may have given to other operands too."""
+    if operand.scale_layout == "row_major":
+        packed = pack(operand)
+        codes, scales = packed.data, packed.scales
+    else:
+        codes, scales = operand.data.clone(), operand.scales.clone()
+    scales = scales.view(operand.scales.dtype) if FORMATS[operand.format].fp4 else scales
+    global_scale = None if operand.global_scale is None else operand.global_scale.clone()
+    return _with_plain_scales(assemble(operand.format, operand.scale_layout, False, codes, scales, global_scale))
+
+
+def _strides(operand: Quantized) -> tuple[Any, ...]:
+    return operand.data.stride(), operand.scales.stride()
+
+
+def _has_codes(state_dict: dict[str, Any], prefix: str) -> bool:
+    """Codes that were cast to a wider type are still known by the scales beside them."""
+    weight = state_dict.get(prefix + "weight")
+    scaled = any(prefix + name in state_dict for name in ("weight_scale", "weight_scale_2", "weight_scale_inv"))
+    return isinstance(weight, Tensor) and (scaled or weight.element_size() == 1)
+
+
+def _operand_in(state_dict: dict[str, Any], prefix: str, own: Quantized) -> Quantized:
+    """Nothing in a dictionary of codes names their format, so they must be just like the layer's own."""
+    codes, scales, global_scale = parts = [state_dict.get(prefix + name) for name in STORED_PARTS]
+    for name, given, part in zip(STORED_PARTS, parts, (own.data, own.scales, own.global_scale), strict=True):
+        if (given is None) != (part is None):
+            raise ValueError(f"it holds codes, and {prefix}{name} is {'missing' if given is None else 'unexpected'}")
+        if given is not None and part.element_size() == 1 and given.dtype != part.dtype:
+            raise TypeError(f"{prefix}{name} is {given.dtype}; in this quantised layer it must be {part.dtype}")
+    return Quantized(own.format, codes, scales, global_scale, scale_layout=own.scale_layout)

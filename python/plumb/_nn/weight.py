@@ -1,0 +1,290 @@
+"""The weight of a quantised layer as a tensor: codes and scales in memory, and their values to every reader.
+
+It stands for a contiguous matrix of values that is never kept. A view is a size, strides and an offset into it.
+An operator that reads is given the values. One that writes is given them too, and they are quantised again afterwards.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from plumb._base.formats import FORMATS, VALUE_TYPES, type_name
+from plumb._base.quantized import Quantized, assemble
+from plumb._ops.quantize import quantize
+from plumb._torch.private import (
+    converting_copy,
+    make_wrapper_subclass,
+    refuse_data_pointer,
+    tree_leaves,
+    tree_map_only,
+    without_subclass_overrides,
+    written_arguments,
+)
+
+_aten = torch.ops.aten
+_UNMAPPED = 1 << 55  # Above any process's or GPU's addresses, and below the top byte, which Arm ignores.
+_PARTS = ("_codes", "_scales", "_global_scale")
+
+Form = tuple[str, str, bool, torch.dtype]
+"""The format, the layout of the scales, whether the matrix is `[K, rows]`, and the type of its values."""
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int, torch.dtype]
+"""A view's size, strides, offset and type."""
+
+
+class QuantizedWeight(Tensor):
+    """What a quantised layer gives as its `weight`. It shares the layer's memory, and never requires grad."""
+
+    __module__ = "plumb.nn"  # Pickles hold this name and the first four arguments.
+
+    _codes: Tensor
+    _scales: Tensor
+    _global_scale: Tensor | None
+    _form: Form
+    _view: Geometry | None
+    _in_state_dict: bool
+    _copy_in_memory: Tensor | None = None
+
+    @staticmethod
+    def __new__(
+        cls: type["QuantizedWeight"],
+        codes: Tensor,
+        scales: Tensor,
+        global_scale: Tensor | None,
+        form: Form,
+        view: Geometry | None = None,
+        in_state_dict: bool = True,
+    ) -> "QuantizedWeight":
+        whole = _whole_geometry(codes, form)
+        size, strides, offset, dtype = view or whole
+        self = make_wrapper_subclass(cls, size, strides, offset, dtype=dtype, device=codes.device)
+        refuse_data_pointer(self)  # An extension would read from address 0.
+        self._codes, self._scales, self._global_scale = codes, scales, global_scale
+        self._form, self._view, self._in_state_dict = form, None if view == whole else view, in_state_dict
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Having this at all keeps PyTorch's transformer layers off their fused path, which would pass Plumb by."""
+        with without_subclass_overrides():
+            return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        # Under inference_mode, operators such as reshape arrive whole, and only their parts say if they make a view.
+        if func.is_view and (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+            return result
+        if func.namespace == "c10d" or torch.Tag.inplace_view in func.tags:
+            raise NotImplementedError(f"a quantised weight does not support {func}; use a clone() of it")
+        if func.is_view and isinstance(args[0], cls):
+            return args[0]._viewed(lambda outline: func(outline, *args[1:], **kwargs))
+        if func is converting_copy and _only_moves(args[0], kwargs):
+            return args[0]._with_parts(lambda part: part.to(kwargs["device"], copy=True))
+        if func is _aten.copy_.default and isinstance(args[0], cls):
+            if _same_form(args[0], args[1]):
+                store(args[0]._operand(), args[1]._operand())
+                return args[0]
+            if isinstance(args[1], Tensor) and args[1].element_size() == 1:
+                raise TypeError(f"a quantised weight is written with its values, and these are {args[1].dtype}")
+        return _run_on_values(func, args, kwargs)
+
+    def _operand(self) -> Quantized:
+        format, layout, _, _ = self._form
+        return assemble(format, layout, False, self._codes, self._scales, self._global_scale)
+
+    def _matrix(self) -> Tensor:
+        """The values of the whole weight, whatever this tensor views."""
+        return values_of(self._operand(), *self._form[2:])
+
+    def _within(self, matrix: Tensor) -> Tensor:
+        if self._view is None:
+            return matrix
+        size, strides, offset, dtype = self._view
+        return matrix.view(-1).view(dtype).as_strided(size, strides, offset)
+
+    def _write(self, matrix: Tensor) -> None:
+        format, _, transposed, dtype = self._form
+        own = self._operand()
+        if FORMATS[format].needs_global and own.global_scale is None:
+            raise ValueError(
+                f"this {format} weight has no global scale to fit new values; assign the layer a Quantized"
+            )
+        codes_type = "e5m2" if own.data.dtype == torch.float8_e5m2 else None
+        values = (matrix.T if transposed else matrix).to(_kernel_type(dtype))
+        store(own, quantize(values, own.format, dtype=codes_type, scale_layout=own.scale_layout))
+
+    def _viewed(self, view: Callable[[Tensor], Any]) -> Any:
+        size, _, _, dtype = _whole_geometry(self._codes, self._form)
+
+        def wrap(x: Tensor) -> Tensor:
+            geometry = (tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype)
+            with torch.inference_mode(self.is_inference()):  # A view is of its base's kind, whatever the mode.
+                return QuantizedWeight(
+                    self._codes, self._scales, self._global_scale, self._form, geometry, self._in_state_dict
+                )
+
+        return tree_map_only(Tensor, wrap, view(self._within(torch.empty(size, dtype=dtype, device="meta"))))
+
+    def _with_parts(self, change: Callable[[Tensor], Tensor]) -> "QuantizedWeight":
+        codes, scales, global_scale = tree_map_only(Tensor, change, (self._codes, self._scales, self._global_scale))
+        return QuantizedWeight(codes, scales, global_scale, self._form, self._view, self._in_state_dict)
+
+    # What follows does not reach the dispatcher.
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise ValueError(
+                f"a quantised weight's data must stay {list(self.shape)} of {self.dtype} on {self.device}; "
+                "use the layer's to(), or assign it another weight"
+            )
+        self.copy_(values.detach())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad" and value:
+            self.requires_grad_()
+        super().__setattr__(name, value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "QuantizedWeight":
+        if requires_grad:
+            raise NotImplementedError("a quantised weight cannot require grad; make a parameter of its clone()")
+        return self
+
+    def dequantize(self) -> Tensor:
+        return self.clone()
+
+    def tolist(self) -> Any:
+        return self.clone().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        array = self.clone().numpy(force=force)
+        array.flags.writeable = False  # A write would not reach the layer.
+        return array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise BufferError("a quantised weight has no values in memory to share; use a clone() of it")
+
+    def data_ptr(self) -> int:
+        """In a state_dict, that of a copy of the values, since safetensors writes a file from addresses.
+
+        A layer's `weight` dies with its expression, and so would a copy. Its address only tells ties, as peft asks.
+        """
+        if not self._in_state_dict:
+            return _UNMAPPED + self._codes.data_ptr()
+        if self._copy_in_memory is None:
+            self._copy_in_memory = self._matrix()
+        else:
+            self._copy_in_memory.data.copy_(self._matrix())  # The layer may have been written since.
+        return self._within(self._copy_in_memory).data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        if self._in_state_dict and self._copy_in_memory is None:
+            self._copy_in_memory = self._matrix()
+        return super().untyped_storage() if self._copy_in_memory is None else self._copy_in_memory.untyped_storage()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"QuantizedWeight({self._form[0]!r}, {self.clone()!r})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item() if self.ndim == 0 else repr(self), specification)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._view is not None:
+            return self.clone().__reduce_ex__(protocol)
+        return QuantizedWeight, (self._codes, self._scales, self._global_scale, self._form)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedWeight":
+        return self._with_parts(lambda part: deepcopy(part, memo))
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return [name for name in _PARTS if getattr(self, name) is not None], (self._form, self._view)
+
+    @staticmethod
+    def __tensor_unflatten__(parts: dict[str, Tensor], rest: Any, _size: Any, _strides: Any) -> "QuantizedWeight":
+        form, view = rest
+        return QuantizedWeight(parts["_codes"], parts["_scales"], parts.get("_global_scale"), form, view, False)
+
+
+torch.serialization.add_safe_globals([QuantizedWeight])
+
+
+def values_of(operand: Quantized, transposed: bool, dtype: torch.dtype) -> Tensor:
+    values: Tensor = operand.dequantize(_kernel_type(dtype)).to(dtype)
+    return values.T.contiguous() if transposed else values
+
+
+def store(own: Quantized, new: Quantized) -> None:
+    """Overwrites an operand with one of its form. In place, since graphs and tied layers hold the addresses."""
+    for target, source in ((own.data, new.data), (own.scales, new.scales), (own.global_scale, new.global_scale)):
+        if target is None:
+            continue
+        if source is None:
+            target.fill_(1)
+        elif target.element_size() == 1:  # Bytes may stand for codes on either side.
+            target.view(torch.uint8).copy_(source.view(torch.uint8).reshape(target.shape))
+        else:
+            target.copy_(source.reshape(target.shape))
+        increment_version(target)
+
+
+def _whole_geometry(codes: Tensor, form: Form) -> Geometry:
+    format, _, transposed, dtype = form
+    size = (codes.shape[0], codes.shape[1] * FORMATS[format].per_byte)[:: -1 if transposed else 1]
+    return size, (size[1], 1), 0, dtype
+
+
+def _kernel_type(dtype: torch.dtype) -> torch.dtype:
+    return dtype if type_name(dtype) in VALUE_TYPES else torch.float32
+
+
+def _only_moves(weight: QuantizedWeight, options: dict[str, Any]) -> bool:
+    same_type = options.get("dtype") in (None, weight.dtype) and options.get("layout") in (None, torch.strided)
+    return weight._view is None and same_type and options.get("device") not in (None, weight.device)
+
+
+def _same_form(target: QuantizedWeight, source: Any) -> bool:
+    """Whether the codes and scales of one can be those of the other."""
+
+    def outline(x: QuantizedWeight) -> tuple[Any, ...]:
+        return x._form[:3], x.shape, x._codes.dtype, x._global_scale is None
+
+    return (
+        isinstance(source, QuantizedWeight)
+        and source._view is target._view is None
+        and outline(source) == outline(target)
+    )
+
+
+def _run_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    matrices: dict[
+        tuple[int, Form], Tensor
+    ] = {}  # Views of one weight share one, so that each sees the others' writes.
+    stand_ins: dict[Tensor, QuantizedWeight] = {}
+
+    def identity(weight: QuantizedWeight) -> tuple[int, Form]:
+        return id(weight._codes), weight._form
+
+    def values(weight: QuantizedWeight) -> Tensor:
+        if identity(weight) not in matrices:
+            matrices[identity(weight)] = weight._matrix()
+        plain = weight._within(matrices[identity(weight)])
+        stand_ins[plain] = weight
+        return plain
+
+    plain_args, plain_kwargs = tree_map_only(QuantizedWeight, values, (args, kwargs))
+    result = func(*plain_args, **plain_kwargs)
+    if any(plain.shape != weight.shape for plain, weight in stand_ins.items()):
+        raise ValueError(f"a quantised weight cannot be resized to the result of {func}")
+    targets = tree_leaves(list(written_arguments(func, args, kwargs)))
+    written = {identity(x): x for x in targets if isinstance(x, QuantizedWeight)}
+    for key, weight in written.items():
+        weight._write(matrices[key])
+    return tree_map_only(Tensor, lambda x: stand_ins.get(x, x), result) if written else result

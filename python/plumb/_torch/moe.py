@@ -1,0 +1,156 @@
+"""The mixture-of-experts layer under autograd, autocast and tracing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from plumb._base.native import load_function
+from plumb._base.quantized import Quantized
+from plumb._ops.moe import NAMES, Layer, forward, pre_activation_shape
+from plumb._torch.arguments import put_together, taken_apart
+from plumb._torch.gradients import Outline, in_memory, refuse
+from plumb._torch.library import define
+from plumb._torch.memory import MEMORY
+from plumb._torch.modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
+from plumb._torch.private import is_any_autocast_enabled
+
+_ARRAYS = len(Layer._fields)
+_DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
+_BACKWARD_NAMES = (*NAMES, *(f"{name}'s gradient" for name in _DIFFERENTIABLE))
+
+# An operator takes a Quantized as its data, in the layer, and its form, scales and global scale, in _SCALINGS.
+_LAYER = (
+    "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
+    "Tensor? down_bias"
+)
+_SCALINGS = ", ".join(f"str? {w}_form, Tensor? {w}_scales, Tensor? {w}_global" for w in ("gate_up", "down"))
+_OPTIONS = "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit"
+
+
+def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
+    if is_any_autocast_enabled():
+        layer = autocast(layer, ("x", "gate_up", "down", "gate_up_bias", "down_bias"), ("topk_weights",))
+    tensors = tensors_in(layer)
+    recorded = needs_gradient(tensors)
+    if needs_dispatcher(tensors):
+        return _forward_operator(*_flattened(layer, recorded, options))[0]
+    if recorded:
+        refuse_transforms()
+        return _Recorded.apply(*_flattened(layer, recorded, options))  # type: ignore[no-untyped-call]
+    return forward(MEMORY, layer, options)
+
+
+def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
+    gate_up, down = taken_apart(layer.gate_up), taken_apart(layer.down)
+    keep = recorded and gate_up[1] is None and down[1] is None
+    return (*layer._replace(gate_up=gate_up[0], down=down[0]), *gate_up[1:], *down[1:], keep, *options)
+
+
+def _unflattened(arguments: Sequence[Any]) -> tuple[Layer, bool, tuple[Any, ...]]:
+    layer, rest = Layer(*arguments[:_ARRAYS]), arguments[_ARRAYS:]
+    layer = layer._replace(gate_up=put_together(layer.gate_up, *rest[:3]), down=put_together(layer.down, *rest[3:6]))
+    return layer, rest[6], tuple(rest[7:])
+
+
+def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
+    kept: Tensor = layer.x.new_empty(pre_activation_shape(layer) if keep else (0,))
+    return kept
+
+
+def _run_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    layer, keep, options = _unflattened(arguments)
+    pre_activation = _empty_pre_activation(layer, keep)
+    return forward(MEMORY, layer, options, pre_activation if keep else None), pre_activation
+
+
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    layer, keep, _ = _unflattened(arguments)
+    return layer.x.new_empty(layer.x.shape), _empty_pre_activation(layer, keep)
+
+
+def _empty_gradients(_y: Tensor, _pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
+    """Each has its argument's layout, so that autograd need not copy it."""
+    layer = Layer(*rest[:_ARRAYS])
+    return [torch.empty_like(getattr(layer, name)) for name, want in zip(_DIFFERENTIABLE, wanted, strict=True) if want]
+
+
+def _spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    remaining = iter(gradients)
+    return [next(remaining) if want else None for want in wanted]
+
+
+def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
+    gradients = _empty_gradients(y, pre_activation, wanted, *rest)
+    arrays = (y, None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
+    MEMORY.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, rest[_ARRAYS:], None, False)
+    return gradients
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
+    layer, _, ctx.options = _unflattened(inputs)
+    ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
+    if ctx.quantized:
+        ctx.outlines = [Outline.of(value) for value in inputs]
+    else:
+        ctx.save_for_backward(pre_activation, *layer)
+
+
+def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # It would fill a gradient as large as the pre-activation with zeros.
+    _remember(ctx, inputs, output[1])
+
+
+def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
+    needed = ctx.needs_input_grad
+    if y is None:
+        return (None,) * len(needed)
+    if ctx.quantized:
+        return tuple(refuse(y, outline, f"plumb.moe with a quantised {ctx.quantized[0]}") for outline in ctx.outlines)
+    y, (pre_activation, *layer) = in_memory(y), ctx.saved_tensors
+    if pre_activation.ndim == 1:  # The call was traced or exported when nothing needed a gradient.
+        pre_activation = _forward_operator(*_flattened(Layer(*layer), True, ctx.options))[1]
+    wanted = [needed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
+    # The operator also makes a second derivative fail aloud.
+    run = _backward_operator if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]) else _run_backward
+    return tuple(_spread(run(y, pre_activation, wanted, *layer, *ctx.options), needed))
+
+
+class _Recorded(torch.autograd.Function):
+    """The forward operator without the dispatcher's cost."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        y, pre_activation = _run_forward(*arguments)
+        _remember(ctx, arguments, pre_activation)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return _backward(ctx, *gradients)
+
+
+def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    return tuple(refuse(gradients[0], outline, "the backward of plumb.moe") for outline in ctx.outlines)
+
+
+def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.outlines = [Outline.of(value) for value in inputs]
+
+
+_forward_operator = define(
+    f"moe({_LAYER}, {_SCALINGS}, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
+    _run_forward,
+    _fake_forward,
+    _backward,
+    _set_up_operator,
+)
+_backward_operator = define(
+    f"moe_backward(Tensor y, Tensor pre_activation, bool[] wanted, {_LAYER}, {_OPTIONS}) -> Tensor[]",
+    _run_backward,
+    _empty_gradients,
+    _refuse_second_derivative,
+    _set_up_backward_operator,
+)
