@@ -26,7 +26,7 @@ plumb_scaling describe_scales(plumb_format format, const plumb_matrix& codes, st
   if (format == PLUMB_UNQUANTIZED) return {};
   const auto blocks = static_cast<Format>(format);
   const detail::FormatRow& row = row_of(blocks);
-  const plumb_dtype type = is_in(DType::f32, row.scales) ? PLUMB_F32 : first_of(row.scales);
+  const plumb_dtype type = detail::is_in(DType::f32, row.scales) ? PLUMB_F32 : first_of(row.scales);
   const std::int64_t rows = scale_rows(blocks, codes.rows);
   const std::int64_t cols = scale_cols(blocks, codes.cols, k_groups);
   if (is_fp4(blocks)) {
