@@ -214,6 +214,40 @@ def test_an_owner_that_reads_the_weight_is_exported(strict):
     assert torch.equal(torch.export.export(model, (x,), strict=strict).module()(x), model(x))
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_returns_a_weight_only_as_a_copy(strict):
+    class Owner(nn.ModuleList):
+        def forward(self, copy):
+            return self[0].weight.T.clone() if copy else self[0].weight.T
+
+    model = Owner([quantised("nvfp4")])
+    assert torch.equal(torch.export.export(model, (True,), strict=strict).module()(True), model(True))
+    with pytest.raises(RuntimeError, match="cannot return a quantised weight"):
+        torch.export.export(model, (False,), strict=strict)
+
+
+EXPORTED_WRITES = {
+    "in place": lambda w: w.mul_(2),
+    "data": lambda w: w.data.mul_(2),
+    "view": lambda w: w.T[0].zero_(),
+    "out": lambda w: torch.add(w, 1, out=w),
+}
+
+
+@pytest.mark.parametrize("write", EXPORTED_WRITES.values(), ids=EXPORTED_WRITES)
+@pytest.mark.parametrize(("strict", "inference"), [(False, False), (False, True), (True, False)])
+def test_an_owner_that_writes_the_weight_is_not_exported(write, strict, inference):
+    class Owner(nn.ModuleList):
+        def forward(self, x):
+            y = self[0](x)
+            write(self[0].weight)
+            return y
+
+    model = Owner([quantised("nvfp4")])
+    with torch.inference_mode(inference), pytest.raises(RuntimeError, match="cannot write to a quantised weight"):
+        torch.export.export(model, (torch.ones(2, 160),), strict=strict)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", SOME_FORMATS)
 def test_a_captured_graph_sees_later_writes(format):

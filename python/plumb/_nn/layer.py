@@ -10,7 +10,7 @@ from torch.nn import Module, Parameter
 
 from plumb._base.formats import FORMATS
 from plumb._base.quantized import Quantized, assemble
-from plumb._nn.weight import QuantizedWeight, store, values_of
+from plumb._nn.weight import QuantizedWeight, store
 from plumb._ops.matmul import matmul
 from plumb._ops.quantize import pack, quantize
 from plumb._torch.private import constant_when_traced
@@ -24,12 +24,6 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 @constant_when_traced  # The compiler guards this setting itself.
 def _tf32_allowed() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
-
-
-@constant_when_traced
-def _exporting() -> bool:
-    """Traced as it stands, `is_exporting` is true under torch.compile too."""
-    return torch.compiler.is_exporting()
 
 
 class LinearLayer(Module):
@@ -77,8 +71,6 @@ class LinearLayer(Module):
             return parameters[name]
         if name != "weight" or self._form is None:
             return super().__getattr__(name)
-        if _exporting():  # An exported program cannot make a tensor subclass.
-            return values_of(self._operand(), self._transposed, self._weight_dtype)
         return self._weight_tensor(in_state_dict=False)
 
     def _weight_tensor(self, in_state_dict: bool) -> Tensor:

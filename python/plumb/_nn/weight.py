@@ -11,16 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from plumb._base.formats import FORMATS, VALUE_TYPES, type_name
 from plumb._base.quantized import Quantized, assemble
 from plumb._ops.quantize import quantize
 from plumb._torch.private import (
     converting_copy,
+    is_recording_graph,
     make_wrapper_subclass,
     refuse_data_pointer,
+    shares_storage,
     tree_leaves,
     tree_map_only,
+    version_of,
     without_subclass_overrides,
     written_arguments,
 )
@@ -46,6 +50,7 @@ class QuantizedWeight(Tensor):
     _form: Form
     _view: Geometry | None
     _in_state_dict: bool
+    _made_in_export: bool
     _copy_in_memory: Tensor | None = None
 
     @staticmethod
@@ -64,11 +69,14 @@ class QuantizedWeight(Tensor):
         refuse_data_pointer(self)  # An extension would read from address 0.
         self._codes, self._scales, self._global_scale = codes, scales, global_scale
         self._form, self._view, self._in_state_dict = form, None if view == whole else view, in_state_dict
+        self._made_in_export = is_exporting() and is_recording_graph()
         return self
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Having this at all keeps PyTorch's transformer layers off their fused path, which would pass Plumb by."""
+        if not is_dynamo_compiling() and is_exporting():
+            return _export(func, args, kwargs or {})
         with without_subclass_overrides():
             return func(*args, **(kwargs or {}))
 
@@ -119,15 +127,16 @@ class QuantizedWeight(Tensor):
 
     def _viewed(self, view: Callable[[Tensor], Any]) -> Any:
         size, _, _, dtype = _whole_geometry(self._codes, self._form)
+        whole = torch.empty(size, dtype=dtype, device="meta")
+        return tree_map_only(Tensor, self._view_like, view(self._within(whole)))
 
-        def wrap(x: Tensor) -> Tensor:
-            geometry = (tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype)
-            with torch.inference_mode(self.is_inference()):  # A view is of its base's kind, whatever the mode.
-                return QuantizedWeight(
-                    self._codes, self._scales, self._global_scale, self._form, geometry, self._in_state_dict
-                )
-
-        return tree_map_only(Tensor, wrap, view(self._within(torch.empty(size, dtype=dtype, device="meta"))))
+    def _view_like(self, x: Tensor) -> Tensor:
+        """The view of this weight that `x` is of its matrix."""
+        geometry = (tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype)
+        with torch.inference_mode(self.is_inference()):  # A view is of its base's kind, whatever the mode.
+            return QuantizedWeight(
+                self._codes, self._scales, self._global_scale, self._form, geometry, self._in_state_dict
+            )
 
     def _with_parts(self, change: Callable[[Tensor], Tensor]) -> "QuantizedWeight":
         codes, scales, global_scale = tree_map_only(Tensor, change, (self._codes, self._scales, self._global_scale))
@@ -205,6 +214,8 @@ class QuantizedWeight(Tensor):
         return self._with_parts(lambda part: deepcopy(part, memo))
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        if self._made_in_export:  # Only an output is taken apart there, to become a constant without values.
+            raise NotImplementedError("an exported program cannot return a quantised weight; return a clone() of it")
         return [name for name in _PARTS if getattr(self, name) is not None], (self._form, self._view)
 
     @staticmethod
@@ -288,3 +299,24 @@ def _run_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for key, weight in written.items():
         weight._write(matrices[key])
     return tree_map_only(Tensor, lambda x: stand_ins.get(x, x), result) if written else result
+
+
+def _export(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """An exported program cannot hold a tensor subclass, so the tracer sees only the values, and no write to them."""
+    read: list[tuple[QuantizedWeight, Tensor, int]] = []
+
+    def values(weight: QuantizedWeight) -> Tensor:
+        with torch.inference_mode(False):  # An inference tensor does not count its writes.
+            plain = weight._within(weight._matrix())
+        read.append((weight, plain, version_of(plain)))
+        return plain
+
+    def guarded(x: Tensor) -> Tensor:
+        with without_subclass_overrides():
+            return next((weight._view_like(x) for weight, plain, _ in read if shares_storage(x, plain)), x)
+
+    plain_args, plain_kwargs = tree_map_only(QuantizedWeight, values, (args, kwargs))
+    result = func(*plain_args, **plain_kwargs)
+    if any(version_of(plain) != version for _, plain, version in read):
+        raise NotImplementedError("an exported program cannot write to a quantised weight; do so before exporting")
+    return tree_map_only(Tensor, guarded, result)

@@ -31,10 +31,15 @@ empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: igno
 """What compiled code allocates with. It skips the dispatcher."""
 is_wrapped_by_transform = torch._C._functorch.is_functorch_wrapped_tensor
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+shares_storage = torch._C._is_alias_of
 
 
 def is_zeros_without_storage(x: Tensor) -> bool:
     return x._is_zerotensor()
+
+
+def version_of(x: Tensor) -> int:
+    return x._version
 
 
 def is_fake(x: Tensor) -> bool:
@@ -61,6 +66,12 @@ def constant_when_traced(function: FunctionT) -> FunctionT:
 def example_of(size: Any) -> Any:
     """The value that a symbolic size was traced with, without a guard on it. None if it depends on data."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def is_recording_graph() -> bool:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
 
 
 def flop_counter_mode() -> Any:
