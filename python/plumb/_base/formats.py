@@ -104,7 +104,7 @@ def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale
     require_choice("scale_layout", layout, LAYOUTS)
     if len(shape) < 2:
         raise ValueError(f"{name} has {len(shape)} dimensions; it must be [..., rows, K]")
-    if blocks.fp4 and blocks.depth and shape[-1] % blocks.depth:
+    if blocks.depth and shape[-1] % blocks.depth and blocks.fp4:
         raise ValueError(f"{name} has K = {shape[-1]}; in {format} it must be a multiple of {blocks.depth}")
     if layout == "128x4" and not blocks.may_be_tiled:
         raise only_for("scale_layout '128x4'", lambda other: other.may_be_tiled, format)

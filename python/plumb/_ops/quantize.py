@@ -112,13 +112,16 @@ def allocate(framework: Framework, like: Any, shape: Shape, recipe: Recipe) -> Q
             return empty(extents, dtype)
         return empty((*extents[:-1], round_up(extents[-1], _PITCH_BYTES)), dtype)[..., : extents[-1]]
 
-    data = pitched((*shape[:-1], shape[-1] // blocks.per_byte), recipe.data_type)
+    data = pitched((*shape[:-1], shape[-1] * blocks.bits // 8), recipe.data_type)
     extents = blocks.scale_shape(shape, recipe.layout, None if recipe.offs is None else recipe.offs.shape[0])
-    if blocks.rows == 1 and blocks.restarts:  # Rows are contiguous, across the batch too, so it can fold into them.
+    if blocks.depth and blocks.rows == 1 and blocks.bits == 8:
+        # Rows are contiguous, across the batch too, so that it can fold into them.
         scales = empty((extents[-1], prod(extents[:-1])), blocks.scale_types[0]).T
         scales = scales if len(extents) == 2 else scales.reshape(extents)
     else:
-        scales = (pitched if blocks.fp4 and recipe.layout == "row_major" else empty)(extents, blocks.scale_types[0])
+        scales = (pitched if blocks.bits == 4 and recipe.layout == "row_major" else empty)(
+            extents, blocks.scale_types[0]
+        )
     global_scale = recipe.global_scale
     if global_scale is None and blocks.needs_global:
         global_scale = empty(tuple(shape[:-2]), "float32")

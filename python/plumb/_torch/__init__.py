@@ -1,4 +1,4 @@
-"""PyTorch. Imports run up this list, and the other modules serve `gradients` and `operators`.
+"""PyTorch. A module imports only those above it here. The others serve `gradients` and `operators`.
 
 private             the hooks that PyTorch does not promise to keep
 modes               what tracing, autograd and autocast ask of a call

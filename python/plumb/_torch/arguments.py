@@ -45,14 +45,17 @@ class Arguments(NamedTuple):
     @staticmethod
     def from_call(call: Call) -> "Arguments":
         activation, pdl, batch_invariant, sm_limit, tf32 = call.options
-        a, b = taken_apart(call.a), taken_apart(call.b)
-        alpha, alpha_tensor = _number_or_tensor(call.alpha)
-        beta, beta_tensor = _number_or_tensor(call.beta)
+        a, b, bias, c, alpha, beta = call[:6]
+        alpha_tensor = beta_tensor = None
+        if not type(alpha) is type(beta) is float:
+            (alpha, alpha_tensor), (beta, beta_tensor) = _number_or_tensor(alpha), _number_or_tensor(beta)
         options = (sm_limit, pdl, batch_invariant, tf32, activation, call.out_dtype)
-        terms = (call.bias, call.c, alpha, beta, alpha_tensor, beta_tensor)
-        a_offs = None if a[1] is None else call.a.offs
-        b_offs = None if b[1] is None else call.b.offs
-        return Arguments(a[0], b[0], call.offs, call.counts, *options, *terms, *a[1:], *b[1:], a_offs, b_offs)
+        rest = (call.offs, call.counts, *options, bias, c, alpha, beta, alpha_tensor, beta_tensor)
+        if not isinstance(a, Quantized) and not isinstance(b, Quantized):
+            return Arguments(a, b, *rest)
+        offs = [x.offs if isinstance(x, Quantized) else None for x in (a, b)]
+        a, b = taken_apart(a), taken_apart(b)
+        return Arguments(a[0], b[0], *rest, *a[1:], *b[1:], *offs)
 
     def tensor_places(self) -> list[int]:
         return [place for place in _TENSOR_PLACES if self[place] is not None]

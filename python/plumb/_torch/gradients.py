@@ -21,9 +21,10 @@ from plumb._torch.private import is_zeros_without_storage
 Multiply = Callable[[Call], Tensor]
 """Runs a product, and records it if a second derivative is wanted."""
 
-_NOTHING = Arguments(*[None] * len(Arguments._fields))
+_FIELDS = Arguments._fields
 _A = ("a", "a_scales", "a_global", "a_offs")
 _B = ("b", "b_scales", "b_global", "b_offs")
+_A_PLACES, _B_PLACES, _BIAS_PLACE, _C_PLACE = (tuple(map(_FIELDS.index, names)) for names in (_A, _B, ["bias"], ["c"]))
 _FLAT = 1e4  # Long before this far from zero, each activation's slope is exactly 0 or 1.
 
 
@@ -62,10 +63,10 @@ class _Recorded(torch.autograd.Function):
     """Joins a finished product to the graph of its arguments, at less cost than the dispatcher."""
 
     @staticmethod
-    def forward(context: Any, finished: tuple[Arguments, bool, Tensor, Any, Multiply], *_tensors: Tensor) -> Tensor:
-        given, grouped, result, clamp_to, context.multiply = finished
-        save(context, given, grouped, result, clamp_to)
-        return result
+    def forward(context: Any, finished: tuple[Any, ...], *_tensors: Tensor) -> Tensor:
+        given, places, grouped, result, clamp_to, context.multiply = finished
+        save(context, given, places, grouped, result, clamp_to)
+        return result  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -76,23 +77,29 @@ class _Recorded(torch.autograd.Function):
 def record(call: Call, result: Tensor, multiply: Multiply) -> Tensor:
     refuse_transforms()
     given = Arguments.from_call(call)
-    tensors = [given[place] for place in given.tensor_places()]
-    finished = (given, call.grouped, result, None if call.status is None else clamping_extent(call), multiply)
+    places = given.tensor_places()
+    tensors = [given[place] for place in places]
+    finished = (given, places, call.grouped, result, None if call.status is None else clamping_extent(call), multiply)
     return _Recorded.apply(finished, *tensors)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def save(context: Any, given: Arguments, grouped: bool, result: Tensor, clamp_to: Any = None) -> None:
+def save(
+    context: Any, given: Arguments, places: list[int], grouped: bool, result: Tensor, clamp_to: Any = None
+) -> None:
     """Keeps only the tensors that the wanted gradients need. A call with a status gives the extent that it split."""
-    places, constants, outlines = given.tensor_places(), list(given), list(_NOTHING)
+    constants = list(given)
+    outlines: list[Outline | None] = [None] * len(given)
     for place in places:
-        constants[place], outlines[place] = None, Outline.of(given[place])
-    wanted = Arguments(*outlines)
-    unused: list[str] = []
+        constants[place] = None
+        if given[place].requires_grad:
+            outlines[place] = Outline.of(given[place])
+    wanted = Arguments._make(outlines)
+    unused: tuple[int, ...] = ()
     if given.activation in (None, "relu"):
-        unused += ["bias"] if wanted.beta_tensor else ["bias", "c"]
-        unused += () if wanted.b or wanted.alpha_tensor else _A
-        unused += () if wanted.a or wanted.alpha_tensor else _B
-    kept = [None if Arguments._fields[place] in unused else given[place] for place in places]
+        unused = _BIAS_PLACE if wanted.beta_tensor else _BIAS_PLACE + _C_PLACE
+        unused += () if wanted.b or wanted.alpha_tensor else _A_PLACES
+        unused += () if wanted.a or wanted.alpha_tensor else _B_PLACES
+    kept = [None if place in unused else given[place] for place in places]
     context.save_for_backward(result if given.activation == "relu" else None, *kept)
     context.places, context.constants, context.wanted, context.grouped = places, constants, wanted, grouped
     context.ranks, context.clamp_to = (given.a.ndim, given.b.ndim), clamp_to
@@ -103,9 +110,11 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
     values = list(context.constants)
     for place, tensor in zip(context.places, kept, strict=True):
         values[place] = tensor
-    given = Arguments(*values)
+    given = Arguments._make(values)
     wanted: Arguments = context.wanted
     call = given.as_call(context.grouped)
+    if given.activation is not None:  # From here on, the call computes z.
+        call = call._replace(options=call.options._replace(activation=None))
     if context.clamp_to is not None:
         call = clamped(call, context.clamp_to)
     found: dict[str, Any] = {}
@@ -114,7 +123,7 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
             what = f"{names[0]}, which is quantised,"
             found |= {name: refuse(gradient, getattr(wanted, name), what) for name in names}
     gradient = in_memory(gradient)
-    dz = _before_activation(multiply, call, gradient, result)
+    dz = _before_activation(multiply, call, given.activation, gradient, result)
     if call.counts is not None or wanted.alpha_tensor:
         dz = _where_used(call, context.ranks, dz, 0)
     if call.offs is not None:
@@ -126,8 +135,8 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
     if wanted.bias:
         found["bias"] = _bias(multiply, call, context.ranks, wanted.bias, dz)
     if wanted.alpha_tensor:
-        bare = call._replace(bias=None, c=None, alpha=1.0, beta=0.0)
-        found["alpha_tensor"] = _dot(dz, _linear(multiply, bare, torch.float32), wanted.alpha_tensor)
+        bare = call._replace(bias=None, c=None, alpha=1.0, beta=0.0, out_dtype=torch.float32)
+        found["alpha_tensor"] = _dot(dz, multiply(bare), wanted.alpha_tensor)
     if (wanted.c or wanted.beta_tensor) and call.offs is not None:
         dz = _where_used(call, context.ranks, dz, gradient)  # Past the last offset, the result is just beta * c.
     if wanted.c:
@@ -136,22 +145,15 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
         c = dz.new_zeros(()) if call.c is None else call.c
         c = c if call.counts is None else _where_used(call, context.ranks, c.expand(dz.shape), 0)
         found["beta_tensor"] = _dot(dz, c, wanted.beta_tensor)
-    return _NOTHING._replace(**found)
+    return Arguments._make(map(found.get, _FIELDS))
 
 
-def _linear(multiply: Multiply, call: Call, dtype: torch.dtype) -> Tensor:
-    """The product without its activation."""
-    options = call.options if call.options.activation is None else call.options._replace(activation=None)
-    return multiply(Call(*call[:6], None, None, call.offs, call.counts, None, dtype, options, call.grouped))
-
-
-def _before_activation(multiply: Multiply, call: Call, gradient: Tensor, result: Tensor) -> Any:
-    activation = call.options.activation
+def _before_activation(multiply: Multiply, call: Call, activation: str | None, gradient: Tensor, result: Tensor) -> Any:
     if activation is None:
         return gradient
     if activation == "relu":
         return torch.ops.aten.threshold_backward(gradient, result, 0)
-    z = _linear(multiply, call, gradient.dtype)  # The fused kernel never stored it.
+    z = multiply(call._replace(out_dtype=gradient.dtype))  # The fused kernel never stored it.
     if z.dtype == torch.float16:
         z = z.clamp(-_FLAT, _FLAT)  # It may have overflowed, and the slopes' formulas give NaN for an infinity.
     if activation != "silu":
@@ -191,15 +193,17 @@ def _product(multiply: Multiply, call: Call, x: Tensor, y: Tensor, dtype: torch.
     """`alpha * (x @ y)` in the call's groups. A gradient with its operand's strides is accumulated with no copy."""
     if transposed:
         return _product(multiply, call, y.mT, x.mT, dtype, False).mT
-    grouped = call.offs is not None or call.counts is not None
-    product = Call(x, y, alpha=call.alpha, offs=call.offs, counts=call.counts, options=call.options, grouped=grouped)
+    offs, counts = call.offs, call.counts
+    grouped = offs is not None or counts is not None
+    product = Call(x, y, None, None, call.alpha, 0.0, None, None, offs, counts, None, dtype, call.options, grouped)
     if x.dtype == y.dtype and dtype in (x.dtype, torch.float32):
-        return _linear(multiply, product, dtype)
+        return multiply(product)
     # BF16 has FP32's range, and two of them have more digits than FP16. The product of the low parts is negligible.
     (x_high, x_low), (y_high, y_low) = _high_and_low(x), _high_and_low(y)
-    total = _linear(multiply, product._replace(a=x_low, b=y_high), torch.float32)
+    product = product._replace(out_dtype=torch.float32)
+    total = multiply(product._replace(a=x_low, b=y_high))
     for a, b in ((x_high, y_low), (x_high, y_high)):
-        total = _linear(multiply, product._replace(a=a, b=b, c=total, beta=1.0), torch.float32)
+        total = multiply(product._replace(a=a, b=b, c=total, beta=1.0))
     return total.to(dtype)
 
 

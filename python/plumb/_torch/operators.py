@@ -24,12 +24,16 @@ def _define_product(name: str, grouped: bool) -> Any:
     def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
         return gradients.backward(context, gradient, _dispatch_product).for_operator(grouped)
 
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        given = read(inputs)
+        gradients.save(ctx, given, given.tensor_places(), grouped, output)
+
     return define(
         product_schema(name, grouped),
         lambda *values: run_product(MEMORY, read(values).as_call(grouped)),
         lambda *values: fake_product(read(values).as_call(grouped)),
         backward,
-        lambda ctx, inputs, output: gradients.save(ctx, read(inputs), grouped, output),
+        save,
     )
 
 

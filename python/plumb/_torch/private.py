@@ -31,7 +31,7 @@ empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: igno
 """What compiled code allocates with. It skips the dispatcher."""
 is_wrapped_by_transform = torch._C._functorch.is_functorch_wrapped_tensor
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
-shares_storage = torch._C._is_alias_of
+shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def is_zeros_without_storage(x: Tensor) -> bool:
