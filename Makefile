@@ -1,4 +1,4 @@
-# Each target first installs whatever it needs. PRESET is default, sm90a or cpu; see docs/building.md.
+# Each target first installs whatever it needs. PRESET is default, sm90a, quick or cpu; see docs/building.md.
 PRESET ?= default
 BUILD := build$(if $(filter-out default,$(PRESET)),/$(PRESET))
 JOBS ?= $(shell nproc)
@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: build demo test test-gpu wheel lint configure setup
+.PHONY: build demo test test-gpu wheel lint skipped configure setup
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -19,8 +19,13 @@ demo: configure
 	.venv/bin/python examples/python/minilm.py || [ $$? = 3 ]
 
 test: build
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	.venv/bin/pytest
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --output-junit ctest.xml
+	.venv/bin/pytest --junit-xml $(BUILD)/pytest.xml
+
+# What the last `make test` left out, mostly for want of a GPU.
+skipped:
+	@echo "Skipped, and so not checked: $$(grep -c '<skipped' $(BUILD)/ctest.xml) of ctest's tests," \
+	  "and $$(grep -o '<skipped' $(BUILD)/pytest.xml | wc -l) of pytest's."
 
 test-gpu: export PLUMB_REQUIRE_GPU := 1
 test-gpu: build
@@ -38,7 +43,7 @@ lint: configure
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/mypy tools
-	.venv/bin/python tools/lint_cpp.py $(BUILD) --jobs $(JOBS)
+	.venv/bin/python tools/lint_cpp.py $(BUILD) --jobs $(JOBS) $(if $(LINT_SINCE),--since $(LINT_SINCE))
 
 configure: setup
 	cmake --preset $(PRESET) -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"

@@ -1,8 +1,9 @@
-"""Runs clang-format on every C, C++ and CUDA file, and clang-tidy on every translation unit."""
+"""Runs clang-format on every C, C++ and CUDA file, and clang-tidy on every translation unit, or those changed."""
 
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOLS = Path(sys.executable).parent
 UNITS = {".c", ".cpp", ".cu"}
 HEADERS = {".h", ".hpp", ".cuh"}
+INCLUDE = re.compile(r'^#include ["<](?:\.\./)*([^">]+)', re.MULTILINE)
 
 # Tests compile some files themselves, so the build has no command for them.
 DEFAULT_INCLUDES = [f"-I{ROOT / folder}" for folder in ("include", "src", "cli", "check", "examples", "tests")]
@@ -28,10 +30,27 @@ class Unit:
     excuse: str | None  # Why it is no failure if clang cannot parse the file.
 
 
+def git_files(command: str, *arguments: str) -> set[Path]:
+    listed = subprocess.run(["git", command, "-z", *arguments], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
+    return {ROOT / name for name in listed.stdout.split("\0") if name}
+
+
 def project_files() -> list[Path]:
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    names = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout.split("\0")
-    return sorted(path for name in names if (path := ROOT / name).suffix in UNITS | HEADERS and path.exists())
+    files = git_files("ls-files", "--cached", "--others", "--exclude-standard")
+    return sorted(path for path in files if path.suffix in UNITS | HEADERS and path.exists())
+
+
+def reached_by_changes(files: list[Path], since: str) -> set[Path]:
+    """The files that differ from a commit, and those that include one, however indirectly."""
+    changed = git_files("diff", "--name-only", since) | git_files("ls-files", "--others", "--exclude-standard")
+    if any(path.name == ".clang-tidy" for path in changed):
+        return set(files)
+    includes = {path: [f"/{name}" for name in INCLUDE.findall(path.read_text())] for path in files}
+    reached = new = changed & set(files)
+    while new:
+        new = {path for path in files if any(str(file).endswith(tuple(includes[path])) for file in new)} - reached
+        reached = reached | new
+    return reached
 
 
 def preprocessor_flags(command: list[str]) -> list[str]:
@@ -55,7 +74,8 @@ def cuda_flags(nvcc: str) -> list[str]:
 def units_of(build: Path, files: list[Path]) -> list[Unit]:
     database = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): shlex.split(entry["command"]) for entry in reversed(database)}
-    nvcc = next((command[0] for path, command in commands.items() if path.suffix == ".cu"), None)
+    compilers = (word for path, command in commands.items() if path.suffix == ".cu" for word in command)
+    nvcc = next((word for word in compilers if Path(word).name == "nvcc"), None)
     units = []
     for path in (path for path in files if path.suffix in UNITS):
         if path not in commands and nvcc is None:
@@ -91,13 +111,19 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="a configured build folder")
     parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="lint only these files and folders")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--since", metavar="COMMIT", help="give clang-tidy only what changes since this commit reach")
     arguments = parser.parse_args()
     files = [file for file in project_files() if any(file.is_relative_to(path.resolve()) for path in arguments.paths)]
     if not files:
         parser.error("these paths hold no C, C++ or CUDA files")
 
     formatted = subprocess.run([TOOLS / "clang-format", "--dry-run", "--Werror", *files], check=False).returncode == 0
-    units = units_of(arguments.build, files)
+    if arguments.since:
+        files_to_tidy = sorted(reached_by_changes(project_files(), arguments.since) & set(files))
+        print(f"clang-tidy: only what has changed since {arguments.since}")
+    else:
+        files_to_tidy = files
+    units = units_of(arguments.build, files_to_tidy)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         failed = [unit for unit, clean in zip(units, pool.map(tidy, units), strict=True) if not clean]
     print(f"clang-format: {len(files)} files, {'clean' if formatted else 'FAILED'}")

@@ -28,4 +28,6 @@ if(PLUMB_CUDA)
       add_test(NAME check.shipped.${target} COMMAND plumb-check $<TARGET_FILE:${target}>)
     endif()
   endforeach()
+  # Any of the library's kernels may be launched with PDL, which older GPUs lack.
+  add_test(NAME check.shipped.under_pdl COMMAND plumb-check --pdl * --arch sm_90,sm_100,sm_120 $<TARGET_FILE:plumb>)
 endif()

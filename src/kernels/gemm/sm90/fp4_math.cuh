@@ -27,7 +27,7 @@ class Fp4Multiplier {
 
   PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) const {
     wgmma_finish(sums);
-    const float factor = work.steps > 0 ? globals_[0] * globals_[1] : 0;
+    const float factor = work.steps > 0 ? global_ * __shfl_xor_sync(~0U, global_, 1) : 0;
 #pragma unroll
     for (float& sum : sums.words) sum = sum * shortfall_ * factor;
   }
@@ -35,8 +35,7 @@ class Fp4Multiplier {
  protected:
   /// The global scales are asked for long before finish() needs them.
   PLUMB_DEVICE void start(Sums& sums, const Scaling& a, const Scaling& b, const WorkItem& work) {
-    globals_[0] = work.steps == 0 ? 1 : read_global_scale(a.global, work.a.batch);
-    globals_[1] = work.steps == 0 ? 1 : read_global_scale(b.global, work.a.batch);
+    global_ = work.steps == 0 ? 1 : read_global_scale(ptx::lane_index() % 2 == 0 ? a.global : b.global, work.a.batch);
     shortfall_ = a.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
     sums = {};
   }
@@ -159,23 +158,20 @@ class Fp4Multiplier {
       }
       if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
       const auto mine = b.at(lane % 8, (2 * slice + lane / 8 % 2) * Constant<8>{});
-      // Rolled, or ptxas would start all the MMAs at once, and spill.
-#pragma unroll 1
+#pragma unroll
       for (int atom = 0; atom < Count / 4; ++atom) {
         const auto columns = load_matrices<4>(mine + atom * Constant<8 * TileB::kStripCols>{});
         float slice_sums[4] = {};
         ptx::mma<ptx::MmaInput::f16>(slice_sums, a, {columns.word(0), columns.word(1)});
-#pragma unroll
-        for (int i = 0; i < Count / 4; ++i) {
-          if (i == atom) Outlier::add(&sums.words[4 * i], slice_sums, factors);
-        }
+        Outlier::add(&sums.words[4 * atom], slice_sums, factors);
+        __syncwarp();  // Or ptxas would start all the MMAs at once, and spill.
       }
     }
   }
 
   Stages stages_;
   int warp_;
-  float globals_[2] = {};
+  float global_ = 0;  ///< A's in even lanes and B's in odd ones, which saves a register.
   float shortfall_ = 1;
 };
 
