@@ -17,7 +17,7 @@ struct Division {
   /// The number of groups that split K, or -1.
   [[nodiscard]] std::int64_t k_groups() const { return grouping == PLUMB_SPLIT_K ? std::ssize(sizes) : -1; }
 
-  /// The dense products that make up `whole`: one for each group, then any tail that must become zero.
+  /// The dense products that make up `whole`: one for each group, then any tail, which gets `beta * C`.
   [[nodiscard]] std::vector<Matmul> parts(const Matmul& whole) const;
 
   int grouping;

@@ -153,7 +153,8 @@ class Product {
     const bool scales_follow =
         !scaling || scaling->per_row() || (scaling->row().block_rows == kWhole && rows.strides[kAScales] == 0);
     const auto fixed = [&](Role role) { return rows.strides[role] == 0; };
-    return scales_follow && std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kAGlobal}, fixed) &&
+    const bool has_halves = scaling && scaling->global && !scaling->global->single();
+    return scales_follow && !has_halves && std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kAGlobal}, fixed) &&
            bias_is_vector(rows);
   }
 

@@ -25,9 +25,11 @@ if(PLUMB_CUDA)
   foreach(target plumb ${examples})
     get_target_property(type ${target} TYPE)
     if(type MATCHES "EXECUTABLE|SHARED_LIBRARY")
-      add_test(NAME check.shipped.${target} COMMAND plumb-check $<TARGET_FILE:${target}>)
+      add_test(NAME check.shipped.${target} COMMAND plumb-check --all --contracts $<TARGET_FILE:${target}>)
     endif()
   endforeach()
   # Any of the library's kernels may be launched with PDL, which older GPUs lack.
   add_test(NAME check.shipped.under_pdl COMMAND plumb-check --pdl * --arch sm_90,sm_100,sm_120 $<TARGET_FILE:plumb>)
+  # The host promises multiples only, so a contract with a remainder shows a load that is out of place.
+  set_tests_properties(check.shipped.plumb PROPERTIES FAIL_REGULAR_EXPRESSION "[0-9]+ more than a multiple of")
 endif()

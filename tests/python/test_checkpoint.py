@@ -122,8 +122,9 @@ def test_experts_that_are_stored_together_keep_their_global_scales(load):
 def test_gate_and_up_never_take_each_others_global_scale(load):
     (gate, gate_values), (up, up_values) = modelopt("e.0.gate", g=3.85e-5), modelopt("e.0.up", g=4.83e-5)
     weights = load(gate | up)
+    assert torch.equal(values_of(weights.stack("e.*.gate", "e.*.up"))[0], torch.cat([gate_values, up_values]))
     with refused("'e.0.gate.weight' and 'e.0.up.weight' ... 4.83 ... Stack each by itself"):
-        weights.stack("e.*.gate", "e.*.up")
+        weights.stack("e.*.gate", "e.*.up", "e.*.up")
     assert torch.equal(values_of(weights.stack("e.*.gate"))[0], gate_values)
     assert torch.equal(values_of(weights.stack("e.*.up"))[0], up_values)
 
@@ -133,8 +134,8 @@ def test_packed_experts_may_have_a_global_scale_for_each_half(load):
     tensors = named("fc", {"weight": codes, "weight_scale": scales.view(E4M3)})
     g = torch.tensor([[0.5, 0.5], [2, 2]])
     assert torch.equal(values_of(load(tensors | {"fc.weight_scale_2": g})["fc"]), values * g[:, :1, None])
-    with refused("gate's and up's differ in 2 experts, first as 0.5 and 2"):
-        load(tensors | {"fc.weight_scale_2": g.T})["fc"]
+    apart = load(tensors | {"fc.weight_scale_2": g.T})["fc"]
+    assert torch.equal(values_of(apart), values * g.T.repeat_interleave(3, 1)[..., None])
 
 
 def test_what_cannot_be_stacked_is_named(load):

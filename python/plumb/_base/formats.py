@@ -112,8 +112,10 @@ def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale
         if not blocks.may_have_global:
             raise only_for("global_scale", lambda other: other.may_have_global, format)
         require_type("global_scale", global_scale.dtype, ("float32",))
-        if not _one_for_each_matrix(tuple(global_scale.shape), shape):
+        given, halves = tuple(global_scale.shape), (*shape[:-2], 2)
+        if given != halves and not _one_for_each_matrix(given, shape):
             each = f", or have shape {list(shape[:-2])}" if len(shape) > 2 else ""
+            each += f"; {list(halves)} gives one to each half of the rows"
             raise ValueError(f"global_scale has shape {list(global_scale.shape)}; it must hold one element{each}")
     if offs is not None:
         require_type("offs", offs.dtype, ("int32", "int64"))

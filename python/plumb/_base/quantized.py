@@ -35,7 +35,8 @@ class Quantized:
             "fp8_128x128" a block of that many rows by K. In "nvfp4" 16 values of a row, and in "mxfp4" 32.
         data: `[..., rows, K]` of E4M3 or E5M2; or, for FP4, uint8 `[..., rows, K / 2]`, low half first.
         scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, E4M3 for NVFP4 and E8M0 for MXFP4.
-        global_scale: For FP4: a number, or FP32 with one element, or with one for each matrix. It multiplies.
+        global_scale: For FP4: a number, or FP32 with one element, one for each matrix, or `[..., 2]`, one for
+            each half of a matrix's rows. It multiplies.
         scale_layout: "128x4" for FP4 scales in Blackwell's padded tiles.
         offs: The ends of the groups of K with which the blocks restart, as in `quantize`. They are copied.
     """

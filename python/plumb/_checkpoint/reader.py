@@ -78,9 +78,12 @@ class Checkpoint(Mapping[str, Quantized]):
             raise ValueError(f"stack needs an expert, and one * in each pattern; got {patterns} and experts {numbers}")
         table = [[self._expert(one, number) for one in patterns] for number in numbers]
         _check_stack(table)
-        forms, *parts = zip(*map(read_joined, table), strict=True)
-        codes, scales, whole = (None if part[0] is None else torch.stack(part) for part in parts)
-        return Quantized(forms[0], codes, scales, whole).to(self._device)
+        forms, codes, scales, wholes = zip(*map(read_joined, table), strict=True)
+        whole = None
+        if wholes[0] is not None:  # Some experts may have one for each half.
+            shape = max(one.shape for one in wholes)
+            whole = torch.stack([one.expand(shape) for one in wholes])
+        return Quantized(forms[0], torch.stack(codes), torch.stack(scales), whole).to(self._device)
 
     def input_scale(self, pattern: str, *more: str) -> Any:
         """The calibrated scale of a layer's input, as an FP32 multiplier, or None if the checkpoint has none.

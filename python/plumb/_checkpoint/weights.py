@@ -37,13 +37,23 @@ def read_joined(layers: Sequence[Layer]) -> Weight:
     elif form == "fp8_128x128" and any(layer.shape[0] % 128 for layer in layers[:-1]):
         form = "fp8_1x128"
     _, codes, scales, wholes = zip(*(read_weight(layer, "cpu", form) for layer in layers), strict=True)
+    return Weight(form, torch.cat(codes), torch.cat(scales), _joined_global_scale(layers, wholes))
+
+
+def _joined_global_scale(layers: Sequence[Layer], wholes: Sequence[Any]) -> Any:
+    import torch
+
     for layer, whole in zip(layers[1:], wholes[1:], strict=True):
-        if whole is not None and not torch.equal(whole, wholes[0]):
-            raise ValueError(
-                f"'{layers[0].codes.name}' and '{layer.codes.name}' cannot be joined: a matrix has one global scale, "
-                f"and theirs are {wholes[0].item():.9g} and {whole.item():.9g}. Stack each by itself"
-            )
-    return Weight(form, torch.cat(codes), torch.cat(scales), wholes[0])
+        if whole is None or torch.equal(whole, wholes[0]):
+            continue
+        if len(layers) == 2 and layer.shape == layers[0].shape:
+            return torch.stack(list(wholes))
+        raise ValueError(
+            f"'{layers[0].codes.name}' and '{layer.codes.name}' cannot be joined: their global scales are "
+            f"{wholes[0].item():.9g} and {whole.item():.9g}, and only a matrix's two halves may differ in that. "
+            "Stack each by itself"
+        )
+    return wholes[0]
 
 
 def read_input_scale(layer: Layer) -> Any:
@@ -108,13 +118,9 @@ def _global_scale(layer: Layer) -> Any:
         return None
     batch = layer.shape[:-2]
     if batch and layer.parts[part].shape == (*batch, 2):  # Gate's and up's.
-        gate, up = _multipliers(layer, part, (*batch, 2)).unbind(-1)
-        if (apart := gate != up).any():
-            raise ValueError(
-                f"{layer.parts[part]}; a matrix has one global scale, and gate's and up's differ in "
-                f"{int(apart.sum())} experts, first as {gate[apart][0].item():.9g} and {up[apart][0].item():.9g}"
-            )
-        return gate.contiguous()
+        halves = _multipliers(layer, part, (*batch, 2))
+        gate, up = halves.unbind(-1)
+        return gate.contiguous() if gate.equal(up) else halves
     whole = _multipliers(layer, part)
     return whole.reshape(() if whole.numel() == 1 else batch)
 
