@@ -22,7 +22,7 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}}, "hopper-shifted-mn .*"},
       {{.m = 16, .n = 1024, .k = 2049}, "hopper-shifted-k .* swapped .* repack 1"},
       {{.m = 259, .n = 261, .k = 131, .workspace = Workspace::none}, R"(portable \S+ stages \d+)"},
-      {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}}, ".* repack 1"},
+      {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}}, "portable .*"},
       {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32}, "portable-fp32 .*"},
       {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .tf32 = true}, "portable-tf32 .*"},
       {{.m = 8, .n = 128, .k = 4096, .input = PLUMB_F32}, "portable-fp32 .* split-k .*"},

@@ -146,7 +146,7 @@ TEST(GemmCommand, NamesBadInput) {
            {"--m 4 --n 4 --k 4 --dtype int8", "--dtype: int8 not in {bf16,fp16,fp32,fp8_tensor,"},
            {"--m 4 --n 4 --k 24 --dtype nvfp4", "a has K = 24; for nvfp4 it must be a multiple of 16"},
            {"--m 4 --n 4 --k 32 --dtype nvfp4 --a-dtype fp8_row", "FP8 cannot be multiplied by FP4"},
-           {"--m 4 --n 4 --k 32 --dtype mxfp4 --grouping k --groups 2", "cannot be used with PLUMB_SPLIT_K"},
+           {"--m 4 --n 4 --k 32 --dtype mxfp4 --grouping k --groups 2", "cannot be multiplied with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 8 --lda 7", "--lda is 7; it must be at least 8, the length of a's rows"},
            {"--m 4 --n 4 --k 4 --out-dtype fp16", "d has type FP16"},
            {"--m 4 --n 4 --k 4 --device 99", "--device is '99'"},

@@ -69,12 +69,12 @@ class QuantizedValidate : public testing::Test {
 TEST_F(QuantizedValidate, ScalesOfTheWrongShapeOrTypeNameTheFormatThatFits) {
   args.b_scaling.format = PLUMB_FP8_1X128;
   expect_refused(
-      "b_scaling.scales has type BF16 and shape [1, 2, 2]; fp8_1x128 with 130 rows and K = 256 needs FP32 or BF16 "
+      "b_scaling.scales has type BF16 and shape [1, 2, 2]; fp8_1x128 with 130 rows and K = 256 needs BF16 or FP32 "
       "scales of shape [1, 130, 2]; they would fit fp8_128x128");
   args.b_scaling = scales(PLUMB_FP8_1X128, PLUMB_F32, 2, 130);
   expect_refused("their shape would fit if it were transposed");
   args.b_scaling.scales.dtype = PLUMB_F16;
-  expect_refused("has type FP16 and shape [1, 2, 2]; fp8_128x128 with 130 rows and K = 256 needs FP32 or BF16");
+  expect_refused("has type FP16 and shape [1, 2, 2]; fp8_128x128 with 130 rows and K = 256 needs BF16 or FP32");
   args.b_scaling.scales.batch = 2;
   expect_refused("shape [2, 2, 2]");
   use_fp4();
@@ -198,11 +198,11 @@ TEST_F(QuantizedValidate, Groupings) {
   expect_refused(Groups::host_list(&entry, 1, &own), "overlaps b_scaling.scales");
   args.a.dtype = PLUMB_BF16;
   args.a_scaling = {};
-  expect_refused(Groups::list(&entry, 1, &own), "in a list both must be FP8, or neither");
+  expect_refused(Groups::list(&entry, 1, &own), "cannot be multiplied with PLUMB_LIST");
 
   use_fp4();
-  expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1), "FP4 operands cannot be used with PLUMB_SPLIT_K");
-  expect_refused(Groups::list(&entry, 1), "b is nvfp4; FP4 operands cannot be used in a list");
+  expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1), "nvfp4; these cannot be multiplied with PLUMB_SPLIT_K");
+  expect_refused(Groups::list(&entry, 1), "b is nvfp4; these cannot be multiplied with PLUMB_LIST");
 }
 
 TEST_F(QuantizedValidate, AListSkipsAGroupWithoutScales) {
