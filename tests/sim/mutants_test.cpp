@@ -14,7 +14,7 @@
 namespace plumb::rig {
 namespace {
 
-constexpr std::size_t kMostAttempts = 24;
+constexpr std::size_t kMostAttempts = 64;
 
 using Attempt = std::function<void()>;  // It throws on a report.
 
