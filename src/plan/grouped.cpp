@@ -13,26 +13,30 @@ Set kind_of(const Problem& problem) {
   return problem.gate.present() ? kGated : kGroups;
 }
 
+/// Tells whether a row of the kernel table can take this product.
+auto serving(const Problem& problem, const Target& target) {
+  return [arch = target.arch, reads = reads_of(problem), kind = kind_of(problem)](const KernelRow& row) {
+    return row.serves(arch, reads, kind);
+  };
+}
+
 /// For the groups that TMA can read.
 int tma_kernel(const Problem& problem, const Target& target) {
   // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
   if (problem.groups.is_list() && problem.quantized() && problem.options.batch_invariant) return kNoKernel;
-  const auto serves = [&](const KernelRow& row) {
-    return row.serves(target.arch, reads_of(problem), kind_of(problem));
-  };
+  const auto serves = serving(problem, target);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].wgmma()) return kNoKernel;
     if (serves(kKernels[forced])) return forced;
   }
   const bool narrow = has_narrow_groups(problem);
   return find_kernel(
-      [&](const KernelRow& row) { return row.wgmma() && serves(row) && (row.tile_n < kWidestGroupTile) == narrow; });
+      [&](const KernelRow& row) { return serves(row) && row.wgmma() && (row.tile_n < kWidestGroupTile) == narrow; });
 }
 
 int other_kernel(const Problem& problem, const Target& target) {
-  return find_kernel([&](const KernelRow& row) {
-    return !row.wgmma() && row.loop != Loop::fp4_stream && row.serves(target.arch, reads_of(problem), kind_of(problem));
-  });
+  const auto serves = serving(problem, target);
+  return find_kernel([&](const KernelRow& row) { return serves(row) && !row.wgmma() && row.loop != Loop::fp4_stream; });
 }
 
 bool tma_reads_every_group(const Problem& problem) {

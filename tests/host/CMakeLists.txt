@@ -4,7 +4,7 @@ add_executable(plumb-host-tests ${tests} backend.cpp drawn_calls.cpp)
 target_link_libraries(plumb-host-tests PRIVATE plumb plumb_host plumb_rig_tests plumb_rig plumb_calculator
                                                plumb_selftest nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_definitions(plumb-host-tests PRIVATE PLUMB_COMMAND="$<TARGET_FILE:plumb_command>"
-                                                    PLUMB_RECORDS="${CMAKE_CURRENT_SOURCE_DIR}/plans")
+                                                    PLUMB_HOST_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 plumb_precompile_headers(plumb-host-tests)
 add_dependencies(plumb-host-tests plumb_command)
 gtest_discover_tests(plumb-host-tests TEST_PREFIX host. DISCOVERY_MODE PRE_TEST)

@@ -44,7 +44,7 @@ std::string conflicts(LayoutRequest request) {
 
 // Each row is an expression and its offsets, as CuTe's Python model gives them.
 TEST(LayoutCalculator, AgreesWithCuTeOnEveryRecordedCase) {
-  std::ifstream cases(std::filesystem::path(__FILE__).replace_filename("layout_cases.tsv"));
+  std::ifstream cases(PLUMB_HOST_TESTS "/layout_cases.tsv");
   int rows = 0;
   for (std::string expression, offsets; std::getline(cases, expression, '\t') && std::getline(cases, offsets); ++rows) {
     const Outcome outcome = run({.expression = expression, .offsets_only = true});

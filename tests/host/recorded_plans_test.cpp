@@ -40,7 +40,7 @@ std::string line_of(const drawn::Call& call, const Target& target) {
 }
 
 void expect_recorded(const std::string& name, const Target& target) {
-  const std::string path = PLUMB_RECORDS "/" + name + ".txt";
+  const std::string path = PLUMB_HOST_TESTS "/plans/" + name + ".txt";
   if (std::getenv("PLUMB_RECORD_PLANS") != nullptr) {
     std::ofstream record(path);
     for (int seed = 0; seed < kCalls; ++seed) record << line_of(drawn::call(seed), target) << '\n';
