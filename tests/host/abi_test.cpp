@@ -47,10 +47,10 @@ TEST(Abi, TheArgumentsOfProductsStayInPlace) {
                     &Args::a_scaling, &Args::b_scaling),
             (Offsets{8, 72, 136, 200, 264, 328, 344, 360, 364, 368, 372, 376, 380, 384, 520}));
   using Groups = plumb_groups;
-  EXPECT_EQ(offsets(&Groups::grouping, &Groups::index_bytes, &Groups::count, &Groups::data, &Groups::status,
-                    &Groups::scales, &Groups::a_offsets, &Groups::b_offsets, &Groups::a_index_bytes,
-                    &Groups::b_index_bytes),
-            (Offsets{8, 12, 16, 24, 32, 40, 48, 56, 64, 68}));
+  EXPECT_EQ(
+      offsets(&Groups::grouping, &Groups::index_bytes, &Groups::count, &Groups::data, &Groups::status, &Groups::scales,
+              &Groups::a_offsets, &Groups::b_offsets, &Groups::a_index_bytes, &Groups::b_index_bytes),
+      (Offsets{8, 12, 16, 24, 32, 40, 48, 56, 64, 68}));
   using Info = plumb_plan_info;
   EXPECT_EQ(offsets(&Info::workspace_bytes, &Info::backend, &Info::kernel, &Info::reason), (Offsets{8, 16, 32, 144}));
 }

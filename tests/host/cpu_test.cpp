@@ -1,9 +1,9 @@
 // The CPU back end's own properties. The rig's tests check its results.
 #include <cmath>
 
+#include "api/validate.hpp"
 #include "cpu/elements.hpp"
 #include "cpu/matmul.hpp"
-#include "api/validate.hpp"
 #include "rig/trial.hpp"
 
 namespace plumb::detail::cpu {

@@ -99,7 +99,9 @@ class Drawer {
     const std::int64_t n = extent(14, tame_ ? 64 : 1);
     const std::int64_t k = extent(14, tame_ ? 128 : (is_fp4(a_format) || is_fp4(b_format) ? 32 : 1));
     const int k_groups = grouping == PLUMB_SPLIT_K ? count : 0;
-    const auto batch_unless = [&](int first, int second) { return grouping == first || grouping == second ? 1 : count; };
+    const auto batch_unless = [&](int first, int second) {
+      return grouping == first || grouping == second ? 1 : count;
+    };
     const Quantized a = operand(a_format, type, batch_unless(PLUMB_SPLIT_M, PLUMB_SPLIT_K), m, k, k_groups);
     const Quantized b = operand(b_format, type, batch_unless(PLUMB_SPLIT_N, PLUMB_SPLIT_K), n, k, k_groups);
     args.a = a.codes, args.a_scaling = a.scaling;
@@ -118,8 +120,25 @@ class Drawer {
     if (grouping == PLUMB_LIST && !plain) call.groups.scales = static_cast<plumb_group_scales*>(address());
     if (grouping != PLUMB_HOST_LIST) return;
     for (int group = 0; group < count; ++group) {
-      call.list.push_back({m, n, k, args.a.data, args.b.data, nullptr, nullptr, address(), args.a.row_stride,
-                           args.a.col_stride, args.b.row_stride, args.b.col_stride, 0, 0, n, 1, 0, {1}, {}});
+      call.list.push_back({m,
+                           n,
+                           k,
+                           args.a.data,
+                           args.b.data,
+                           nullptr,
+                           nullptr,
+                           address(),
+                           args.a.row_stride,
+                           args.a.col_stride,
+                           args.b.row_stride,
+                           args.b.col_stride,
+                           0,
+                           0,
+                           n,
+                           1,
+                           0,
+                           {1},
+                           {}});
     }
     call.groups.data = call.list.data();
   }
@@ -152,8 +171,14 @@ class Drawer {
     const auto like = [&](const plumb_matrix& x) {
       return x.dtype == PLUMB_NO_DTYPE || one_in(5) ? plumb_matrix{} : matrix(x.dtype, x.batch, x.rows, x.cols, false);
     };
-    gradients = {sizeof gradients,   args.y,          like(args.x),           like(args.topk_weights),
-                 like(args.gate_up), like(args.down), like(args.gate_up_bias), like(args.down_bias)};
+    gradients = {sizeof gradients,
+                 args.y,
+                 like(args.x),
+                 like(args.topk_weights),
+                 like(args.gate_up),
+                 like(args.down),
+                 like(args.gate_up_bias),
+                 like(args.down_bias)};
   }
 
   void conversion(Call& call) {

@@ -201,7 +201,8 @@ TEST_F(QuantizedValidate, Groupings) {
   expect_refused(Groups::list(&entry, 1, &own), "cannot be multiplied with PLUMB_LIST");
 
   use_fp4();
-  expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1), "nvfp4; these cannot be multiplied with PLUMB_SPLIT_K");
+  expect_refused(Groups::offsets(PLUMB_SPLIT_K, ends.data(), 1),
+                 "nvfp4; these cannot be multiplied with PLUMB_SPLIT_K");
   expect_refused(Groups::list(&entry, 1), "b is nvfp4; these cannot be multiplied with PLUMB_LIST");
 }
 

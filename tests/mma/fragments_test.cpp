@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "kernels/gemm/sm80/fp8_widening.hpp"
-#include "steps/portable_stage.hpp"
 #include "plumb/tile/shared_tile.hpp"
+#include "steps/portable_stage.hpp"
 #include "v8.hpp"
 
 namespace plumb::detail::fp4 {
