@@ -38,7 +38,7 @@ void run(const Call& call, const RequireResident& require_operands, void* worksp
            "; pass what its size query returns");
   const auto check_memory = [&] {
     require_operands();
-    if (steps.workspace_bytes > 0) require_memory("workspace", address, call.device);
+    if (steps.workspace_bytes > 0) require_memory("workspace", address, {call.device, stream});
   };
   if (call.device == PLUMB_HOST) {
     if (driver_is_running()) check_memory();
@@ -51,13 +51,14 @@ void run(const Call& call, const RequireResident& require_operands, void* worksp
 
 template <class Call>
 void run(const Call& call, void* workspace, std::size_t bytes, void* stream) {
-  run(call, [&] { require_resident(call); }, workspace, bytes, stream);
+  run(call, [&] { require_resident(call, stream); }, workspace, bytes, stream);
 }
 
 void run_layer(moe::Call call, void* workspace, std::size_t bytes, void* stream) {
   const std::span<const Region> operands = call.checked_regions(workspace, bytes);
   const auto require_operands = [&] {
-    for (const Region& region : operands) require_memory(region.name, region.bytes.lowest, call.layer().device);
+    for (const Region& region : operands)
+      require_memory(region.name, region.bytes.lowest, {call.layer().device, stream});
   };
   run(call.layer(), require_operands, workspace, bytes, stream);
 }

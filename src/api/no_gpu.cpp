@@ -12,7 +12,7 @@ const Target& gpu_target(int device) {
 
 int device_count() { return 0; }
 bool driver_is_running() { return false; }
-void require_memory(const char* /*name*/, std::uintptr_t /*address*/, int /*device*/) { std::abort(); }
+void require_memory(const char* /*name*/, std::uintptr_t /*address*/, Residence /*residence*/) { std::abort(); }
 DeviceScope::DeviceScope(int /*device*/) { std::abort(); }
 DeviceScope::~DeviceScope() = default;
 void launch(const Plan& /*plan*/, const Queue& /*queue*/) { std::abort(); }

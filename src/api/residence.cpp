@@ -7,10 +7,10 @@
 namespace plumb::detail {
 namespace {
 
-void require_operands(const Problem& problem) {
+void require_operands(const Problem& problem, Residence residence) {
   if (problem.empty()) return;
   const auto require = [&](const char* name, const auto& operand) {
-    if (operand.type != DType::none) require_memory(name, operand.address, problem.device);
+    if (operand.type != DType::none) require_memory(name, operand.address, residence);
   };
   if (problem.k > 0) {
     require("a.data", problem.a);
@@ -27,43 +27,45 @@ void require_operands(const Problem& problem) {
   require("beta.data", problem.output.beta);
 }
 
-void require_lists(const Groups& groups, int device) {
-  require_memory("groups.data", groups.data, device);
-  if (groups.scales != 0) require_memory("groups.scales", groups.scales, device);
+void require_lists(const Groups& groups, Residence residence) {
+  require_memory("groups.data", groups.data, residence);
+  if (groups.scales != 0) require_memory("groups.scales", groups.scales, residence);
 }
 
 }  // namespace
 
-void require_resident(const Problem& problem) {
+void require_resident(const Problem& problem, void* stream) {
+  const Residence residence{problem.device, stream};
   const Groups& groups = problem.groups;
-  if (groups.status != 0) require_memory("groups.status", groups.status, problem.device);
+  if (groups.status != 0) require_memory("groups.status", groups.status, residence);
   if (groups.has_tail() && problem.batch == 0)
-    return require_operands(group_of(problem, 0, 0, problem.clamp(kGroupLimit)));
+    return require_operands(group_of(problem, 0, 0, problem.clamp(kGroupLimit)), residence);
   if (groups.grouping == Grouping::host_list) {
     for (int index = 0; index < problem.batch; ++index)
-      in_group(index, [&] { require_operands(host_group(problem, index)); });
+      in_group(index, [&] { require_operands(host_group(problem, index), residence); });
   } else if (groups.present() && problem.batch > 0) {
-    require_lists(groups, problem.device);
+    require_lists(groups, residence);
     const auto& [a, b] = groups.quantized_with;
-    if (a.count > 0) require_memory("groups.a_offsets", a.address, problem.device);
-    if (b.count > 0) require_memory("groups.b_offsets", b.address, problem.device);
+    if (a.count > 0) require_memory("groups.a_offsets", a.address, residence);
+    if (b.count > 0) require_memory("groups.b_offsets", b.address, residence);
   }
-  if (!groups.is_list()) require_operands(problem);
+  if (!groups.is_list()) require_operands(problem, residence);
 }
 
-void require_resident(const Conversion& conversion) {
+void require_resident(const Conversion& conversion, void* stream) {
   if (conversion.empty()) return;
-  const int device = conversion.device;
+  const Residence residence{conversion.device, stream};
   const Scaling& scaling = conversion.scaling;
-  require_memory("values.data", conversion.values.address, device);
-  require_memory("codes.data", conversion.codes.address, device);
-  if (scaling.scales.address != 0) require_memory("scaling.scales.data", scaling.scales.address, device);
-  if (scaling.global.present()) require_memory("scaling.global_scale.data", scaling.global.address, device);
-  if (conversion.offsets.count > 0) require_memory("groups.data", conversion.offsets.address, device);
+  require_memory("values.data", conversion.values.address, residence);
+  require_memory("codes.data", conversion.codes.address, residence);
+  if (scaling.scales.address != 0) require_memory("scaling.scales.data", scaling.scales.address, residence);
+  if (scaling.global.present()) require_memory("scaling.global_scale.data", scaling.global.address, residence);
+  if (conversion.offsets.count > 0) require_memory("groups.data", conversion.offsets.address, residence);
 }
 
 void require_readable_list(const Problem& problem) {
-  if (problem.groups.grouping == Grouping::host_list && driver_is_running()) require_lists(problem.groups, PLUMB_HOST);
+  if (problem.groups.grouping == Grouping::host_list && driver_is_running())
+    require_lists(problem.groups, {PLUMB_HOST});
 }
 
 }  // namespace plumb::detail

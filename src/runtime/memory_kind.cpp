@@ -1,7 +1,10 @@
 // A pointer into the wrong memory would kill the CUDA context or the process, so each is looked up first.
 #include <cuda.h>
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <sstream>
 
 #include "plumb/core/error.hpp"
@@ -20,9 +23,18 @@ Function* exported_by(void* driver, const char* name) {
   return __builtin_bit_cast(Function*, function);
 }
 
+/// What a graph allocates is unknown to CUDA until the graph runs. So is the host's memory, but the host can read that.
+bool may_be_a_graphs(std::uintptr_t address, void* stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &capture) != cudaSuccess) cudaGetLastError();
+  return capture == cudaStreamCaptureStatusActive && access(__builtin_bit_cast(const char*, address), F_OK) != 0 &&
+         errno == EFAULT;
+}
+
 }  // namespace
 
-void require_memory(const char* name, std::uintptr_t address, int device) {
+void require_memory(const char* name, std::uintptr_t address, Residence residence) {
+  const int device = residence.device;
   static auto* const get_attributes =
       exported_by<decltype(cuPointerGetAttributes)>(dlopen(kDriver, RTLD_LAZY), "cuPointerGetAttributes");
   unsigned type = 0;
@@ -34,9 +46,10 @@ void require_memory(const char* name, std::uintptr_t address, int device) {
   get_attributes(3, which, values, address);  // Memory that CUDA does not know leaves the type 0.
   const int home = type == CU_MEMORYTYPE_DEVICE ? owner : PLUMB_HOST;
   if (home == device || managed != 0) return;
+  if (type == 0 && may_be_a_graphs(address, residence.stream)) return;
 
-  const auto memory_of = [](int place) {
-    return place == PLUMB_HOST ? "host memory" : "the memory of device " + std::to_string(place);
+  const auto memory_of = [](int where) {
+    return where == PLUMB_HOST ? "host memory" : "the memory of device " + std::to_string(where);
   };
   std::ostringstream message;
   message << name << " is 0x" << std::hex << address << ", which is in " << memory_of(home) << ", but this call needs "

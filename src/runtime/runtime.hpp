@@ -20,8 +20,14 @@ void force(Forced forced);
 /// Without a driver in the process there is no device memory, and a call for the CPU must not start one.
 bool driver_is_running();
 
-/// Refuses an address that is not in the memory of `device`, which may be PLUMB_HOST. The driver must be running.
-void require_memory(const char* name, std::uintptr_t address, int device);
+/// Where a call will use its memory.
+struct Residence {
+  int device;  ///< May be PLUMB_HOST.
+  void* stream = nullptr;
+};
+
+/// Refuses an address that is not in the device's memory. The driver must be running.
+void require_memory(const char* name, std::uintptr_t address, Residence residence);
 
 /// Makes the device current for this thread, which may never have used CUDA, and restores what was current before.
 class DeviceScope {
@@ -29,10 +35,10 @@ class DeviceScope {
   explicit DeviceScope(int device);
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope();
+  ~DeviceScope();  // NOLINT(performance-trivially-destructible): only in a build without CUDA.
 
  private:
-  void* previous_ = nullptr;
+  [[maybe_unused]] void* previous_ = nullptr;
 };
 
 /// Where and how a call's kernels are launched.
