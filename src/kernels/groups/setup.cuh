@@ -244,7 +244,6 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     problem.a.type = problem.b.type = DType::bf16;  // Only their size matters here.
     problem.groups.spread_k = false;
     problem.groups.alphas = 0;
-    problem.groups.quantized_with[0] = problem.groups.quantized_with[1] = {};
     kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded};
   }
   const GroupTable& table = step.table;
