@@ -20,8 +20,8 @@ struct GateFunction {
 
   /// NaN stays NaN.
   [[nodiscard]] PLUMB_HOST_DEVICE float operator()(float gate, float up) const {
-    const float g = gate > limit ? limit : gate;
-    const float u = up > limit ? limit : (up < -limit ? -limit : up);
+    const float g = capped(gate);
+    const float u = clamped(up);
     const float z = g * fmaf(cubic * g, g, linear);
 #ifdef __CUDA_ARCH__
     const float gated = (u + up_offset) * __fdividef(g, 1 + __expf(-z));
@@ -29,6 +29,17 @@ struct GateFunction {
     const float gated = (u + up_offset) * (g / (1 + std::exp(-z)));
 #endif
     return is_shut(z, up) ? 0 : gated;
+  }
+
+  /// Both keep a NaN.
+  [[nodiscard]] PLUMB_HOST_DEVICE float clamped(float x) const { return copysignf(capped(fabsf(x)), x); }
+  [[nodiscard]] PLUMB_HOST_DEVICE float capped(float x) const {
+#ifdef __CUDA_ARCH__
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));  // Half the instructions of the line below.
+    return x;
+#else
+    return x > limit ? limit : x;
+#endif
   }
 
   /// Whether the sigmoid is zero in FP32. So is the result then, even if gate or up overflowed FP16 to an infinity.
