@@ -65,7 +65,7 @@ void launch_all(Matrix in, Floats out, float* raw, bool pdl) {
 #ifdef DEPENDENT_KERNEL_WITH_A_BARE_POINTER  // must be Pending, a number, or a struct of those
   DependentKernel{bare}({.blocks = 1, .threads = 1}, raw);
 #endif
-#ifdef PDL_WITH_A_BARE_POINTER  // pdl_needs_every_memory_parameter_to_be_Pending
+#ifdef PDL_WITH_A_BARE_POINTER  // pdl_needs_every_memory_parameter_to_be_pending
   Kernel{bare}({.blocks = 1, .threads = 1, .pdl = true}, raw);
 #endif
 }

@@ -90,7 +90,7 @@ def test_the_sm120_kernel_keeps_the_sign_too():
     """The library reads the switch once. It does nothing on a GPU that is no Hopper."""
     test = "test_a_negative_nvfp4_scale_negates_its_block"
     program = f"from test_arithmetic import {test} as test; [test('cuda', rows) for rows in (4, 100, 600)]"
-    paths = os.pathsep.join(str(folder) for folder in (Path(__file__).parent, Path(plumb.__file__).parents[1]))
+    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     environment = os.environ | {"PLUMB_EMULATE_SM120": "1", "PYTHONPATH": paths}
     run = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

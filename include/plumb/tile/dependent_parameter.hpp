@@ -9,7 +9,7 @@
 #include "plumb/core/tuple.hpp"
 #include "plumb/tile/pending.hpp"
 
-struct CUtensorMap_st;
+struct CUtensorMap_st;  // NOLINT(readability-identifier-naming): CUDA's name.
 
 namespace plumb {
 namespace detail {

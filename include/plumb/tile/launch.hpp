@@ -40,7 +40,7 @@ using Launch = BasicLaunch<Pdl>;
 namespace detail {
 
 // A compiler names this function when it refuses the launch.
-[[noreturn]] inline void pdl_needs_every_memory_parameter_to_be_Pending_or_else_unsafe_assume_waits() {
+[[noreturn]] inline void pdl_needs_every_memory_parameter_to_be_pending_or_else_unsafe_assume_waits() {
   throw Error(PLUMB_INVALID_ARGUMENT,
               "pdl is true, but the kernel has a parameter that leads to memory and is not Pending; declare it "
               "Pending<...> and open it after grid_wait(), or pass .pdl = unsafe_assume_waits");
@@ -49,7 +49,7 @@ namespace detail {
 struct NoUncheckedPdl : Pdl {
   using Pdl::Pdl;
   consteval NoUncheckedPdl(bool enabled) {  // NOLINT(*-explicit-constructor)
-    if (enabled) pdl_needs_every_memory_parameter_to_be_Pending_or_else_unsafe_assume_waits();
+    if (enabled) pdl_needs_every_memory_parameter_to_be_pending_or_else_unsafe_assume_waits();
   }
 };
 
@@ -96,7 +96,7 @@ class Kernel {
     requires(!kDependent)
   void operator()(const Variable& launch, const Params&... params) const {
     if (launch.pdl && !launch.pdl.assumed)
-      detail::pdl_needs_every_memory_parameter_to_be_Pending_or_else_unsafe_assume_waits();
+      detail::pdl_needs_every_memory_parameter_to_be_pending_or_else_unsafe_assume_waits();
     BasicLaunch<detail::NoUncheckedPdl> checked{launch.blocks, launch.threads, launch.cluster, launch.stream};
     checked.pdl.on = launch.pdl;
     (*this)(checked, params...);

@@ -58,12 +58,13 @@ struct Quarter {
 
   /// The instruction's E4M3 has no sign, so a negative scale, which is rare, passes its own to its codes.
   PLUMB_DEVICE void move_signs_to_codes() {
+    // Range loops would put the scales in local memory.
     constexpr std::uint32_t kSigns = 0x80808080;
     std::uint32_t all = 0;
 #pragma unroll
-    for (int i = 0; i < WarpSums::kBands; ++i) all |= scales_a[i];
+    for (int i = 0; i < WarpSums::kBands; ++i) all |= scales_a[i];  // NOLINT(modernize-loop-convert)
 #pragma unroll
-    for (int i = 0; i < WarpSums::kAtoms; ++i) all |= scales_b[i];
+    for (int i = 0; i < WarpSums::kAtoms; ++i) all |= scales_b[i];  // NOLINT(modernize-loop-convert)
     if (!__any_sync(~0U, (all & kSigns) != 0)) return;
 
     const int lane = ptx::opaque(ptx::lane_index());
