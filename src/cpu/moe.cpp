@@ -39,9 +39,9 @@ float differentiate(const moe::GateBackward& step, int slot, float weight) {
     const int up_col = shape.first_up() + i * shape.step();
     const float gate = element(step.pre_activation, row, gate_col);
     const float up = element(step.pre_activation, row, up_col);
-    const float gated = rounded(step.padded_gated.type, shape.function(gate, up));
+    const float gated = rounded(step.padded_gated.type, shape.function(shape.function.inputs(gate, up)));
     const float gradient = element(step.padded_gated, row, i);
-    const moe::GateSlopes slopes = moe::slopes_of(shape.function, gate, up);
+    const moe::GateSlopes slopes = moe::slopes_of(shape.function, shape.function.inputs(gate, up));
     sum += gated * gradient;
     put(step.padded_gated, row, i, weight * gated);
     put(step.pre_gradient, row, gate_col, weight * gradient * slopes.gate);
@@ -85,8 +85,9 @@ void run(const moe::ApplyGate& step) {
   for (int row = 0; row < step.rows; ++row) {
     for (int i = 0; i < shape.width; ++i) {
       put(step.padded_gated, row, i,
-          shape.function(element(step.pre_activation, row, shape.first_gate() + i * shape.step()),
-                         element(step.pre_activation, row, shape.first_up() + i * shape.step())));
+          shape.function(
+              shape.function.inputs(element(step.pre_activation, row, shape.first_gate() + i * shape.step()),
+                                    element(step.pre_activation, row, shape.first_up() + i * shape.step()))));
     }
   }
 }

@@ -11,6 +11,12 @@ namespace plumb::detail {
 /// Where gate and up values lie among the 2 I columns of the first product.
 enum class GateOrder : std::uint8_t { none, gate_first, up_first, interleaved };
 
+/// A pair as the first product gives it, and within the limit.
+struct GateInputs {
+  float gate, up;
+  float g, u;
+};
+
 /// With g = min(gate, limit) and u = clamp(up, -limit, limit), it is (u + up_offset) * g * sigmoid(z), where
 /// z = linear * g + cubic * g^3. That covers SiLU, the tanh form of GELU and gpt-oss's activation.
 struct GateFunction {
@@ -18,10 +24,13 @@ struct GateFunction {
   float limit = INFINITY;
   float up_offset = 0;
 
-  /// NaN stays NaN.
-  [[nodiscard]] PLUMB_HOST_DEVICE float operator()(float gate, float up) const {
-    const float g = capped(gate);
-    const float u = clamped(up);
+  /// NaN stays NaN. Kernels have a quicker way, gate_inputs().
+  [[nodiscard]] GateInputs inputs(float gate, float up) const {
+    return {gate, up, gate > limit ? limit : gate, std::fabs(up) > limit ? std::copysign(limit, up) : up};
+  }
+
+  [[nodiscard]] PLUMB_HOST_DEVICE float operator()(GateInputs inputs) const {
+    const auto [gate, up, g, u] = inputs;
     const float z = g * fmaf(cubic * g, g, linear);
 #ifdef __CUDA_ARCH__
     const float gated = (u + up_offset) * __fdividef(g, 1 + __expf(-z));
@@ -29,17 +38,6 @@ struct GateFunction {
     const float gated = (u + up_offset) * (g / (1 + std::exp(-z)));
 #endif
     return is_shut(z, up) ? 0 : gated;
-  }
-
-  /// Both keep a NaN.
-  [[nodiscard]] PLUMB_HOST_DEVICE float clamped(float x) const { return copysignf(capped(fabsf(x)), x); }
-  [[nodiscard]] PLUMB_HOST_DEVICE float capped(float x) const {
-#ifdef __CUDA_ARCH__
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));  // Half the instructions of the line below.
-    return x;
-#else
-    return x > limit ? limit : x;
-#endif
   }
 
   /// Whether the sigmoid is zero in FP32. So is the result then, even if gate or up overflowed FP16 to an infinity.

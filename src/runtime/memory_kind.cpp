@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "plumb/core/error.hpp"
+#include "plumb/core/ptr.hpp"
 #include "runtime/runtime.hpp"
 
 namespace plumb::detail {
@@ -27,8 +28,8 @@ Function* exported_by(void* driver, const char* name) {
 bool may_be_a_graphs(std::uintptr_t address, void* stream) {
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   if (cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &capture) != cudaSuccess) cudaGetLastError();
-  return capture == cudaStreamCaptureStatusActive && access(__builtin_bit_cast(const char*, address), F_OK) != 0 &&
-         errno == EFAULT;
+  const char* const text = raw_pointer(unsafe_assume<const char, Space::global>(address));
+  return capture == cudaStreamCaptureStatusActive && access(text, F_OK) != 0 && errno == EFAULT;
 }
 
 }  // namespace

@@ -147,10 +147,9 @@ struct GateSlopes {
 };
 
 /// The derivatives of a gate function. A value that equals a limit still has its slope.
-PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, float gate, float up) {
+PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, GateInputs inputs) {
   const float limit = function.limit;
-  const float g = function.capped(gate);
-  const float u = function.clamped(up);
+  const auto [gate, up, g, u] = inputs;
   const float z = g * fmaf(function.cubic * g, g, function.linear);
 #ifdef __CUDA_ARCH__
   const float sigmoid = __fdividef(1, 1 + __expf(-z));

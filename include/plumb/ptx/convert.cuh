@@ -43,4 +43,9 @@ PLUMB_DEVICE float max_nan(float a, float b) {
   return larger;
 }
 
+PLUMB_DEVICE float min_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 }  // namespace plumb::ptx

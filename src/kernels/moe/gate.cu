@@ -1,4 +1,5 @@
 // The gated activation between an expert's products, and its derivative.
+#include "kernels/gate_inputs.cuh"
 #include "kernels/moe/chunks.cuh"
 
 namespace plumb::detail::moe {
@@ -58,7 +59,7 @@ template <class T>
 PLUMB_DEVICE Chunk<T> gated(const GateFunction& function, DType type, const Values<T>& gate, const Values<T>& up) {
   Values<T> results;
 #pragma unroll
-  for (int i = 0; i < kChunk<T>; ++i) results.words[i] = function(gate.words[i], up.words[i]);
+  for (int i = 0; i < kChunk<T>; ++i) results.words[i] = apply_gate(function, gate.words[i], up.words[i]);
   return chunk_of<T>(type, results);
 }
 
@@ -115,7 +116,7 @@ PLUMB_DEVICE float differentiate(const GateBackward& step, int row, float weight
     sum = add_products<T, Whole>(sum, results, gradient, shape.width - chunk * kChunk<T>);
 #pragma unroll
     for (int i = 0; i < kChunk<T>; ++i) {
-      const GateSlopes slopes = slopes_of(shape.function, gate.words[i], up.words[i]);
+      const GateSlopes slopes = slopes_of(shape.function, gate_inputs(shape.function, gate.words[i], up.words[i]));
       results.words[i] *= weight;
       gate.words[i] = weight * gradient.words[i] * slopes.gate;
       up.words[i] = weight * gradient.words[i] * slopes.up;

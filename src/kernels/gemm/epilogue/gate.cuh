@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/gate_inputs.cuh"
 #include "kernels/gemm/epilogue/gate.hpp"
 #include "plumb/gemm/finish.cuh"
 
@@ -31,8 +32,8 @@ PLUMB_DEVICE PackedRun apply_gate_as(const GateParams& gate, const PackedRun& x,
     const std::uint32_t second = interleaved ? own.word(2 * i % kWords + 1) : y.word(i);
     const std::uint32_t gates = __byte_perm(first, second, pick_gates);
     const std::uint32_t ups = __byte_perm(first, second, pick_ups);
-    gated.words[i] = pack(Type, gate.function(half_of<Type>(gates, 0), half_of<Type>(ups, 0)),
-                          gate.function(half_of<Type>(gates, 1), half_of<Type>(ups, 1)));
+    gated.words[i] = pack(Type, apply_gate(gate.function, half_of<Type>(gates, 0), half_of<Type>(ups, 0)),
+                          apply_gate(gate.function, half_of<Type>(gates, 1), half_of<Type>(ups, 1)));
   }
   return gated;
 }
@@ -84,7 +85,7 @@ class PairFinisher {
     for (int i = 0; i < Pairs; ++i) {
       const float first = choose(gate_.interleaved(), value(2 * i), value(i));
       const float second = choose(gate_.interleaved(), value(2 * i + 1), value(Pairs + i));
-      results.at[0][i] = gate_.function(up_first ? second : first, up_first ? first : second);
+      results.at[0][i] = apply_gate(gate_.function, up_first ? second : first, up_first ? first : second);
     }
     write(gate_.gated.open(waited_), pair_, results);
   }

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "plumb/ptx/convert.cuh"
+#include "problem/gate.hpp"
+
+namespace plumb::detail {
+
+/// GateFunction::inputs(), in half the instructions.
+PLUMB_DEVICE GateInputs gate_inputs(const GateFunction& function, float gate, float up) {
+  return {gate, up, ptx::min_nan(gate, function.limit), copysignf(ptx::min_nan(fabsf(up), function.limit), up)};
+}
+
+PLUMB_DEVICE float apply_gate(const GateFunction& function, float gate, float up) {
+  return function(gate_inputs(function, gate, up));
+}
+
+}  // namespace plumb::detail
