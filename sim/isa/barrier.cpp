@@ -32,7 +32,7 @@ struct BlockBarrier {
     ++barrier.arrived;
     barrier.voters += std::popcount(lanes);
     if (reduction != Reduction::none) barrier.votes += std::popcount(warp.predicate(vote) & lanes);
-    warp.clock.release(lanes, barrier.clock);
+    if (orders) warp.clock.release(lanes, barrier.clock);
     if (waits) {
       barrier.waiters.push_back({&warp, lanes, reduction, result});
       warp.paths.divert(lanes, warp.pc + 1, Sleep(barrier.generation));
@@ -43,6 +43,7 @@ struct BlockBarrier {
   bool waits, has_count;
   Reduction reduction;
   Value id, count, vote, result;
+  bool orders = true;
 };
 
 bool decode_block_barrier(Decoder& decoder) {
@@ -61,7 +62,13 @@ bool decode_block_barrier(Decoder& decoder) {
   }
   barrier.result = decoder.value(0, decoder.take_type().bytes());
   barrier.vote = decoder.predicate(decoder.arguments() - 1);
-  decoder.run(barrier);
+  // The kernel needs the vote, so deleting this barrier takes away only its order.
+  decoder.run([site = &decoder.synchronisation(), barrier](Warp& warp, Lanes lanes) {
+    site->has_run = true;
+    BlockBarrier chosen = barrier;
+    chosen.orders = !site->is_deleted;
+    chosen(warp, lanes);
+  });
   return true;
 }
 

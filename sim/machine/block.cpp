@@ -8,7 +8,7 @@ void Block::settle(NamedBarrier& barrier) const {
   using Reduction = NamedBarrier::Reduction;
   if (barrier.arrived == 0 || barrier.arrived < (barrier.wanted != 0 ? barrier.wanted : live_warps)) return;
   for (const auto& [warp, lanes, reduction, result] : barrier.waiters) {
-    warp->clock.adopt(lanes, barrier.clock);
+    if (!barrier.clock.is_empty()) warp->clock.adopt(lanes, barrier.clock);
     if (reduction == Reduction::count) {
       for (const int lane : Each(lanes)) warp->set(result, lane, barrier.votes);
     } else if (reduction != Reduction::none) {

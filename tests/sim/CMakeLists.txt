@@ -45,13 +45,19 @@ foreach(architecture IN LISTS PLUMB_ARCHITECTURES)
     add_kernels_test(kernels sm_90a Simulated.*)
     add_kernels_test(kernels.portable sm_90a Simulated.* PLUMB_SIM_CASES=1 PLUMB_FORCE_PORTABLE=1)
     add_kernels_test(kernels.emulated sm_90a Simulated.Scaled*:Simulated.Grouped* PLUMB_SIM_CASES=1 PLUMB_EMULATE_SM120=1)
+    plumb_add_simulated_test(mutants sm_90a COMMAND plumb-sim-tests --gtest_filter=Mutants.*)
   else()
     add_kernels_test(kernels sm_${architecture} Simulated.* PLUMB_SIM_CASES=1)
   endif()
-  if(architecture MATCHES "^(90|120)")
-    plumb_add_simulated_test(mutants sm_${architecture} COMMAND plumb-sim-tests --gtest_filter=Mutants.*)
-  endif()
 endforeach()
+# SM120's own kernel is in every build, and sm_80's PTX can stand in for the portable ones.
+if(120 IN_LIST PLUMB_ARCHITECTURES OR 80 IN_LIST PLUMB_ARCHITECTURES)
+  plumb_add_simulated_test(mutants sm_120 COMMAND plumb-sim-tests --gtest_filter=Mutants.*)
+  if(NOT 120 IN_LIST PLUMB_ARCHITECTURES)
+    plumb_add_simulated_test(kernels sm_120 COMMAND plumb-sim-tests --gtest_filter=Simulated.Scaled*:Simulated.Grouped*
+                             ENVIRONMENT PLUMB_SIM_CASES=1)
+  endif()
+endif()
 if(86 IN_LIST PLUMB_ARCHITECTURES) # Only the FP8 kernel has code of its own for sm_89.
   plumb_add_simulated_test(kernels sm_89 COMMAND plumb-sim-tests --gtest_filter=Simulated.Scaled*:Simulated.Grouped*
                            ENVIRONMENT PLUMB_SIM_CASES=1)

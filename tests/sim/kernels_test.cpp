@@ -4,6 +4,7 @@
 
 #include "plumb/sim.hpp"
 #include "rig/conversion_trial.hpp"
+#include "rig/grouped_trial.hpp"
 #include "rig/scaled_trial.hpp"
 #include "sim/layer.hpp"
 #include "sim/products.hpp"
@@ -42,6 +43,16 @@ class Simulated : public RigTest {
 TEST_F(Simulated, PlainProducts) { expect_all_right(plain_products(dice_, cases_for_each_kernel())); }
 TEST_F(Simulated, ScaledProducts) { expect_all_right(scaled_products(dice_, cases_for_each_kernel())); }
 TEST_F(Simulated, GroupedProducts) { expect_all_right(grouped_products(dice_, cases_for_each_kernel())); }
+
+TEST_F(Simulated, GroupedProductsWithBadOffsets) {
+  expect_right(with_decreasing_offsets(true));
+  const GroupedTrial refused(with_decreasing_offsets(false));
+  refused.prepare();
+  refused.launch();
+  EXPECT_TRUE(refused.output_is_nan());
+}
+
+TEST_F(Simulated, GroupedProductWithAnEmptySum) { expect_right(with_an_empty_sum_after_a_narrow_tile()); }
 
 // Warps that had no rows of one tile must keep in step with the others through the next.
 TEST_F(Simulated, NarrowFp8TilesAfterPartlyFilledOnes) {

@@ -192,6 +192,9 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   // The gate runs by itself if its two halves would straddle blocks of scales, or lie along the weights' lines.
   cases.push_back({dice.between(400, 450), 128, 72, PLUMB_BF16, PLUMB_FP8_128X128});
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
+  // With a single step of K, a tile's rows are still in scratch when the next tile's bias comes.
+  cases.push_back(
+      {.tokens = dice.between(400, 450), .hidden = 128, .inner = 128, .format = PLUMB_FP8_128X128, .sm_limit = 2});
   return cases;
 }
 

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "plumb/sim.hpp"
+#include "rig/grouped_trial.hpp"
 #include "sim/layer.hpp"
 #include "sim/products.hpp"
 
@@ -15,6 +16,25 @@ namespace plumb::rig {
 namespace {
 
 constexpr std::size_t kMostAttempts = 64;
+
+/// Statements that repeat what another has done, each as its opcode and file. docs/simulator.md says why.
+const std::multiset<std::string> kRedundantOnHopper{
+    "bar.warp.sync fp4_math.cuh",
+    "bar.warp.sync map_update.cuh",
+    "bar.warp.sync row_writer.cuh",
+    "cp.async.bulk.wait_group map_update.cuh",
+    "griddepcontrol.wait grouped_gathering.cu",
+    "griddepcontrol.wait grouped_loader.cuh",
+    "wgmma.wait_group.sync.aligned fp4_math.cuh",
+    "wgmma.wait_group.sync.aligned shifted_math.cuh",
+};
+const std::multiset<std::string> kRedundantOnSm120{"fence.mbarrier_init.release.cluster ring.cuh"};
+
+bool is_hopper() {
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, backend::device());
+  return major == 9;
+}
 
 using Attempt = std::function<void()>;  // It throws on a report.
 
@@ -24,22 +44,25 @@ struct Mutant {
   std::vector<const Attempt*> attempts;
 };
 
+void run_under_pdl(Trial& trial) {
+  trial.args.pdl = 1;
+  trial.prepare();
+  trial.launch();
+  backend::wait(backend::main_stream());
+}
+
 std::vector<Attempt> attempts_on_pipelined_kernels(Dice& dice) {
-  std::vector<Attempt> attempts;
+  std::vector<Attempt> attempts{[] {
+    for (const GroupedCase& rare : {with_decreasing_offsets(false), with_an_empty_sum_after_a_narrow_tile()}) {
+      GroupedTrial trial(rare);
+      run_under_pdl(trial);
+    }
+  }};
   for (const Product& product : all_products(dice, 1)) {
-    if (product.kernel.find("hopper") == std::string::npos && product.kernel.find("sm120") == std::string::npos)
-      continue;
-    attempts.emplace_back([product] {
-      const std::unique_ptr<Trial> trial = product.lay_out();
-      trial->args.pdl = 1;
-      trial->prepare();
-      trial->launch();
-      backend::wait(backend::main_stream());
-    });
+    if (product.kernel.find("hopper") != std::string::npos || product.kernel.find("sm120") != std::string::npos)
+      attempts.emplace_back([product] { run_under_pdl(*product.lay_out()); });
   }
-  int major = 0;
-  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, backend::device());
-  if (major != 9) return attempts;  // Only Hopper has pipelined kernels for a layer alone.
+  if (!is_hopper()) return attempts;  // Only Hopper has pipelined kernels for a layer alone.
   for (const LayerCase& layer : layer_cases(dice)) attempts.emplace_back([layer] { run_layer(layer, false); });
   return attempts;
 }
@@ -56,7 +79,13 @@ std::string statement_of(const std::string& synchronisation) {
   };
   while (words >> line && is_wrapper()) {
   }
+  if (line.find("column_writer.cuh") != std::string::npos) words >> line;  // Its sync() is a wrapper too.
   return opcode + " at " + line;
+}
+
+std::string opcode_and_file(const std::string& statement) {
+  const std::size_t file = statement.rfind('/') + 1;
+  return statement.substr(0, statement.find(' ') + 1) + statement.substr(file, statement.rfind(':') - file);
 }
 
 bool is_reported(const Mutant& mutant) {
@@ -89,14 +118,16 @@ TEST_F(Mutants, AreReported) {
       if (mutant.attempts.empty() || mutant.attempts.back() != &attempt) mutant.attempts.push_back(&attempt);
     }
   }
-  int reported = 0;
+  std::multiset<std::string> missed;
   for (const auto& [statement, mutant] : mutants) {
     const bool is_caught = is_reported(mutant);
-    reported += int{is_caught};
+    if (!is_caught) missed.insert(opcode_and_file(statement));
     std::cout << (is_caught ? "reported " : "MISSED   ") << statement << '\n';
   }
+  const std::size_t reported = mutants.size() - missed.size();
   std::cout << reported << " of " << mutants.size() << " mutants are reported\n";
-  EXPECT_GT(reported, 0.8 * mutants.size());  // Some statements repeat what another has done.
+  EXPECT_GE(10 * reported, 9 * mutants.size());
+  EXPECT_EQ(missed, is_hopper() ? kRedundantOnHopper : kRedundantOnSm120);
 }
 
 }  // namespace

@@ -177,4 +177,21 @@ std::vector<Product> all_products(Dice& dice, int each) {
   return products;
 }
 
+GroupedCase with_decreasing_offsets(bool has_status) {
+  GroupedCase problem = grouped(PLUMB_SPLIT_M, {40, 0, 56}, 40, 72);
+  problem.bad_indices = {40, 8, 96};
+  problem.has_status = has_status;
+  return problem;
+}
+
+GroupedCase with_an_empty_sum_after_a_narrow_tile() {
+  GroupedCase problem = grouped(PLUMB_LIST, {16, 16}, 40, 64);
+  problem.base = with_aligned_lines(problem.base);
+  problem.base.sm_limit = 1;
+  problem.vary = [](int index, Case& member) {
+    if (index == 1) std::tie(member.n, member.k) = std::pair(124, 0);
+  };
+  return problem;
+}
+
 }  // namespace plumb::rig

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "rig/grouped_case.hpp"
 #include "rig/scaled_case.hpp"
 #include "rig/trial.hpp"
 
@@ -24,5 +25,11 @@ std::vector<Product> grouped_products(Dice& dice, int each);
 
 /// All three.
 std::vector<Product> all_products(Dice& dice, int each);
+
+/// With a status the offsets are clamped, and without one the result is NaN.
+GroupedCase with_decreasing_offsets(bool has_status);
+
+/// A warpgroup stages a tile of which it has no part. The next has no K, and so passes no barrier of the main loop.
+GroupedCase with_an_empty_sum_after_a_narrow_tile();
 
 }  // namespace plumb::rig
