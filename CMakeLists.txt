@@ -1,6 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
 project(plumb VERSION 0.1.0 DESCRIPTION "Matrix multiplication for any pointer, stride and shape" LANGUAGES C CXX)
 
+if(SKBUILD AND NOT DEFINED PLUMB_BUILD_COMMANDS) # `pip install .` must work with a compiler alone.
+  foreach(package CLI11 fmt LibArchive nlohmann_json tomlplusplus)
+    find_package(${package} QUIET)
+    if(NOT ${package}_FOUND)
+      message(WARNING "Plumb: leaving out the commands, which need ${package}")
+      set(PLUMB_BUILD_COMMANDS OFF)
+    endif()
+  endforeach()
+endif()
 option(PLUMB_BUILD_COMMANDS "Build plumb and plumb-check" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_BUILD_SIMULATOR "Build plumb::sim and plumb-sim, if there is a CUDA toolkit" ${PLUMB_BUILD_COMMANDS})

@@ -32,10 +32,10 @@ test-gpu: build
 	ctest --test-dir $(BUILD) --label-regex gpu --no-tests=error --output-on-failure
 	.venv/bin/pytest -m gpu
 
-# Packs the library that was built, into dist/, and tries the wheel in a new environment.
+# Packs the library and the commands that were built, into dist/, and tries the wheel in a new environment.
 wheel: configure
-	cmake --build $(BUILD) --parallel $(JOBS) --target plumb
-	tools/check_package.sh wheel $(BUILD)/lib/libplumb.so
+	cmake --build $(BUILD) --parallel $(JOBS) --target plumb plumb_command plumb-check
+	tools/check_package.sh wheel $(BUILD)
 
 lint: configure
 	.venv/bin/python tools/check_imports.py

@@ -13,7 +13,9 @@ target_compile_options(plumb_main PRIVATE -O1) # CLI11 is slow to optimise, and 
 add_executable(plumb_command)
 target_link_libraries(plumb_command PRIVATE plumb_main)
 set_target_properties(plumb_command PROPERTIES OUTPUT_NAME plumb INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
-install(TARGETS plumb_command)
+if(NOT SKBUILD)
+  install(TARGETS plumb_command)
+endif()
 
 # The same command on the simulator. Naming the archives, not their targets, leaves out the real library and runtime.
 if(TARGET plumb_simulated)

@@ -11,12 +11,12 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/plumb)
 
-# A wheel may pack a library that is already built, since the kernels take minutes to compile.
+# A wheel may pack the library and the commands of the folder PLUMB_PREBUILT, since they take minutes to compile.
 set(library plumb)
-if(SKBUILD AND PLUMB_LIBRARY)
+if(SKBUILD AND PLUMB_PREBUILT)
   set(library plumb_prebuilt)
   add_library(plumb_prebuilt SHARED IMPORTED)
-  set_target_properties(plumb_prebuilt PROPERTIES IMPORTED_LOCATION ${PLUMB_LIBRARY}
+  set_target_properties(plumb_prebuilt PROPERTIES IMPORTED_LOCATION ${PLUMB_PREBUILT}/libplumb.so
                                                   INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 endif()
 
@@ -25,8 +25,9 @@ file(GLOB shim_sources CONFIGURE_DEPENDS shim/*.cpp)
 file(GLOB overlap_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/overlap*.cpp)
 add_library(plumb_ffi MODULE ${shim_sources} ${overlap_sources})
 target_include_directories(plumb_ffi PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header tvm_ffi::shared ${CMAKE_DL_LIBS})
-# libplumb lies beside the shim, and importing tvm_ffi loads libtvm_ffi.
+target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header ${CMAKE_DL_LIBS})
+# libplumb lies beside the shim. libtvm_ffi is not linked, as a manylinux wheel may name no library outside itself:
+# importing tvm_ffi makes its symbols global.
 set_target_properties(plumb_ffi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
                                            INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 
@@ -44,4 +45,11 @@ if(SKBUILD)
   install(TARGETS plumb_ffi LIBRARY DESTINATION plumb)
   install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION plumb RENAME $<TARGET_SONAME_FILE_NAME:plumb>)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION plumb)
+  if(PLUMB_PREBUILT)
+    install(PROGRAMS ${PLUMB_PREBUILT}/plumb ${PLUMB_PREBUILT}/plumb-check DESTINATION plumb/bin)
+  elseif(PLUMB_BUILD_COMMANDS)
+    add_dependencies(plumb_ffi plumb_command plumb-check)
+    set_target_properties(plumb_command PROPERTIES INSTALL_RPATH $ORIGIN/..)
+    install(TARGETS plumb_command plumb-check DESTINATION plumb/bin)
+  endif()
 endif()
