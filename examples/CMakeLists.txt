@@ -2,16 +2,17 @@ if(NOT PLUMB_CUDA)
   return()
 endif()
 
-# plumb_add_checked_program(<test> <source> ARCHITECTURES <architecture>... [OPTIONS <nvcc option>...])
+# plumb_add_checked_program(<test> <sources> ARCHITECTURES <architecture>... [OPTIONS <nvcc option>...])
 # A program that checks itself, and tests that run it plainly, under compute-sanitizer and, unless it has options, in
 # the simulator. a.b builds plumb-a-b.
-function(plumb_add_checked_program test source)
+function(plumb_add_checked_program test sources)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "ARCHITECTURES;OPTIONS")
   string(REGEX REPLACE "[._]" "-" target plumb-${test})
-  add_executable(${target} ${source})
+  add_executable(${target} ${sources})
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   target_link_libraries(${target} PRIVATE plumb::toolkit)
-  target_compile_options(${target} PRIVATE -Xcompiler=-O1 ${arg_OPTIONS}) # The host code only checks.
+  # The host code only checks.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O1;${arg_OPTIONS}>")
   plumb_cuda_architectures(${target} ${arg_ARCHITECTURES})
 
   add_test(NAME ${test} COMMAND ${target})
@@ -50,6 +51,16 @@ if(TARGET plumb_sim)
 endif()
 plumb_gate_kernels(plumb-example-hopper-gemm)
 plumb_gate_kernels(plumb-example-custom-epilogue)
+
+if(TARGET plumb_python)
+  find_package(tvm_ffi CONFIG REQUIRED)
+  plumb_add_checked_program(example.attention "attention.cu;../tests/gpu/attention.cpp" ARCHITECTURES 90a)
+  target_link_libraries(plumb-example-attention PRIVATE tvm_ffi::header tvm_ffi::shared CUDA::toolkit)
+  plumb_gate_kernels(plumb-example-attention)
+  if(TARGET plumb_sim)
+    target_link_libraries(plumb-example-attention-sim PRIVATE tvm_ffi::shared)
+  endif()
+endif()
 
 if(NOT PLUMB_BUILD_VARIANTS)
   return()

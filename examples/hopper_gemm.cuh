@@ -22,9 +22,9 @@ using Mma = WarpgroupMma<Bf16, kTileM, kTileN>;
 constexpr int kMathWarps = Mma::kThreads / 32;
 constexpr int kThreads = Mma::kThreads + 32;
 
-using ATile = SharedTile<Bf16, kTileM, kTileK>;
-using BTile = SharedTile<Bf16, kTileN, kTileK>;
-using BPart = SharedTile<Bf16, kTileN / kCluster, kTileK>;
+using ATile = SharedTile<const Bf16, kTileM, kTileK>;  // Const, since only TMA writes it.
+using BTile = SharedTile<const Bf16, kTileN, kTileK>;
+using BPart = SharedTile<const Bf16, kTileN / kCluster, kTileK>;
 using DTile = SharedTile<Bf16, kTileM, kTileN>;
 using Shared = SharedStruct<ATile[kStages], BTile[kStages], DTile, Ring<kStages>>;
 

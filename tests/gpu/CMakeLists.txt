@@ -29,6 +29,7 @@ set_tests_properties(gpu.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESO
 
 plumb_add_checked_program(toolkit.copy toolkit_copy.cu ARCHITECTURES 80 90a)
 plumb_add_checked_program(toolkit.hopper toolkit_hopper.cu ARCHITECTURES 90a)
+plumb_add_checked_program(toolkit.rows toolkit_rows.cu ARCHITECTURES 80)
 plumb_add_checked_program(toolkit.threads toolkit_threads.cu ARCHITECTURES 80 90a)
 
 if(NOT PLUMB_BUILD_VARIANTS)

@@ -21,19 +21,20 @@ template <class T, int Rows, int K, Form F>
 using Stored = std::conditional_t<F == Form::mn_major, SharedTile<T, K, Rows>, SharedTile<T, Rows, K>>;
 
 template <Form F, class Tile>
-__device__ auto stage(const Tile& stored, Floats values) {
-  const auto operand = [&] {
-    if constexpr (F == Form::mn_major) {
-      return transposed(stored);
-    } else {
-      return stored;
-    }
-  }();
+__device__ auto as_operand(const Tile& stored) {
+  if constexpr (F == Form::mn_major) {
+    return transposed(stored);
+  } else {
+    return stored;
+  }
+}
+
+template <class Tile>
+__device__ void stage(const Tile& operand, Floats values) {
 #pragma unroll 1
-  for (unsigned i = threadIdx.x; i < Tile::kElements; i += blockDim.x) {
+  for (unsigned i = threadIdx.x; i < Tile::kRows * Tile::kCols; i += blockDim.x) {
     store(operand.at(i / operand.kCols, i % operand.kCols), static_cast<typename Tile::Element>(load(values + i)));
   }
-  return operand;
 }
 
 template <class Mma, class T, int K, Form A, Form B>
@@ -45,9 +46,11 @@ __global__ void multiply(Floats a_values, Floats b_values, Floats d) {
   constexpr int kM = Mma::Sums::kRows;
   constexpr int kN = Mma::Sums::kCols;
   const auto [a_stored, b_stored] = Operands<Mma, T, K, A, B>::bind();
-  const auto a_tile = stage<A>(a_stored, a_values);
-  const auto b = stage<B>(b_stored, b_values);
-  Team{.warps = Mma::kThreads / 32}.publish();
+  stage(as_operand<A>(a_stored), a_values);
+  stage(as_operand<B>(b_stored), b_values);
+  const auto published = Team{.warps = Mma::kThreads / 32}.publish(a_stored, b_stored);
+  const auto a_tile = as_operand<A>(get<0>(published));
+  const auto b = as_operand<B>(get<1>(published));
 
   const auto a = [&] {
     if constexpr (A == Form::registers) {
@@ -87,18 +90,26 @@ void check_product(const char* name) {
 void check_products() {
   using enum Form;
   using Bf16 = __nv_bfloat16;
+  using E4m3 = __nv_fp8_e4m3;
+  using E5m2 = __nv_fp8_e5m2;
   check_product<WarpMma<Bf16, 64, 48, 2, 2>, Bf16, 32, k_major, k_major>("mma.sync BF16");
   check_product<WarpMma<__half, 32, 32>, __half, 32, mn_major, mn_major>("mma.sync FP16, transposed");
   check_product<WarpMma<Bf16, 32, 16>, Bf16, 48, registers, k_major>("mma.sync BF16 from registers");
   check_product<WarpMma<float, 32, 16, 1, 2>, float, 16, registers, mn_major>("mma.sync TF32");
-  check_product<WarpMma<__nv_fp8_e4m3, 32, 16, 2>, __nv_fp8_e4m3, 64, k_major, k_major>("mma.sync E4M3");
-  check_product<WarpMma<__nv_fp8_e5m2, 16, 8>, __nv_fp8_e5m2, 32, k_major, mn_major>("mma.sync E5M2");
+  check_product<WarpMma<E4m3, 32, 16, 2>, E4m3, 64, k_major, k_major>("mma.sync E4M3");
+  check_product<WarpMma<E5m2, 16, 8>, E5m2, 32, k_major, mn_major>("mma.sync E5M2");
   check_product<WarpgroupMma<Bf16, 128, 40>, Bf16, 128, k_major, k_major>("wgmma, two strips of K");
   check_product<WarpgroupMma<__half, 128, 128>, __half, 32, mn_major, mn_major>("wgmma FP16, transposed");
   check_product<WarpgroupMma<Bf16, 64, 96>, Bf16, 32, k_major, mn_major>("wgmma, 64-byte swizzle");
   check_product<WarpgroupMma<Bf16, 64, 48>, Bf16, 48, k_major, mn_major>("wgmma, 32-byte swizzle");
   check_product<WarpgroupMma<Bf16, 128, 16>, Bf16, 64, registers, k_major>("wgmma from registers");
+  check_product<WarpgroupMma<E4m3, 128, 24>, E4m3, 256, k_major, k_major>("wgmma E4M3, two strips of K");
+  check_product<WarpgroupMma<E5m2, 64, 16>, E5m2, 64, registers, k_major>("wgmma E5M2 from registers");
 }
+
+// The counts that other Hopper kernels use. The attention example runs under the first.
+static_assert(RegisterBudget<2>::kConsumerRegisters == 240 && RegisterBudget<2, 40>::kConsumerRegisters == 232);
+static_assert(RegisterBudget<3, 32>::kConsumerRegisters == 160 && RegisterBudget<4>::kConsumerRegisters == 112);
 
 using Box = SharedTile<float, 8, 64>;
 using StoreMap = TensorMap<Box, 3, MapUse::store>;

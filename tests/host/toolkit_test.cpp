@@ -7,6 +7,7 @@
 
 #include "plumb/layout/fragment_maps.hpp"
 #include "plumb/layout/notation.hpp"
+#include "plumb/layout/row_map.hpp"
 #include "plumb/tile/dispatch.hpp"
 #include "plumb/tile/partition.hpp"
 #include "plumb/tile/shared_tile.hpp"
@@ -25,6 +26,14 @@ static_assert(WarpGrid{16, 8, 1, 1}.a(32, 4) == ThreadMap(16, 32, "((4,8),(4,2,2
 static_assert(WarpGrid{64, 32, 4, 1}.sums() == ThreadMap(64, 32, "((4,8,4),(2,2,4)):((128,1,16),(64,8,512))"_layout));
 static_assert(WarpGrid{64, 48, 2, 1}.sums() == WarpGrid{64, 8, 2, 1}.a(48, 2), "sums can be the next product's A");
 static_assert(ThreadMap::raked(row_major({16, 8}), row_major({1, 4})) == ThreadMap::along_rows(16, 32, 128, 4));
+
+// A thread has two rows of each 16, which it shares with the lanes that differ from it in their two lowest bits.
+static_assert(row_map(WarpGrid{64, 32, 4, 1}.sums()) == ThreadMap(64, 1, "((4,8,4),2):((0,1,16),8)"_layout));
+static_assert(detail::lanes_along_row(WarpGrid{64, 32, 4, 1}.sums()) == 0b11);
+static_assert(detail::lanes_along_row(WarpGrid{64, 32, 1, 2}.a(16, 2)) == 0b11, "two warps hold the same rows");
+static_assert(detail::lanes_along_row(WarpGrid{64, 32, 2, 2}.sums()) == detail::kRowsLeaveTheWarp);
+static_assert(detail::lanes_along_row(ThreadMap::along_rows(32, 3, 96, 1)) == detail::kRowsLeaveTheWarp);
+static_assert(detail::lanes_along_row(ThreadMap::along_rows(4, 4, 16, 1)) == detail::kRowsLeaveTheWarp);
 
 template <class T, int Align = 16>
 constexpr auto kGlobal = unsafe_assume<T, Space::global, Align>(0x10000 + Align);

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
-from examples.python import minilm, perplexity
+from examples.python import attention, minilm, perplexity
 
 
 def test_minilm_agrees_with_pytorch():
@@ -14,6 +14,17 @@ def test_minilm_agrees_with_pytorch():
         pytest.skip(done.stderr.splitlines()[-1])
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(": agrees") == 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("heads", "length"), [(1, 1), (2, 0), (3, 300), (70, 640)])
+def test_attention_agrees_with_pytorch(heads, length):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("it needs a Hopper GPU")
+    torch.manual_seed(0)
+    q, k, v = torch.randn(length, 3, heads, 128, device="cuda").bfloat16().permute(1, 2, 0, 3)
+    exact = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    torch.testing.assert_close(attention.attention(q, k, v).double(), exact, rtol=2**-7, atol=2**-7)
 
 
 SMALL = {

@@ -53,6 +53,10 @@ PLUMB_DEVICE void named_barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+PLUMB_DEVICE void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
 /// The same value, but whatever is computed from it stays where it is written.
 template <class Word>
 PLUMB_DEVICE Word opaque(Word value) {

@@ -16,7 +16,8 @@ PLUMB_HOST_DEVICE constexpr int widest_swizzle(int row_bytes) {
 }  // namespace detail
 
 /// A row-major tile of shared memory, laid out as TMA writes it and wgmma reads it: in strips `SwizzleBytes` wide,
-/// whose 16-byte chunks are permuted by row. With no swizzle it is one plain strip.
+/// whose 16-byte chunks are permuted by row. With no swizzle it is one plain strip. Threads cannot write a tile of
+/// const elements, though TMA can, and wgmma reads no other kind: so no write can reach it without its proxy fence.
 template <class T, int Rows, int Cols, int SwizzleBytes = detail::widest_swizzle(Cols * bits_of<T> / 8)>
 class SharedTile {
  public:

@@ -94,7 +94,7 @@ inline CUtensorMap encode_map(const MapFields& fields) {
 
 template <class Tile, MapUse Use, class Pointer, class... Extent, class... Stride>
 PLUMB_HOST_DEVICE void check_map_view([[maybe_unused]] const View<Pointer, Tuple<Extent...>, Tuple<Stride...>>& view) {
-  using T = typename Tile::Element;
+  using T = std::remove_const_t<typename Tile::Element>;
   constexpr int kRank = sizeof...(Extent);
   constexpr int kBits = bits_of<T>;
   static_assert(Pointer::kSpace == Space::global && std::is_same_v<std::remove_const_t<typename Pointer::Element>, T>,

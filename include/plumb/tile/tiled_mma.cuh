@@ -57,15 +57,26 @@ PLUMB_DEVICE MatrixDescriptor<Major::k> describe_operand(const Tile& /*tile*/, F
   return {};
 }
 
-template <class T, int Rows, int Cols, int Width, Integer First>
+template <Major Contiguous = Major::k, class T, int Rows, int Cols, int Width, Integer First>
 PLUMB_DEVICE auto describe_operand(const SharedTile<T, Rows, Cols, Width>& tile, First first, int step) {
-  return describe<Major::k>(tile, first, step);
+  static_assert(std::is_const_v<T>,
+                "plumb: wgmma may miss what threads wrote to this tile; pass the tile that team.publish(tile) returns, "
+                "or if only TMA writes it, declare it SharedTile<const T, ...>");
+  return describe<Contiguous>(tile, first, step);
 }
 
 template <class T, int Rows, int Cols, int Width, Integer First>
 PLUMB_DEVICE auto describe_operand(const TransposedTile<SharedTile<T, Rows, Cols, Width>>& tile, First first,
                                    int step) {
-  return describe<Major::mn>(tile.original, first, step);
+  return describe_operand<Major::mn>(tile.original, first, step);
+}
+
+template <class T>
+PLUMB_CONSTEXPR DType wgmma_input() {
+  if (std::is_same_v<T, __half>) return DType::f16;
+  if (std::is_same_v<T, __nv_fp8_e4m3>) return DType::e4m3;
+  if (std::is_same_v<T, __nv_fp8_e5m2>) return DType::e5m2;
+  return std::is_same_v<T, __nv_bfloat16> ? DType::bf16 : DType::none;
 }
 
 }  // namespace detail
@@ -114,25 +125,28 @@ class WarpMma {
   }
 };
 
-/// wgmma over M x N sums, by one warpgroup for each 64 rows. T is __nv_bfloat16 or __half.
+/// wgmma over M x N sums, by one warpgroup for each 64 rows. T is __nv_bfloat16, __half, __nv_fp8_e4m3 or
+/// __nv_fp8_e5m2.
 template <class T, int M, int N>
 class WarpgroupMma {
-  static_assert(std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, __half>,
-                "plumb: wgmma multiplies __nv_bfloat16 or __half; use WarpMma for other types");
+  static constexpr DType kType = detail::wgmma_input<T>();
+  static_assert(kType != DType::none,
+                "plumb: wgmma multiplies __nv_bfloat16, __half, __nv_fp8_e4m3 or __nv_fp8_e5m2; use WarpMma for float");
   static_assert(M > 0 && M % 64 == 0 && N > 0 && N % 8 == 0 && N <= 256,
                 "plumb: wgmma needs M to be a multiple of 64, and N a multiple of 8 up to 256");
   static constexpr detail::WarpGrid kGrid{M, N, M / 16, 1};
-  static constexpr DType kType = std::is_same_v<T, __half> ? DType::f16 : DType::bf16;
+  static constexpr int kPerWord = 32 / bits_of<T>;
+  static constexpr int kStep = 8 * kPerWord;
 
  public:
   static constexpr int kThreads = 2 * M;
   static constexpr ThreadMap kSums = kGrid.sums();
   template <int K>
-  static constexpr ThreadMap kA = kGrid.a(K, 2);
+  static constexpr ThreadMap kA = kGrid.a(K, kPerWord);
   using Sums = RegisterTile<float, kSums>;
 
   /// Starts one group, which wgmma_wait() or wgmma_finish() ends. Unless `add`, it overwrites the sums. B is a
-  /// SharedTile; A is one too, or registers under kA<K>. Tiles that threads wrote need publish() first.
+  /// SharedTile of const elements; A is one too, or registers under kA<K>.
   template <class A, class B>
   PLUMB_DEVICE static void start(Sums& sums, const A& a, const B& b, bool add = true) {
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -140,8 +154,11 @@ class WarpgroupMma {
                   "plumb: wgmma exists on sm_90a alone; compile with -gencode=arch=compute_90a,code=sm_90a, "
                   "since -arch=sm_90a also builds for plain sm_90");
 #endif
-    detail::check_operands<T, M, N, 16, A, B>();
-    constexpr int kSteps = A::kCols / 16;
+    detail::check_operands<T, M, N, kStep, A, B>();
+    constexpr int kSteps = A::kCols / kStep;
+    // Whatever computes the sums or A's registers must stay above the fence.
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; ++i) ptx::pin(sums.words[i]);
     if constexpr (TileLike<A>) {
       const auto row = __shfl_sync(~0U, thread_index() % kThreads / 128, 0) * Constant<64>{};
       wgmma_begin();
@@ -151,11 +168,10 @@ class WarpgroupMma {
                      add || step > 0);
       }
     } else {
-      // Pinned, so that whatever computes them stays above the fence.
-      Fragment<T, 8> steps[kSteps];
+      Fragment<T, 4 * kPerWord> steps[kSteps];
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        steps[step] = detail::operand_step<kA<A::kCols>, kA<16>, 4>(a, step);
+        steps[step] = detail::operand_step<kA<A::kCols>, kA<kStep>, 4>(a, step);
 #pragma unroll
         for (std::uint32_t& word : steps[step].words) ptx::pin(word);
       }
