@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -65,14 +66,23 @@ void expect_equal(const std::vector<T>& got, const std::vector<T>& wanted, std::
   }
 }
 
-enum class Needs : char { sm_80_or_later, sm_90a };
+/// The GPUs that can run an example, by their major compute capability.
+struct Needs {
+  int least, most;
+  const char* name;
+
+  static const Needs sm_80_or_later, sm_90a, sm_100f;
+};
+inline const Needs Needs::sm_80_or_later{8, INT_MAX, "a GPU of sm_80 or later"};
+inline const Needs Needs::sm_90a{9, 9, "a Hopper GPU"};
+inline const Needs Needs::sm_100f{10, 10, "a GPU of sm_100 or sm_103"};
 
 /// Returns 0 if `body` passes, and 77 if there is no GPU for it. With PLUMB_REQUIRE_GPU=1, no GPU at all is a failure.
 inline int run(Needs needs, void (*body)()) {
   int major = 0;
   const bool has_gpu = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0) == cudaSuccess;
-  if (needs == Needs::sm_90a ? major != 9 : major < 8) {
-    std::printf("not run: it needs %s\n", needs == Needs::sm_90a ? "a Hopper GPU" : "a GPU of sm_80 or later");
+  if (major < needs.least || major > needs.most) {
+    std::printf("not run: it needs %s\n", needs.name);
     const char* required = std::getenv("PLUMB_REQUIRE_GPU");
     return !has_gpu && required != nullptr && std::string_view(required) == "1" ? 1 : 77;
   }

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <plumb/toolkit.cuh>
 
+#include "packed_matrix.hpp"
+
 namespace example::gemm {
 
 using namespace plumb;  // NOLINT(*-using-namespace)
@@ -96,18 +98,6 @@ static __global__ void __launch_bounds__(kThreads, 1) kernel(const __grid_consta
     tma_store(params.d.open(waited), Tuple{i * kTileM, j * Constant<kTileN>{}}, d, math);
   }
   wait_for_stores(math);
-}
-
-/// TMA needs pointers and rows of whole 16-byte chunks. A view that does not prove them would not compile.
-template <class T>
-auto packed_matrix(T* data, int rows, int cols) {
-  const auto pointer = global_ptr(data).template aligned<16>();
-  const auto length = as_multiple<8>(cols);
-  if (!pointer || !length) {
-    throw Error(PLUMB_INVALID_ARGUMENT,
-                "this GEMM needs 16-byte aligned matrices, and N and K that are multiples of 8");
-  }
-  return row_major(*pointer, rows, *length, *length);
 }
 
 /// A is [m, k], B is [n, k] and D is [m, n].

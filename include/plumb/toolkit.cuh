@@ -8,6 +8,7 @@
 #include "plumb/tile/dump.cuh"
 #include "plumb/tile/launch.hpp"
 #include "plumb/tile/map_update.cuh"
+#include "plumb/tile/pair_pipeline.cuh"
 #include "plumb/tile/pdl.cuh"
 #include "plumb/tile/reduce.cuh"
 #include "plumb/tile/register_budget.cuh"

@@ -1,0 +1,150 @@
+// Blackwell's matrix multiply. A pair of blocks sums 256 rows by up to 256 columns in tensor memory: each block has
+// 128 rows of A and half of B in its shared memory, and receives its 128 rows of the sums. A PairPipeline lends them.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "plumb/ptx/tcgen05.cuh"
+#include "plumb/tile/tiled_mma.cuh"
+
+namespace plumb {
+
+template <int Stages, int Cols>
+class PairPipeline;
+
+/// The rows of sums that each block of a pair holds, and the warps that read them: the block's first.
+inline constexpr int kPairBlockRows = 128;
+inline constexpr int kPairReaderWarps = 8;
+
+/// Which 16 rows a reading warp gets. Warp w can reach only the 32 lanes of tensor memory from 32 (w % 4) on.
+PLUMB_HOST_DEVICE constexpr int band_of_reader(int warp) { return 2 * (warp & 3) + (warp >> 2); }
+
+namespace detail {
+
+/// The part of an instruction descriptor that may change from tile to tile. `cols` counts both blocks' halves of B.
+struct PairForm {
+  DType type;
+  Multiple<16> cols;
+
+  template <Major A, Major B>
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr std::uint32_t instruction() const {
+    constexpr std::uint32_t kSumsInFp32 = 1 << 4;
+    constexpr std::uint32_t kLayouts = int{A == Major::mn} << 15 | int{B == Major::mn} << 16;
+    constexpr std::uint32_t kRows = 2 * kPairBlockRows / 16 << 24;
+    constexpr std::uint32_t kBothBf16 = 1 << 7 | 1 << 10;
+    return kSumsInFp32 | kLayouts | kRows | (type == DType::bf16 ? kBothBf16 : 0) | cols.value() >> 3 << 17;
+  }
+};
+
+/// tcgen05 reads wgmma's descriptors, once they have this mark.
+inline constexpr std::uint64_t kTcgen05Descriptor = std::uint64_t{1} << 46;
+
+template <int Cols>
+PLUMB_CONSTEXPR ThreadMap pair_sums_map() {
+  ThreadMap map = WarpGrid{16, Cols, 1, 1}.sums();
+  map.rows = kPairBlockRows;
+  map.thread_steps.add(4, {16 * band_of_reader(1), 0}).add(2, {16 * band_of_reader(4), 0});
+  return map;
+}
+
+}  // namespace detail
+
+/// Sums that the tensor cores are working on. They can only be added to.
+template <int Cols>
+class OpenSums {
+ public:
+  OpenSums(const OpenSums&) = delete;
+  OpenSums& operator=(const OpenSums&) = delete;
+
+  /// Starts sums += A B^T, for A of [128, K] and this block's half of B, [Cols / 2, K]: SharedTiles of __nv_bfloat16
+  /// or __half, or transposed() ones. The other block's lie at the same addresses. A tile's first product overwrites.
+  template <class A, class B>
+  PLUMB_DEVICE void add_product(const A& a, const B& b) {
+    using T = detail::ValueOf<A>;
+    static_assert(std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, __half>,
+                  "plumb: add_product() multiplies __nv_bfloat16 or __half");
+    add_product(a, b, {std::is_same_v<T, __half> ? DType::f16 : DType::bf16, Constant<Cols>{}});
+  }
+
+  /// For a type and a width that are known only at run time.
+  template <class A, class B>
+  PLUMB_DEVICE void add_product(const A& a, const B& b, detail::PairForm form) {
+    static_assert(2 * B::kRows == Cols, "plumb: each block of a pair holds half of B; give its tile Cols / 2 rows");
+    detail::check_operands<detail::ValueOf<A>, kPairBlockRows, B::kRows, 16, A, B>();
+#pragma unroll
+    for (int step = 0; step < A::kCols / 16; ++step) {
+      start(detail::describe_operand(a, Constant<0>{}, step), detail::describe_operand(b, Constant<0>{}, step), form);
+    }
+  }
+
+  /// This only explains the mistake.
+  template <int Width>
+  PLUMB_DEVICE void load(int /*index*/) const {
+    static_assert(Width < 0,
+                  "plumb: these sums are still being multiplied; read them in the pipeline's read(), which waits for "
+                  "their commit");
+  }
+
+ private:
+  template <int, int>
+  friend class PairPipeline;
+
+  PLUMB_DEVICE explicit OpenSums(std::uint32_t address) : address_(address) {}
+
+  template <Major A, Major B>
+  PLUMB_DEVICE void start(MatrixDescriptor<A> a, MatrixDescriptor<B> b, detail::PairForm form) {
+    ptx::tcgen05_mma_f16(address_, a.bits | detail::kTcgen05Descriptor, b.bits | detail::kTcgen05Descriptor,
+                         form.instruction<A, B>(), started_);
+    started_ = true;
+  }
+
+  std::uint32_t address_;
+  bool started_ = false;
+};
+
+/// A block's 128 x Cols sums, once their products are done.
+template <int Cols>
+class FinishedSums {
+ public:
+  template <class Forged = FinishedSums>
+  PLUMB_DEVICE FinishedSums() {
+    static_assert(sizeof(Forged) == 0, "plumb: FinishedSums cannot be made up; the pipeline's read() gives them");
+  }
+  FinishedSums(const FinishedSums&) = delete;
+  FinishedSums& operator=(const FinishedSums&) = delete;
+
+  /// The `index`th run of `Width` columns. Those from `used` on may be left zero. It returns only once the values have
+  /// arrived, so the sums cannot be handed back under a load.
+  template <int Width>
+  [[nodiscard]] PLUMB_DEVICE auto load(int index, int used = Width) const {
+    static_assert(Width % 8 == 0 && Cols % Width == 0, "plumb: load a multiple of 8 columns that divides the sums'");
+    constexpr int kRun = detail::gcd(Width, 32);
+    RegisterTile<float, detail::pair_sums_map<Width>()> sums{};
+#pragma unroll
+    for (int first = 0; first < Width; first += kRun) {
+      if (first >= used) break;
+#pragma unroll
+      for (int i = first / 2; i < (first + kRun) / 2; i += 4) {
+        ptx::tcgen05_ld(sums.words[i], sums.words[i + 1], sums.words[i + 2], sums.words[i + 3],
+                        address_ + (index * Width + 2 * i));
+      }
+    }
+    ptx::tcgen05_wait_ld();
+#pragma unroll
+    for (int i = 0; i < Width / 2; ++i) ptx::pin(sums.words[i]);
+    return sums;
+  }
+
+ private:
+  template <int, int>
+  friend class PairPipeline;
+
+  /// An address has the lane in its upper half.
+  PLUMB_DEVICE explicit FinishedSums(std::uint32_t address)
+      : address_(address + (16 * band_of_reader(ptx::warp_index()) << 16)) {}
+
+  std::uint32_t address_;
+};
+
+}  // namespace plumb
