@@ -35,6 +35,11 @@ if(PLUMB_CUDA)
   add_library(plumb_runtime OBJECT ${runtime_sources})
   target_link_libraries(plumb_runtime PUBLIC plumb_sources CUDA::cudart_static)
   plumb_add_kernels(hopper sm90 90a)
+  set(thor 110f)
+  if(NOT 100 IN_LIST PLUMB_ARCHITECTURES)
+    unset(thor)
+  endif()
+  plumb_add_kernels(sm100 sm100 100f ${thor})
   plumb_add_kernels(sm120 sm120 90a 120f) # On Hopper its one special instruction is emulated.
   plumb_add_kernels(portable . ${PLUMB_ARCHITECTURES})
   # sm_89 runs the code for sm_86, but has tensor cores for FP8.

@@ -69,6 +69,14 @@ std::string gpu_name(int device) {
   return properties.name;
 }
 
+GpuFacts gpu_facts(int device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device));
+  GpuFacts facts{properties.major, properties.minor, properties.multiProcessorCount};
+  check(cudaDriverGetVersion(&facts.driver_version));
+  return facts;
+}
+
 void run_on_copy(int device, std::span<std::byte> bytes, const std::function<void(std::byte*)>& work) {
   check(cudaSetDevice(device));
   const Owned<void> memory = allocate(bytes.size());

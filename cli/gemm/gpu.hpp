@@ -11,6 +11,12 @@ namespace plumb::cli {
 
 std::string gpu_name(int device);
 
+struct GpuFacts {
+  int major, minor, multiprocessors;
+  int driver_version;  // As CUDA numbers them: 13000 is 13.0.
+};
+GpuFacts gpu_facts(int device);
+
 /// A simulated GPU is slow, and cannot be timed.
 inline bool is_simulated(int device) { return device != PLUMB_HOST && gpu_name(device).starts_with("simulated"); }
 

@@ -11,6 +11,7 @@ namespace {
 }  // namespace
 
 std::string gpu_name(int /*device*/) { refuse(); }
+GpuFacts gpu_facts(int /*device*/) { refuse(); }
 void run_on_copy(int /*device*/, std::span<std::byte> /*bytes*/, const std::function<void(std::byte*)>& /*work*/) {
   refuse();
 }

@@ -18,23 +18,24 @@ constexpr Kinds kFp8Blocks{kind_of(PLUMB_FP8_1X128), kind_of(PLUMB_FP8_128X128)}
 
 class Products {
  public:
-  explicit Products(bool full_size) : full_size_(full_size) {}
+  explicit Products(bool full_size, bool timed = false) : full_size_(full_size), timed_(timed) {}
 
   void add(Kinds kinds, const std::string& what, GemmRequest request) {
     request.a_dtype = kinds.a;
     request.dtype = kinds.b;
-    request.timed = false;
+    request.timed = timed_;
     if (!full_size_ && request.grouping != PLUMB_SPLIT_N) request.n = request.n % 16 + 16;
     if (!full_size_ && request.grouping == kDense) request.m = request.m % 64 + 1;
     const std::string a = kKindNames[kinds.a], b = kKindNames[kinds.b];
-    checks.push_back({(a == b ? a : a + " by " + b) + ", " + what, [request](int device) -> Finding {
-                        Operands operands(request);
-                        const auto [measurement, verdict] = run_and_verify(device, request, operands);
-                        if (verdict.wrong == 0) return {measurement.plan.kernel};
-                        return {measurement.plan.kernel,
-                                fmt::format("{} x {} x {}: {} of {} elements checked are wrong", request.m, request.n,
-                                            request.k, verdict.wrong, verdict.checked)};
-                      }});
+    checks.push_back(
+        {(a == b ? a : a + " by " + b) + ", " + what, [request](int device) -> Finding {
+           Operands operands(request);
+           const auto [measurement, verdict] = run_and_verify(device, request, operands);
+           if (verdict.wrong == 0)
+             return {measurement.plan.kernel, "", request.timed ? 1e6 * measurement.seconds.value_or(0) : 0};
+           return {measurement.plan.kernel, fmt::format("{} x {} x {}: {} of {} elements checked are wrong", request.m,
+                                                        request.n, request.k, verdict.wrong, verdict.checked)};
+         }});
   }
 
   void add_groups(Kinds kinds, int grouping) {
@@ -47,7 +48,7 @@ class Products {
   std::vector<Check> checks;
 
  private:
-  bool full_size_;
+  bool full_size_, timed_;
 };
 
 }  // namespace
@@ -86,6 +87,21 @@ std::vector<Check> product_checks(bool full_size) {
     products.add_groups(kBf16, grouping);
     products.add_groups(both(PLUMB_FP8_1X128), grouping);
   }
+  return products.checks;
+}
+
+std::vector<Check> timed_checks(bool full_size) {
+  Products products(full_size, true);
+  const auto add = [&](Kinds kinds, const std::string& what, GemmRequest request) {
+    if (!full_size) request.k /= 16;
+    if (!full_size && request.grouping != kDense) request.m /= 16;
+    products.add(kinds, "timed, " + what, request);
+  };
+  add(kBf16, "4096 cubed", {.m = 4096, .n = 4096, .k = 4096});
+  add(kFp16, "4096 cubed, transposed", {.m = 4096, .n = 4096, .k = 4096, .a = {.col_major = true}, .b = {}});
+  add(kBf16, "1024 x 2048 x 2048", {.m = 1024, .n = 2048, .k = 2048});
+  add(kBf16, "16 x 8192 x 4096", {.m = 16, .n = 8192, .k = 4096});
+  add(kBf16, "8 groups of 4096 rows in all", {.m = 4096, .n = 2048, .k = 2048, .grouping = PLUMB_SPLIT_M, .groups = 8});
   return products.checks;
 }
 

@@ -240,6 +240,10 @@ PLUMB_API plumb_status plumb_dequantize(const plumb_quantize_args* args, void* s
  * all running kernels. So call this first if one of yours waits for later work, as a communication kernel may. */
 PLUMB_API plumb_status plumb_load_kernels(int32_t device);
 
+/* Gives a sentence that the device's user should see once, or mostly an empty string. It stays valid. There is one for
+ * a GPU whose own kernels are off until PLUMB_ENABLE_SM100=1 is set. */
+PLUMB_API plumb_status plumb_device_advice(int32_t device, const char** advice);
+
 /* The number of CUDA devices: 0 without a driver, or in a build without CUDA. */
 PLUMB_API int32_t plumb_device_count(void);
 

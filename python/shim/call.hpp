@@ -4,6 +4,8 @@
 #include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/function.h>
 
+#include <atomic>
+
 #include "operands.hpp"
 #include "options.hpp"
 #include "torch_memory.hpp"
@@ -43,6 +45,14 @@ inline plumb_matmul_args read_options(ffi::PackedArgs call, int device) {
   return args;
 }
 
+/// Passes on the library's advice as a Python warning, the first time that there is any.
+inline void advise_once(int device) {
+  static std::atomic<bool> advised = false;
+  const char* advice = "";
+  plumb_device_advice(device, &advice);  // A bad device is for the call itself to refuse.
+  if (*advice != '\0' && !advised.exchange(true)) ffi::Function::GetGlobalRequired("plumb.warn")(ffi::String(advice));
+}
+
 /// Calls `launch(workspace, bytes, stream)` and returns 0; or, with nothing launched, returns the bytes of workspace
 /// that Python must come back with. The call's stream is an address, or None for torch's current one.
 inline std::int64_t with_workspace_and_stream(ffi::PackedArgs call, int device, const std::optional<Array>& given,
@@ -50,6 +60,7 @@ inline std::int64_t with_workspace_and_stream(ffi::PackedArgs call, int device, 
   const bool torch = call[0] == nullptr;
   void* stream = nullptr;
   if (device != PLUMB_HOST) {
+    advise_once(device);
     stream = torch ? TVMFFIEnvGetStream(kDLCUDA, device) : std::bit_cast<void*>(call[0].cast<std::int64_t>());
   }
   if (given) {

@@ -87,7 +87,9 @@ plumb_status describe(plumb_plan_info* info, Workspace workspace, const Validate
     require_readable_list(problem);
     const Plan steps = plan_of(problem, workspace);
     const bool on_host = problem.device == PLUMB_HOST;
-    const Explanation words = on_host && !does_nothing(problem) ? explain_on_host(problem) : explain(steps);
+    Explanation words = on_host && !does_nothing(problem) ? explain_on_host(problem) : explain(steps);
+    if (const std::string advice = does_nothing(problem) ? "" : target_of(problem.device).advice; !advice.empty())
+      words.reason = advice + "; " + words.reason;
     info->workspace_bytes = steps.workspace_bytes;
     copy_text(info->backend, on_host ? "cpu" : "cuda");
     copy_text(info->kernel, words.kernel.c_str());
@@ -169,6 +171,14 @@ plumb_status plumb_load_kernels(int32_t device) {
     if (target_of(device).arch == Arch::host) return;
     const DeviceScope scope(device);
     load_kernels(device);
+  });
+}
+
+plumb_status plumb_device_advice(int32_t device, const char** advice) {
+  return guarded([&] {
+    if (advice == nullptr) refuse("advice is null; it must point to a const char*");
+    check_device(device);
+    *advice = target_of(device).advice;
   });
 }
 

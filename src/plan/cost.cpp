@@ -33,6 +33,7 @@ struct Filled {
 
 /// What the tensor cores need for a step.
 double tensor_cycles(const KernelRow& row) {
+  if (row.paired()) return 2.0 * row.tile_n;
   return row.tile_m * row.tile_n / 32.0 * (row.loop == Loop::wgmma_fp4 ? row.tile_k / 64 : 1);
 }
 
@@ -54,6 +55,7 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
 double math_step(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
+  if (row.paired()) return tensor_cycles(row) / costs.cycles;
   if (row.wgmma()) return hopper_cycles(profile, plan) / costs.cycles + (row.shifted() ? costs.shifted_step : 0);
   const double slowdown = row.loop == Loop::mma
                               ? costs.mma_slowdown
@@ -131,8 +133,8 @@ double eager_finish(const Profile& profile, const Candidate& plan, Filled tile) 
 double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   const OutputProfile& d = profile.d;
-  const bool background = plan.row().wgmma() && !plan.swap && d.element_bytes == 2 && d.contiguous_rows && !d.reads_c &&
-                          !d.costly_activation;
+  const bool background = plan.row().needs_tma() && !plan.swap && d.element_bytes == 2 && d.contiguous_rows &&
+                          !d.reads_c && !d.costly_activation;
   if (background)
     return costs.background_tile + costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd);
   const bool scattered = plan.swap && !plan.writes_transposed();

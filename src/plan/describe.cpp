@@ -49,7 +49,7 @@ std::string grouped_name(const KernelRow& row) {
 
 std::string name_of(const GroupedGemm& step) {
   const KernelRow& row = kKernels[step.kernel];
-  if (!row.wgmma()) return text(grouped_name(row), ' ', row.tile_m, 'x', row.tile_n);
+  if (!row.needs_tma()) return text(grouped_name(row), ' ', row.tile_m, 'x', row.tile_n);
   return text(grouped_name(row), ' ', row.tile_m, "x(..", row.tile_n, ")x", row.tile_k);
 }
 
@@ -133,7 +133,7 @@ Explanation explain(const Plan& plan) {
                 },
                 [&](const SetUpGroups& /*step*/) { last = {"none", "there are no groups"}; },
                 [&](const GroupedGemm& step) {
-                  if (kKernels[step.kernel].wgmma()) {
+                  if (kKernels[step.kernel].needs_tma()) {
                     last = {name_of(step), "every group is 16-byte aligned; each gets the tile width that fits it"};
                   } else if (last.kernel == "none") {
                     last = {name_of(step), "no faster kernel on this GPU reads these operands"};

@@ -24,19 +24,22 @@ auto serving(const Problem& problem, const Target& target) {
 int tma_kernel(const Problem& problem, const Target& target) {
   // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
   if (problem.groups.is_list() && problem.quantized() && problem.options.batch_invariant) return kNoKernel;
+  if (target.arch == Arch::sm100 && !target.allows_pairs(problem.options)) return kNoKernel;
   const auto serves = serving(problem, target);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
-    if (!kKernels[forced].wgmma()) return kNoKernel;
+    if (!kKernels[forced].needs_tma()) return kNoKernel;
     if (serves(kKernels[forced])) return forced;
   }
   const bool narrow = has_narrow_groups(problem);
-  return find_kernel(
-      [&](const KernelRow& row) { return serves(row) && row.wgmma() && (row.tile_n < kWidestGroupTile) == narrow; });
+  return find_kernel([&](const KernelRow& row) {
+    return serves(row) && row.needs_tma() && (row.tile_n < kWidestGroupTile) == narrow;
+  });
 }
 
 int other_kernel(const Problem& problem, const Target& target) {
   const auto serves = serving(problem, target);
-  return find_kernel([&](const KernelRow& row) { return serves(row) && !row.wgmma() && row.loop != Loop::fp4_stream; });
+  return find_kernel(
+      [&](const KernelRow& row) { return serves(row) && !row.needs_tma() && row.loop != Loop::fp4_stream; });
 }
 
 bool tma_reads_every_group(const Problem& problem) {
@@ -57,8 +60,8 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
   const KernelRow& row = kKernels[tma];
   const bool weights_as_b = has_weights_as_b(row);
   const int forced = planner.target.forced.cluster;
-  const bool pairs =
-      (forced == 0 ? worth_sharing_rows(problem) : forced == 2) && !weights_as_b && row.runs != kGathering;
+  const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) : forced == 2);
+  const bool pairs = shares && !weights_as_b && row.runs != kGathering;
   return {true, pairs ? std::min(planner.sms(), 2) : 1, row.tile_n, row.tile_k, weights_as_b, problem.gate.in_halves()};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/cost_model.hpp"
+#include "problem/problem.hpp"
 #include "steps/kernels.hpp"
 
 namespace plumb::detail {
@@ -21,11 +22,17 @@ struct Target {
   int shared_bytes = 0;  ///< The most that one block may have.
   const CostModel* costs = &kH100Costs;
   Forced forced;
+  const char* advice = "";  ///< What the GPU's user should know; see plumb_device_advice().
 
   bool operator==(const Target&) const = default;
 
   [[nodiscard]] constexpr bool has_wgmma() const { return is_in(arch, kHopper); }
   [[nodiscard]] constexpr int sms_within(int sm_limit) const { return sm_limit > 0 && sm_limit < sms ? sm_limit : sms; }
+
+  /// Nothing shows that tcgen05 rounds as the portable kernel does, which takes over for some rows and not for others.
+  [[nodiscard]] constexpr bool allows_pairs(const Options& options) const {
+    return sms_within(options.sm_limit) >= 2 && !options.batch_invariant;
+  }
 };
 
 }  // namespace plumb::detail

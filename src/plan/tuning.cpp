@@ -23,7 +23,8 @@ bool can_repack(const Profile& profile, const InputProfile& input) {
 bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
-  if (!row.wgmma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
+  if (!row.needs_tma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
+  if (row.paired() && !profile.target.allows_pairs(profile.options)) return false;
   if (profile.k == 0 || profile.k > kLargestTmaK) return false;
 
   const InputProfile& a = input_a(profile, plan);
@@ -33,7 +34,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
     return along_k(a) && along_k(b) && a.format != Format::none;
   }
   if (b.fit != Fit::aligned && !plan.repack_b) return false;
-  if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && row.tile_n % 64 != 0) return false;
+  if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && row.tile_n % row.strip_cols() != 0) return false;
   if (!row.shifted()) return a.fit == Fit::aligned || plan.repack_a;
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (row.loop == Loop::wgmma_shifted_k);
 }
@@ -113,7 +114,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
   constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
   if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant) return;
   // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
-  if (tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
+  if (plan.row().wgmma() && tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
   constexpr int kFewestSteps = 2;
   tiling.split_units = last_wave;
   for (const int half_waves : {1, 2, 4}) {
@@ -137,6 +138,7 @@ template <class Visit>
 void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit) {
   const KernelRow& row = plan.row();
   Tiling& tiling = plan.tiling = plain_tiling(profile, plan);
+  if (row.paired()) tiling.cluster.m = 2;
   for_each_split(profile, plan, visit);
   if (!row.wgmma() || profile.sms() < 2) return;
   // Clusters of four would leave a tenth of the multiprocessors idle.

@@ -27,10 +27,19 @@ bool switched_on(const char* variable) {
   return value != nullptr && std::string_view(value) == "1";
 }
 
+bool has_tcgen05(int major) { return major == 10 || major == 11; }
+
 Arch arch_of(int major) {
   if (switched_on("PLUMB_FORCE_PORTABLE")) return Arch::sm80;
   if (major == 9) return switched_on("PLUMB_EMULATE_SM120") ? Arch::sm120_emulated : Arch::sm90;
+  if (has_tcgen05(major) && switched_on("PLUMB_ENABLE_SM100")) return Arch::sm100;
   return major == 12 ? Arch::sm120 : Arch::sm80;
+}
+
+/// Kernels that have never met their hardware are off, since a fault or a hang would cost the whole process.
+const char* advice_for(int major) {
+  if (!has_tcgen05(major) || arch_of(major) == Arch::sm100 || switched_on("PLUMB_FORCE_PORTABLE")) return "";
+  return "this GPU's tcgen05 kernels are off: run `plumb selftest` to see whether to set PLUMB_ENABLE_SM100=1";
 }
 
 std::vector<DeviceRecord> read_devices() {
@@ -41,7 +50,8 @@ std::vector<DeviceRecord> read_devices() {
                        attribute(cudaDevAttrComputeCapabilityMinor, device),
                        {.arch = arch_of(major),
                         .sms = attribute(cudaDevAttrMultiProcessorCount, device),
-                        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device)}});
+                        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+                        .advice = advice_for(major)}});
   }
   return records;
 }

@@ -56,7 +56,8 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   const auto& [choice, a, b, outputs, promotion] = step;
   const ClusterShape cluster = choice.tiling.cluster;
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
-  const FeedShape shape_b{b.lines.major, Row.tile_n, cluster.m, choice.evict_b};
+  const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
+                          choice.evict_b};
   if constexpr (Row.loop == Loop::wgmma_fp8) {
     return {feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
             {a.scaling, b.scaling},    cluster,
@@ -96,7 +97,7 @@ DenseItems items_of(const Gemm& step) {
 template <KernelRow Row>
 GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
-  if constexpr (Row.wgmma()) {
+  if constexpr (Row.needs_tma()) {
     return {feeds_of<Row>(step), DenseSchedule(tiling), destination_of(step.outputs), release_early};
   } else if constexpr (Row.loop == Loop::mma_fp4_pair) {
     DenseItems items = items_of(step);
@@ -129,7 +130,7 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
             step.table,
             block_k(step.a.scaling.format),
             release_early};
-  } else if constexpr (!Row.wgmma()) {
+  } else if constexpr (!Row.needs_tma()) {
     return {step.table, gate, step.b.type, release_early};
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {
     const int rows = step.gate.in_halves() ? RowBands::kRows
@@ -191,7 +192,8 @@ void launch_step(const SetUpGroups& step, const Queue& queue) {
   const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
   bytes ? make_models(params.models.bytes, step.table) : make_models(params.models.halves, step.table);
   const bool scaled = problem.quantized() || problem.groups.alphas != 0;
-  launch(hopper_set_up_entry(problem.groups.grouping == Grouping::split_m, scaled), queue, shape, params);
+  const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
+  launch(entry(problem.groups.grouping == Grouping::split_m, scaled), queue, shape, params);
 }
 
 }  // namespace plumb::detail

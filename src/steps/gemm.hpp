@@ -37,6 +37,11 @@ struct Candidate {
   [[nodiscard]] constexpr bool writes_transposed() const { return swap && row().loop != Loop::wgmma_shifted_k; }
 };
 
+/// The blocks among which the lines of B's tile are divided. A pair divides an N-major one across its lines instead.
+constexpr int sharers_of_b(ClusterShape cluster, bool paired, Major major) {
+  return paired && major == Major::mn ? 1 : cluster.m;
+}
+
 struct GemmInput {
   Lines lines;
   DType type = DType::none;

@@ -16,11 +16,13 @@ enum class Arch : std::uint8_t {
   sm90,
   sm120,
   sm120_emulated,  // Hopper, with SM120's kernel as well.
+  sm100,           // Also sm_103 and sm_110, and only where its user has asked for it.
 };
 
 inline constexpr Set kHopper = set_of(Arch::sm90, Arch::sm120_emulated);
 inline constexpr Set kSm120 = set_of(Arch::sm120, Arch::sm120_emulated);
-inline constexpr Set kEveryGpu = set_of(Arch::sm80) | kHopper | kSm120;
+inline constexpr Set kSm100 = set_of(Arch::sm100);
+inline constexpr Set kEveryGpu = set_of(Arch::sm80) | kHopper | kSm120 | kSm100;
 
 /// The shared memory that every supported GPU gives a block.
 inline constexpr int kLeastSharedBytes = 101376;
@@ -44,6 +46,7 @@ enum class Loop : std::uint8_t {
   mma_fp8,
   mma_fp4_pair,
   fp4_stream,
+  tcgen05,
 };
 
 struct LoopRow {
@@ -66,6 +69,7 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"portable-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, false},
     {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
+    {"tcgen05", kSm100, Reads::halves, false, true},
 });
 
 /// The kinds of product that a kernel runs.
@@ -97,6 +101,7 @@ enum class Unit : std::uint8_t {
   sm80_fp8,
   fp4_pair,
   fp4_stream,
+  sm100_plain,
 };
 
 struct KernelRow {
@@ -109,6 +114,11 @@ struct KernelRow {
 
   [[nodiscard]] constexpr const LoopRow& loop_row() const { return kLoops[static_cast<int>(loop)]; }
   [[nodiscard]] constexpr bool wgmma() const { return loop_row().wgmma; }
+  /// It is an instance of sm100_gemm. Two blocks, one below the other, multiply together, and each loads half of B.
+  [[nodiscard]] constexpr bool paired() const { return loop_row().archs == kSm100; }
+  [[nodiscard]] constexpr bool needs_tma() const { return wgmma() || paired(); }
+  /// An N-major B needs a tile that is a multiple of this wide.
+  [[nodiscard]] constexpr int strip_cols() const { return paired() ? 128 : 64; }
   [[nodiscard]] constexpr bool shifted() const {
     return loop == Loop::wgmma_shifted_k || loop == Loop::wgmma_shifted_mn;
   }
@@ -191,6 +201,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::mma_fp4_pair, 128, 128, 256, 2, kDense, Unit::fp4_pair},
     {Loop::mma_fp4_pair, 128, 128, 256, 2, kGroups, Unit::fp4_pair},
     {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::tcgen05, 128, 256, 64, 6, kDense, Unit::sm100_plain},
+    {Loop::tcgen05, 128, 128, 64, 8, kDense, Unit::sm100_plain},
+    {Loop::tcgen05, 128, 32, 64, 10, kDense, Unit::sm100_plain},
+    {Loop::tcgen05, 128, 256, 64, 6, kGroups | kGated, Unit::sm100_plain},
 });
 
 inline constexpr int kNoKernel = -1;

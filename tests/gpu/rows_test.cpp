@@ -39,7 +39,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   void for_each_cluster(bool swap, const Body& body) {
     const bool alone =
         row_.runs == detail::kGathering || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
-    for (cluster_ = 1; cluster_ <= (row_.wgmma() && !alone ? 2 : 1); ++cluster_) {
+    for (cluster_ = row_.paired() ? 2 : 1; cluster_ <= (row_.needs_tma() && !alone ? 2 : 1); ++cluster_) {
       detail::force({GetParam(), cluster_, swap});
       body();
     }

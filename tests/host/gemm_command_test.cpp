@@ -7,7 +7,7 @@
 
 #include "gemm/operands.hpp"
 #include "gemm/verify.hpp"
-#include "selftest/selftest.hpp"
+#include "selftest/report.hpp"
 
 namespace plumb::cli {
 namespace {
@@ -118,14 +118,37 @@ TEST(SelftestCommand, ChecksThatNeedAGpuMakeValidCalls) {
 }
 
 TEST(SelftestCommand, ReportsFaultsAndGoesOn) {
-  std::ostringstream out;
-  EXPECT_FALSE(run_checks({{"wrong", [](int) { return Finding{"kernel", "7 are wrong"}; }},
-                           {"throws", [](int) -> Finding { throw std::runtime_error("no image"); }},
-                           {"right", [](int) { return Finding{"kernel"}; }}},
-                          PLUMB_HOST, out));
+  std::string text;
+  const Results results = run_checks({{"wrong", [](int) { return Finding{"kernel", "7 are wrong"}; }},
+                                      {"throws", [](int) -> Finding { throw std::runtime_error("no image"); }},
+                                      {"right", [](int) { return Finding{"kernel"}; }}},
+                                     PLUMB_HOST, [&](const Result& result) { text += text_line(result); });
+  EXPECT_FALSE(none_failed(results));
   for (const char* part : {"FAILED  wrong", "7 are wrong", "no image", "1 passed, 2 failed"}) {
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, out.str());
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text + text_totals(results));
   }
+}
+
+TEST(SelftestCommand, AdvisesTheSm100KernelsOnlyIfTheyAreRightAndFaster) {
+  const auto taking = [](double first, double second, const char* fault = "") {
+    return Results{
+        {{"kernel", fault}, "untimed"}, {{"kernel", "", first}, "first"}, {{"kernel", "", second}, "second"}};
+  };
+  const Sm100Trial faster = judge(taking(10, 40), taking(80, 20));
+  EXPECT_TRUE(faster.enable);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "2.00 times as fast as the portable ones. Set PLUMB_ENABLE_SM100=1",
+                      faster.advice);
+  for (const Results& tried : {taking(100, 20), taking(0, 0), taking(10, 10, "7 are wrong")}) {
+    const Sm100Trial trial = judge(tried, taking(80, 20));
+    EXPECT_FALSE(trial.enable);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "Leave PLUMB_ENABLE_SM100 unset", trial.advice);
+  }
+}
+
+TEST(SelftestCommand, PassesResultsBetweenProcesses) {
+  const Result sent{{"kernel", "a \"quoted\"\nfault", 12.5}, "name"};
+  EXPECT_EQ(text_line(from_json_line(json_line(sent)).value()), text_line(sent));
+  EXPECT_FALSE(from_json_line("a driver's own message"));
 }
 
 TEST(GemmCommand, SaysWhenItSamples) {

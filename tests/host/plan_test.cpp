@@ -12,13 +12,14 @@
 namespace plumb::detail {
 namespace {
 
-// Also an H100 without its own kernels, an RTX 3090, an RTX 4090 and a B200.
+// Also an H100 and a B200 without their own kernels, an RTX 3090 and an RTX 4090.
 constexpr Target kGpus[] = {kH100,
                             {Arch::sm80, 132, 232448},
                             kA100,
                             {Arch::sm80, 82, 101376},
                             {Arch::sm80, 128, 101376},
                             {Arch::sm80, 148, 232448},
+                            kB200,
                             kRtx5090};
 
 Operand packed(std::int64_t rows, std::int64_t cols, bool by_rows, DType type, std::uintptr_t address = 1024) {
@@ -62,7 +63,9 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
       const Profile profile = profile_of(problem, gpu);
       for (const Candidate& plan : candidates(profile)) {
         kernels.insert(plan.kernel);
-        ASSERT_TRUE(plan.row().wgmma() ? gpu.has_wgmma() : portable_shared_bytes(plan.row()) <= gpu.shared_bytes);
+        ASSERT_TRUE(is_in(gpu.arch, plan.row().loop_row().archs));
+        ASSERT_TRUE(plan.row().needs_tma() || portable_shared_bytes(plan.row()) <= gpu.shared_bytes);
+        ASSERT_TRUE(!plan.row().paired() || (plan.tiling.cluster.m == 2 && !problem.options.batch_invariant));
         ASSERT_FALSE(plan.row().scaled());
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
         ASSERT_TRUE(problem.options.sm_limit == 0 ||
@@ -97,6 +100,13 @@ TEST(Plan, LargeAlignedProblemsNeedNoWorkspace) {
   const Profile profile = profile_of(linear(4096, 4096, 4096), kH100);
   EXPECT_EQ(fastest(profile).row().loop, Loop::wgmma);
   EXPECT_EQ(Needs(profile, fastest(profile)).total(), 0);
+}
+
+TEST(Plan, Sm100TakesWideTilesForManyRowsAndSplitsKForFew) {
+  EXPECT_EQ(kernel_of(linear(4096, 4096, 4096), kB200).substr(0, 19), "tcgen05 128x256x64 ");
+  const Candidate few = fastest(profile_of(linear(1, 4096, 4096), kB200));
+  EXPECT_TRUE(few.row().paired() && few.swap && few.row().tile_n == 32);
+  EXPECT_GT(2 * few.clusters, kB200.sms * 3 / 4);
 }
 
 TEST(Plan, AnOperandWhoseCopyWouldPassTheIntegersIsNotCopied) {

@@ -14,7 +14,7 @@ add_library(plumb_bits_tests OBJECT bits_test.cpp instruction.cpp products.cpp)
 target_link_libraries(plumb_bits_tests PUBLIC plumb_rig)
 target_include_directories(plumb_bits_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-add_executable(plumb-sim-tests backend.cpp kernels_test.cpp layer.cpp mutants_test.cpp)
+add_executable(plumb-sim-tests backend.cpp kernels_test.cpp layer.cpp mutants_test.cpp sm100_test.cpp)
 target_link_libraries(plumb-sim-tests PRIVATE plumb_bits_tests plumb_simulated GTest::gtest_main)
 set_source_files_properties(backend.cpp PROPERTIES COMPILE_OPTIONS -O2) # It runs the checks against FP64.
 plumb_add_simulated_test(instructions sm_90a COMMAND plumb-sim-tests --gtest_filter=Bits.*-*.OfProducts)
@@ -27,6 +27,8 @@ set_tests_properties(gpu.same_bits_as_simulator PROPERTIES LABELS gpu SKIP_RETUR
 
 list(GET PLUMB_ARCHITECTURES -1 latest)
 plumb_add_simulated_test(command sm_${latest} COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/command.sh $<TARGET_FILE:plumb-sim>)
+
+plumb_add_simulated_test(safe_default sm_100 COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/safe-default.sh $<TARGET_FILE:plumb-sim>)
 
 # These leave a tally of the kernels and instructions that they ran.
 function(add_tallied_test name gpu)
@@ -58,6 +60,7 @@ if(120 IN_LIST PLUMB_ARCHITECTURES OR 80 IN_LIST PLUMB_ARCHITECTURES)
                              ENVIRONMENT PLUMB_SIM_CASES=1)
   endif()
 endif()
+add_kernels_test(tcgen05 sm_100f Sm100.* PLUMB_ENABLE_SM100=1)
 if(86 IN_LIST PLUMB_ARCHITECTURES) # Only the FP8 kernel has code of its own for sm_89.
   plumb_add_simulated_test(kernels sm_89 COMMAND plumb-sim-tests --gtest_filter=Simulated.Scaled*:Simulated.Grouped*
                            ENVIRONMENT PLUMB_SIM_CASES=1)
@@ -68,6 +71,14 @@ if(NOT TARGET plumb_python)
   return()
 endif()
 find_package(Python REQUIRED COMPONENTS Interpreter)
+foreach(warnings 0 1)
+  math(EXPR enabled "1 - ${warnings}")
+  plumb_add_simulated_test(python_warns.${warnings} sm_100
+                           COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python_warning.py
+                                   $<TARGET_FILE:plumb_simulated> ${warnings}
+                           ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python PLUMB_ENABLE_SM100=${enabled})
+endforeach()
+
 add_library(plumb_sim_controls SHARED peers/controls.cpp)
 target_link_libraries(plumb_sim_controls PRIVATE plumb_simulated)
 function(add_peers_test gpu selection)

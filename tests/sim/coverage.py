@@ -9,11 +9,14 @@ from collections import Counter
 from pathlib import Path
 
 BLACKWELL = re.compile(r"tcgen05|block_scale|kind::|cta_group|e2m1|clusterlaunchcontrol")
+SM100 = r"(sm100_gemm|set_up_groups<true, \w+, \w+, true>)"
 
 # Kernels that are compiled for GPUs whose plans cannot choose them.
 UNREACHABLE = {
     r"list_tokens on sm_(?!90)": "only Hopper's product gathers tokens",
     r"\b128, 256\b.* on sm_(86|89|120)": "the tile needs more shared memory",
+    rf"{SM100}.* on sm_100$": "they are off unless PLUMB_ENABLE_SM100=1, which the tests as sm_100f set",
+    rf"^(?!.*{SM100}).* on sm_100f$": "the tests as sm_100 have the portable kernels",
 }
 
 

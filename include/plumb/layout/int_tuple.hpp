@@ -30,7 +30,7 @@ namespace detail {
 #endif
 }
 
-PLUMB_CONSTEXPR std::int64_t magnitude(std::int64_t value) { return value < 0 ? -value : value; }
+PLUMB_CONSTEXPR std::int64_t absolute(std::int64_t value) { return value < 0 ? -value : value; }
 
 PLUMB_CONSTEXPR std::int64_t within_limit(std::int64_t value) {
   if (value > kMaxLayoutSize || value < -kMaxLayoutSize) refuse("a size, stride or offset is over the limit of 2^60");
@@ -38,7 +38,7 @@ PLUMB_CONSTEXPR std::int64_t within_limit(std::int64_t value) {
 }
 
 PLUMB_CONSTEXPR std::int64_t checked_product(std::int64_t a, std::int64_t b) {
-  const bool fits = within_limit(a) == 0 || magnitude(within_limit(b)) <= kMaxLayoutSize / magnitude(a);
+  const bool fits = within_limit(a) == 0 || absolute(within_limit(b)) <= kMaxLayoutSize / absolute(a);
   return within_limit(fits ? a * b : INT64_MAX);
 }
 

@@ -32,7 +32,7 @@ struct Layout {
   [[nodiscard]] PLUMB_CONSTEXPR std::int64_t cosize() const {
     std::int64_t span = 1;
     for (int i = 0; i < shape.leaves; ++i) {
-      const std::int64_t step = detail::magnitude(detail::within_limit(stride.leaf[i]));
+      const std::int64_t step = detail::absolute(detail::within_limit(stride.leaf[i]));
       span = detail::within_limit(span + detail::checked_product(shape.leaf[i] - 1, step));
     }
     return span;

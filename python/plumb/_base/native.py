@@ -1,5 +1,6 @@
 """The compiled shim. It is loaded at first use, because importing TVM-FFI imports PyTorch if that is installed."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from math import prod
@@ -14,10 +15,15 @@ HOST = -1
 """The device number of host memory."""
 
 
+def _warn(advice: str) -> None:
+    warnings.warn(f"plumb: {advice}", RuntimeWarning, stacklevel=2)
+
+
 @cache
 def _load() -> None:
     import tvm_ffi
 
+    tvm_ffi.register_global_func("plumb.warn", _warn, override=True)
     tvm_ffi.load_module(Path(__file__).parents[1] / "libplumb_ffi.so")
 
 

@@ -64,7 +64,7 @@ using WgmmaParams = std::conditional_t<Row.runs == kDense, HopperParams<DenseFee
 template <KernelRow Row>
 auto params_of() {
   using Items = std::conditional_t<Row.runs == kDense, DenseItems, GroupTable>;
-  if constexpr (Row.loop == Loop::wgmma) {
+  if constexpr (Row.loop == Loop::wgmma || Row.loop == Loop::tcgen05) {
     return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.runs == kGathering, GatheringFeeds, GroupedFeeds>>{};
   } else if constexpr (Row.shifted()) {
     return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};

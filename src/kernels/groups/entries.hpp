@@ -30,6 +30,7 @@ struct SetUpParams {
 };
 
 const Entry<SetUpParams>& hopper_set_up_entry(bool rows_split, bool quantized);
+const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool quantized);
 extern const Entry<SetUpParams> kPortableSetUp;
 
 /// Part of an Upload.

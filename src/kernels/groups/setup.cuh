@@ -167,7 +167,7 @@ PLUMB_DEVICE void write_map(Ptr<TensorMapSlot, Space::global, 128> slot, const L
 }
 
 /// A warp writes what concerns one operand of a group; that of operand 0 writes the rest too.
-template <bool Hopper, int Operand>
+template <bool Hopper, bool Paired, int Operand>
 PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, const GroupTable& table,
                                  GroupKernels kernels, const SetUpParams& params, const GridToken& waited) {
   GroupRecord& record = object_at(table.records + index);
@@ -197,7 +197,7 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
     const bool streamed = Operand == 0 && tiling.n <= 64;
     const FeedShape shape{.major = lines.major,
                           .tile = Operand == 0 ? tiling.tile_m : tiling.tile_n,
-                          .sharers = Operand == 0 ? 1 : tiling.cluster.m,
+                          .sharers = Operand == 0 ? 1 : sharers_of_b(tiling.cluster, Paired, lines.major),
                           .eviction = streamed ? Eviction::first : Eviction::normal};
     const FeedGeometry geometry = feed_geometry(shape, 1, Operand == 0 ? tiling.m : tiling.n);
     if (first_lane) record.feeds[Operand] = geometry;
@@ -211,7 +211,7 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
 }
 
 /// A warp describes one operand of each of its groups.
-template <bool Hopper, int Operand>
+template <bool Hopper, bool Paired, int Operand>
 PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& table, GroupKernels kernels,
                                   const SetUpParams& params, const GridToken& waited) {
   const int role = max(0, static_cast<int>(blockIdx.x) - 1) * SetUpGroups::kRolesPerBlock + ptx::warp_index() / 2;
@@ -223,15 +223,15 @@ PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& tabl
   for (int index = first; index < last; ++index) {
     const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
     if (!found.group.empty())
-      describe_group<Hopper, Operand>(plan_group(found.group, problem.groups.grouping, kernels), index, begin, table,
-                                      kernels, params, waited);
+      describe_group<Hopper, Paired, Operand>(plan_group(found.group, problem.groups.grouping, kernels), index, begin,
+                                              table, kernels, params, waited);
     begin = found.end;
   }
 }
 
 /// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
 /// split by offsets, has instances in which the compiler knows it, and likewise that there are no scales.
-template <bool Hopper, bool RowsSplit, bool MayBeQuantized>
+template <bool Hopper, bool RowsSplit, bool MayBeQuantized, bool Paired = false>
 __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_constant__ SetUpParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
@@ -252,8 +252,8 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     return prefetch_tile(problem, step.prefetch, spare);
   if (blockIdx.x == 0) order_groups(problem, table, kernels);
   if (blockIdx.x == 0 && step.table_blocks > 1) return;
-  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, 0>(problem, table, kernels, params, waited);
-  describe_groups<Hopper, 1>(problem, table, kernels, params, waited);
+  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, Paired, 0>(problem, table, kernels, params, waited);
+  describe_groups<Hopper, Paired, 1>(problem, table, kernels, params, waited);
 }
 
 }  // namespace plumb::detail

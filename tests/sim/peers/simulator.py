@@ -54,11 +54,11 @@ def tensor_map(array, box, swizzle):
     return encoded
 
 
-def launch(ptx, blocks, threads, shared_bytes, arguments):
-    """Runs the text's one kernel. An integer serves as a parameter of 32 or 64 bits."""
+def launch(ptx, blocks, threads, shared_bytes, arguments, name=r"\w+"):
+    """Runs the text's first kernel whose name matches. An integer serves as a parameter of 32 or 64 bits."""
     module, function = ctypes.c_void_p(), ctypes.c_void_p()
     call("cuModuleLoadData", ctypes.byref(module), ptx.encode())
-    call("cuModuleGetFunction", ctypes.byref(function), module, re.search(r"\.entry (\w+)", ptx)[1].encode())
+    call("cuModuleGetFunction", ctypes.byref(function), module, re.search(rf"\.entry ({name})", ptx)[1].encode())
     call("cuFuncSetAttribute", function, DYNAMIC_SHARED_BYTES, shared_bytes)
     values = [ctypes.c_int64(value) if isinstance(value, int) else value for value in arguments]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))

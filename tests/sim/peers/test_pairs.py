@@ -1,6 +1,8 @@
 """DeepGEMM's and OpenGEMM's kernels for pairs of blocks on sm_100 are exact in the simulator."""
 
 import ctypes
+import functools
+import itertools
 import os
 import re
 import shutil
@@ -47,12 +49,16 @@ def sources():
     return folder
 
 
-def test_deepgemm_grouped_pair(random, sources, tmp_path):
-    (tmp_path / "pair.cu").write_text(GROUPED_PAIR)
+def deepgemm_ptx(text, sources, folder):
+    (folder / "pair.cu").write_text(text)
     include = f"-I{sources}/deep_gemm/include"
-    subprocess.run([*NVCC, include, "-arch=compute_100f", "-ptx", "pair.cu"], cwd=tmp_path, check=True)
+    subprocess.run([*NVCC, include, "-arch=compute_100f", "-ptx", "pair.cu"], cwd=folder, check=True)
     # Its host code asks for the clusters.
-    ptx = (tmp_path / "pair.ptx").read_text().replace(".maxntid", ".reqnctapercluster 2\n.maxntid")
+    return (folder / "pair.ptx").read_text().replace(".maxntid", ".reqnctapercluster 2\n.maxntid")
+
+
+def test_deepgemm_grouped_pair(random, sources, tmp_path):
+    ptx = deepgemm_ptx(GROUPED_PAIR, sources, tmp_path)
 
     # Each group starts on a multiple of 240 rows, and its last tile is narrowed in steps of 16.
     groups, m, n, k = [(0, 304), (480, 512), (720, 960)], 960, 512, 320
@@ -68,6 +74,38 @@ def test_deepgemm_grouped_pair(random, sources, tmp_path):
     ends = on_device(np.array([end for _, end in groups], np.int32))
     arguments = [pointer(ends), m, n, k, (ctypes.c_char * 48)(), *maps]
     expect_exact(lambda: launch(ptx, (4, 1), 256, 232448, arguments), d, expected)
+
+
+BATCHED_PAIRS = """
+using namespace deep_gemm;
+using cute::UMMA::Major;
+template <Major A, Major B>
+void* kernel = (void*)sm100_bf16_gemm_impl<A, B, 0, 0, 0, 128, 256, 64, 2, 128, 128, 128, 4, 128, 128, 2, false, 4, 128,
+    false, false, GemmType::Batched, false, cutlass::bfloat16_t, epilogue::operators::Identity, 100>;
+void* kernels[] = {kernel<Major::K, Major::K>, kernel<Major::K, Major::MN>, kernel<Major::MN, Major::K>,
+                   kernel<Major::MN, Major::MN>};
+"""
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("bfloat16_t", ml_dtypes.bfloat16), ("half_t", np.float16)])
+def test_deepgemm_batched_pairs_in_every_layout(random, sources, tmp_path, element, dtype):
+    # It has no FP16 kernel, but the CUTLASS function that makes its instruction descriptor takes any type.
+    kernel = (sources / "deep_gemm/include/deep_gemm/impls/sm100_bf16_gemm.cuh").read_text()
+    kernel = kernel.replace("<cutlass::bfloat16_t, cutlass::bfloat16_t,", f"<cutlass::{element}, cutlass::{element},")
+    ptx = deepgemm_ptx(kernel + BATCHED_PAIRS, sources, tmp_path)
+
+    m, n, k = 256, 512, 128
+    a, b, d = integers(random, 2, m, k), integers(random, 2, n, k), unwritten((2, m, n))
+
+    def operand_map(values, mn_major):
+        stored = np.ascontiguousarray(values.mT if mn_major else values).astype(dtype)
+        return tensor_map(on_device(stored), (1, 64 if mn_major else 128, 64), SWIZZLE_128)
+
+    for major_a, major_b in itertools.product((0, 1), repeat=2):
+        maps = [operand_map(a, major_a), operand_map(b, major_b), tensor_map(d, (1, 128, 64), SWIZZLE_128)]
+        arguments = [0, m, n, k, (ctypes.c_char * 48)(), *maps]
+        name = rf"\w+MajorE{major_a}ELS\d_{major_b}E\w+"
+        expect_exact(functools.partial(launch, ptx, (4, 1), 256, 232448, arguments, name), d, a @ b.mT)
 
 
 OPENGEMM_LAUNCHER = """

@@ -1,0 +1,82 @@
+// The SM100 GEMM: persistent pairs of blocks on a PairPipeline, with Hopper's schedulers and epilogues. A reading warp
+// gets the same 16 rows in the same registers as a consumer warp does there.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "kernels/gemm/epilogue/grouped_epilogue.cuh"
+#include "kernels/gemm/params.hpp"
+#include "plumb/gemm/dense_scheduler.cuh"
+#include "plumb/gemm/standard_epilogue.cuh"
+#include "plumb/tile/pair_pipeline.cuh"
+#include "plumb/tile/pdl.cuh"
+
+namespace plumb::detail::sm100 {
+
+enum Warp : std::uint8_t { kLoadingWarp = kPairReaderWarps, kMultiplyingWarp, kSchedulingWarp };
+inline constexpr int kThreads = 32 * (kPairReaderWarps + 4);  // Registers move between whole warpgroups.
+
+template <class Loop, class Tiles>
+using Shared = SharedStruct<typename Loop::Stage[Loop::kStages], std::byte[kPairReaderWarps * kScratchBytes],
+                            std::byte[std::max(1, Tiles::kSharedBytes)], typename Loop::Pipeline>;
+
+template <class Params, class Loop, class Tiles, class Epilogue>
+__global__ void __launch_bounds__(kThreads, 1) sm100_gemm(const __grid_constant__ Params params) {
+  using Pipeline = typename Loop::Pipeline;
+  const auto [stages, scratch, queue, barriers] = Shared<Loop, Tiles>::bind();
+  const int warp = ptx::warp_index();
+  const bool multiplies = Pipeline::is_even_block();
+  const Tiles scheduler(params.schedule, queue, 32 * kPairReaderWarps + 1 + int{multiplies});
+  if (warp == kLoadingWarp && ptx::elect_one()) Loop::prefetch(params.math);
+
+  Pipeline::run(barriers, [&](Pipeline& pipeline) PLUMB_INLINE_LAMBDA {
+    const GridToken waited = grid_wait();
+    if (params.release_early) launch_dependents();
+    const Loop loop(params.math, waited, stages, pipeline);
+
+    if (warp >= kPairReaderWarps) {
+      ptx::shrink_registers<56>();
+      if (warp == kSchedulingWarp) {
+        scheduler.serve(waited);
+      } else if (warp == kLoadingWarp && ptx::elect_one()) {
+        scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+          if (work.steps > 0) loop.load(work);
+        });
+      } else if (warp == kMultiplyingWarp && multiplies && ptx::elect_one()) {
+        scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+          if (work.steps > 0) loop.multiply(work);
+        });
+      }
+      return;
+    }
+
+    ptx::grow_registers<224>();
+    const int band = band_of_reader(warp);
+    Epilogue epilogue(params.epilogue, waited, {.first = 16 * band}, scratch + band * Constant<kScratchBytes>{});
+    scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+      epilogue.prepare(work);
+      Accumulator<Loop::kCols> sums = {};
+      if (work.steps > 0) loop.read(sums, work);
+      epilogue.take(sums, work);
+    });
+    epilogue.finish();
+  });
+}
+
+/// `Loop<Row, Feeds>` is a main loop: load(), multiply() and read() do each role's part of a tile.
+template <template <KernelRow, class> class Loop>
+struct Kernels {
+  template <KernelRow Row>
+  static Compiled<GemmParams<Row>> compile() {
+    static_assert(Row.tile_m == kPairBlockRows);
+    using Params = GemmParams<Row>;
+    using Own = Loop<Row, decltype(Params::math)>;
+    using Tiles = std::conditional_t<Row.runs == kDense, DenseScheduler, GroupScheduler<typename Own::Queued>>;
+    using Epilogue = std::conditional_t<Row.runs == kDense, StandardEpilogue<Row.tile_n, kScratchBytes>,
+                                        GroupedEpilogue<Row.tile_n, kScratchBytes, Row.may_gate()>>;
+    return {sm100_gemm<Params, Own, Tiles, Epilogue>, kThreads, Shared<Own, Tiles>::kBytes};
+  }
+};
+
+}  // namespace plumb::detail::sm100

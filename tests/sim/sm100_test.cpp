@@ -1,0 +1,193 @@
+// The SM100 rows of the kernel table, in the simulator as sm_100 with PLUMB_ENABLE_SM100=1.
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <sstream>
+
+#include "plumb/sim.hpp"
+#include "rig/grouped_trial.hpp"
+#include "rig/scaled_trial.hpp"
+#include "sim/layer.hpp"
+#include "steps/kernels.hpp"
+
+namespace plumb::rig {
+namespace {
+
+using detail::KernelRow;
+
+std::vector<KernelRow> sm100_rows() {
+  std::vector<KernelRow> rows;
+  std::ranges::copy_if(detail::kKernels, std::back_inserter(rows), &KernelRow::paired);
+  return rows;
+}
+
+/// What a plan says of the row.
+std::string name_of(const KernelRow& row) {
+  std::string name = row.loop_row().name;
+  const std::string width = std::to_string(row.tile_n);
+  if (row.runs == detail::kDense) return name + " 128x" + width + 'x';
+  return name.insert(std::min(name.find('-'), name.size()), "-grouped") + " 128x(.." + width + ")x";
+}
+
+/// Small, but so that one or two pairs meet several tiles, ragged ones among them, and go round their ring.
+std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
+  const Oddness oddness = dice.pick({Oddness::aligned, Oddness::aligned, Oddness::odd, Oddness::wild});
+  const auto reshape = [&](Case& problem) {
+    do {
+      problem.m = dice.between(1, dice.pick({40, 300, 800}));
+      problem.n = dice.between(1, dice.pick({row.tile_n + 8, 800}));
+      problem.k = dice.between(1, row.tile_k * dice.pick({2, 5, 14}));
+      problem.batch = dice.pick({1, 1, 1, 3});
+    } while (1.0 * problem.batch * problem.m * problem.n * problem.k > 3e7);
+    if (dice.one_in(2)) std::swap(problem.m, problem.n);
+    problem.sm_limit = dice.pick({0, 2, 3});
+  };
+  if (row.runs == detail::kDense) {
+    Case problem = random_features(dice, oddness, {});
+    reshape(problem);
+    return std::make_unique<Trial>(problem);
+  }
+  GroupedCase problem = random_grouped_case(dice, kGroupings[dice.between(0, kGroupings.size() - 1)], oddness, 3e6);
+  if (!problem.is_list()) {
+    reshape(problem.base);
+    problem.sizes = random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400}));
+  }
+  return std::make_unique<GroupedTrial>(problem);
+}
+
+/// One that the planner gives to this row.
+std::unique_ptr<Trial> draw_for(Dice& dice, const KernelRow& row) {
+  for (int attempt = 0; attempt < 2000; ++attempt) {
+    std::unique_ptr<Trial> trial = draw(dice, row);
+    if (trial->description().find(name_of(row)) != std::string::npos) return trial;
+  }
+  throw std::runtime_error("no plan has " + name_of(row));
+}
+
+std::uint64_t launches_of_sm100_kernels() {
+  std::uint64_t launches = 0;
+  for (const sim::KernelUse& use : sim::kernel_uses())
+    launches += use.name.find("sm100_gemm") != std::string::npos ? use.launches : 0;
+  return launches;
+}
+
+class Sm100 : public RigTest {
+ protected:
+  ~Sm100() override { sim::settings().seed = first_seed_; }
+
+  /// Asynchronous work ends at once, as late as it can, and then twice at random.
+  std::string use_schedule(int index) const {
+    sim::settings().seed = index % 4 < 2 ? index % 2 : first_seed_ + index;
+    return "schedule " + std::to_string(sim::settings().seed);
+  }
+
+  const std::uint64_t first_seed_ = sim::settings().seed;
+  Dice dice_{first_seed_};
+};
+
+TEST_F(Sm100, EveryRowIsRight) {
+  const char* given = std::getenv("PLUMB_SIM_CASES");
+  const int cases = given != nullptr ? std::stoi(given) : 8;
+  for (const KernelRow& row : sm100_rows()) {
+    for (int index = 0; index < cases; ++index) {
+      SCOPED_TRACE(use_schedule(index));
+      expect_right(*draw_for(dice_, row));
+    }
+  }
+}
+
+TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
+  for (int index = 0; index < 8; ++index) {
+    SCOPED_TRACE(use_schedule(index));
+    const Case shape{.m = 250, .n = 250, .k = 70, .input = index < 4 ? PLUMB_BF16 : PLUMB_F16, .sm_limit = 2};
+    const Trial trial(with_aligned_lines(with_layout(shape, index % 4)));
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "plan: tcgen05", trial.description());
+    expect_right(trial);
+  }
+}
+
+TEST_F(Sm100, LayersAreRight) {
+  int index = 0;
+  for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
+    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_MXFP4}) {
+      SCOPED_TRACE(use_schedule(index++));
+      const plumb_dtype type = order == PLUMB_UP_FIRST ? PLUMB_F16 : PLUMB_BF16;
+      const LayerCase layer{dice_.between(100, 500), 96, 8 * dice_.between(5, 20), type, format, order};
+      const std::uint64_t before = launches_of_sm100_kernels();
+      EXPECT_EQ(run_layer(layer), "") << layer;
+      EXPECT_GE(launches_of_sm100_kernels() - before, 2) << layer;
+    }
+  }
+}
+
+TEST_F(Sm100, OptionsThatRuleOutPairsGetThePortableKernel) {
+  for (const Case& options : {Case{.batch_invariant = true}, Case{.sm_limit = 1}}) {
+    const std::uint64_t before = launches_of_sm100_kernels();
+    Case dense = options;
+    dense.m = dense.n = dense.k = 136;
+    expect_right(dense);
+    GroupedCase groups = grouped(PLUMB_SPLIT_M, {40, 0, 9}, 136, 72);
+    std::tie(groups.base.batch_invariant, groups.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
+    expect_right(GroupedTrial(groups));
+    EXPECT_EQ(launches_of_sm100_kernels(), before);
+  }
+}
+
+/// The opcode, and the innermost line of the SM100 kernels' own that leads to it, with its caller if it is a helper's.
+std::string own_statement(const std::string& synchronisation) {
+  std::istringstream words(synchronisation);
+  std::string statement, line;
+  words >> statement;
+  const bool is_of_pair = statement.starts_with("barrier.cluster");
+  for (int wanted = is_of_pair ? 2 : 1; words >> line;) {
+    const auto is_in = [&](const char* part) { return line.find(part) != std::string::npos; };
+    if (is_in("plumb/ptx/") || is_in("tile/pdl.cuh") || (is_in("tile/ring.cuh") && statement.starts_with("mbarrier")))
+      continue;
+    if (!is_in("tile/pair_pipeline.cuh") && !is_in("tile/tcgen05.cuh") && !is_in("gemm/sm100/")) break;
+    statement += ' ' + line.substr(line.rfind('/') + 1);
+    if (--wanted == 0) return statement;
+  }
+  return "";
+}
+
+TEST_F(Sm100, DeletingAWaitIsReported) {
+  std::vector<std::unique_ptr<Trial>> trials;
+  const auto run = [](const Trial& trial) {
+    trial.prepare();
+    trial.launch();
+    backend::wait(backend::main_stream());
+  };
+  // One pair, with three tiles of more steps than stages.
+  trials.push_back(std::make_unique<Trial>(Case{.m = 768, .n = 32, .k = 64 * 11, .sm_limit = 2}));
+  sim::synchronisations_run();
+  std::map<std::string, std::set<std::string>> copies;
+  for (const auto& trial : trials) run(*trial);
+  for (const std::string& copy : sim::synchronisations_run()) copies[own_statement(copy)].insert(copy);
+  copies.erase("");
+  for (const char* opcode : {"griddepcontrol.wait", "tcgen05.wait::ld", "barrier.cluster.wait", "mbarrier.try_wait"})
+    EXPECT_TRUE(std::ranges::any_of(copies, [&](const auto& copy) { return copy.first.starts_with(opcode); }))
+        << opcode;
+
+  for (const auto& [statement, deleted] : copies) {
+    sim::settings().deleted = deleted;
+    bool reported = false;
+    for (std::size_t i = 0; i < 2 * trials.size() && !reported; ++i) {
+      use_schedule(static_cast<int>(i));
+      try {
+        run(*trials[i / 2]);
+      } catch (const std::runtime_error&) {
+        reported = true;
+      }
+    }
+    sim::take_reports();
+    sim::settings().deleted.clear();
+    // The pair's first sync releases the barriers too.
+    EXPECT_TRUE(reported || statement.starts_with("fence.mbarrier_init")) << statement;
+  }
+}
+
+}  // namespace
+}  // namespace plumb::rig
