@@ -24,7 +24,7 @@ auto serving(const Problem& problem, const Target& target) {
 int tma_kernel(const Problem& problem, const Target& target) {
   // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
   if (problem.groups.is_list() && problem.quantized() && problem.options.batch_invariant) return kNoKernel;
-  if (target.arch == Arch::sm100 && !target.allows_pairs(problem.options)) return kNoKernel;
+  if (target.arch == Arch::sm100 && !target.runs_pairs(problem.options)) return kNoKernel;
   const auto serves = serving(problem, target);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].needs_tma()) return kNoKernel;

@@ -29,7 +29,8 @@ void Routes::add_for_fp4(const Problem& problem, const Target& target) {
   const bool invariant = problem.options.batch_invariant;
   // The streaming kernel reads scales that the others need aligned.
   if (!pair && has_few_rows_to_stream(problem)) add({.only_streamed = true});
-  if (a == b && is_in(target.arch, kSm120)) return add({Preparation::align, Preparation::align});
+  if (a == b && (is_in(target.arch, kSm120) || target.runs_pairs(problem.options)))
+    return add({Preparation::align, Preparation::align});
 
   // FP16 is too narrow for MXFP4's values.
   const bool splits =

@@ -30,8 +30,8 @@ struct Target {
   [[nodiscard]] constexpr int sms_within(int sm_limit) const { return sm_limit > 0 && sm_limit < sms ? sm_limit : sms; }
 
   /// Nothing shows that tcgen05 rounds as the portable kernel does, which takes over for some rows and not for others.
-  [[nodiscard]] constexpr bool allows_pairs(const Options& options) const {
-    return sms_within(options.sm_limit) >= 2 && !options.batch_invariant;
+  [[nodiscard]] constexpr bool runs_pairs(const Options& options) const {
+    return arch == Arch::sm100 && sms_within(options.sm_limit) >= 2 && !options.batch_invariant;
   }
 };
 

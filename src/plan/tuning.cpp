@@ -24,7 +24,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
   if (!row.needs_tma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
-  if (row.paired() && !profile.target.allows_pairs(profile.options)) return false;
+  if (row.paired() && !profile.target.runs_pairs(profile.options)) return false;
   if (profile.k == 0 || profile.k > kLargestTmaK) return false;
 
   const InputProfile& a = input_a(profile, plan);

@@ -49,6 +49,20 @@ fp4::Input pair_input(const GemmInput& input, std::int64_t batch) {
           scales.batch == 1};
 }
 
+/// A block loads its rows of A and half of B, but the scales of all of B.
+template <KernelRow Row>
+sm100::Fp4Inputs sm100_inputs(const GemmInput& a, const GemmInput& b, std::int64_t batch, Eviction evict_a) {
+  const auto input_of = [&](const GemmInput& input, int code_rows, int scale_rows) -> sm100::Fp4Input {
+    const Lines scales = scale_lines(input, batch);
+    return {map_of<FeedBoxOf<Byte>>(input.lines, code_rows), map_of<sm100::ScaleBand>(scales, scale_rows),
+            input.lines.batch > 1 ? -1 : 0, scales.batch > 1 ? -1 : 0};
+  };
+  return {{input_of(a, Row.tile_m, Row.tile_m), input_of(b, Row.tile_n / 2, Row.tile_n)},
+          {a.scaling, b.scaling},
+          a.scaling.format,
+          evict_a};
+}
+
 // ---- Dense products
 
 template <KernelRow Row>
@@ -58,7 +72,9 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
   const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
                           choice.evict_b};
-  if constexpr (Row.loop == Loop::wgmma_fp8) {
+  if constexpr (Row.loop == Loop::tcgen05_fp4) {
+    return sm100_inputs<Row>(a, b, choice.tiling.batch, choice.evict_a);
+  } else if constexpr (Row.loop_row().reads == Reads::fp8_by_fp8) {
     return {feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
             {a.scaling, b.scaling},    cluster,
             {a.type, b.type},          promotion,
@@ -139,6 +155,8 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
             step.table,
             gate,
             release_early};
+  } else if constexpr (Row.loop == Loop::tcgen05_fp4) {
+    return {sm100_inputs<Row>(step.a, step.b, step.batch, step.evict_a), step.table, gate, release_early};
   } else if constexpr (Row.runs == kGathering) {
     return {{groups, step.rows}, step.table, gate, release_early};
   } else {

@@ -47,6 +47,8 @@ enum class Loop : std::uint8_t {
   mma_fp4_pair,
   fp4_stream,
   tcgen05,
+  tcgen05_fp8,
+  tcgen05_fp4,
 };
 
 struct LoopRow {
@@ -70,6 +72,8 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, false},
     {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
     {"tcgen05", kSm100, Reads::halves, false, true},
+    {"tcgen05-fp8", kSm100, Reads::fp8_by_fp8, false, true},
+    {"tcgen05-fp4", kSm100, Reads::fp4_by_fp4, false, true},
 });
 
 /// The kinds of product that a kernel runs.
@@ -102,6 +106,8 @@ enum class Unit : std::uint8_t {
   fp4_pair,
   fp4_stream,
   sm100_plain,
+  sm100_fp8,
+  sm100_fp4,
 };
 
 struct KernelRow {
@@ -122,7 +128,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool shifted() const {
     return loop == Loop::wgmma_shifted_k || loop == Loop::wgmma_shifted_mn;
   }
-  [[nodiscard]] constexpr bool scaled() const { return loop == Loop::wgmma_fp8 || loop == Loop::wgmma_fp4; }
+  [[nodiscard]] constexpr bool scaled() const { return needs_tma() && loop_row().reads != Reads::halves; }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
 
   [[nodiscard]] constexpr bool serves(Arch arch, Reads reads, Set kind) const {
@@ -205,6 +211,14 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::tcgen05, 128, 128, 64, 8, kDense, Unit::sm100_plain},
     {Loop::tcgen05, 128, 32, 64, 10, kDense, Unit::sm100_plain},
     {Loop::tcgen05, 128, 256, 64, 6, kGroups | kGated, Unit::sm100_plain},
+    {Loop::tcgen05_fp8, 128, 256, 128, 5, kDense, Unit::sm100_fp8},
+    {Loop::tcgen05_fp8, 128, 32, 128, 10, kDense, Unit::sm100_fp8},
+    {Loop::tcgen05_fp8, 128, 64, 128, 9, kGroups | kGated, Unit::sm100_fp8},
+    {Loop::tcgen05_fp8, 128, 256, 128, 5, kGroups | kGated, Unit::sm100_fp8},
+    {Loop::tcgen05_fp4, 128, 256, 256, 5, kDense, Unit::sm100_fp4},
+    {Loop::tcgen05_fp4, 128, 32, 256, 8, kDense, Unit::sm100_fp4},
+    {Loop::tcgen05_fp4, 128, 64, 256, 7, kGroups, Unit::sm100_fp4},
+    {Loop::tcgen05_fp4, 128, 256, 256, 5, kGroups, Unit::sm100_fp4},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -67,8 +67,9 @@ TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
     }
     ASSERT_TRUE(std::isfinite(fastest(profile, 0).microseconds)) << "no plan without workspace";
   }
-  EXPECT_EQ(std::ssize(kernels),
-            std::ranges::count_if(kKernels, [](const KernelRow& row) { return row.runs == kDense && row.scaled(); }));
+  EXPECT_EQ(std::ssize(kernels), std::ranges::count_if(kKernels, [](const KernelRow& row) {
+              return row.runs == kDense && row.wgmma() && row.scaled();
+            }));
 }
 
 TEST(ScaledPlan, ScalesAreSharedOnlyWhereTheyAreTheSame) {

@@ -21,8 +21,10 @@ UNREACHABLE = {
 
 
 def in_any_order(form):
-    """Compilers differ in how they order an instruction's modifiers."""
+    """Compilers differ in how they order and spell an instruction's modifiers."""
     opcode, _, details = form.partition(" ")
+    if "kind::mxf4" in opcode:  # Two spellings of one instruction; only the second compiles for a family of GPUs.
+        opcode = opcode.replace("scale_vec::4X", "block16").replace("scale_vec::2X", "block32")
     return (*sorted(opcode.split(".")), details)
 
 

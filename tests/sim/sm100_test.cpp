@@ -32,6 +32,23 @@ std::string name_of(const KernelRow& row) {
   return name.insert(std::min(name.find('-'), name.size()), "-grouped") + " 128x(.." + width + ")x";
 }
 
+template <class Choices>
+auto any_of(Dice& dice, const Choices& choices) {
+  return choices[dice.between(0, std::ssize(choices) - 1)];
+}
+
+std::vector<Pair> fp4_pairs() {
+  return {{coded(PLUMB_NVFP4), coded(PLUMB_NVFP4)}, {coded(PLUMB_MXFP4), coded(PLUMB_MXFP4)}};
+}
+
+/// NVFP4 whose rows have scales from -0.5 to -1.875.
+Coding negative_nvfp4() {
+  Coding coding = coded(PLUMB_NVFP4);
+  coding.first_scale = 0xB0;
+  coding.last_scale = 0xBF;
+  return coding;
+}
+
 /// Small, but so that one or two pairs meet several tiles, ragged ones among them, and go round their ring.
 std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
   const Oddness oddness = dice.pick({Oddness::aligned, Oddness::aligned, Oddness::odd, Oddness::wild});
@@ -45,15 +62,26 @@ std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
     if (dice.one_in(2)) std::swap(problem.m, problem.n);
     problem.sm_limit = dice.pick({0, 2, 3});
   };
+  const auto sizes = [&] { return random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400})); };
+  if (row.scaled()) {
+    const bool fp8 = row.loop_row().reads == detail::Reads::fp8_by_fp8;
+    const Pair pair = fp8 ? any_of(dice, main_fp8_pairs()) : any_of(dice, fp4_pairs());
+    const int grouping = row.runs == detail::kDense ? kDense : any_of(dice, groupings_for(pair));
+    ScaledCase problem = random_scaled_case(dice, pair, grouping, oddness, 0);
+    reshape(problem.base);
+    problem.base.k = scaled(pair, 1, 1, problem.base.k).base.k;
+    if (grouping != kDense) problem.sizes = sizes();
+    return std::make_unique<ScaledTrial>(problem);
+  }
   if (row.runs == detail::kDense) {
     Case problem = random_features(dice, oddness, {});
     reshape(problem);
     return std::make_unique<Trial>(problem);
   }
-  GroupedCase problem = random_grouped_case(dice, kGroupings[dice.between(0, kGroupings.size() - 1)], oddness, 3e6);
+  GroupedCase problem = random_grouped_case(dice, any_of(dice, kGroupings), oddness, 3e6);
   if (!problem.is_list()) {
     reshape(problem.base);
-    problem.sizes = random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400}));
+    problem.sizes = sizes();
   }
   return std::make_unique<GroupedTrial>(problem);
 }
@@ -109,13 +137,31 @@ TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
   }
 }
 
+TEST_F(Sm100, EveryPairOfCodesIsRight) {
+  Coding e5m2 = coded(PLUMB_FP8_ROW);
+  e5m2.type = PLUMB_E5M2;
+  int index = 0;
+  for (const Pair& pair : {Pair{e5m2, coded(PLUMB_FP8_ROW)}, Pair{coded(PLUMB_FP8_ROW), e5m2},
+                           Pair{negative_nvfp4(), coded(PLUMB_NVFP4)}, Pair{coded(PLUMB_NVFP4), negative_nvfp4()}}) {
+    for (ScaledCase problem :
+         {scaled(pair, 250, 230, 288), scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 40}, 140, 288)}) {
+      SCOPED_TRACE(use_schedule(index++));
+      problem.base.sm_limit = 2;
+      const ScaledTrial trial(problem);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "tcgen05", trial.description());
+      expect_right(trial);
+    }
+  }
+}
+
 TEST_F(Sm100, LayersAreRight) {
   int index = 0;
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
-    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_MXFP4}) {
+    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128, PLUMB_MXFP4}) {
       SCOPED_TRACE(use_schedule(index++));
       const plumb_dtype type = order == PLUMB_UP_FIRST ? PLUMB_F16 : PLUMB_BF16;
-      const LayerCase layer{dice_.between(100, 500), 96, 8 * dice_.between(5, 20), type, format, order};
+      const std::int64_t tokens = order == PLUMB_GATE_FIRST ? dice_.between(300, 400) : dice_.between(50, 70);
+      const LayerCase layer{tokens, 160, 8 * dice_.between(5, 20), type, format, order};
       const std::uint64_t before = launches_of_sm100_kernels();
       EXPECT_EQ(run_layer(layer), "") << layer;
       EXPECT_GE(launches_of_sm100_kernels() - before, 2) << layer;
@@ -132,6 +178,11 @@ TEST_F(Sm100, OptionsThatRuleOutPairsGetThePortableKernel) {
     GroupedCase groups = grouped(PLUMB_SPLIT_M, {40, 0, 9}, 136, 72);
     std::tie(groups.base.batch_invariant, groups.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
     expect_right(GroupedTrial(groups));
+    for (const Pair& pair : {main_fp8_pairs()[0], fp4_pairs()[0]}) {
+      ScaledCase codes = scaled(pair, 40, 40, 64);
+      std::tie(codes.base.batch_invariant, codes.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
+      expect_right(codes);
+    }
     EXPECT_EQ(launches_of_sm100_kernels(), before);
   }
 }
@@ -162,6 +213,11 @@ TEST_F(Sm100, DeletingAWaitIsReported) {
   };
   // One pair, with three tiles of more steps than stages.
   trials.push_back(std::make_unique<Trial>(Case{.m = 768, .n = 32, .k = 64 * 11, .sm_limit = 2}));
+  for (const Pair& pair : {main_fp8_pairs()[0], fp4_pairs()[0]}) {
+    ScaledCase problem = scaled(pair, 256, 32, 256 * 9);
+    problem.base.sm_limit = 2;
+    trials.push_back(std::make_unique<ScaledTrial>(problem));
+  }
   sim::synchronisations_run();
   std::map<std::string, std::set<std::string>> copies;
   for (const auto& trial : trials) run(*trial);

@@ -62,6 +62,35 @@ PLUMB_DEVICE void tcgen05_mma_f16(std::uint32_t sums, std::uint64_t a, std::uint
       : "memory");
 }
 
+PLUMB_DEVICE void tcgen05_mma_f8(std::uint32_t sums, std::uint64_t a, std::uint64_t b, std::uint32_t instruction,
+                                 bool add) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; tcgen05.mma.cta_group::2.kind::f8f6f4 [%0], %1, %2, %3, p;}" ::"r"(sums),
+      "l"(a), "l"(b), "r"(instruction), "r"(int{add})
+      : "memory");
+}
+
+/// Each `Block` values have a scale, which lies in tensor memory.
+template <int Block>
+PLUMB_DEVICE void tcgen05_mma_fp4(std::uint32_t sums, std::uint64_t a, std::uint64_t b, std::uint32_t instruction,
+                                  std::uint32_t scales_a, std::uint32_t scales_b, bool add) {
+// NOLINTBEGIN(bugprone-macro-parentheses): asm takes string literals.
+#define PLUMB_MMA(KIND)                                                                      \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %6, 0; tcgen05.mma.cta_group::2." KIND         \
+               " [%0], %1, %2, %3, [%4], [%5], p;}" ::"r"(sums),                             \
+               "l"(a), "l"(b), "r"(instruction), "r"(scales_a), "r"(scales_b), "r"(int{add}) \
+               : "memory")
+  // NOLINTEND(bugprone-macro-parentheses)
+  if constexpr (Block == 16) PLUMB_MMA("kind::mxf4nvf4.block_scale.block16");
+  if constexpr (Block == 32) PLUMB_MMA("kind::mxf4.block_scale.block32");
+#undef PLUMB_MMA
+}
+
+/// In both blocks, from 32 rows of 16 bytes to four columns of each quarter of the lanes.
+PLUMB_DEVICE void tcgen05_cp(std::uint32_t to, std::uint64_t from) {
+  asm volatile("tcgen05.cp.cta_group::2.32x128b.warpx4 [%0], %1;" ::"r"(to), "l"(from) : "memory");
+}
+
 /// Arrives at this barrier in both blocks, once all that this thread has started on the tensor cores is done.
 PLUMB_DEVICE void tcgen05_commit(std::uint32_t barrier) {
   asm volatile(

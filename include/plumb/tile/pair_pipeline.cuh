@@ -43,15 +43,22 @@ PLUMB_DEVICE void tma_load(const Tile& to, const Map& map, const Tuple<Index...>
 }
 
 /// Owns the tensor memory, the barriers and their phases; the stages' storage is the caller's.
-template <int Stages, int Cols>
+///
+/// For block-scaled products each stage has `ScaleCols` columns of tensor memory too, and a warp of each block must
+/// arrange() it before it is multiplied. Those columns may leave room for only one set of sums.
+template <int Stages, int Cols, int ScaleCols>
 class PairPipeline {
   static_assert(Stages >= 1 && Stages <= 32, "plumb: a ring has 1 to 32 stages");
   static_assert(Cols >= 16 && Cols <= 256 && Cols % 16 == 0,
                 "plumb: a pair's sums have a multiple of 16 columns, up to 256");
-  static constexpr int kColumns = static_cast<int>(std::bit_ceil(2U * Cols));
+  static constexpr bool kArranges = ScaleCols > 0;
+  static constexpr int kSets = 2 * Cols + Stages * ScaleCols <= 512 ? 2 : 1;
+  static constexpr int kColumns = static_cast<int>(std::bit_ceil<unsigned>(kSets * Cols + Stages * ScaleCols));
+  static_assert(kColumns <= 512, "plumb: tensor memory has 512 columns; use fewer stages");
 
  public:
-  static constexpr int kBarriers = 2 * Stages + 5;  // The last one's place takes the address of the tensor memory.
+  /// The last one's place takes the address of the tensor memory.
+  static constexpr int kBarriers = (kArranges ? 3 : 2) * Stages + 5;
 
   template <class... Arguments>
   PLUMB_DEVICE explicit PairPipeline(Arguments... /*arguments*/) {
@@ -91,15 +98,40 @@ class PairPipeline {
 
   struct Filling {
     int stage;
-    PairBarrier barrier;
+    std::conditional_t<kArranges, Mbarrier, PairBarrier> barrier;
   };
 
   /// One thread of each block: waits for the next stage to be free. Each block then loads `bytes` into its own.
   [[nodiscard]] PLUMB_DEVICE Filling acquire(int bytes) {
     wait_for_phase(emptied(loading_.next), loading_.parity ^ 1);  // The opposite parity lets the first lap pass.
     const int stage = loading_.advance();
-    if (is_even_block()) ptx::mbarrier_arrive_expect_tx(filled(stage).address(), 2 * bytes);
-    return {stage, {even_barriers_ + 8 * stage}};
+    if constexpr (kArranges) {
+      ptx::mbarrier_arrive_expect_tx(landed(stage).address(), bytes);
+      return {stage, landed(stage)};
+    } else {
+      if (is_even_block()) ptx::mbarrier_arrive_expect_tx(filled(stage).address(), 2 * bytes);
+      return {stage, {even_barriers_ + 8 * stage}};
+    }
+  }
+
+  /// One whole warp of each block: once the next stage has landed, `body(stage)` may change it with ordinary stores.
+  template <class Body>
+  PLUMB_DEVICE void arrange(Body body)
+    requires kArranges
+  {
+    wait_for_phase(landed(arranging_.next), arranging_.parity);
+    const int stage = arranging_.advance();
+    body(stage);
+    ptx::fence_proxy_async();
+    __syncwarp();
+    if (ptx::lane_index() == 0) ptx::mbarrier_arrive_remote(filled(stage).address(), 0);
+  }
+
+  /// Each stage has its own, so no copy overwrites scales that a product still reads.
+  [[nodiscard]] PLUMB_DEVICE std::uint32_t scale_columns(int stage) const
+    requires kArranges
+  {
+    return memory_ + (kSets * Cols + stage * ScaleCols);
   }
 
   /// One thread of the even block: makes one tile of sums from `steps` stages, at least one. `step(sums, stage)` adds
@@ -151,9 +183,16 @@ class PairPipeline {
 
   PLUMB_DEVICE void init_barriers() const {
 #pragma unroll
-    for (int barrier = 0; barrier < 2 * Stages + 2; ++barrier) init_barrier(barriers_ + barrier, 1);
-    init_barrier(handed_back(0), 2 * kPairReaderWarps);
-    init_barrier(handed_back(1), 2 * kPairReaderWarps);
+    for (int stage = 0; stage < Stages; ++stage) {
+      init_barrier(filled(stage), kArranges ? 2 : 1);
+      init_barrier(emptied(stage), 1);
+      if (kArranges) init_barrier(landed(stage), 1);
+    }
+#pragma unroll
+    for (int set = 0; set < kSets; ++set) {
+      init_barrier(summed(set), 1);
+      init_barrier(handed_back(set), 2 * kPairReaderWarps);
+    }
     ptx::fence_mbarrier_init();
   }
 
@@ -162,18 +201,20 @@ class PairPipeline {
   [[nodiscard]] PLUMB_DEVICE Mbarrier emptied(int stage) const { return barriers_ + (Stages + stage); }
   [[nodiscard]] PLUMB_DEVICE Mbarrier summed(int set) const { return barriers_ + (2 * Stages + set); }
   [[nodiscard]] PLUMB_DEVICE Mbarrier handed_back(int set) const { return barriers_ + (2 * Stages + 2 + set); }
+  [[nodiscard]] PLUMB_DEVICE Mbarrier landed(int stage) const { return barriers_ + (2 * Stages + 4 + stage); }
 
   Mbarrier barriers_;
   std::uint32_t even_barriers_ = 0;
   std::uint32_t memory_ = 0;
-  detail::RingCursor<Stages> loading_, multiplying_;
-  detail::RingCursor<2> summing_, reading_;
+  detail::RingCursor<Stages> loading_, arranging_, multiplying_;
+  detail::RingCursor<kSets> summing_, reading_;
 };
 
 namespace detail {
 
-template <int Stages, int Cols>
-struct SharedMember<PairPipeline<Stages, Cols>> : SharedData<std::uint64_t, PairPipeline<Stages, Cols>::kBarriers> {};
+template <int Stages, int Cols, int ScaleCols>
+struct SharedMember<PairPipeline<Stages, Cols, ScaleCols>>
+    : SharedData<std::uint64_t, PairPipeline<Stages, Cols, ScaleCols>::kBarriers> {};
 
 }  // namespace detail
 }  // namespace plumb

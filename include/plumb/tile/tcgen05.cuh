@@ -10,7 +10,7 @@
 
 namespace plumb {
 
-template <int Stages, int Cols>
+template <int Stages, int Cols, int ScaleCols = 0>
 class PairPipeline;
 
 /// The rows of sums that each block of a pair holds, and the warps that read them: the block's first.
@@ -22,23 +22,33 @@ PLUMB_HOST_DEVICE constexpr int band_of_reader(int warp) { return 2 * (warp & 3)
 
 namespace detail {
 
-/// The part of an instruction descriptor that may change from tile to tile. `cols` counts both blocks' halves of B.
-struct PairForm {
+// Fields of an instruction descriptor. It is a register, so they may change from tile to tile.
+inline constexpr std::uint32_t kSumsInFp32 = 1 << 4;
+PLUMB_HOST_DEVICE constexpr std::uint32_t pair_types(std::uint32_t a, std::uint32_t b) { return a << 7 | b << 10; }
+PLUMB_HOST_DEVICE constexpr std::uint32_t pair_shape(Multiple<16> cols) {
+  return 2 * kPairBlockRows / 16 << 24 | cols.value() >> 3 << 17;
+}
+
+/// tcgen05 reads wgmma's descriptors, once they have this mark.
+template <Major Contiguous>
+PLUMB_HOST_DEVICE constexpr std::uint64_t pair_descriptor(MatrixDescriptor<Contiguous> operand) {
+  return operand.bits | std::uint64_t{1} << 46;
+}
+
+/// A form starts the instruction for each 32 bytes of K. `cols` counts both blocks' halves of B.
+struct HalfForm {
   DType type;
   Multiple<16> cols;
 
   template <Major A, Major B>
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr std::uint32_t instruction() const {
-    constexpr std::uint32_t kSumsInFp32 = 1 << 4;
+  PLUMB_DEVICE void start(std::uint32_t sums, MatrixDescriptor<A> a, MatrixDescriptor<B> b, int /*step*/,
+                          bool add) const {
     constexpr std::uint32_t kLayouts = int{A == Major::mn} << 15 | int{B == Major::mn} << 16;
-    constexpr std::uint32_t kRows = 2 * kPairBlockRows / 16 << 24;
-    constexpr std::uint32_t kBothBf16 = 1 << 7 | 1 << 10;
-    return kSumsInFp32 | kLayouts | kRows | (type == DType::bf16 ? kBothBf16 : 0) | cols.value() >> 3 << 17;
+    const std::uint32_t types = type == DType::bf16 ? pair_types(1, 1) : pair_types(0, 0);
+    ptx::tcgen05_mma_f16(sums, pair_descriptor(a), pair_descriptor(b),
+                         pair_shape(cols) | kSumsInFp32 | kLayouts | types, add);
   }
 };
-
-/// tcgen05 reads wgmma's descriptors, once they have this mark.
-inline constexpr std::uint64_t kTcgen05Descriptor = std::uint64_t{1} << 46;
 
 template <int Cols>
 PLUMB_CONSTEXPR ThreadMap pair_sums_map() {
@@ -64,17 +74,19 @@ class OpenSums {
     using T = detail::ValueOf<A>;
     static_assert(std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, __half>,
                   "plumb: add_product() multiplies __nv_bfloat16 or __half");
-    add_product(a, b, {std::is_same_v<T, __half> ? DType::f16 : DType::bf16, Constant<Cols>{}});
+    add_product(a, b, detail::HalfForm{std::is_same_v<T, __half> ? DType::f16 : DType::bf16, Constant<Cols>{}});
   }
 
-  /// For a type and a width that are known only at run time.
-  template <class A, class B>
-  PLUMB_DEVICE void add_product(const A& a, const B& b, detail::PairForm form) {
+  /// For Plumb's own kernels, whose types and width are known only at run time.
+  template <class A, class B, class Form>
+  PLUMB_DEVICE void add_product(const A& a, const B& b, const Form& form) {
     static_assert(2 * B::kRows == Cols, "plumb: each block of a pair holds half of B; give its tile Cols / 2 rows");
     detail::check_operands<detail::ValueOf<A>, kPairBlockRows, B::kRows, 16, A, B>();
 #pragma unroll
     for (int step = 0; step < A::kCols / 16; ++step) {
-      start(detail::describe_operand(a, Constant<0>{}, step), detail::describe_operand(b, Constant<0>{}, step), form);
+      form.start(address_, detail::describe_operand(a, Constant<0>{}, step),
+                 detail::describe_operand(b, Constant<0>{}, step), step, started_);
+      started_ = true;
     }
   }
 
@@ -87,17 +99,10 @@ class OpenSums {
   }
 
  private:
-  template <int, int>
+  template <int, int, int>
   friend class PairPipeline;
 
   PLUMB_DEVICE explicit OpenSums(std::uint32_t address) : address_(address) {}
-
-  template <Major A, Major B>
-  PLUMB_DEVICE void start(MatrixDescriptor<A> a, MatrixDescriptor<B> b, detail::PairForm form) {
-    ptx::tcgen05_mma_f16(address_, a.bits | detail::kTcgen05Descriptor, b.bits | detail::kTcgen05Descriptor,
-                         form.instruction<A, B>(), started_);
-    started_ = true;
-  }
 
   std::uint32_t address_;
   bool started_ = false;
@@ -137,7 +142,7 @@ class FinishedSums {
   }
 
  private:
-  template <int, int>
+  template <int, int, int>
   friend class PairPipeline;
 
   /// An address has the lane in its upper half.

@@ -82,47 +82,70 @@ using cute::UMMA::Major;
 template <Major A, Major B>
 void* kernel = (void*)sm100_bf16_gemm_impl<A, B, 0, 0, 0, 128, 256, 64, 2, 128, 128, 128, 4, 128, 128, 2, false, 4, 128,
     false, false, GemmType::Batched, false, cutlass::bfloat16_t, epilogue::operators::Identity, 100>;
-void* kernels[] = {kernel<Major::K, Major::K>, kernel<Major::K, Major::MN>, kernel<Major::MN, Major::K>,
-                   kernel<Major::MN, Major::MN>};
 """
+CUTLASS_TYPES = {
+    "bfloat16_t": ml_dtypes.bfloat16,
+    "half_t": np.float16,
+    "float_e4m3_t": ml_dtypes.float8_e4m3fn,
+    "float_e5m2_t": ml_dtypes.float8_e5m2,
+}
 
 
-@pytest.mark.parametrize(("element", "dtype"), [("bfloat16_t", ml_dtypes.bfloat16), ("half_t", np.float16)])
-def test_deepgemm_batched_pairs_in_every_layout(random, sources, tmp_path, element, dtype):
-    # It has no FP16 kernel, but the CUTLASS function that makes its instruction descriptor takes any type.
+@pytest.mark.parametrize(
+    "types",
+    [
+        ("bfloat16_t", "bfloat16_t"),
+        ("half_t", "half_t"),
+        ("float_e4m3_t", "float_e4m3_t"),
+        ("float_e4m3_t", "float_e5m2_t"),
+        ("float_e5m2_t", "float_e4m3_t"),
+    ],
+    ids="-".join,
+)
+def test_deepgemm_batched_pairs(random, sources, tmp_path, types):
+    """This kernel is for BF16 alone, but the CUTLASS function that makes its instruction descriptor takes any types.
+
+    Two FP8 codes along K lie like one BF16 value, so for them only the instruction changes too.
+    """
+    in_fp8 = types[0].startswith("float_e")
+    layouts = [(0, 0)] if in_fp8 else list(itertools.product((0, 1), repeat=2))
     kernel = (sources / "deep_gemm/include/deep_gemm/impls/sm100_bf16_gemm.cuh").read_text()
-    kernel = kernel.replace("<cutlass::bfloat16_t, cutlass::bfloat16_t,", f"<cutlass::{element}, cutlass::{element},")
-    ptx = deepgemm_ptx(kernel + BATCHED_PAIRS, sources, tmp_path)
+    kernel = kernel.replace("<cutlass::bfloat16_t, cutlass::bfloat16_t,", "<cutlass::{}, cutlass::{},".format(*types))
+    kernel = kernel.replace("F16BF16_2x1SM", "F8F6F4_2x1SM") if in_fp8 else kernel
+    instances = ", ".join(f"kernel<Major({a}), Major({b})>" for a, b in layouts)
+    ptx = deepgemm_ptx(f"{kernel}{BATCHED_PAIRS}void* kernels[] = {{{instances}}};", sources, tmp_path)
 
-    m, n, k = 256, 512, 128
+    m, n, k = 256, 512, 256
     a, b, d = integers(random, 2, m, k), integers(random, 2, n, k), unwritten((2, m, n))
 
-    def operand_map(values, mn_major):
-        stored = np.ascontiguousarray(values.mT if mn_major else values).astype(dtype)
-        return tensor_map(on_device(stored), (1, 64 if mn_major else 128, 64), SWIZZLE_128)
+    def operand_map(values, element, mn_major):
+        stored = np.ascontiguousarray(values.mT if mn_major else values).astype(CUTLASS_TYPES[element])
+        return tensor_map(on_device(stored.view(np.uint16)), (1, 64 if mn_major else 128, 64), SWIZZLE_128)
 
-    for major_a, major_b in itertools.product((0, 1), repeat=2):
-        maps = [operand_map(a, major_a), operand_map(b, major_b), tensor_map(d, (1, 128, 64), SWIZZLE_128)]
-        arguments = [0, m, n, k, (ctypes.c_char * 48)(), *maps]
+    for major_a, major_b in layouts:
+        maps = [operand_map(a, types[0], major_a), operand_map(b, types[1], major_b)]
+        sizes = [m, n, k // 2 if in_fp8 else k]
+        arguments = [0, *sizes, (ctypes.c_char * 48)(), *maps, tensor_map(d, (1, 128, 64), SWIZZLE_128)]
         name = rf"\w+MajorE{major_a}ELS\d_{major_b}E\w+"
         expect_exact(functools.partial(launch, ptx, (4, 1), 256, 232448, arguments, name), d, a @ b.mT)
 
 
 OPENGEMM_LAUNCHER = """
 #include "smm/capi.cu"
-extern "C" int multiply(int m, int n, int k, void* a, void* b, void* a_scales, void* b_scales, void* d) {
+extern "C" int multiply(int kernel, int m, int n, int k, void* a, void* b, void* a_scales, void* b_scales, void* d) {
   OgGemm product{};
-  og_smm_kernel(0, &product);
+  og_smm_kernel(kernel, &product);
   product.m = m, product.n = n, product.k = k, product.persistent = 1, product.supergroup = 1;
   return og_smm_launch(&product, a, b, a_scales, b_scales, d, 0, nullptr);
 }
 """
 
 
-def test_opengemm_nvfp4_pair(random, sources, tmp_path):
+def test_opengemm_fp4_pairs(random, sources, tmp_path):
     shutil.copytree(sources / "opengemm/src", tmp_path, dirs_exist_ok=True)
     registry = tmp_path / "smm/registry.cuh"
-    registry.write_text(re.sub(r"using All = List<[^;]*;", "using All = List<nvfp4(2, 256)>;", registry.read_text()))
+    kernels = "using All = List<nvfp4(2, 256), mxfp4(2, 256)>;"
+    registry.write_text(re.sub(r"using All = List<[^;]*;", kernels, registry.read_text()))
     # It reads its operands before its grid wait, so it must not start early.
     launcher = tmp_path / "smm/launch.cuh"
     launcher.write_text(launcher.read_text().replace("SerializationAllowed = 1", "SerializationAllowed = 0"))
@@ -132,11 +155,12 @@ def test_opengemm_nvfp4_pair(random, sources, tmp_path):
     subprocess.run([*NVCC, "-I.", *target, "pair.cu", *library], cwd=tmp_path, check=True)
     multiply = ctypes.CDLL(tmp_path / "pair.so").multiply
 
+    def run(kernel, *arrays):
+        assert multiply(kernel, m, n, k, *map(pointer, arrays)) == 0
+
     m, n, k = 768, 512, 768
-    (a, a_codes, a_scales), (b, b_codes, b_scales) = (scaled_operand(random, rows, k, "e2m1", 16) for rows in (m, n))
-    d = unwritten((m, n))
-
-    def run():
-        assert multiply(m, n, k, *map(pointer, (a_codes, b_codes, a_scales, b_scales, d))) == 0
-
-    expect_exact(run, d, a @ b.T)
+    for kernel, block in enumerate((16, 32)):
+        a, a_codes, a_scales = scaled_operand(random, m, k, "e2m1", block)
+        b, b_codes, b_scales = scaled_operand(random, n, k, "e2m1", block)
+        d = unwritten((m, n))
+        expect_exact(functools.partial(run, kernel, a_codes, b_codes, a_scales, b_scales, d), d, a @ b.T)

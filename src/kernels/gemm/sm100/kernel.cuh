@@ -14,26 +14,29 @@
 
 namespace plumb::detail::sm100 {
 
-enum Warp : std::uint8_t { kLoadingWarp = kPairReaderWarps, kMultiplyingWarp, kSchedulingWarp };
+enum Warp : std::uint8_t { kLoadingWarp = kPairReaderWarps, kMultiplyingWarp, kSchedulingWarp, kScaleWarp };
 inline constexpr int kThreads = 32 * (kPairReaderWarps + 4);  // Registers move between whole warpgroups.
+inline constexpr int kAllScratchBytes = kPairReaderWarps * kScratchBytes;
 
-template <class Loop, class Tiles>
-using Shared = SharedStruct<typename Loop::Stage[Loop::kStages], std::byte[kPairReaderWarps * kScratchBytes],
-                            std::byte[std::max(1, Tiles::kSharedBytes)], typename Loop::Pipeline>;
+/// The stages; the epilogue's scratch, and behind it the main loop's spare bytes; the scheduler's queue; the barriers.
+template <class MainLoop, class Tiles>
+using Shared =
+    SharedStruct<typename MainLoop::Stage[MainLoop::kRow.stages], std::byte[kAllScratchBytes + MainLoop::kSpareBytes],
+                 std::byte[std::max(1, Tiles::kSharedBytes)], typename MainLoop::Pipeline>;
 
-template <class Params, class Loop, class Tiles, class Epilogue>
+template <class Params, class MainLoop, class Tiles, class Epilogue>
 __global__ void __launch_bounds__(kThreads, 1) sm100_gemm(const __grid_constant__ Params params) {
-  using Pipeline = typename Loop::Pipeline;
-  const auto [stages, scratch, queue, barriers] = Shared<Loop, Tiles>::bind();
+  using Pipeline = typename MainLoop::Pipeline;
+  const auto [stages, scratch, queue, barriers] = Shared<MainLoop, Tiles>::bind();
   const int warp = ptx::warp_index();
   const bool multiplies = Pipeline::is_even_block();
-  const Tiles scheduler(params.schedule, queue, 32 * kPairReaderWarps + 1 + int{multiplies});
-  if (warp == kLoadingWarp && ptx::elect_one()) Loop::prefetch(params.math);
+  const Tiles scheduler(params.schedule, queue, 32 * (kPairReaderWarps + MainLoop::kScaleWarps) + 1 + int{multiplies});
+  if (warp == kLoadingWarp && ptx::elect_one()) MainLoop::prefetch(params.math);
 
   Pipeline::run(barriers, [&](Pipeline& pipeline) PLUMB_INLINE_LAMBDA {
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
-    const Loop loop(params.math, waited, stages, pipeline);
+    MainLoop loop(params.math, waited, stages, scratch + Constant<kAllScratchBytes>{}, pipeline);
 
     if (warp >= kPairReaderWarps) {
       ptx::shrink_registers<56>();
@@ -47,6 +50,11 @@ __global__ void __launch_bounds__(kThreads, 1) sm100_gemm(const __grid_constant_
         scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
           if (work.steps > 0) loop.multiply(work);
         });
+      } else if constexpr (MainLoop::kScaleWarps > 0) {
+        if (warp != kScaleWarp) return;
+        scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+          if (work.steps > 0) loop.bring_scales(work);
+        });
       }
       return;
     }
@@ -56,22 +64,22 @@ __global__ void __launch_bounds__(kThreads, 1) sm100_gemm(const __grid_constant_
     Epilogue epilogue(params.epilogue, waited, {.first = 16 * band}, scratch + band * Constant<kScratchBytes>{});
     scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
       epilogue.prepare(work);
-      Accumulator<Loop::kCols> sums = {};
-      if (work.steps > 0) loop.read(sums, work);
+      Accumulator<MainLoop::kRow.tile_n> sums = {};
+      if (work.steps > 0) loop.read(sums, work, 16 * band);
       epilogue.take(sums, work);
     });
     epilogue.finish();
   });
 }
 
-/// `Loop<Row, Feeds>` is a main loop: load(), multiply() and read() do each role's part of a tile.
-template <template <KernelRow, class> class Loop>
+/// `MainLoop<Row, Feeds>` is a main loop: load(), bring_scales(), multiply() and read() do each role's part of a tile.
+template <template <KernelRow, class> class MainLoop>
 struct Kernels {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
     static_assert(Row.tile_m == kPairBlockRows);
     using Params = GemmParams<Row>;
-    using Own = Loop<Row, decltype(Params::math)>;
+    using Own = MainLoop<Row, decltype(Params::math)>;
     using Tiles = std::conditional_t<Row.runs == kDense, DenseScheduler, GroupScheduler<typename Own::Queued>>;
     using Epilogue = std::conditional_t<Row.runs == kDense, StandardEpilogue<Row.tile_n, kScratchBytes>,
                                         GroupedEpilogue<Row.tile_n, kScratchBytes, Row.may_gate()>>;
