@@ -2,13 +2,10 @@
 
 import argparse
 import sys
-import time
 from pathlib import Path
 
+from bench.command import check_json_path, run_and_report
 from bench.model import Settings
-from bench.report import progress, report
-from bench.results import Run
-from bench.runner import NoDeviceError, run_jobs
 from bench.sets import all_sets
 
 
@@ -32,8 +29,7 @@ def main() -> int:
         parser.error(f"there is no set '{unknown[0]}'; choose from {', '.join(sets)}")
     if args.replays < 1 or not args.pause_ms >= 0 or not args.limit_s > 0:
         parser.error("--replays and --limit-s must be positive, and --pause-ms at least 0")
-    if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
-        parser.error(f"--json is '{args.json}'; it must name a file in a folder that exists")
+    check_json_path(parser, args.json)
     chosen = sorted((sets[name] for name in dict.fromkeys(args.sets or sets)), key=lambda one: bool(one.environment))
     texts = args.only or [""]
     jobs = [(one, case) for one in chosen for case in one.cases if any(text in case.name for text in texts)]
@@ -41,20 +37,7 @@ def main() -> int:
         parser.error(f"no case's name holds {' or '.join(map(repr, texts))}")
 
     settings = Settings(args.replays, 0 if args.smoke else args.pause_ms, args.smoke, args.limit_s)
-    run = Run({"replays": settings.replays, "pause_ms": settings.pause_ms, "smoke": settings.smoke})
-    start = time.monotonic()
-    try:
-        for number, result in enumerate(run_jobs(jobs, settings, run.machine), 1):
-            run.results.append(result)
-            print(f"[{number}/{len(jobs)} {time.monotonic() - start:.0f}s] {progress(result)}", file=sys.stderr)
-            if args.json:  # After each case, so that a run cut short loses nothing.
-                run.save(args.json)
-    except NoDeviceError:
-        parser.error("there is no CUDA device; --smoke tries the harness without one")
-    print(report(run, {name: found.summary for name, found in sets.items()}))
-    if settings.smoke:
-        print("The shapes were shrunk, so these times mean nothing.")
-    return int(any(result.failure for result in run.results))
+    return run_and_report(parser, jobs, settings, args.json)
 
 
 if __name__ == "__main__":

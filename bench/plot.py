@@ -7,6 +7,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bench.report import distribution
 from bench.results import Result, Run
 
 
@@ -43,13 +44,29 @@ def draw_scatter(axes: Axes, results: list[Result]) -> None:
     axes.set(xscale="log", yscale="log", xlabel="cuBLAS's time (us)", ylabel="Plumb's speed as a multiple of cuBLAS's")
 
 
+def draw_sorted(axes: Axes, results: list[Result]) -> None:
+    ranked = sorted(results, key=lambda result: result.ratio)
+    for group in sorted({result.group for result in ranked}):
+        places = [place for place, result in enumerate(ranked) if result.group == group]
+        axes.scatter(places, [ranked[place].ratio for place in places], s=8, label=group)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_yscale("log", base=2)
+    axes.yaxis.set_major_formatter("{x:g}x")
+    axes.text(0.02, 0.93, distribution([result.ratio for result in ranked]), transform=axes.transAxes)
+    axes.set(xlabel="Random problems, slowest first", ylabel="Plumb's speed as a multiple of PyTorch's")
+
+
 def plot(run: Run, folder: Path, suffix: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, everything in run.by_set().items():
         results = [result for result in everything if not result.failure]
         if not results:
             continue
-        draw = {"sweep": draw_sweep, "random": draw_scatter}.get(name, draw_ratios)
+        draw = (
+            draw_sorted
+            if "seed" in run.method
+            else {"sweep": draw_sweep, "random": draw_scatter}.get(name, draw_ratios)
+        )
         height = 1.5 + len(results) * (0.15 + 0.15 * len(results[0].ratios)) if draw is draw_ratios else 4
         figure = Figure(figsize=(8, height), layout="constrained")
         axes = figure.subplots()
@@ -58,7 +75,7 @@ def plot(run: Run, folder: Path, suffix: str) -> None:
         smoke = " (shrunk shapes: the times mean nothing)" if run.method["smoke"] else ""
         axes.set_title(f"{name}, on {run.machine['device']}{failed}{smoke}")
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside lower center", ncols=3, frameon=False)
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
         with rc_context({"svg.fonttype": "none"}):
             figure.savefig(folder / f"{name}.{suffix}", dpi=130)
 

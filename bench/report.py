@@ -9,6 +9,7 @@ from bench.results import Result, Run
 
 NAME_WIDTH = 29
 MAX_FAILURES_SHOWN = 8
+SLOW = 0.9
 
 
 class KernelNames:
@@ -66,6 +67,22 @@ def table(results: list[Result], kernels: KernelNames) -> list[str]:
     return rows(results, kernels) + means(results)
 
 
+def distribution(ratios: Sequence[float]) -> str:
+    slow = sum(ratio < SLOW for ratio in ratios) / len(ratios)
+    return f"mean {geometric_mean(ratios):.2f}x, {slow:.0%} under {SLOW}x, worst {min(ratios):.2f}x"
+
+
+def spread(results: list[Result], kernels: KernelNames) -> list[str]:
+    """For cases that are too many to list: their ratios' distribution, each group's, and the worst few."""
+    ranked = sorted(results, key=lambda result: result.ratio)
+    groups = {group: [one for one in ranked if one.group == group] for group in sorted({one.group for one in ranked})}
+    lines = [
+        f"  {len(members)} in {group}: {distribution([one.ratio for one in members])}"
+        for group, members in ({"all": ranked} | (groups if len(groups) > 1 else {})).items()
+    ]
+    return [header(results[0]), *(row(result, kernels) for result in ranked[: 1 + len(ranked) // 30]), *lines]
+
+
 class Named(Protocol):
     @property
     def name(self) -> str: ...
@@ -79,7 +96,7 @@ class Target:
     least: float
     cases: Sequence[Named]
     combine: Callable[[list[float]], float] = geometric_mean
-    figure: Callable[[Result], float] = lambda result: next(iter(result.ratios.values()))
+    figure: Callable[[Result], float] = lambda result: result.ratio
 
     def verdict(self, results: list[Result]) -> list[str]:
         names = {case.name for case in self.cases}

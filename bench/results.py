@@ -48,6 +48,11 @@ class Result:
         return {timing.rival: timing.us / self.timings[0].us for timing in self.timings[1:]}
 
     @property
+    def ratio(self) -> float:
+        """Beside the first rival."""
+        return self.timings[1].us / self.timings[0].us
+
+    @property
     def memory_ratio(self) -> float:
         """The first rival's peak memory as a multiple of Plumb's."""
         ours, theirs = self.timings[:2]

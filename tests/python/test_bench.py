@@ -15,9 +15,11 @@ import torch
 import plumb
 from bench import formats, grouped, quantized
 from bench.dense import Data, Problem, case, with_cublas, with_plumb
+from bench.draw.__main__ import DRAWS, drawn
+from bench.draw.race import Calls, Race
 from bench.model import Case, Set, Settings
 from bench.plot import plot
-from bench.report import Target, means, progress
+from bench.report import Target, means, progress, report
 from bench.results import Result, Run, Timing
 from bench.runner import MAX_LOST_WORKERS, run_jobs
 from bench.sets import all_sets, fp8, layer
@@ -42,6 +44,37 @@ def test_every_set_runs_and_can_be_plotted(tmp_path):
     plot(run, tmp_path, "svg")
     for name in ("odd", "sweep", "random"):
         assert f"{name}, on CPU" in "".join(ElementTree.parse(tmp_path / f"{name}.svg").getroot().itertext())
+
+
+def test_every_draw_runs_and_can_be_plotted(tmp_path):
+    sets = [drawn(name, seed=1, count=4, smoke=True) for name in DRAWS]
+    run = Run({"smoke": True, "seed": 1})
+    run.results += run_jobs([(one, problem) for one in sets for problem in one.cases], CPU, run.machine)
+    assert [result.failure for result in run.results] == [""] * 4 * len(DRAWS)
+
+    run.results = run.by_set()["main"]
+    for result, us in zip(run.results, (4, 1, 0.5, 0.5), strict=True):
+        result.timings[0].samples_us, result.timings[1].samples_us = [us], [1]
+    summary = "mean 1.00x, 25% under 0.9x, worst 0.25x"
+    assert f"4 in all: {summary}" in report(run, {"main": sets[0].summary})
+    plot(run, tmp_path, "svg")
+    assert summary in "".join(ElementTree.parse(tmp_path / "main.svg").getroot().itertext())
+
+
+def test_a_draw_depends_on_its_seed_and_not_on_its_length():
+    def names(seed, count):
+        return [one.name for one in drawn("main", seed, count, smoke=False).cases]
+
+    assert names(1, 20)[:10] == names(1, 10) != names(2, 10)
+
+
+def test_a_drawn_problem_whose_results_differ_fails():
+    def make(normal):
+        x = normal(8, 8)
+        return Calls(lambda: 1.1 * x, lambda: x)
+
+    (failure,) = failures(Set("wrong", "", [Race("wrong", 64, make).case()]))
+    assert failure.startswith("Plumb's result is off by")
 
 
 def spoil_corner(a, b, out):

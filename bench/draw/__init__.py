@@ -1,0 +1,1 @@
+"""Work drawn at random, timed beside PyTorch."""
