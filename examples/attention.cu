@@ -13,7 +13,7 @@ using namespace plumb;  // NOLINT(*-using-namespace)
 using Bf16 = __nv_bfloat16;
 
 constexpr int kDim = 128;
-constexpr int kTile = 128;  // A block's queries, 64 for each of two warpgroups, and the keys of a step.
+constexpr int kTile = 128;             // A block's queries, 64 for each of two warpgroups, and the keys of a step.
 constexpr float kScale = 0.12751743F;  // log2(e) / sqrt(kDim)
 
 using Mma = WarpgroupMma<Bf16, 64, kTile>;  // Both products have this shape.
@@ -30,7 +30,8 @@ struct Params {
   int heads, tiles;
 };
 
-/// Calls `work(head, tile)` for this block's queries. A long tile and a short one make a pair, so all pairs take as long.
+/// Calls `work(head, tile)` for this block's queries. A long tile and a short one make a pair, so all pairs take as
+/// long.
 __device__ __forceinline__ void for_each_tile(const Params& params, auto work) {
   const int pairs = ceil_div(params.tiles, 2);
   for (int pair = blockIdx.x; pair < params.heads * pairs; pair += gridDim.x) {
@@ -46,7 +47,8 @@ struct Softmax {
 
   /// Turns scores into weights. What was summed before must then be multiplied by `decay`.
   __device__ __forceinline__ void weigh(Mma::Sums& scores) {
-    const auto higher = elementwise([](float top, float old) { return fmaxf(top * kScale, old); }, row_max(scores), max);
+    const auto higher =
+        elementwise([](float top, float old) { return fmaxf(top * kScale, old); }, row_max(scores), max);
     decay = elementwise([](float old, float top) { return ptx::exp2_flushed(old - top); }, max, higher);
     max = higher;
     scores = elementwise([](float score, float top) { return ptx::exp2_flushed(score * kScale - top); }, scores, max);
@@ -141,7 +143,8 @@ void attend(tvm::ffi::TensorView q, tvm::ffi::TensorView k, tvm::ffi::TensorView
     const auto data = global_ptr(static_cast<Bf16*>(x.data_ptr()) + x.byte_offset() / 2).aligned<16>();
     const auto pitch = [&](int dim) { return as_multiple<8>(x.size(dim) > 1 ? x.stride(dim) : kDim); };
     const auto head = pitch(0), row = pitch(1);
-    TVM_FFI_CHECK(data && head && row && x.stride(2) == 1, ValueError) << "needs contiguous rows that start on 16 bytes";
+    TVM_FFI_CHECK(data && head && row && x.stride(2) == 1, ValueError)
+        << "needs contiguous rows that start on 16 bytes";
     return View{*data, Tuple{x.size(0), x.size(1), constant<kDim>}, Tuple{*head, *row, constant<1>}};
   };
   const tvm::ffi::CUDADeviceGuard on_device(device);

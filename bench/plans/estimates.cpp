@@ -22,11 +22,11 @@ std::vector<Timed> timed;
 extern "C" {
 
 /// Adds the candidate that the words pick out, and returns whether there is one.
-bool add_candidate(const char* words, int sms) {
+bool add_candidate(const char* words, int sms, double memory_peak) {
   const Settings settings(words);
   auto* const anywhere = reinterpret_cast<std::byte*>(std::uintptr_t{1} << 40);
   const Problem problem = problem_for(settings, {anywhere, anywhere, anywhere, anywhere, anywhere}, 0);
-  const Profile profile = profile_of(problem, {Arch::sm90, sms, 232448});
+  const Profile profile = profile_of(problem, {Arch::sm90, sms, 232448, memory_peak});
   const std::vector<Candidate> all = candidates(profile);
   const auto found = std::ranges::find_if(all, [&](const Candidate& plan) { return selected(settings, plan); });
   if (found != all.end()) timed.push_back({profile, *found});

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 HEADER = Path(__file__).resolve().parents[2] / "src/plan/cost_model.hpp"
-PLAN_COLUMNS = ("loop", "tile_m", "tile_n", "cluster_m", "cluster_n", "swap", "repack_a", "repack_b", "splits")
+PLAN_COLUMNS = ("loop", "tile_m", "tile_n", "cluster_m", "cluster_n", "swap", "repack_a", "repack_b", "splits", "ways")
 PULL = 0.05  # Towards today's constants, so that one which no time depends on stays as it is.
 
 
@@ -36,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="what plumb-plans has printed")
     parser.add_argument("--sms", type=int, default=132, help="the multiprocessors of the GPU that was timed")
+    parser.add_argument("--bandwidth", type=float, default=3352, help="its memory's peak in GB/s; an H200's is 4814")
     parser.add_argument("--library", type=Path, default="build/lib/libplumb_estimates.so")
     arguments = parser.parse_args()
     model = ctypes.CDLL(str(arguments.library.resolve()))
@@ -45,7 +46,7 @@ def main() -> None:
         rows = list(csv.DictReader(file))
     for row in rows:
         words = " ".join([row["problem"], *(f"{column}={row[column]}" for column in PLAN_COLUMNS)])
-        if not model.add_candidate(words.encode(), arguments.sms):
+        if not model.add_candidate(words.encode(), arguments.sms, ctypes.c_double(1e3 * arguments.bandwidth)):
             parser.error(f"the planner has no such candidate on {arguments.sms} multiprocessors: {words}")
     if not rows:
         parser.error(f"{arguments.csv} has no rows")

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <cstdio>
 #include <functional>
 #include <iostream>
+#include <map>
 #include <string>
 #include <thread>
 #include <vector>
@@ -71,6 +73,8 @@ class Bench {
       return !selected(settings, plan) || Needs(profile, plan).total() + 256 > kPoolBytes;
     });
     std::ranges::sort(plans, {}, &Candidate::microseconds);
+    std::map<int, int> seen;
+    std::erase_if(plans, [&](const Candidate& plan) { return ++seen[plan.kernel] > settings.get("each", INT_MAX); });
     plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
 
     double peer = 0;
@@ -91,13 +95,13 @@ class Bench {
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
       plan.prefetch_steps = settings.get("prefetch_steps", plan.prefetch_steps);
       const double us = time(settings, [&](const Problem& problem) { execute(problem, plan); });
-      cudaMemsetAsync(outputs_, 0xFF, first.m * first.n * size_of(first.output.d.type), stream_);
+      cudaMemsetAsync(outputs_, 0xFF, first.batch * first.m * first.n * size_of(first.output.d.type), stream_);
       execute(first, plan);
       const KernelRow& row = plan.row();
-      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
+      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
                   static_cast<int>(row.loop), row.tile_m, row.tile_n, row.stages, tiling.cluster.m, tiling.cluster.n,
                   int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units, tiling.splits,
-                  plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+                  plan.ways.count(), plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
     }
     std::fflush(stdout);
   }
@@ -115,10 +119,11 @@ class Bench {
     const bool b_by_rows = p.b.col_stride == 1;
     const float one = 1;
     const float zero = 0;
-    const cublasStatus_t status = cublasGemmEx(
+    const cublasStatus_t status = cublasGemmStridedBatchedEx(
         cublas_, b_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, a_by_rows ? CUBLAS_OP_N : CUBLAS_OP_T, p.n, p.m, p.k, &one,
-        reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, reinterpret_cast<void*>(p.a.address),
-        type(p.a), a_by_rows ? p.k : p.m, &zero, reinterpret_cast<void*>(p.output.d.address), type(p.output.d), p.n,
+        reinterpret_cast<void*>(p.b.address), type(p.b), b_by_rows ? p.n : p.k, p.b.batch_stride,
+        reinterpret_cast<void*>(p.a.address), type(p.a), a_by_rows ? p.k : p.m, p.a.batch_stride, &zero,
+        reinterpret_cast<void*>(p.output.d.address), type(p.output.d), p.n, p.output.d.batch_stride, p.batch,
         p.options.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) throw Error(PLUMB_CUDA_ERROR, cublasGetStatusString(status));
   }
@@ -156,9 +161,9 @@ class Bench {
   unsigned wrong_elements(const Problem& problem) {
     cudaMemsetAsync(counter_, 0, sizeof(unsigned), stream_);
     const auto compare = [&]<class T>(T /*tag*/) {
-      count_differences<<<1024, 256, 0, stream_>>>(reinterpret_cast<const T*>(outputs_),
-                                                   reinterpret_cast<const T*>(expected_), problem.m * problem.n,
-                                                   0.1F * sqrtf(static_cast<float>(problem.k)), counter_);
+      count_differences<<<1024, 256, 0, stream_>>>(
+          reinterpret_cast<const T*>(outputs_), reinterpret_cast<const T*>(expected_),
+          problem.batch * problem.m * problem.n, 0.1F * sqrtf(static_cast<float>(problem.k)), counter_);
     };
     problem.output.d.type == DType::f32 ? compare(float{}) : compare(__nv_bfloat16{});
     unsigned count = 0;
@@ -187,7 +192,7 @@ int main() {
   try {
     plumb::detail::Bench bench;
     std::puts(
-        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,clusters,"
+        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,ways,clusters,"
         "estimate_us,us,cublas_us,wrong");
     for (std::string line; std::getline(std::cin, line);) bench.run(line);
   } catch (const std::exception& error) {

@@ -38,19 +38,25 @@ inline bool selected(const Settings& settings, const Candidate& plan) {
          settings.allows("tile_m", row.tile_m) && settings.allows("tile_n", row.tile_n) &&
          settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
          settings.allows("repack_a", plan.repack_a) && settings.allows("repack_b", plan.repack_b) &&
-         settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits);
+         settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits) &&
+         settings.allows("ways", plan.ways.count());
 }
 
 /// Each call of a graph gets operands of its own, as far as the pools reach.
 inline Problem problem_for(const Settings& settings, const Pools& pools, int call) {
-  Problem problem{.m = settings.get("m"), .n = settings.get("n"), .k = settings.get("k"), .device = 0};
+  Problem problem{.batch = settings.get("batch", 1),
+                  .m = settings.get("m"),
+                  .n = settings.get("n"),
+                  .k = settings.get("k"),
+                  .device = 0};
   const DType type = settings.get("fp32") != 0 ? DType::f32 : DType::bf16;
   const DType out_type = settings.get("fp32_out") != 0 ? DType::f32 : type;
   const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows,
                          DType element) {
-    const std::int64_t bytes = round_up<1024>(rows * cols * size_of(element) + 16).value();
+    const std::int64_t bytes = round_up<1024>(problem.batch * rows * cols * size_of(element) + 16).value();
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
-    return Operand{address, 0, rows == 1 ? 0 : (by_rows ? cols : 1), cols == 1 ? 0 : (by_rows ? 1 : rows), element};
+    return Operand{address, problem.batch == 1 ? 0 : rows * cols, rows == 1 ? 0 : (by_rows ? cols : 1),
+                   cols == 1 ? 0 : (by_rows ? 1 : rows), element};
   };
   problem.a = place(pools.inputs, kPoolBytes / 2, problem.m, problem.k, settings.get("a_mn") == 0, type);
   problem.a.address += settings.get("a_offset") * size_of(type);

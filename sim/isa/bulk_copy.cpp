@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "isa/copy_groups.hpp"
+#include "isa/formats.hpp"
 #include "isa/mbarrier.hpp"
 #include "isa/tensor_map.hpp"
 
@@ -19,7 +20,15 @@ struct Piece {
 struct Pieces {
   std::vector<Piece> list;
   std::int64_t bytes = 0;  // As an mbarrier counts them.
+  bool rounds_to_tf32 = false;
 };
+
+void round_to_tf32(std::byte* cell) {
+  std::uint32_t words[kCellBytes / 4];
+  std::memcpy(words, cell, kCellBytes);
+  for (std::uint32_t& word : words) word = encode(Format::tf32, decode(Format::f32, word));
+  std::memcpy(cell, words, kCellBytes);
+}
 
 Pieces pieces_of_box(const TensorMap& map, std::span<const std::int64_t> corner, std::uint32_t start) {
   if (corner.size() != map.rank) fail(Fault::illegal, "the tensor map has ", map.rank, " dimensions");
@@ -35,7 +44,7 @@ Pieces pieces_of_box(const TensorMap& map, std::span<const std::int64_t> corner,
   for (std::uint32_t dimension = 1; dimension < map.rank; ++dimension) lines *= map.box[dimension];
   if (lines * line_bytes > kSharedOffsetMask) fail(Fault::out_of_range, "the box is larger than shared memory");
 
-  Pieces pieces{.bytes = lines * line_bytes};
+  Pieces pieces{.bytes = lines * line_bytes, .rounds_to_tf32 = map.rounds_to_tf32 != 0};
   pieces.list.reserve(pieces.bytes / step);
   for (std::uint32_t line = 0; line < lines; ++line) {
     std::uint64_t address = map.address;
@@ -114,6 +123,7 @@ struct Load {
       std::byte* memory = writer.touch(Space::shared, rank << kRankShift | piece.shared_offset, kCellBytes);
       std::memset(memory, 0, kCellBytes);
       if (piece.valid_bytes > 0) std::memcpy(memory, reinterpret_cast<const void*>(piece.global), piece.valid_bytes);
+      if (pieces.rounds_to_tf32) round_to_tf32(memory);
     }
     writer.oblige(cluster->blocks[rank]);
     const auto complete = [=, bytes = pieces.bytes] {

@@ -23,8 +23,9 @@ struct TensorMap {
   std::array<std::uint32_t, kMostDimensions> box{};
   std::uint32_t magic = kMagic;
   std::uint32_t rank = 0, element_bits = 0;
-  std::uint32_t swizzle_bytes = 0;  ///< 16 for none.
-  std::uint32_t is_padded = 0;      ///< In shared memory, 16 values of 4 bits take 16 bytes.
+  std::uint32_t swizzle_bytes = 0;   ///< 16 for none.
+  std::uint16_t is_padded = 0;       ///< In shared memory, 16 values of 4 bits take 16 bytes.
+  std::uint16_t rounds_to_tf32 = 0;  ///< In a load.
 };
 static_assert(sizeof(TensorMap) == 128);
 

@@ -34,6 +34,8 @@ int attribute_of(const cudaDeviceProp& properties, cudaDeviceAttr attribute) {
       {cudaDevAttrMaxSharedMemoryPerBlock, properties.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, properties.sharedMemPerBlockOptin},
       {cudaDevAttrMaxSharedMemoryPerMultiprocessor, properties.sharedMemPerMultiprocessor},
+      {cudaDevAttrMemoryClockRate, 2619000},  // With the width, an H100's.
+      {cudaDevAttrGlobalMemoryBusWidth, 5120},
       {cudaDevAttrL2CacheSize, properties.l2CacheSize}};
   for (const auto& [name, value] : known) {
     if (name == attribute) return static_cast<int>(value);

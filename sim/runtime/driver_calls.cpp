@@ -16,8 +16,8 @@ CUresult driver_call(const std::function<void(Device&)>& body) { return static_c
 CUcontext only_context() { return reinterpret_cast<CUcontext>(&device()); }
 
 std::uint32_t element_bits_of(CUtensorMapDataType type) {
-  // FLOAT32_FTZ, the two kinds of TFLOAT32 and the 6-bit type change the data on its way.
-  constexpr std::uint32_t kBits[] = {8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 0, 0, 0, 4, 4};
+  // Those that flush subnormals, and the 6-bit type, are not simulated.
+  constexpr std::uint32_t kBits[] = {8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 0, 32, 0, 4, 4};
   require(type < std::size(kBits) && kBits[type] != 0, cudaErrorNotSupported);
   return kBits[type];
 }
@@ -91,7 +91,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, 
                   .rank = rank,
                   .element_bits = element_bits_of(type),
                   .swizzle_bytes = 16U << swizzle,
-                  .is_padded = type == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B};
+                  .is_padded = type == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B,
+                  .rounds_to_tf32 = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
     for (std::uint32_t dimension = 0; dimension < rank; ++dimension) {
       require(steps[dimension] == 1, cudaErrorNotSupported);
       map.extents[dimension] = extents[dimension];

@@ -10,15 +10,7 @@
 namespace plumb::detail {
 namespace {
 
-/// A maximum that rounds its corner, as limits that are nearly equal add up. 2^Sharpness is the power of the norm.
-template <int Sharpness, class... Terms>
-double soft_max(Terms... terms) {
-  if constexpr (Sharpness == 0) {
-    return (terms + ...);
-  } else {
-    return std::sqrt(soft_max<Sharpness - 1>(terms * terms...));
-  }
-}
+constexpr int kSmsInGpc = 16;
 
 double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
   constexpr double kFp4Bytes = 0.5625;
@@ -33,8 +25,27 @@ struct Filled {
 
 /// What the tensor cores need for a step.
 double tensor_cycles(const KernelRow& row) {
+  if (row.loop == Loop::wgmma_pieces) return row.tile_m * row.tile_n / 32.0 * 3;
   if (row.paired()) return 2.0 * row.tile_n;
   return row.tile_m * row.tile_n / 32.0 * (row.loop == Loop::wgmma_fp4 ? row.tile_k / 64 : 1);
+}
+
+/// Consumers prepare a step's operands while the tensor cores work on the one before.
+double float_cycles(const Profile& profile, const Candidate& plan) {
+  const CostModel& costs = *profile.target.costs;
+  const KernelRow& row = plan.row();
+  const auto across_k = [](const InputProfile& input, bool repacked) {
+    return (repacked ? input.repacked_major : input.major) == Major::mn;
+  };
+  const bool turns_b = across_k(input_b(profile, plan), plan.repack_b);
+  const double turning_a = across_k(input_a(profile, plan), plan.repack_a) ? costs.turn_per_row * row.tile_m : 0;
+  if (row.loop == Loop::wgmma_pieces) {
+    const double splitting = costs.pieces_latency + costs.pieces_per_row * row.tile_m + turning_a +
+                             (turns_b ? costs.pieces_per_turned_col : costs.pieces_per_col) * row.tile_n;
+    return costs.pieces_step + soft_max<1>(costs.pieces_slowdown * tensor_cycles(row), splitting);
+  }
+  return soft_max<2>(tensor_cycles(row), costs.tf32_latency + turning_a) +
+         (turns_b ? costs.tf32_turn + costs.tf32_turn_per_col * row.tile_n : costs.tf32_step);
 }
 
 double hopper_cycles(const Profile& profile, const Candidate& plan) {
@@ -43,6 +54,7 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
   if (row.loop == Loop::wgmma_fp4)
     return costs.fp4_step + soft_max<2>(tensor_cycles(row), costs.fp4_per_value * row.tile_m * row.tile_k *
                                                                 (row.tile_m > 128 ? costs.fp4_more_warps : 1));
+  if (row.wgmma_floats()) return float_cycles(profile, plan);
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
   if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup;
@@ -79,8 +91,11 @@ double split_sector_step(const Profile& profile, const Candidate& plan, Filled t
 /// Very short lines lie many to a line of L2, where the requests of all clusters queue up.
 double crowded_step(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
-  const auto crowding = [](const InputProfile& input, bool repacked, int extent) {
-    return !repacked && input.major == Major::mn && extent < 64 ? 8.0 / std::max(extent, 8) : 0;
+  const auto crowding = [&](const InputProfile& input, bool repacked, int extent) {
+    const double bytes = 1.0 * extent * profile.element_bytes;
+    // A step of 32-bit values has half as many lines.
+    return !repacked && input.major == Major::mn && bytes < 128 ? 32 / std::max(bytes, 16.0) / profile.element_bytes
+                                                                : 0;
   };
   return costs.crowding_per_cluster * plan.clusters *
          (crowding(input_a(profile, plan), plan.repack_a, plan.tiling.m) +
@@ -118,9 +133,9 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const double power = busy * (costs.power_per_cycle * tensor_cycles(plan.row()) + costs.power_per_byte * l2_bytes);
   const double alone =
       soft_max<2>(math_step(profile, plan), costs.shortest_step, bytes(tile.rows, tile.cols) / costs.bytes_into_block);
-  const bool tma_16_bit = plan.row().wgmma() && !plan.row().scaled();
+  const bool by_strips = plan.row().wgmma() && !plan.row().scaled();
   const double awkward_lines =
-      tma_16_bit ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
+      by_strips ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
   return soft_max<3>(alone, l2_bytes * blocks / costs.bytes_from_l2, power, awkward_lines);
 }
 
@@ -133,8 +148,8 @@ double eager_finish(const Profile& profile, const Candidate& plan, Filled tile) 
 double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   const OutputProfile& d = profile.d;
-  const bool background = plan.row().needs_tma() && !plan.swap && d.element_bytes == 2 && d.contiguous_rows &&
-                          !d.reads_c && !d.costly_activation;
+  const bool background = plan.row().needs_tma() && !plan.swap && !writes_columns(plan.row()) && d.element_bytes == 2 &&
+                          d.contiguous_rows && !d.reads_c && !d.costly_activation;
   if (background)
     return costs.background_tile + costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd);
   const bool scattered = plan.swap && !plan.writes_transposed();
@@ -181,25 +196,32 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const Tiling& tiling = plan.tiling;
   const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
+  if (plan.row().direct()) return {direct_time(profile, plan) + reduce_time(profile, plan, tile), true};
   const double step = step_time(profile, plan, tile);
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
   const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
   const double waves = whole_waves * (tiling.steps * step + finish_time(profile, plan, tile)) +
                        split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
+  const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
   const double memory =
       (operand_bytes(profile, input_a(profile, plan), tiling.m) * (tiling.unit_cols() > 1 ? costs.both_halves : 1) +
        operand_bytes(profile, input_b(profile, plan), tiling.n) * (tiling.unit_rows() > 1 ? costs.both_halves : 1) +
        output_bytes) /
-      costs.bytes_from_memory;
+      memory_rate;
 
   const double launch =
       costs.launch + costs.launch_per_block * std::min(plan.clusters * tiling.cluster.size(), profile.target.sms / 2) +
       (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step;
   const double multiply = launch + soft_max<3>(waves, memory) + costs.unhidden_share * std::min(waves, memory);
+  // Blocks that start early go wherever there is room, and so may fill some GPCs and leave the others' paths idle.
+  const int blocks = plan.clusters * tiling.cluster.size();
+  const double packed = launch + input_bytes(profile) / (blocks * costs.bytes_into_packed_block);
+  const bool may_pack = 2 * blocks > kSmsInGpc && !plan.repack_a && !plan.repack_b;
+  const double delay = may_pack ? costs.packed_share * std::max(0.0, packed - multiply) : 0;
   constexpr double kMostlyMemory = 0.55;
-  return {repack_time(profile, plan) + multiply + reduce_time(profile, plan, tile),
-          (input_bytes(profile) + output_bytes) / costs.bytes_from_memory > kMostlyMemory * multiply};
+  return {repack_time(profile, plan) + multiply + std::min(delay, costs.late_start) + reduce_time(profile, plan, tile),
+          (input_bytes(profile) + output_bytes) / memory_rate > kMostlyMemory * multiply, delay < costs.late_start};
 }
 
 }  // namespace plumb::detail

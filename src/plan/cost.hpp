@@ -1,15 +1,31 @@
 #pragma once
 
+#include <cmath>
+
 #include "plan/tuning.hpp"
 
 namespace plumb::detail {
 
+/// A maximum that rounds its corner, as limits that are nearly equal add up. 2^Sharpness is the power of the norm.
+template <int Sharpness, class... Terms>
+double soft_max(Terms... terms) {
+  if constexpr (Sharpness == 0) {
+    return (terms + ...);
+  } else {
+    return std::sqrt(soft_max<Sharpness - 1>(terms * terms...));
+  }
+}
+
 struct Estimate {
   double microseconds;  ///< Of everything that the plan launches.
   bool memory_bound;
+  bool starts_early = true;
 };
 
 Estimate estimate_time(const Profile& profile, const Candidate& plan);
+
+/// Without the kernel that adds splits.
+double direct_time(const Profile& profile, const Candidate& plan);
 
 /// How many of the kernel's blocks are launched for each multiprocessor.
 int resident_blocks(const Profile& profile, const KernelRow& row);

@@ -14,7 +14,10 @@ struct CostModel {
   double shortest_step = 0.098;
   double bytes_into_block = 2.01e5;
   double bytes_from_l2 = 1.4e7;
-  double bytes_from_memory = 3e6;
+  double share_of_memory_peak = 0.895;
+  double bytes_into_packed_block = 3.5e4;  // Where all the multiprocessors of its GPC read at once.
+  double packed_share = 0.5;               // Of the early starts in a sequence of different products.
+  double late_start = 3;
   double both_halves = 1.1;        // An operand that several clusters read must reach both halves of L2.
   double unhidden_share = 0.0543;  // Of the shorter of arithmetic and memory traffic.
   double power_per_cycle = 2.23e-4;
@@ -39,6 +42,17 @@ struct CostModel {
   double fp4_per_value = 1 / 21.0;
   double fp4_more_warps = 0.9;
   double fp4_step = 60;
+  double turn_per_row = 0.6;  // Of an M-major A of 32-bit values.
+  double tf32_latency = 220;
+  double tf32_step = 30;
+  double tf32_turn = 150;  // Where B is N-major.
+  double tf32_turn_per_col = 1.5;
+  double pieces_step = 120;
+  double pieces_slowdown = 1.05;
+  double pieces_latency = 150;
+  double pieces_per_row = 2;
+  double pieces_per_col = 2.5;
+  double pieces_per_turned_col = 3;
 
   double mma_slowdown = 1.95;  // Against wgmma.
   double tf32_slowdown = 1.76;
@@ -54,6 +68,17 @@ struct CostModel {
   double finish_per_col = 0.0107;
   double finish_odd = 1.48;
   double scatter_per_element = 0.00145;
+
+  double direct_launch = 1.1;
+  double direct_block = 0.3;
+  double direct_round = 0.5;  // Of loads, each of which waits for the one before.
+  double direct_per_way_bit = 0.03;
+  double direct_per_line = 7e-4;         // Of L1, that a warp's load touches.
+  double direct_per_instruction = 2e-4;  // Of a warp.
+  double direct_finish = 0.02;           // For each row of a warp's tiles.
+  double direct_share_of_memory_peak = 0.895;
+  double direct_bytes_from_l2 = 5e6;
+  double direct_short_run = 20;  // In bytes: what memory loses on each contiguous run that a block reads.
 
   double reduce = 1.58;
   double reduce_per_split = 0.00461;

@@ -56,8 +56,10 @@ void add_reduce(Planner& planner, const Gemm& gemm, PartialShape shape) {
   const Tiling& tiling = gemm.choice.tiling;
   const int quads_per_row = shape.pitch.value() / 4;
   const int quads = shape.slots / tiling.splits * shape.rows * quads_per_row;
+  constexpr int kFewQuads = 64;  // Whose time is all latency.
   // Four splits are one round of loads for a lane.
-  const int lanes = std::min(8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(tiling.splits, 4))));
+  const int lanes =
+      std::min(quads <= kFewQuads ? 32 : 8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(tiling.splits, 4))));
   planner.add(Reduce{tiling, gemm.outputs, Divisor(quads_per_row), Divisor(shape.rows * quads_per_row), quads, lanes,
                      planner.blocks_for(ceil_div(quads * lanes, Reduce::kThreads))});
 }

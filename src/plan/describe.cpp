@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "plan/plan.hpp"
+#include "steps/direct.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -33,7 +34,8 @@ std::string name_of(const Gemm& step) {
   const Tiling& tiling = choice.tiling;
   std::string name = row.loop_row().name;
   if (!row.loop_row().tuned) return name;
-  name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k, " stages ", row.stages);
+  name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k);
+  name += row.direct() ? text(" ways ", choice.ways.count()) : text(" stages ", row.stages);
   if (tiling.cluster.size() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
   if (choice.swap) name += " swapped";
   if (tiling.splits > 1) name += text(" split-k ", tiling.splits);
@@ -71,9 +73,11 @@ std::string reason_for(const Gemm& step) {
   if (!choice.row().loop_row().tuned) return "no faster kernel on this GPU reads these operands";
   const Tiling& tiling = choice.tiling;
   const int size = tiling.cluster.size();
-  std::string reason =
-      text("the lowest estimate (", std::lround(choice.microseconds), " us): ", std::int64_t{tiling.units()} * size,
-           " tiles in ", ceil_div(tiling.items(), choice.clusters), " waves of ", choice.clusters * size, " blocks");
+  const std::string estimate = text("the lowest estimate (", std::lround(choice.microseconds), " us): ");
+  if (choice.row().direct())
+    return text(estimate, direct::tiles_of(choice), " tiles straight from memory, in ", choice.clusters, " blocks");
+  std::string reason = text(estimate, std::int64_t{tiling.units()} * size, " tiles in ",
+                            ceil_div(tiling.items(), choice.clusters), " waves of ", choice.clusters * size, " blocks");
   if (tiling.splits > 1) reason += text(", with K split in the last ", tiling.split_units * size, " tiles");
   return reason + treatment("left", step.a, choice.repack_a, choice.row().shifted()) +
          treatment("right", step.b, choice.repack_b, false);

@@ -12,6 +12,7 @@ InputProfile profile_of(const Lines& lines, const Scaling& scaling) {
           .fit = fit_of(lines),
           .major = lines.major,
           .repacked_major = copy.major,
+          .access = direct::access_of(lines),
           .broadcast = lines.batch == 1,
           .unit_step = repack_source(lines).step == 1,
           .whole_lines = starts % 128 == 0,
@@ -35,7 +36,7 @@ Reads reads_of(const Problem& problem) {
   if (is_fp8(a)) return Reads::fp8_by_fp8;
   if (is_fp4(a) || is_fp4(b)) return is_fp4(a) && is_fp4(b) ? Reads::fp4_by_fp4 : Reads::fp4_by_halves;
   if (problem.a.type != DType::f32) return Reads::halves;
-  return problem.options.tf32 && !problem.groups.present() ? Reads::floats_as_tf32 : Reads::floats;
+  return problem.options.tf32 ? Reads::floats_as_tf32 : Reads::floats;
 }
 
 Profile profile_of(const Problem& problem, const Target& target) {

@@ -5,6 +5,7 @@
 
 #include "plan/target.hpp"
 #include "problem/problem.hpp"
+#include "steps/direct.hpp"
 
 namespace plumb::detail {
 
@@ -15,6 +16,7 @@ struct InputProfile {
   Fit fit = Fit::aligned;
   Major major = Major::k;
   Major repacked_major = Major::k;
+  direct::Access access = direct::Access::one;
   bool broadcast = false;     ///< One matrix serves the whole batch.
   bool unit_step = true;      ///< A repack can read it in whole chunks.
   bool whole_lines = true;    ///< Its lines start where the lines of L2 do.

@@ -19,7 +19,8 @@ struct Forced {
 struct Target {
   Arch arch = Arch::host;
   int sms = 0;
-  int shared_bytes = 0;  ///< The most that one block may have.
+  int shared_bytes = 0;          ///< The most that one block may have.
+  double memory_peak = 3.352e6;  ///< Bytes in a microsecond; by default an H100's.
   const CostModel* costs = &kH100Costs;
   Forced forced;
   const char* advice = "";  ///< What the GPU's user should know; see plumb_device_advice().

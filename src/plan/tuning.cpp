@@ -14,14 +14,30 @@ namespace {
 constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates are 32 bits.
 constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
 
+/// Over a shorter K, FFMA is more accurate than one cut sum of the tensor cores.
+constexpr std::int64_t kLeastKForPieces = 64;
+
 bool can_repack(const Profile& profile, const InputProfile& input) {
   const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
   return plain && input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= kLargestRepack;
 }
 
+/// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
+bool suits_direct(const Profile& profile, const KernelRow& row) {
+  const Reads reads = profile.reads == Reads::floats_as_tf32 ? Reads::floats : profile.reads;
+  if (reads != row.loop_row().reads || profile.options.batch_invariant) return false;
+  const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
+  if (profile.k == 0 || profile.k > kLargestTmaK || tiles > 0x1p29) return false;
+  const bool worth = (row.tile_m == 1) == (profile.m == 1) &&
+                     (std::min(profile.m, profile.n) <= 8 || std::max(profile.m, profile.n) <= 32 ||
+                      tiles * static_cast<double>(profile.k) <= 0x1p21);
+  return worth || (profile.target.forced.kernel != kNoKernel && row == kKernels[profile.target.forced.kernel]);
+}
+
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
 bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
+  if (row.direct()) return !plan.swap && !plan.repack_a && !plan.repack_b && suits_direct(profile, row);
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
   if (!row.needs_tma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
   if (row.paired() && !profile.target.runs_pairs(profile.options)) return false;
@@ -34,6 +50,11 @@ bool can_read(const Profile& profile, const Candidate& plan) {
     return along_k(a) && along_k(b) && a.format != Format::none;
   }
   if (b.fit != Fit::aligned && !plan.repack_b) return false;
+  if (row.wgmma_floats()) {
+    // These round otherwise than the portable kernels do, and whether they can read A may depend on M.
+    const bool short_k = row.loop == Loop::wgmma_pieces && profile.k < kLeastKForPieces;
+    return (a.fit == Fit::aligned || plan.repack_a) && !profile.options.batch_invariant && !short_k;
+  }
   if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && row.tile_n % row.strip_cols() != 0) return false;
   if (!row.shifted()) return a.fit == Fit::aligned || plan.repack_a;
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (row.loop == Loop::wgmma_shifted_k);
@@ -104,6 +125,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
                         : ceil_div(tiling.items(), ceil_div(tiling.items(), slots));
     const Estimate estimate = estimate_time(profile, plan);
     plan.microseconds = estimate.microseconds;
+    plan.starts_early = estimate.starts_early;
     choose_cache_use(profile, estimate, plan);
     visit(plan);
   };
@@ -149,6 +171,32 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   }
 }
 
+/// Neighbouring threads read neighbouring parts of the larger operand.
+template <class Visit>
+void for_each_direct_split(const Profile& profile, Candidate plan, const Visit& visit) {
+  Tiling& tiling = plan.tiling = plain_tiling(profile, plan);
+  tiling.tile_m = round_up<8>(tiling.m).value();
+  tiling.tile_n = round_up<8>(tiling.n).value();
+  const bool along_k = (profile.m < profile.n ? profile.b : profile.a).major == Major::k;
+  const auto offer = [&](int splits) {
+    tiling.splits = splits;
+    tiling.split_units = splits > 1 ? tiling.batch : 0;
+    const int limit = profile.options.sm_limit;
+    plan.clusters = limit > 0 ? std::min(limit, direct::items_of(plan)) : direct::items_of(plan);
+    plan.microseconds = estimate_time(profile, plan).microseconds;
+    visit(plan);
+  };
+  for (int bits = 0; bits <= direct::kThreadBits && (1 << bits) / 2 < tiling.steps; ++bits) {
+    plan.ways = {bits, along_k ? 0 : direct::kThreadBits - bits};
+    offer(1);
+    const int items = direct::items_of(plan);
+    for (int blocks = 1; blocks <= direct::kResidentBlocks; ++blocks) {
+      const int splits = std::min(blocks * profile.sms() / items, tiling.steps / std::max(8, plan.ways.count()));
+      if (splits > tiling.splits) offer(splits);
+    }
+  }
+}
+
 /// For operands that no tuned kernel can read.
 Candidate untuned(const Profile& profile) {
   Candidate plan{.kernel = find_kernel([&](const KernelRow& row) {
@@ -167,7 +215,8 @@ void for_each_candidate(const Profile& profile, const Visit& visit) {
       if (plan.repack_a && !can_repack(profile, input_a(profile, plan))) continue;
       if (plan.repack_b && !can_repack(profile, input_b(profile, plan))) continue;
       for (plan.kernel = 0; plan.kernel < std::ssize(kKernels); ++plan.kernel) {
-        if (can_read(profile, plan)) for_each_tiling(profile, plan, visit);
+        if (!can_read(profile, plan)) continue;
+        plan.row().direct() ? for_each_direct_split(profile, plan, visit) : for_each_tiling(profile, plan, visit);
       }
     }
   }

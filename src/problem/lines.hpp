@@ -71,10 +71,11 @@ constexpr Fit fit_of(const Lines& lines) {
 }
 
 /// The lines as a type that proves their alignment. Those of Fit::aligned have it. `T` is as for aligned_rows().
-template <class T>
-constexpr std::optional<AlignedRows<T>> aligned_lines(const Lines& lines) {
+template <class T, int Align = 16>
+constexpr std::optional<AlignedRows<T, Align>> aligned_lines(const Lines& lines) {
   const int units = lines.element_bytes / int{sizeof(T)};
-  return aligned_rows<T>({lines.address, lines.batch_stride * units, lines.pitch * units, lines.step, DType::e8m0});
+  return aligned_rows<T, Align>(
+      {lines.address, lines.batch_stride * units, lines.pitch * units, lines.step, DType::e8m0});
 }
 
 /// `lines`, turned to the direction that its aligned copy takes.

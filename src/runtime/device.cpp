@@ -42,6 +42,12 @@ const char* advice_for(int major) {
   return "this GPU's tcgen05 kernels are off: run `plumb selftest` to see whether to set PLUMB_ENABLE_SM100=1";
 }
 
+double memory_peak_of(int device) {
+  const double megahertz = attribute(cudaDevAttrMemoryClockRate, device) / 1e3;
+  const double peak = 2 * megahertz * attribute(cudaDevAttrGlobalMemoryBusWidth, device) / 8;
+  return peak > 0 ? peak : Target{}.memory_peak;  // A GPU that shares the host's memory may not know.
+}
+
 std::vector<DeviceRecord> read_devices() {
   std::vector<DeviceRecord> records;
   for (int device = 0; device < device_count(); ++device) {
@@ -51,6 +57,7 @@ std::vector<DeviceRecord> read_devices() {
                        {.arch = arch_of(major),
                         .sms = attribute(cudaDevAttrMultiProcessorCount, device),
                         .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+                        .memory_peak = memory_peak_of(device),
                         .advice = advice_for(major)}});
   }
   return records;

@@ -87,6 +87,9 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             cluster,
             b.type,
             choice.prefetch_steps};
+  } else if constexpr (Row.wgmma_floats()) {
+    using T = FloatElement<Row>;
+    return {feed_of<T>(a, shape_a), feed_of<T>(b, shape_b), cluster, b.type, choice.prefetch_steps};
   } else if constexpr (Row.shifted()) {
     return {make_shifted_feed<Row.tile_m, kShiftedMajor<Row>>(shiftable_view(a.lines), choice.evict_a),
             feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
@@ -121,6 +124,10 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
     return {{pair_input(step.a, tiling.batch), pair_input(step.b, tiling.batch)},
             items,
             block_k(step.a.scaling.format),
+            release_early};
+  } else if constexpr (Row.direct()) {
+    using Input = direct::Input<direct::Element<Row>>;
+    return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step.outputs),
             release_early};
   } else if constexpr (Row.loop == Loop::mma_fp8) {
     return {.items = items_of(step), .release_early = release_early};
@@ -195,7 +202,9 @@ void make_models(Pending<FeedMapOf<T>> (&models)[2], const GroupTable& table) {
 
 void launch_step(const Gemm& step, const Queue& queue) {
   const int cluster = step.choice.tiling.cluster.size();
-  kLaunchRow<Gemm>[step.choice.kernel](step, queue, {step.choice.clusters * cluster, cluster});
+  Queue own = queue;
+  own.options.pdl &= step.choice.starts_early;
+  kLaunchRow<Gemm>[step.choice.kernel](step, own, {step.choice.clusters * cluster, cluster});
 }
 
 void launch_step(const GroupedGemm& step, const Queue& queue) {

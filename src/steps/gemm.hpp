@@ -19,6 +19,17 @@ enum class Promotion : std::uint8_t {
   at_end,      // Neither changes along K: one, and the last step scales the sums.
 };
 
+/// Whether the tiles that a kernel writes in the background are the swapped ones. FP4 weights are wgmma's A, and most
+/// often the product's B.
+constexpr bool writes_columns(const KernelRow& row) { return row.loop == Loop::wgmma_fp4 && row.tile_n >= 128; }
+
+/// The threads of a block of the direct kernel that share a tile's K. They differ in `bits` bits of their index.
+struct Ways {
+  int bits = 0, lowest_bit = 0;
+
+  [[nodiscard]] constexpr int count() const { return 1 << bits; }
+};
+
 /// One way to compute a dense product. After `swap`, A, B, M and N are the kernel's.
 struct Candidate {
   int kernel = 0;     ///< In kKernels.
@@ -26,9 +37,11 @@ struct Candidate {
   bool repack_a = false, repack_b = false;
   Tiling tiling;
   int clusters = 1;  ///< How many are launched.
+  Ways ways;
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
-  int prefetch_steps = 0;   ///< See Feeds.
-  double microseconds = 0;  ///< As the cost model sees it.
+  int prefetch_steps = 0;    ///< See Feeds.
+  bool starts_early = true;  ///< Under PDL, beside the kernel before it.
+  double microseconds = 0;   ///< As the cost model sees it.
 
   [[nodiscard]] constexpr const KernelRow& row() const { return kKernels[kernel]; }
 
@@ -86,7 +99,7 @@ struct Reduce {
   GemmOutputs outputs;
   Divisor quads_per_row, quads_per_tile;
   int quads;
-  int lanes_per_quad;  ///< A power of two up to 8.
+  int lanes_per_quad;  ///< A power of two up to 32.
   int blocks;
 };
 

@@ -46,6 +46,10 @@ enum class Loop : std::uint8_t {
   mma_fp8,
   mma_fp4_pair,
   fp4_stream,
+  wgmma_tf32,
+  wgmma_pieces,  // FP32 as three BF16 pieces.
+  direct,
+  direct_fp32,
   tcgen05,
   tcgen05_fp8,
   tcgen05_fp4,
@@ -71,6 +75,10 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"portable-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, false},
     {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
+    {"hopper-tf32", kHopper, Reads::floats_as_tf32, true, true},
+    {"hopper-fp32", kHopper, Reads::floats, true, true},
+    {"direct", kEveryGpu, Reads::halves, false, true},
+    {"direct-fp32", kEveryGpu, Reads::floats, false, true},
     {"tcgen05", kSm100, Reads::halves, false, true},
     {"tcgen05-fp8", kSm100, Reads::fp8_by_fp8, false, true},
     {"tcgen05-fp4", kSm100, Reads::fp4_by_fp4, false, true},
@@ -105,6 +113,9 @@ enum class Unit : std::uint8_t {
   sm80_fp8,
   fp4_pair,
   fp4_stream,
+  tf32,
+  fp32_pieces,
+  direct,
   sm100_plain,
   sm100_fp8,
   sm100_fp4,
@@ -128,7 +139,11 @@ struct KernelRow {
   [[nodiscard]] constexpr bool shifted() const {
     return loop == Loop::wgmma_shifted_k || loop == Loop::wgmma_shifted_mn;
   }
-  [[nodiscard]] constexpr bool scaled() const { return needs_tma() && loop_row().reads != Reads::halves; }
+  [[nodiscard]] constexpr bool wgmma_floats() const { return loop == Loop::wgmma_tf32 || loop == Loop::wgmma_pieces; }
+  [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
+  [[nodiscard]] constexpr bool scaled() const {
+    return needs_tma() && loop_row().reads != Reads::halves && !wgmma_floats();
+  }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
 
   [[nodiscard]] constexpr bool serves(Arch arch, Reads reads, Set kind) const {
@@ -200,6 +215,7 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::ffma, 64, 64, 32, 4, kDense, Unit::sm80_fp32},
     {Loop::mma, 128, 128, 64, 3, kGroups, Unit::sm80_grouped},
     {Loop::mma, 128, 128, 64, 3, kGated, Unit::sm80_grouped},
+    {Loop::mma_tf32, 128, 128, 32, 3, kGroups, Unit::sm80_grouped},
     {Loop::ffma, 128, 128, 32, 3, kGroups, Unit::sm80_grouped},
     {Loop::ffma, 128, 128, 32, 3, kGated, Unit::sm80_grouped},
     {Loop::mma_fp8, 128, 128, 128, 3, kDense, Unit::sm80_fp8},
@@ -207,6 +223,25 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::mma_fp4_pair, 128, 128, 256, 2, kDense, Unit::fp4_pair},
     {Loop::mma_fp4_pair, 128, 128, 256, 2, kGroups, Unit::fp4_pair},
     {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::wgmma_tf32, 128, 256, 32, 4, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 128, 32, 6, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 64, 32, 8, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 32, 32, 10, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 64, 128, 32, 8, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 64, 64, 32, 13, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 64, 32, 32, 16, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 64, 16, 32, 16, kDense, Unit::tf32},
+    {Loop::wgmma_pieces, 128, 128, 32, 4, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 128, 64, 32, 7, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 128, 32, 32, 9, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 128, 16, 32, 9, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 64, 64, 32, 11, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 64, 32, 32, 16, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 64, 16, 32, 16, kDense, Unit::fp32_pieces},
+    {Loop::direct, 1, 4, 4, 0, kDense, Unit::direct},
+    {Loop::direct, 4, 4, 4, 0, kDense, Unit::direct},
+    {Loop::direct_fp32, 1, 4, 4, 0, kDense, Unit::direct},
+    {Loop::direct_fp32, 4, 4, 4, 0, kDense, Unit::direct},
     {Loop::tcgen05, 128, 256, 64, 6, kDense, Unit::sm100_plain},
     {Loop::tcgen05, 128, 128, 64, 8, kDense, Unit::sm100_plain},
     {Loop::tcgen05, 128, 32, 64, 10, kDense, Unit::sm100_plain},

@@ -10,6 +10,7 @@ namespace plumb::detail {
 
 inline constexpr Target kA100{Arch::sm80, 108, 166912};
 inline constexpr Target kH100{Arch::sm90, 132, 232448};
+inline constexpr Target kH200{Arch::sm90, 132, 232448, 4.814e6};
 inline constexpr Target kB200{Arch::sm100, 148, 232448};
 inline constexpr Target kRtx5090{Arch::sm120, 170, 101376};
 

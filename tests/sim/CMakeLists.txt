@@ -15,7 +15,7 @@ target_link_libraries(plumb_bits_tests PUBLIC plumb_rig)
 target_include_directories(plumb_bits_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
 add_executable(plumb-sim-tests backend.cpp kernels_test.cpp layer.cpp mutants_test.cpp sm100_test.cpp)
-target_link_libraries(plumb-sim-tests PRIVATE plumb_bits_tests plumb_simulated GTest::gtest_main)
+target_link_libraries(plumb-sim-tests PRIVATE plumb_bits_tests plumb_small_rig_tests plumb_simulated GTest::gtest_main)
 set_source_files_properties(backend.cpp PROPERTIES COMPILE_OPTIONS -O2) # It runs the checks against FP64.
 plumb_add_simulated_test(instructions sm_90a COMMAND plumb-sim-tests --gtest_filter=Bits.*-*.OfProducts)
 
@@ -43,6 +43,7 @@ function(add_kernels_test name gpu filter)
   set(tallies ${tallies} PARENT_SCOPE)
 endfunction()
 foreach(architecture IN LISTS PLUMB_ARCHITECTURES)
+  add_kernels_test(small sm_${architecture} Fp32.*:SmallProducts.*)
   if(architecture MATCHES "^90")
     add_kernels_test(kernels sm_90a Simulated.*)
     add_kernels_test(kernels.portable sm_90a Simulated.* PLUMB_SIM_CASES=1 PLUMB_FORCE_PORTABLE=1)

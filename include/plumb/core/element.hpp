@@ -16,6 +16,11 @@ struct Nibble {
 template <>
 struct ElementBits<Nibble> : std::integral_constant<int, 4> {};
 
+/// FP32 in global memory, which TMA rounds to TF32 as it loads it.
+struct Tf32 {
+  std::uint32_t bits;
+};
+
 template <class T>
 inline constexpr int bits_of = ElementBits<std::remove_cv_t<T>>::value;
 

@@ -8,6 +8,10 @@
 
 namespace plumb::detail {
 
+/// The values of K in a stage, and of M or N in a strip. Bytes are counted in pairs.
+template <class T>
+inline constexpr int kFeedLine = sizeof(T) == 4 ? 32 : 64;
+
 /// What the host decides about the loads of one operand.
 struct FeedShape {
   Major major;
@@ -27,13 +31,14 @@ struct FeedGeometry {
 };
 
 /// `extent` is the operand's M or N.
+template <class T = Half>
 PLUMB_HOST_DEVICE constexpr FeedGeometry feed_geometry(FeedShape shape, std::int64_t batch, std::int64_t extent) {
   // A box that lies mostly outside its view loads slowly, so a thin operand gets a thin box. What stays stale in the
   // stage only reaches sums that are never stored.
   const bool k_major = shape.major == Major::k;
   const int used = extent < shape.tile ? static_cast<int>(extent) : shape.tile;
-  const auto box_rows = round_up<8>(ceil_div(k_major ? used : 64, shape.sharers));
-  const int strips = k_major ? 1 : ceil_div(used, 64);
+  const auto box_rows = round_up<8>(ceil_div(k_major ? used : kFeedLine<T>, shape.sharers));
+  const int strips = k_major ? 1 : ceil_div(used, kFeedLine<T>);
   return {.box_rows = box_rows,
           .strips = strips,
           .bytes = box_rows.value() * shape.sharers * strips * 128,

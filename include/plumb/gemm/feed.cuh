@@ -50,14 +50,15 @@ PLUMB_DEVICE Origin origin_of(const WorkItem& work, bool is_a) {
   return {is_a ? a.batch : b.batch, (is_a ? 1 : 0) * a.first + (is_a ? 0 : 1) * b.first};
 }
 
-/// Where an operand's tile lies in its view, as the steps go by. `along` counts pairs of bytes.
+/// Where an operand's tile lies in its view, as the steps go by. `along` counts as kFeedLine does.
+template <class T>
 struct Cursor {
   int batch;
   Multiple<8> line, along;
   Multiple<8> line_step, along_step;
 
   PLUMB_DEVICE Cursor(Major major, Origin origin, int batch_mask, int first_step) : batch(origin.batch & batch_mask) {
-    constexpr Constant<HopperConfig::kTileK> kTileK;
+    constexpr Constant<kFeedLine<T>> kTileK;
     const int along_k = major == Major::k ? 1 : 0;
     along_step = along_k * kTileK;
     line_step = (1 - along_k) * kTileK;
@@ -78,7 +79,7 @@ class StripBoxes {
   PLUMB_DEVICE StripBoxes(const Pending<FeedMapOf<T>>& map, FeedGeometry geometry, Share share)
       : map_(map), geometry_(geometry), first_line_(share.part * geometry.box_rows) {}
 
-  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const {
+  [[nodiscard]] PLUMB_DEVICE Cursor<T> start(Origin origin, int step) const {
     return {geometry_.major, origin, geometry_.batch_mask, step};
   }
   [[nodiscard]] PLUMB_DEVICE int bytes() const { return geometry_.bytes; }
@@ -86,13 +87,13 @@ class StripBoxes {
 
   /// Calls `visit(map, offset in the tile, coordinates)`. The offset counts pairs of bytes.
   template <class Visit>
-  PLUMB_DEVICE void for_each(const Cursor& at, Visit visit) const {
+  PLUMB_DEVICE void for_each(const Cursor<T>& at, Visit visit) const {
     int strip = 0;
 #pragma unroll 1
     do {
-      const auto across = strip * Constant<64>{};
+      const auto across = strip * Constant<kFeedLine<T>>{};
       visit(map_, (across + first_line_) * Constant<64>{},
-            Tuple{at.batch, at.line + first_line_, (at.along + across) * Constant<2 / sizeof(T)>{}});
+            Tuple{at.batch, at.line + first_line_, (at.along + across) * Constant<(sizeof(T) == 1 ? 2 : 1)>{}});
     } while (++strip < geometry_.strips);
   }
 
@@ -111,14 +112,14 @@ class ClassBoxes {
   PLUMB_DEVICE ClassBoxes(const Shifted& feed, Share share, int writer)
       : feed_(feed), first_class_(4 * writer + 2 * share.part), shared_(share.parts > 1) {}
 
-  [[nodiscard]] PLUMB_DEVICE Cursor start(Origin origin, int step) const {
+  [[nodiscard]] PLUMB_DEVICE Cursor<Half> start(Origin origin, int step) const {
     return {Contiguous, origin, feed_.batch_mask, step};
   }
   [[nodiscard]] PLUMB_DEVICE static int bytes() { return Shifted::kBytes / 2; }
   [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return feed_.eviction; }
 
   template <class Visit>
-  PLUMB_DEVICE void for_each(const Cursor& at, Visit visit) const {
+  PLUMB_DEVICE void for_each(const Cursor<Half>& at, Visit visit) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (i == 2 && shared_) break;
@@ -171,21 +172,21 @@ PLUMB_DEVICE void prefetch_boxes(const Boxes& boxes, bool is_a, int steps, const
 }
 
 /// The producer's half of a math step.
-template <class FeedA, class Stages>
+template <class FeedA, class Stages, class T = Half>
 struct FeedLoader {
-  static_assert(offsetof(Feeds<FeedA>, a) % 64 == 0 && offsetof(Feeds<FeedA>, b) % 64 == 0);
-  static constexpr int kWriters = std::is_same_v<FeedA, Feed> ? 2 : 3;
+  using Params = Feeds<FeedA, T>;
+  static_assert(offsetof(Params, a) % 64 == 0 && offsetof(Params, b) % 64 == 0);
+  static constexpr int kWriters = std::is_same_v<FeedA, FeedOf<T>> ? 2 : 3;
   static constexpr int kWarpWriters = 0;
 
-  PLUMB_DEVICE static void prefetch(const Feeds<FeedA>& feeds, int writer, const DenseSchedule& schedule) {
+  PLUMB_DEVICE static void prefetch(const Params& feeds, int writer, const DenseSchedule& schedule) {
     with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share /*share*/) {
       prefetch_boxes(boxes, is_a, feeds.prefetch_steps, schedule);
     });
   }
 
   template <class StageRing>
-  PLUMB_DEVICE static void load(const Feeds<FeedA>& feeds, int writer, const WorkItem& work, Stages stages,
-                                StageRing& ring) {
+  PLUMB_DEVICE static void load(const Params& feeds, int writer, const WorkItem& work, Stages stages, StageRing& ring) {
     with_boxes(feeds, writer,
                [&](const auto& boxes, bool is_a, Share share) { load_steps(boxes, is_a, share, work, stages, ring); });
   }
@@ -193,16 +194,16 @@ struct FeedLoader {
  private:
   /// The last writer takes B.
   template <class Body>
-  PLUMB_DEVICE static void with_boxes(const Feeds<FeedA>& feeds, int writer, Body body) {
+  PLUMB_DEVICE static void with_boxes(const Params& feeds, int writer, Body body) {
     const bool is_a = writer < kWriters - 1;
     const Share share = share_of(feeds.cluster, is_a);
-    if constexpr (std::is_same_v<FeedA, Feed>) {
-      const Feed& feed = is_a ? feeds.a : feeds.b;
-      body(StripBoxes<Half>(feed.map, feed.geometry, share), is_a, share);
+    if constexpr (std::is_same_v<FeedA, FeedOf<T>>) {
+      const FeedOf<T>& feed = is_a ? feeds.a : feeds.b;
+      body(StripBoxes<T>(feed.map, feed.geometry, share), is_a, share);
     } else if (is_a) {
       body(ClassBoxes(feeds.a, share, writer), is_a, share);
     } else {
-      body(StripBoxes<Half>(feeds.b.map, feeds.b.geometry, share), is_a, share);
+      body(StripBoxes<T>(feeds.b.map, feeds.b.geometry, share), is_a, share);
     }
   }
 };

@@ -36,7 +36,7 @@ static_assert(offsetof(Feed, map) % 64 == 0);
 template <class OperandView, class T = std::remove_const_t<typename OperandView::Element>>
 FeedOf<T> make_feed(const OperandView& view, FeedShape shape) {
   const std::int64_t extent = shape.major == Major::k ? value_of(get<1>(view.extents)) : value_of(get<2>(view.extents));
-  const FeedGeometry geometry = feed_geometry(shape, value_of(get<0>(view.extents)), extent);
+  const FeedGeometry geometry = feed_geometry<T>(shape, value_of(get<0>(view.extents)), extent);
   return {make_load_map<FeedBoxOf<T>>(view, geometry.box_rows.value()), geometry};
 }
 
@@ -82,10 +82,10 @@ ShiftedFeed<TileM, Contiguous> make_shifted_feed(const OperandView& view, Evicti
   return feed;
 }
 
-template <class FeedA>
+template <class FeedA, class T = Half>
 struct Feeds {
   FeedA a;
-  Feed b;
+  FeedOf<T> b;
   ClusterShape cluster;
   DType type;
   /// How many of the first steps L2 is asked for while the blocks wait for the kernel before them.

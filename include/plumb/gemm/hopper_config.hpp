@@ -18,6 +18,8 @@ struct HopperConfig {
   int stages;
   int scratch_bytes = kScratchBytes;
   int producer_registers = 40;  ///< Or 56, or 72. The consumers of a wide tile get the rest.
+  int accumulators = 1;         ///< The sets that a consumer holds, each as wide as the tile.
+  int spare_bytes = 0;          ///< Shared memory after the stages, for the main loop's own use.
 
   static constexpr int kTileK = 64;
 
@@ -35,7 +37,7 @@ struct HopperSharedPlan {
   Slot<std::uint64_t, 8> barriers;
 
   PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes, int scheduler_bytes)
-      : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes)),
+      : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes + config.spare_bytes)),
         scratch(arena.add<std::byte, 16>(config.consumer_warps() * config.scratch_bytes)),
         scheduler(arena.add<std::byte, 16>(scheduler_bytes)),
         barriers(arena.add<std::uint64_t>(2 * config.stages)) {}

@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   // A writer is one thread of its warp, but the last ones may be whole warps.
   constexpr int kThreadWriters = Loader::kWriters - Loader::kWarpWriters;
   // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
-  constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.tile_n > 128;
+  constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.accumulators * kConfig.tile_n > 128;
 
   const auto shared = kShared.arena.bind(dynamic_shared());
   const typename Math::Stages stages{shared[kShared.stages]};

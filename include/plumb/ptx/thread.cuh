@@ -57,6 +57,16 @@ PLUMB_DEVICE void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// The same, and whether `vote` holds in any of them.
+PLUMB_DEVICE bool named_barrier_any(int id, int threads, bool vote) {
+  int any = 0;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
+               : "=r"(any)
+               : "r"(id), "r"(threads), "r"(int{vote})
+               : "memory");
+  return any != 0;
+}
+
 /// The same value, but whatever is computed from it stays where it is written.
 template <class Word>
 PLUMB_DEVICE Word opaque(Word value) {

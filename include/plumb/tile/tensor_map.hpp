@@ -41,6 +41,7 @@ struct MapFields {
   cuuint64_t extents[5];
   cuuint64_t strides[5];
   cuuint32_t box[5];
+  bool rounds_to_tf32 = false;
 };
 
 /// Fetching 256 bytes at a time speeds up a stream whose rows are so aligned, and slows any other by up to 15%.
@@ -74,11 +75,13 @@ inline CUtensorMap encode_map(const MapFields& fields) {
   const auto promotion = promotes_256(__builtin_bit_cast(std::uintptr_t, fields.base), fields.strides[1])
                              ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                              : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  const auto type =
+      fields.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : kTypeByHalfBytes[fields.element_bytes / 2];
   alignas(128) CUtensorMap map;
   const CUresult status =
-      encode(&map, kTypeByHalfBytes[fields.element_bytes / 2], fields.rank, fields.base, fields.extents,
-             &fields.strides[1], fields.box, kEveryElement, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             kSwizzleBy32Bytes[fields.swizzle_bytes / 32], promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      encode(&map, type, fields.rank, fields.base, fields.extents, &fields.strides[1], fields.box, kEveryElement,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzleBy32Bytes[fields.swizzle_bytes / 32], promotion,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status == CUDA_SUCCESS) {
     if (!starts_with_128_kib(fields)) map.opaque[1] &= ~kLargeMapBit;
     return map;
@@ -133,7 +136,8 @@ auto make_map(const GlobalView& view, int box_rows) {
                    .swizzle_bytes = Tile::kSwizzleBytes,
                    .extents = {},
                    .strides = {},
-                   .box = {Tile::kStripCols / kPacked, static_cast<cuuint32_t>(box_rows), 1, 1, 1}};
+                   .box = {Tile::kStripCols / kPacked, static_cast<cuuint32_t>(box_rows), 1, 1, 1},
+                   .rounds_to_tf32 = std::is_same_v<typename Tile::Element, Tf32>};
   [&]<std::size_t... Dim>(std::index_sequence<Dim...>) {
     ((fields.extents[kRank - 1 - Dim] = value_of(get<Dim>(view.extents))), ...);
     ((fields.strides[kRank - 1 - Dim] = widen(get<Dim>(view.strides)).value() * kBits / 8), ...);

@@ -12,6 +12,7 @@
 #include "plumb/gemm/dense_schedule.hpp"
 #include "plumb/gemm/destination.hpp"
 #include "plumb/gemm/hopper_params.hpp"
+#include "steps/direct.hpp"
 #include "steps/fp4_stream.hpp"
 #include "steps/grouped.hpp"
 
@@ -41,6 +42,21 @@ struct PortableItemParams {
   bool release_early;
 };
 
+namespace direct {
+
+template <class T>
+struct Params {
+  Pending<Input<T>> a, b;
+  Shape shape;
+  Destination destination;
+  bool release_early;
+};
+
+template <KernelRow Row>
+using Element = std::conditional_t<Row.loop == Loop::direct, Half, float>;
+
+}  // namespace direct
+
 namespace stream {
 
 struct Params {
@@ -58,6 +74,9 @@ extern const Entry<Params> kReduce[2];
 template <KernelRow Row>
 inline constexpr Major kShiftedMajor = Row.loop == Loop::wgmma_shifted_k ? Major::k : Major::mn;
 
+template <KernelRow Row>
+using FloatElement = std::conditional_t<Row.loop == Loop::wgmma_tf32, Tf32, float>;
+
 template <KernelRow Row, class DenseFeeds, class GroupFeeds = GroupedFeeds>
 using WgmmaParams = std::conditional_t<Row.runs == kDense, HopperParams<DenseFeeds, DenseSchedule, Destination>,
                                        HopperParams<GroupFeeds, Pending<GroupTable>, GateParams>>;
@@ -69,6 +88,10 @@ auto params_of() {
     return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.runs == kGathering, GatheringFeeds, GroupedFeeds>>{};
   } else if constexpr (Row.shifted()) {
     return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};
+  } else if constexpr (Row.wgmma_floats()) {
+    return WgmmaParams<Row, Feeds<FeedOf<FloatElement<Row>>, FloatElement<Row>>>{};
+  } else if constexpr (Row.direct()) {
+    return direct::Params<direct::Element<Row>>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp8 || Row.loop == Loop::tcgen05_fp8) {
     return WgmmaParams<Row, Fp8Feeds>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {

@@ -24,11 +24,14 @@ class ColumnWriter {
   using Place = Ptr<Half, Space::global, 16>;
 
  public:
+  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch)
+      : warp_(warp), scratch_((scratch + (warp & 3) * Constant<-ScratchBytes>{}).template as<Half>()) {}
+
   PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch, const GateParams& gate, const GridToken& waited)
-      : gate_(gate),
-        gated_(gate.gated.open(waited)),
-        warp_(warp),
-        scratch_((scratch + (warp & 3) * Constant<-ScratchBytes>{}).template as<Half>()) {}
+      : ColumnWriter(warp, scratch) {
+    gate_ = &gate;
+    gated_ = &gate.gated.open(waited);
+  }
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return next_row_ < rows_; }
 
@@ -41,18 +44,30 @@ class ColumnWriter {
     const auto col = (((tile.col >> halving) + mine) >> 3) * Constant<8>{};
     const int row = tile.row + my_row(gating());
     pitch_ = d.row_stride;
-    to_ = d.at(0, row, (MayGate && gate_.interleaved() ? 2 : 1) * col);
-    if (gating()) gated_to_ = element_at<Half>(gated_, begin + row, col);
+    to_ = d.at(0, row, (MayGate && gate_->interleaved() ? 2 : 1) * col);
+    if (gating()) gated_to_ = element_at<Half>(*gated_, begin + row, col);
     rows_ = first < tile.cols >> halving ? tile.rows : 0;
     inside_ = mine < tile.cols >> halving;
     next_row_ = rows_;
   }
 
-  /// After aim(). `pairs` are the sums in their order.
-  PLUMB_DEVICE void start(const Fragment<Half, Rows / 2>& pairs) {
-    stage(pairs.template run<Staged::kCount>(0));
-    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
-    next_row_ = 0;
+  /// After aim(), for an output that is in_registers(). `bias` is that of this lane's two rows of sums.
+  PLUMB_DEVICE void start(Accumulator<Rows>& sums, const Output& output, float alpha, const Patch<2, 1>& bias) {
+    if (output.bias.present() || alpha != 1) {
+#pragma unroll
+      for (int i = 0; i < sums.kCount; ++i) sums.words[i] = __fmaf_rn(alpha, sums.words[i], bias.at[i / 2 % 2][0]);
+    }
+    if (output.activation == Activation::relu) {
+#pragma unroll
+      for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
+    }
+    if (output.d.type == DType::bf16) return start<DType::bf16>(sums);
+    start<DType::f16>(sums);
+  }
+
+  PLUMB_DEVICE void finish() {
+#pragma unroll 1
+    while (busy()) advance();
   }
 
   /// Frees the registers of an idle writer for other work.
@@ -67,7 +82,17 @@ class ColumnWriter {
   }
 
  private:
-  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_.present(); }
+  template <DType Type>
+  PLUMB_DEVICE void start(const Accumulator<Rows>& sums) {
+    Fragment<Half, Rows / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
+    stage(pairs.template run<Staged::kCount>(0));
+    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
+    next_row_ = 0;
+  }
+
+  [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_->present(); }
 
   /// Eight lanes write a row, or four a gated one.
   PLUMB_DEVICE static int my_chunk(bool gated) { return ptx::lane_index() & (gated ? 3 : 7); }
@@ -91,20 +116,20 @@ class ColumnWriter {
   }
 
   PLUMB_DEVICE void write_gated() {
-    const bool interleaved = gate_.interleaved();
+    const bool interleaved = gate_->interleaved();
     const int j = my_chunk(true);
     const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
     const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(true), interleaved ? 0 : j & 1) + rows_on);
     const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(true), interleaved ? 1 : j & 1) + rows_on);
     if (inside_ && next_row_ + my_row(true) < rows_) {
-      if (gate_.writes_d) {
+      if (gate_->writes_d) {
         store(to_, x);
-        store(to_ + (interleaved ? Multiple<8>(Constant<8>{}) : gate_.up_gap), y);
+        store(to_ + (interleaved ? Multiple<8>(Constant<8>{}) : gate_->up_gap), y);
       }
-      store(gated_to_, apply_gate(gate_, gate_.type, x, y));
+      store(gated_to_, apply_gate(*gate_, gate_->type, x, y));
     }
     to_ = to_ + pitch_ * Constant<32>{};
-    gated_to_ = (gated_to_.as<std::byte>() + gated_.row_stride * Constant<32>{}).as<Half>();
+    gated_to_ = (gated_to_.as<std::byte>() + gated_->row_stride * Constant<32>{}).as<Half>();
     next_row_ += 32;
   }
 
@@ -123,8 +148,8 @@ class ColumnWriter {
       store_matrices<true>(mine + i * Constant<16 * 16>{}, pairs.template run<8>(i));
   }
 
-  const GateParams& gate_;
-  const AlignedRows<std::byte>& gated_;
+  const GateParams* gate_ = nullptr;
+  const AlignedRows<std::byte>* gated_ = nullptr;
   int warp_;
   Ptr<Half, Space::shared, 16> scratch_;  // The warpgroup's.
   Staged held_ = {};

@@ -24,10 +24,7 @@ class GroupedEpilogue {
     if (writer_.busy()) writer_.advance();
   }
 
-  PLUMB_DEVICE void finish() {
-#pragma unroll 1
-    while (writer_.busy()) writer_.advance();
-  }
+  PLUMB_DEVICE void finish() { writer_.finish(); }
 
   /// Runs while the tile's last wgmmas do, and so hides the latency of the scalars, the bias and the addresses.
   template <class Work>
@@ -59,28 +56,10 @@ class GroupedEpilogue {
       writer_.forget();
       return;
     }
-    if (output.bias.present() || factors_.alpha != 1) {
-#pragma unroll
-      for (int i = 0; i < Sums::kCount; ++i)
-        sums.words[i] = __fmaf_rn(factors_.alpha, sums.words[i], bias_.at[i / 2 % 2][0]);
-    }
-    if (output.activation == Activation::relu) {
-#pragma unroll
-      for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
-    }
-    if (output.d.type == DType::bf16) return start_writing<DType::bf16>(sums);
-    start_writing<DType::f16>(sums);
+    writer_.start(sums, output, factors_.alpha, bias_);
   }
 
  private:
-  template <DType Type>
-  PLUMB_DEVICE void start_writing(const Sums& sums) {
-    Fragment<Half, Sums::kCount> pairs;
-#pragma unroll
-    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
-    writer_.start(pairs);
-  }
-
   const GateParams& gate_;
   WarpRows rows_;
   PiecePtr scratch_;

@@ -8,7 +8,7 @@ namespace plumb::detail {
 namespace {
 
 /// There are no registers for both ways to finish.
-template <class T, int Stages, bool Gated>
+template <class T, bool TensorCores, int Stages, bool Gated>
 __global__ void __launch_bounds__(kPortableThreads, 1)
     portable_grouped(const __grid_constant__ PortableItemParams<GroupTable> params) {
   const GridToken waited = grid_wait();
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kPortableThreads, 1)
     };
     const PortableInput a = record.inputs[0];
     const PortableInput b = record.inputs[1];
-    multiply_tile<T, sizeof(T) == 2, kGroupTileM, kPortableGroupTileN, Stages, Gated>(
+    multiply_tile<T, TensorCores, kGroupTileM, kPortableGroupTileN, Stages, Gated>(
         a, b, params.type, Gated ? in_bands(work, gate.bands()) : work, last_step_k(a.lines), finish);
   };
   for_each_item(params.items.open(waited), multiply);
@@ -36,7 +36,7 @@ struct GroupedPortable {
     static_assert(Row.tile_m == kGroupTileM && Row.tile_n == kPortableGroupTileN && Row.tile_k == kStrip<T>);
     static_assert(kSharedBytes <= kLeastSharedBytes &&
                   kPortableThreads / 32 * kGatedScratchBytes <= kSharedBytes - 128);
-    return {portable_grouped<T, Row.stages, Row.may_gate()>, kPortableThreads, kSharedBytes};
+    return {portable_grouped<T, Row.loop != Loop::ffma, Row.stages, Row.may_gate()>, kPortableThreads, kSharedBytes};
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm/epilogue/swapped_epilogue.cuh"
 #include "kernels/gemm/params.hpp"
 #include "kernels/gemm/sm90/fp4_math.cuh"
 #include "kernels/gemm/sm90/fp8_math.cuh"
@@ -17,8 +18,9 @@ struct DenseHopper {
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;
-    return {hopper_gemm<Math, DenseScheduler, StandardEpilogue<Row.tile_n, kConfig.scratch_bytes>>, kConfig.threads(),
-            kHopperSharedBytes<Math, DenseScheduler>};
+    using Ending = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, kConfig.scratch_bytes>,
+                                      StandardEpilogue<Row.tile_n, kConfig.scratch_bytes>>;
+    return {hopper_gemm<Math, DenseScheduler, Ending>, kConfig.threads(), kHopperSharedBytes<Math, DenseScheduler>};
   }
 };
 

@@ -1,0 +1,83 @@
+// The cost model of the direct kernel. It takes as long as the slowest of its threads' chains of loads, the work of the
+// busiest multiprocessor, and its traffic with L2 and with memory.
+#include <algorithm>
+#include <cmath>
+
+#include "plan/cost.hpp"
+
+namespace plumb::detail {
+namespace {
+
+/// What the loads of one step do to one operand.
+struct Reading {
+  const InputProfile& input;
+  double extent, tile, k, value_bytes;
+
+  [[nodiscard]] double loads() const { return direct::loads_of(input.access, static_cast<int>(tile)); }
+
+  /// The contiguous bytes that threads with so many different tiles and ways read.
+  [[nodiscard]] double run(double tiles, double ways) const {
+    return value_bytes * (input.major == Major::k ? 4 * ways : tile * tiles);
+  }
+
+  /// The lines of L1 that their loads touch. Short rows lie several to a line.
+  [[nodiscard]] double lines(double tiles, double ways) const {
+    const bool along_k = input.major == Major::k;
+    const double gap = value_bytes * (along_k ? tile * k : 4 * extent);
+    return loads() * std::max(1.0, (along_k ? tiles : ways) * std::min(1.0, gap / 128)) *
+           std::max(1.0, run(tiles, ways) / 128);
+  }
+};
+
+/// How many different parts of each operand so many consecutive tiles read.
+struct Spread {
+  double larger, smaller;
+
+  Spread(double tiles, double along_shorter, double along_longer)
+      : larger(std::max(1.0, tiles / along_shorter)),
+        smaller(std::min(tiles, along_shorter) * std::max(1.0, larger / along_longer)) {}
+};
+
+}  // namespace
+
+double direct_time(const Profile& profile, const Candidate& plan) {
+  const CostModel& costs = *profile.target.costs;
+  const int rows = plan.row().tile_m;
+  const double k = static_cast<double>(profile.k), bytes = profile.element_bytes, ways = plan.ways.count();
+  const Reading a{profile.a, 1.0 * profile.m, 1.0 * rows, k, bytes}, b{profile.b, 1.0 * profile.n, 4, k, bytes};
+  const Reading &larger = profile.m < profile.n ? b : a, &smaller = profile.m < profile.n ? a : b;
+  const auto spread = [&](double threads, double their_ways) {
+    return Spread(std::min(threads / their_ways, static_cast<double>(direct::tiles_of(plan))),
+                  std::ceil(smaller.extent / smaller.tile), std::ceil(larger.extent / larger.tile));
+  };
+  const double warp_ways = std::clamp(32.0 / (1 << plan.ways.lowest_bit), 1.0, ways);
+  const Spread warp = spread(32, warp_ways), block = spread(direct::kThreads, ways);
+
+  const double items = direct::items_of(plan), blocks_each = std::ceil(items / profile.sms());
+  const double steps = std::ceil(plan.tiling.steps / ways / plan.tiling.splits);
+  const double instructions = 16 * rows + 4 * (a.loads() + b.loads()) + (bytes == 2 ? 16 + 4 * rows : 0);
+  const double step = soft_max<1>(
+      costs.direct_per_line * (larger.lines(warp.larger, warp_ways) + smaller.lines(warp.smaller, warp_ways)),
+      costs.direct_per_instruction * instructions);
+  const double finish = rows * (costs.direct_finish + costs.direct_per_instruction * 8 * plan.ways.bits);
+  const double work = blocks_each * direct::kThreads / 32 * (steps * step + finish);
+
+  const int in_flight = direct::steps_in_flight(profile.element_bytes, rows, profile.a.access, profile.b.access);
+  const double chain = std::ceil(blocks_each / direct::kResidentBlocks) *
+                       (costs.direct_block + costs.direct_round * std::ceil(steps / in_flight) +
+                        costs.direct_per_way_bit * plan.ways.bits);
+
+  const auto from_l2 = [&](const Reading& x, double tiles) {
+    const double sector = x.input.major == Major::k ? 0 : std::min(32.0, bytes * x.extent);
+    return std::max(sector, bytes * std::min(x.tile, x.extent) * tiles) * k / plan.tiling.splits;
+  };
+  const double l2 = items * (from_l2(larger, block.larger) + from_l2(smaller, block.smaller));
+  const double line = bytes * (larger.input.major == Major::k ? k : larger.extent);
+  const double run = larger.run(block.larger, ways);
+  const double memory = input_bytes(profile) * (run < line ? 1 + costs.direct_short_run / run : 1) +
+                        1.0 * profile.batch * profile.m * profile.n * profile.d.element_bytes;
+  return costs.direct_launch + soft_max<2>(soft_max<1>(work, chain), l2 / costs.direct_bytes_from_l2,
+                                           memory / (costs.direct_share_of_memory_peak * profile.target.memory_peak));
+}
+
+}  // namespace plumb::detail
