@@ -20,8 +20,8 @@ constexpr int kLoadingWarp = kPairReaderWarps;
 constexpr int kMultiplyingWarp = kLoadingWarp + 1;
 constexpr int kThreads = 32 * (kMultiplyingWarp + 1);
 
-using ATile = SharedTile<Bf16, kTileM, kTileK>;
-using BHalf = SharedTile<Bf16, kTileN / 2, kTileK>;
+using ATile = SharedTile<const Bf16, kTileM, kTileK>;
+using BHalf = SharedTile<const Bf16, kTileN / 2, kTileK>;
 using DPiece = SharedTile<Bf16, kTileM, 64>;
 using Pipeline = PairPipeline<kStages, kTileN>;
 using Shared = SharedStruct<ATile[kStages], BHalf[kStages], DPiece[2], Pipeline>;

@@ -20,6 +20,13 @@ if("90a" IN_LIST PLUMB_ARCHITECTURES)
   set_tests_properties(codegen.sums_overlap PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
+if(TARGET plumb-example-attention AND PLUMB_CUOBJDUMP)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME codegen.wgmma_registers
+           COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/wgmma_registers.py ${PLUMB_CUOBJDUMP}
+                   $<TARGET_OBJECTS:plumb_hopper> $<TARGET_FILE:plumb-example-attention> COMMAND_EXPAND_LISTS)
+endif()
+
 add_test(NAME codegen.compile_cost
          COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/compile-cost.sh ${CMAKE_CUDA_COMPILER} -std=c++20 -O3
                  --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/include -gencode=arch=compute_90a,code=sm_90a

@@ -9,7 +9,7 @@ using Pipeline = PairPipeline<2, 128>;
 #endif
 
 __global__ void multiply() {
-  const auto [a, b, d, barriers] = SharedStruct<SharedTile<__half, 128, 64>, SharedTile<__half, 64, 64>,
+  const auto [a, b, d, barriers] = SharedStruct<SharedTile<const __half, 128, 64>, SharedTile<const __half, 64, 64>,
                                                 SharedTile<float, 128, 32>, Pipeline>::bind();
 #ifdef TENSOR_MEMORY_THAT_NOTHING_FREES  // exists only inside PairPipeline::run()
   const Pipeline unscoped(barriers);

@@ -109,6 +109,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
       if (!pairs().empty()) continue;
       GroupedCase problem = grouped(PLUMB_SPLIT_M, sizes, columns, 2 * row_.tile_k + 32);
       problem.base.input = in_fp32() ? PLUMB_F32 : PLUMB_BF16;
+      problem.base.tf32 = reads_ == Reads::floats_as_tf32;
       problem.base.sm_limit = 2;
       expect_run_and_right(GroupedTrial(problem));
     }

@@ -126,8 +126,9 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
     dz = _before_activation(multiply, call, given.activation, gradient, result)
     if call.counts is not None or wanted.alpha_tensor:
         dz = _where_used(call, context.ranks, dz, 0)
-    if call.offs is not None:
-        dz = dz.contiguous()  # The grouped kernels do not repack an operand, and are slow on a broadcast one.
+    # The grouped kernels do not repack an operand, and the dense ones would repack a broadcast one twice, slowly.
+    if call.offs is not None or any(isinstance(stride, int) and stride == 0 for stride in dz.stride()[-2:]):
+        dz = dz.contiguous()
     operand_gradient = _grouped_operand if call.offs is not None or call.counts is not None else _dense_operand
     for side, outline in enumerate((wanted.a, wanted.b)):
         if outline is not None and "ab"[side] not in found:

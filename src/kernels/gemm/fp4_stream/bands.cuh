@@ -22,7 +22,7 @@ class Band {
 };
 
 struct BandTable {
-  int warp_bands[kWarps], last_end;
+  int warp_ends[kWarps], warp_bands[kWarps];
   Band bands[kMostBands];
 };
 static_assert(sizeof(BandTable) <= SharedPlan::kTableBytes);
@@ -32,61 +32,50 @@ struct BandCount {
   bool refused = false;  ///< The offsets are bad, and there is no status word to say so. All rows are then the tail.
 };
 
-/// Leaves each warp's count of bands in the table, and returns that of the lanes before this one.
-PLUMB_DEVICE int count_bands(int rows, BandTable& table) {
-  const int lane = ptx::lane_index();
-  const int mine = ceil_div(rows, kBandRows);
-  int through = mine;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const int before = __shfl_up_sync(~0U, through, distance);
-    through += lane >= distance ? before : 0;
-  }
-  if (lane == 31) table.warp_bands[threadIdx.x / 32] = through;
-  return through - mine;
-}
-
-/// A thread for each group. The first weights wait for this, so it assumes good offsets, and counts again if they are
-/// not. Those are clamped as Problem::clamp() says.
+/// A thread for each group. Offsets are clamped as Problem::clamp() says.
 PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, BandTable& table) {
   const auto group = static_cast<int>(threadIdx.x);
   const int lane = ptx::lane_index();
+  const int warp = group / 32;
   if (shape.groups == 0) {
     if (group == 0) table.bands[0] = {0, 0, shape.rows};
     __syncthreads();
     return {1, shape.rows};
   }
   // With object_at() for global memory, nvcc 13.0 never finishes optimising this kernel.
-  const auto given = [&](int index) {
-    return given_offset({operands.offsets, shape.groups, shape.index_bytes}, max(0, min(index, shape.groups - 1)));
-  };
-  const std::int64_t given_before = given(group - 1), given_end = given(group);
-  const bool bad = given_before < 0 || given_before > given_end || given_end > shape.rows;
-  int begin = group == 0 || bad ? 0 : static_cast<int>(given_before);
-  int end = bad ? 0 : static_cast<int>(given_end);
-  int index = count_bands(end - begin, table);
-  const bool clamped = __syncthreads_or(bad ? 1 : 0) != 0;
-  if (clamped) {
-    end = 0;
-#pragma unroll 1
-    for (int before = 0; before <= group; ++before) {
-      begin = end;
-      end = static_cast<int>(min(max(given(before), std::int64_t{end}), std::int64_t{shape.rows}));
-    }
-    index = count_bands(end - begin, table);
-    __syncthreads();
+  const std::int64_t given =
+      group < shape.groups ? given_offset({operands.offsets, shape.groups, shape.index_bytes}, group) : 0;
+  int end = given < 0 ? 0 : static_cast<int>(given < shape.rows ? given : shape.rows);
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0U, end, distance));
+  if (lane == 31) table.warp_ends[warp] = end;
+  __syncthreads();
+  const int warp_end = table.warp_ends[lane % kWarps];
+  const int floor = __reduce_max_sync(~0U, lane < warp ? warp_end : 0);
+  end = max(end, floor);
+  const int end_before = __shfl_up_sync(~0U, end, 1);
+  const int begin = lane == 0 ? floor : end_before;
+
+  const int mine = ceil_div(end - begin, kBandRows);
+  int through = mine;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int before = __shfl_up_sync(~0U, through, distance);
+    through += lane >= distance ? before : 0;
   }
+  if (lane == 31) table.warp_bands[warp] = through;
+  const bool clamped = __syncthreads_or(group < shape.groups && given != end ? 1 : 0) != 0;
   const bool refused = clamped && operands.status == 0;  // An early return would cost the uniform registers.
   const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
-  index += __reduce_add_sync(~0U, lane < group / 32 ? warp_bands : 0);
+  int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
 #pragma unroll 1
   for (int row = begin; row < end; row += kBandRows) table.bands[index++] = {group, row, min(kBandRows, end - row)};
-  if (group == kThreads - 1) table.last_end = end;
   if (blockIdx.x == 0 && group == 0 && operands.status != 0)
     store(unsafe_assume<int, Space::global>(operands.status), clamped ? PLUMB_SIZES_CLAMPED : 0);
-  const int bands = __reduce_add_sync(~0U, refused ? 0 : warp_bands);
   __syncthreads();
-  return {bands, refused ? 0 : table.last_end, refused};
+  const int bands = __reduce_add_sync(~0U, refused ? 0 : warp_bands);
+  const int tail_row = __reduce_max_sync(~0U, refused ? 0 : warp_end);
+  return {bands, tail_row, refused};
 }
 
 /// Writes the rows past the last group unless `gated`, and tells the kernel that adds splits which group each row is

@@ -125,11 +125,9 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const Division block = shape.splits.divide(static_cast<int>(blockIdx.x));
   const Division in_round = shape.slices.divide(warp);
   const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
-  prefetch_activations(params.operands.early(), shape);
   if (shape.groups == 0) {
+    prefetch_activations(params.operands.early(), shape);
     prefetch_weights(params.operands.early(), shape, seat, shape.steps_of(block.quotient, 1).first);
-  } else if (blockIdx.x == 0 && threadIdx.x < shape.groups) {
-    prefetch(params.operands.early().get<&Operands::offset_byte>(static_cast<int>(threadIdx.x) * shape.index_bytes));
   }
 
   const GridToken waited = grid_wait();

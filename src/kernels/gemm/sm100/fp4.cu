@@ -180,8 +180,8 @@ class Fp4Loop {
         for (int index = 0; index < kBands; ++index)
           form.copy_scales(band(stage, index).template band<32>(word), index, word);
       }
-      sums.add_product(OperandTile<Major::k, Row.tile_m>(codes_of_a(stage).data().template as<Half>()),
-                       OperandTile<Major::k, kCols / 2>(codes_of_b(stage).data().template as<Half>()), form);
+      sums.add_product(operand<Major::k, Row.tile_m>(codes_of_a(stage).data()),
+                       operand<Major::k, kCols / 2>(codes_of_b(stage).data()), form);
     });
   }
 

@@ -73,8 +73,8 @@ class Fp8Loop : public TileLoader<Row, Params, Byte> {
 #pragma unroll 1
     for (int left = runs; left > 0; --left) {
       pipeline_.multiply(runs == 1 ? work.steps : 1, [&](OpenSums<kCols>& sums, int stage) PLUMB_INLINE_LAMBDA {
-        sums.add_product(OperandTile<Major::k, Row.tile_m>(stages_.a(stage)),
-                         OperandTile<Major::k, kCols / 2>(stages_.b(stage)), form);
+        sums.add_product(operand<Major::k, Row.tile_m>(stages_.a(stage)),
+                         operand<Major::k, kCols / 2>(stages_.b(stage)), form);
       });
     }
   }

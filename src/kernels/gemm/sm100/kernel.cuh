@@ -18,6 +18,16 @@ enum Warp : std::uint8_t { kLoadingWarp = kPairReaderWarps, kMultiplyingWarp, kS
 inline constexpr int kThreads = 32 * (kPairReaderWarps + 4);  // Registers move between whole warpgroups.
 inline constexpr int kAllScratchBytes = kPairReaderWarps * kScratchBytes;
 
+/// A stage's tile of an operand, as [Extent, K]. Only TMA writes it, or a warp that has run the proxy fence since.
+template <Major Contiguous, int Extent, class Pointer>
+PLUMB_DEVICE auto operand(Pointer memory) {
+  if constexpr (Contiguous == Major::k) {
+    return SharedTile<const Half, Extent, 64>(memory.template as<const Half>());
+  } else {
+    return transposed(SharedTile<const Half, 64, Extent, 128>(memory.template as<const Half>()));
+  }
+}
+
 /// The stages; the epilogue's scratch, and behind it the main loop's spare bytes; the scheduler's queue; the barriers.
 template <class MainLoop, class Tiles>
 using Shared =

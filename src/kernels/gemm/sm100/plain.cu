@@ -40,17 +40,6 @@ class PlainLoop : public TileLoader<Row, Params, Half> {
   }
 
  private:
-  /// As [Extent, K].
-  template <Major Contiguous, int Extent>
-  PLUMB_DEVICE static auto operand(StagePtr memory) {
-    const OperandTile<Contiguous, Extent> tile(memory);
-    if constexpr (Contiguous == Major::k) {
-      return tile;
-    } else {
-      return transposed(tile);
-    }
-  }
-
   template <Major A, Major B>
   PLUMB_DEVICE void multiply_steps(HalfForm form, int steps) const {
     pipeline_.multiply(steps, [&](OpenSums<kCols>& sums, int stage) PLUMB_INLINE_LAMBDA {
