@@ -74,9 +74,10 @@ double math_step(const Profile& profile, const Candidate& plan) {
                               : (row.loop == Loop::mma_tf32 ? costs.tf32_slowdown : costs.ffma_slowdown);
   const int gathered = (input_a(profile, plan).fit != Fit::aligned && !plan.repack_a ? row.tile_m : 0) +
                        (input_b(profile, plan).fit != Fit::aligned && !plan.repack_b ? row.tile_n : 0);
+  const double per_line = profile.element_bytes == 4 ? costs.gather_per_float_line : costs.gather_per_line;
   return row.tile_m * row.tile_n / 32.0 / costs.cycles * slowdown *
              (plan.clusters > profile.sms() ? costs.portable_two_blocks : 1) +
-         costs.portable_step + costs.gather_per_line * gathered;
+         costs.portable_step + per_line * gathered;
 }
 
 /// A block's copy engine is slow to ask for lines that start within a sector. Of a multicast tile it asks for half.

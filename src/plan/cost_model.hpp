@@ -42,17 +42,17 @@ struct CostModel {
   double fp4_per_value = 1 / 21.0;
   double fp4_more_warps = 0.9;
   double fp4_step = 60;
-  double turn_per_row = 0.6;  // Of an M-major A of 32-bit values.
-  double tf32_latency = 220;
-  double tf32_step = 30;
-  double tf32_turn = 150;  // Where B is N-major.
-  double tf32_turn_per_col = 1.5;
-  double pieces_step = 120;
-  double pieces_slowdown = 1.05;
-  double pieces_latency = 150;
-  double pieces_per_row = 2;
-  double pieces_per_col = 2.5;
-  double pieces_per_turned_col = 3;
+  double turn_per_row = 1.22;  // Of an M-major A of 32-bit values.
+  double tf32_latency = 164;
+  double tf32_step = 29;
+  double tf32_turn = 219;  // Where B is N-major.
+  double tf32_turn_per_col = 1.18;
+  double pieces_step = 34.4;
+  double pieces_slowdown = 1.06;
+  double pieces_latency = 290;
+  double pieces_per_row = 3.44;
+  double pieces_per_col = 7.31;
+  double pieces_per_turned_col = 7.81;
 
   double mma_slowdown = 1.95;  // Against wgmma.
   double tf32_slowdown = 1.76;
@@ -60,6 +60,7 @@ struct CostModel {
   double portable_step = 0.53;
   double portable_two_blocks = 2.66;
   double gather_per_line = 0.00494;
+  double gather_per_float_line = 0.0101;
 
   double background_tile = 0.649;
   double background_per_col = 0.002;
@@ -69,16 +70,16 @@ struct CostModel {
   double finish_odd = 1.48;
   double scatter_per_element = 0.00145;
 
-  double direct_launch = 1.1;
-  double direct_block = 0.3;
-  double direct_round = 0.5;  // Of loads, each of which waits for the one before.
-  double direct_per_way_bit = 0.03;
-  double direct_per_line = 7e-4;         // Of L1, that a warp's load touches.
-  double direct_per_instruction = 2e-4;  // Of a warp.
-  double direct_finish = 0.02;           // For each row of a warp's tiles.
-  double direct_share_of_memory_peak = 0.895;
-  double direct_bytes_from_l2 = 5e6;
-  double direct_short_run = 20;  // In bytes: what memory loses on each contiguous run that a block reads.
+  double direct_launch = 1.55;
+  double direct_block = 0.0544;
+  double direct_round = 1;  // Of loads, each of which waits for the one before.
+  double direct_per_way_bit = 0.00138;
+  double direct_per_line = 0.00031;          // Of L1, that a warp's load touches.
+  double direct_per_instruction = 0.000264;  // Of a warp.
+  double direct_finish = 0.0223;             // For each row of a warp's tiles.
+  double direct_share_of_memory_peak = 0.911;
+  double direct_bytes_from_l2 = 5.97e6;
+  double direct_short_run = 18.2;  // In bytes: what memory loses on each contiguous run that a block reads.
 
   double reduce = 1.58;
   double reduce_per_split = 0.00461;
@@ -88,7 +89,8 @@ struct CostModel {
   double strided_repack_bytes = 76000;
 };
 
-/// The defaults are fitted to an H100. Other GPUs use them too, since only the order of estimates matters.
+/// Fitted to an H100, or for the 32-bit and direct kernels to an H200. Other GPUs use them too, since only the order of
+/// estimates matters.
 inline constexpr CostModel kH100Costs{};
 
 }  // namespace plumb::detail

@@ -15,7 +15,7 @@ constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates 
 constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
 
 /// Over a shorter K, FFMA is more accurate than one cut sum of the tensor cores.
-constexpr std::int64_t kLeastKForPieces = 64;
+constexpr std::int64_t kLeastKForPieces = 24;
 
 bool can_repack(const Profile& profile, const InputProfile& input) {
   const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
@@ -29,7 +29,7 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
   const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
   if (profile.k == 0 || profile.k > kLargestTmaK || tiles > 0x1p29) return false;
   const bool worth = (row.tile_m == 1) == (profile.m == 1) &&
-                     (std::min(profile.m, profile.n) <= 8 || std::max(profile.m, profile.n) <= 32 ||
+                     (std::min(profile.m, profile.n) <= 16 || std::max(profile.m, profile.n) <= 64 ||
                       tiles * static_cast<double>(profile.k) <= 0x1p21);
   return worth || (profile.target.forced.kernel != kNoKernel && row == kKernels[profile.target.forced.kernel]);
 }

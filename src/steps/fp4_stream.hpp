@@ -79,6 +79,10 @@ struct Operands {
   std::uintptr_t offsets = 0, status = 0;  ///< No offsets in a dense product.
   Ptr<float, Space::global, 16> partials;  ///< [split, row of activations, row of weights], if K is split.
   Ptr<int, Space::global> row_groups;      ///< Beside grouped partials, each row's group, or -1 in the tail.
+
+  [[nodiscard]] constexpr auto offset_byte(int byte) const {
+    return unsafe_assume<Byte, Space::global>(offsets) + byte;
+  }
 };
 
 struct Steps {

@@ -23,9 +23,13 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 16, .n = 1024, .k = 2049}, "hopper-shifted-k .* swapped .* repack 1"},
       {{.m = 259, .n = 261, .k = 131, .workspace = Workspace::none}, R"(portable \S+ stages \d+)"},
       {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}}, "portable .*"},
-      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32}, "portable-fp32 .*"},
-      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .tf32 = true}, "portable-tf32 .*"},
-      {{.m = 8, .n = 128, .k = 4096, .input = PLUMB_F32}, "portable-fp32 .* split-k .*"},
+      {{.m = 512, .n = 512, .k = 256, .input = PLUMB_F32}, "hopper-fp32 .*"},
+      {{.m = 512, .n = 512, .k = 256, .input = PLUMB_F32, .tf32 = true}, "hopper-tf32 .*"},
+      {{.m = 64, .n = 128, .k = 8192, .input = PLUMB_F32}, "hopper-fp32 .* split-k .*"},
+      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .batch_invariant = true}, "portable-fp32 .*"},
+      {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .batch_invariant = true, .tf32 = true}, "portable-tf32 .*"},
+      {{.m = 3, .n = 5, .k = 7, .batch = 1000}, "direct .*"},
+      {{.m = 1, .n = 3, .k = 200000, .input = PLUMB_F32}, "direct-fp32 .* split-k .*"},
   };
 }
 

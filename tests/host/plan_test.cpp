@@ -102,6 +102,25 @@ TEST(Plan, LargeAlignedProblemsNeedNoWorkspace) {
   EXPECT_EQ(Needs(profile, fastest(profile)).total(), 0);
 }
 
+TEST(Plan, AFasterMemoryShortensOnlyWhatItBounds) {
+  const auto gain = [](const Problem& problem) {
+    return fastest(profile_of(problem, kH100)).microseconds / fastest(profile_of(problem, kH200)).microseconds;
+  };
+  EXPECT_GT(gain(linear(16, 28672, 4096)), 1.3);
+  EXPECT_LT(gain(linear(8192, 8192, 8192)), 1.01);
+}
+
+TEST(Plan, ALongStreamOverFewBlocksDoesNotStartEarly) {
+  int few = 0;
+  for (const Candidate& plan : candidates(profile_of(linear(16, 4096, 12288), kH200))) {
+    if (!plan.row().wgmma() || plan.tiling.tile_m != 64 || plan.tiling.tile_n != 16 || !plan.swap) continue;
+    const int blocks = plan.clusters * plan.tiling.cluster.size();
+    EXPECT_EQ(plan.starts_early, blocks > kH200.sms / 2) << blocks;
+    few += blocks <= kH200.sms / 2 ? 1 : 0;
+  }
+  EXPECT_GT(few, 0);
+}
+
 TEST(Plan, Sm100TakesWideTilesForManyRowsAndSplitsKForFew) {
   EXPECT_EQ(kernel_of(linear(4096, 4096, 4096), kB200).substr(0, 19), "tcgen05 128x256x64 ");
   const Candidate few = fastest(profile_of(linear(1, 4096, 4096), kB200));

@@ -23,6 +23,15 @@ PLUMB_DEVICE std::uint32_t multiply_bf16x2(std::uint32_t a, std::uint32_t b) {
 #endif
 }
 
+/// The bits of `a` that `Mask` has, and the others of `b`. Written in C++, it would be merged with later masks, each of
+/// which would then take an instruction more.
+template <std::uint32_t Mask>
+PLUMB_DEVICE std::uint32_t select_bits(std::uint32_t a, std::uint32_t b) {
+  std::uint32_t mixed = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(mixed) : "r"(a), "r"(b), "n"(Mask));
+  return mixed;
+}
+
 /// It keeps a NaN.
 PLUMB_DEVICE std::uint32_t max_nan_bf16x2(std::uint32_t a, std::uint32_t b) {
   std::uint32_t larger = 0;

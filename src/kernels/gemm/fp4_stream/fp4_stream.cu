@@ -128,6 +128,8 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   if (shape.groups == 0) {
     prefetch_activations(params.operands.early(), shape);
     prefetch_weights(params.operands.early(), shape, seat, shape.steps_of(block.quotient, 1).first);
+  } else if (const int byte = 128 * static_cast<int>(threadIdx.x); byte < shape.groups * shape.index_bytes) {
+    prefetch(params.operands.early().get<&Operands::offset_byte>(byte));
   }
 
   const GridToken waited = grid_wait();

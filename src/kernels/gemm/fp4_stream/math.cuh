@@ -15,10 +15,16 @@ PLUMB_DEVICE std::uint32_t decode_pair(std::uint32_t word, int pair, std::uint32
   const auto multiply = [](std::uint32_t a, std::uint32_t b) {
     return kBf16 ? ptx::multiply_bf16x2(a, b) : ptx::multiply_f16x2(a, b);
   };
-  const int low = pair % 2 * 4;
-  const std::uint32_t codes = word >> pair / 2 * 8;
-  const std::uint32_t tiny = kBf16 ? (codes & 0x000F000FU << low) * (0x1040U >> low) & 0x81C081C0U
-                                   : (codes << (9 - low) & 0x0E000E00U) | (word << (12 - 4 * pair) & 0x80008000U);
+  // A code's sign and its magnitude move by different distances. Two pairs make that move together: those whose bits
+  // then do not meet.
+  constexpr int kGap = kBf16 ? 6 : 3;
+  constexpr int kPartner = kBf16 ? 1 : 2;
+  constexpr std::uint32_t kSigns = 0x80008000U, kMagnitudes = 0x70007000U >> kGap;
+  const int upper = pair | kPartner;
+  const int lead = 12 - 4 * upper;
+  const std::uint32_t magnitudes = lead < kGap ? word >> (kGap - lead) : word << (lead - kGap);
+  const std::uint32_t both = ptx::select_bits<(kSigns | kSigns >> 4 * kPartner)>(word << lead, magnitudes);
+  const std::uint32_t tiny = both << 4 * (upper - pair) & (kSigns | kMagnitudes);
   constexpr std::uint32_t kUnit = kBf16 ? 0x7E807E80U : 0x74007400U;  // 2^126 and 2^14 undo `tiny`.
   return multiply(Scales == Format::mxfp4 ? multiply(tiny, kUnit) : tiny, scale);
 }
