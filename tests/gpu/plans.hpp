@@ -22,7 +22,7 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}}, "hopper-shifted-mn .*"},
       {{.m = 16, .n = 1024, .k = 2049}, "hopper-shifted-k .* swapped .* repack 1"},
       {{.m = 259, .n = 261, .k = 131, .workspace = Workspace::none}, R"(portable \S+ stages \d+)"},
-      {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}}, "portable .*"},
+      {{.m = 136, .n = 136, .k = 72, .batch = 3, .a = {.step = 2}, .batch_invariant = true}, "portable .*"},
       {{.m = 512, .n = 512, .k = 256, .input = PLUMB_F32}, "hopper-fp32 .*"},
       {{.m = 512, .n = 512, .k = 256, .input = PLUMB_F32, .tf32 = true}, "hopper-tf32 .*"},
       {{.m = 64, .n = 128, .k = 8192, .input = PLUMB_F32}, "hopper-fp32 .* split-k .*"},

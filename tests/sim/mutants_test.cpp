@@ -22,6 +22,7 @@ const std::multiset<std::string> kRedundantOnHopper{
     "bar.warp.sync fp4_math.cuh",
     "bar.warp.sync map_update.cuh",
     "bar.warp.sync row_writer.cuh",
+    "bar.warp.sync team.cuh",
     "cp.async.bulk.wait_group map_update.cuh",
     "griddepcontrol.wait grouped_gathering.cu",
     "griddepcontrol.wait grouped_loader.cuh",

@@ -119,6 +119,14 @@ std::vector<Product> plain_products(Dice& dice, int each) {
     }
     selection.offer<Trial>(problem);
   }
+  // The smallest 32-bit tiles pay only where a matrix is no larger.
+  for (int draw = 0; draw < 200; ++draw) {
+    const auto extent = [&] { return 4 * dice.between(5, 16); };
+    Case problem{.m = extent(), .n = extent(), .k = 4 * dice.between(40, 160), .batch = 5, .input = PLUMB_F32};
+    problem.tf32 = dice.one_in(2);
+    problem.sm_limit = 2;
+    selection.offer<Trial>(with_layout(problem, dice.between(0, kLayouts - 1)));
+  }
   return selection.kept;
 }
 

@@ -27,7 +27,6 @@ class SwappedEpilogue {
 
   PLUMB_DEVICE void prepare(const WorkItem& work) {
     finish();
-    __syncwarp();
     const OutputTile& tile = work.output;
     const auto d = aligned_rows<Half>(output().d.from(tile.batch, 0, 0));
     background_ = destination_.transposed && tile.partial < 0 && in_registers(output(), factors_) &&
