@@ -205,11 +205,11 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
                        split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
+  const double shared_rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
   const double memory =
-      (operand_bytes(profile, input_a(profile, plan), tiling.m) * (tiling.unit_cols() > 1 ? costs.both_halves : 1) +
-       operand_bytes(profile, input_b(profile, plan), tiling.n) * (tiling.unit_rows() > 1 ? costs.both_halves : 1) +
-       output_bytes) /
-      memory_rate;
+      operand_bytes(profile, input_a(profile, plan), tiling.m) / (tiling.unit_cols() > 1 ? shared_rate : memory_rate) +
+      operand_bytes(profile, input_b(profile, plan), tiling.n) / (tiling.unit_rows() > 1 ? shared_rate : memory_rate) +
+      output_bytes / memory_rate;
 
   const double launch =
       costs.launch + costs.launch_per_block * std::min(plan.clusters * tiling.cluster.size(), profile.target.sms / 2) +

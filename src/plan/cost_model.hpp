@@ -18,8 +18,9 @@ struct CostModel {
   double bytes_into_packed_block = 3.5e4;  // Where all the multiprocessors of its GPC read at once.
   double packed_share = 0.5;               // Of the early starts in a sequence of different products.
   double late_start = 3;
-  double both_halves = 1.1;        // An operand that several clusters read must reach both halves of L2.
-  double unhidden_share = 0.0543;  // Of the shorter of arithmetic and memory traffic.
+  double both_halves = 1.1;             // An operand that several clusters read must reach both halves of L2.
+  double bytes_to_both_halves = 2.8e6;  // A faster memory does not widen the path between them.
+  double unhidden_share = 0.0543;       // Of the shorter of arithmetic and memory traffic.
   double power_per_cycle = 2.23e-4;
   double power_per_byte = 1.26e-5;
 
@@ -77,7 +78,8 @@ struct CostModel {
   double direct_per_line = 0.00031;          // Of L1, that a warp's load touches.
   double direct_per_instruction = 0.000264;  // Of a warp.
   double direct_finish = 0.0223;             // For each row of a warp's tiles.
-  double direct_share_of_memory_peak = 0.911;
+  double direct_scatter_per_element = 1.2e-5;
+  double direct_share_of_memory_peak = 0.86;
   double direct_bytes_from_l2 = 5.97e6;
   double direct_short_run = 18.2;  // In bytes: what memory loses on each contiguous run that a block reads.
 

@@ -76,8 +76,12 @@ double direct_time(const Profile& profile, const Candidate& plan) {
   const double run = larger.run(block.larger, ways);
   const double memory = input_bytes(profile) * (run < line ? 1 + costs.direct_short_run / run : 1) +
                         1.0 * profile.batch * profile.m * profile.n * profile.d.element_bytes;
-  return costs.direct_launch + soft_max<2>(soft_max<1>(work, chain), l2 / costs.direct_bytes_from_l2,
-                                           memory / (costs.direct_share_of_memory_peak * profile.target.memory_peak));
+  // Where a warp's tiles lie one below another, each unaligned store is a request of its own.
+  const bool scatters = !profile.d.aligned && profile.m < profile.n && profile.m > 2 * rows;
+  const double scatter = scatters ? costs.direct_scatter_per_element * profile.batch * profile.m * profile.n : 0;
+  return costs.direct_launch + scatter +
+         soft_max<2>(soft_max<1>(work, chain), l2 / costs.direct_bytes_from_l2,
+                     memory / (costs.direct_share_of_memory_peak * profile.target.memory_peak));
 }
 
 }  // namespace plumb::detail
