@@ -262,6 +262,22 @@ TEST(CheckRandomKernels, ProofsContractsAndWitnessesAgreeWithRunningThem) {
   EXPECT_GT(total.faults, 50U);
 }
 
+// The replay cannot work out a population count, so it guesses at branches on one. Its guesses must agree.
+TEST(CheckWitness, TakesNoPathThatContradictsItself) {
+  const auto faults = [](const std::string& second_test) {
+    return check_ptx(kernel(R"(popc.b32 %r2, %r0; mov.u32 %r3, %r1;
+                               setp.eq.u32 %p1, %r2, 0; @%p1 bra SET;
+                               shl.b32 %r3, %r1, 2; st.shared.u32 [%r3], %r0;
+                               SET: )" +
+                            second_test + R"(; @%p2 bra END;
+                               ld.shared.u32 %r4, [%r3]; st.global.u32 [%rd0], %r4;
+                               END:)"))
+        .coverage.faults;
+  };
+  EXPECT_EQ(faults("setp.lt.u32 %p2, %r2, 2"), 0U);
+  EXPECT_EQ(faults("setp.ge.u32 %p2, %r2, 2"), 1U);
+}
+
 class CheckRandomSass : public InFolder {};
 
 // ptxas spells the same arithmetic in its own idioms, which puts the SASS reader to the same test.

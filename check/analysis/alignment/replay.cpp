@@ -243,12 +243,30 @@ class Replay {
     }
   }
 
+  // Gives a comparison's unknown side a value that fits the guess, so that a later guess cannot contradict it.
+  void settle_operand(const Node& comparison, KnownBits outcome) {
+    KnownBits &left = concrete_[comparison.a], &right = concrete_[comparison.b];
+    if (left.is_constant() == right.is_constant()) return;
+    KnownBits& open = left.is_constant() ? right : left;
+    const KnownBits known = open;
+    const uint64_t bound = (left.is_constant() ? left : right).one;
+    const int width = graph_[comparison.a].width;
+    for (const uint64_t value : {bound + 8, bound - 1, bound}) {
+      open = KnownBits::constant((value & low_mask(width) & ~known.zero) | known.one);
+      if (fold(comparison.op, comparison.width, width, left.one, right.one, 0) == outcome.one) return;
+    }
+    open = known;
+  }
+
   // A condition that nothing decides, such as one on floats, goes either way, and then stays that way.
   bool decide(NodeId condition, bool preferred) {
+    const bool compares = is_comparison(graph_[condition].op);
+    if (compares && !concrete_[condition].is_constant()) evaluate(condition);  // A guess may have settled it since.
     if (!concrete_[condition].is_constant()) {
       concrete_[condition] = KnownBits::constant(preferred);
       if (const NodeId positive = graph_.negation_of(condition))
         concrete_[condition] = KnownBits::constant(!decide(positive, !preferred));
+      if (compares) settle_operand(graph_[condition], concrete_[condition]);
     }
     return concrete_[condition].one;
   }
