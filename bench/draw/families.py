@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 import plumb
 from bench.draw.race import Calls, Dice, Normal, Race
+from bench.formats import Format
 
 MODEL_SHAPES = [(5760, 2880), (2880, 2880), (4864, 896), (896, 4864), (2688, 1856), (11008, 4096)]
 
@@ -86,7 +88,8 @@ def strided_heads(dice: Dice) -> Race:
 
 def linear_training(dice: Dice) -> Race:
     m, n, k = dice.extent(256, 16384, 8), dice.extent(256, 8192, 64), dice.extent(256, 8192, 64)
-    activation, summed = dice.choice([None, None, "gelu", "relu"]), dice.random() < 0.3
+    activations: list[Literal["gelu", "relu"] | None] = [None, None, "gelu", "relu"]
+    activation, summed = dice.choice(activations), dice.random() < 0.3
     activate = getattr(functional, activation) if activation else lambda y: y
 
     def make(normal: Normal) -> Calls:
@@ -136,7 +139,7 @@ def grouped(dice: Dice, odd: bool = False, kind: str = "bf16") -> Race:
     return Race(f"{kind} {how} G={groups} {rows}x{n}x{k}", rows * (n + k) + groups * n * k, make, kind)
 
 
-def quantized_weights(dice: Dice, formats: list[str]) -> Race:
+def quantized_weights(dice: Dice, formats: list[Format]) -> Race:
     """As a checkpoint stores them, beside the product in BF16."""
     m, n, k = dice.extent(1, 8192), dice.extent(512, 16384, 128), dice.extent(512, 16384, 128)
     form = dice.choice(formats)

@@ -57,7 +57,10 @@ def overwrites(sass):
 
 
 def check_itself():
-    loop = "/*0000*/ LDSM.16.M88.4 R4, [R0] ;/*0010*/ HGMMA R24, R4, gdesc[UR4], R24, gsb0 ;/*0020*/ {} ;/*0030*/ BRA 0x0 ;"
+    loop = (
+        "/*0000*/ LDSM.16.M88.4 R4, [R0] ;/*0010*/ HGMMA R24, R4, gdesc[UR4], R24, gsb0 ;"
+        "/*0020*/ {} ;/*0030*/ BRA 0x0 ;"
+    )
     assert overwrites(loop.format("WARPGROUP.DEPBAR.LE gsb0, 0x1")) == ["0x0: LDSM.16.M88.4 R4, [R0]"]
     assert overwrites(loop.format("WARPGROUP.DEPBAR.LE gsb0, 0x0")) == []
 
