@@ -158,4 +158,5 @@ void attend(tvm::ffi::TensorView q, tvm::ffi::TensorView k, tvm::ffi::TensorView
 
 }  // namespace example::attention
 
+// NOLINTNEXTLINE(clang-diagnostic-unused-parameter): the macro has one.
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(attend, example::attention::attend);

@@ -14,8 +14,7 @@ using namespace plumb;  // NOLINT(*-using-namespace)
 
 // nvcc cannot launch a kernel that has a ThreadMap as a template argument, so they are numbered.
 constexpr ThreadMap kMaps[] = {
-    WarpMma<__nv_bfloat16, 64, 24, 2>::kSums,
-    WarpMma<__nv_bfloat16, 16, 16>::kSums.transposed(),
+    WarpMma<__nv_bfloat16, 64, 24, 2>::kSums, WarpMma<__nv_bfloat16, 16, 16>::kSums.transposed(),
     ThreadMap::along_rows(8, 24, 32, 3),   // Eight lanes to a row,
     ThreadMap::along_rows(4, 128, 64, 4),  // a warp,
     ThreadMap::along_rows(32, 3, 32, 3),   // and one thread.
@@ -32,7 +31,9 @@ __global__ void use_rows(const T* values, const T* factors, T* maxima, T* sums, 
   const auto tile = load<kMap>(matrix<kMap.rows, kMap.cols>(values));
   store(matrix<kMap.rows, 1>(maxima), row_max(tile));
   store(matrix<kMap.rows, kMap.cols>(sums), broadcast<kMap>(row_sum(tile)));
-  const auto mix = [](T x, T factor, T again, Coordinate at) { return static_cast<float>(x * factor + again) + 0.5F * (at.row - 3 * at.col); };
+  const auto mix = [](T x, T factor, T again, Coordinate at) {
+    return static_cast<float>(x * factor + again) + 0.5F * (at.row - 3 * at.col);
+  };
   store(matrix<kMap.rows, kMap.cols>(mixed),
         elementwise(mix, tile, load<row_map(kMap)>(matrix<kMap.rows, 1>(factors)), tile, coordinates(tile)));
 }
@@ -49,7 +50,8 @@ void check_rows() {
   std::vector<float> mixed(kSize);
   const example::DeviceArray values(x), factors(y), got_maxima(maxima), got_sums(sums);
   const example::DeviceArray got_mixed(mixed);
-  use_rows<Case><<<1, kMap.threads()>>>(values.data(), factors.data(), got_maxima.data(), got_sums.data(), got_mixed.data());
+  use_rows<Case>
+      <<<1, kMap.threads()>>>(values.data(), factors.data(), got_maxima.data(), got_sums.data(), got_mixed.data());
 
   for (int i = 0; i < kSize; ++i) {
     const int row = i / kMap.cols;

@@ -5,7 +5,8 @@
 
 namespace plumb {
 
-/// The map of a column with one value for each row of `map`'s tile. Every thread that holds part of a row has its value.
+/// The map of a column with one value for each row of `map`'s tile. Every thread that holds part of a row has its
+/// value.
 PLUMB_CONSTEXPR ThreadMap row_map(const ThreadMap& map) {
   ThreadMap column;
   column.rows = map.rows;

@@ -4,8 +4,8 @@
 
 namespace plumb {
 
-/// Shares out a multiprocessor's registers in a block of one producer warpgroup and `Consumers` others. The kernel needs
-/// __launch_bounds__(kThreads, 1), and each whole warpgroup makes one of the calls as it takes its role's branch.
+/// Shares out a multiprocessor's registers in a block of one producer warpgroup and `Consumers` others. The kernel
+/// needs __launch_bounds__(kThreads, 1), and each whole warpgroup makes one of the calls as it takes its role's branch.
 template <int Consumers, int ProducerRegisters = 24>
 class RegisterBudget {
   static_assert(Consumers >= 2 && Consumers <= 7,
