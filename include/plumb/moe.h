@@ -44,6 +44,7 @@ typedef struct plumb_moe_args {
   int32_t activation; /* PLUMB_SILU or PLUMB_GELU_TANH. */
   float alpha, limit, up_offset;
   int32_t device, pdl, sm_limit; /* As in plumb_matmul_args. */
+  int32_t batch_invariant;       /* A token's bits do not depend on the other tokens. */
 } plumb_moe_args;
 
 /* No operands, gate first, SiLU, alpha 1, no limit, 4-byte ids, device 0, PDL on. */

@@ -14,7 +14,17 @@ namespace {
 /// gradient in y's place.
 enum LayerValue { kY = 1, kScratch, kPreActivation, kX, kIds, kWeights, kGateUp, kDown, kGateUpBias, kDownBias, kEnd };
 enum GradientValue { kOfX = kEnd, kOfWeights, kOfGateUp, kOfDown, kOfGateUpBias, kOfDownBias };
-enum LayerOption { kGate, kGateOrder, kGateAlpha, kLimit, kUpOffset, kLayerPdl, kLayerSmLimit, kLayerOptions };
+enum LayerOption {
+  kGate,
+  kGateOrder,
+  kGateAlpha,
+  kLimit,
+  kUpOffset,
+  kLayerPdl,
+  kLayerSmLimit,
+  kInvariant,
+  kLayerOptions
+};
 
 plumb_activation read_gate(ffi::AnyView value) {
   const auto name = value.as<ffi::String>();
@@ -164,6 +174,7 @@ class LayerCall {
     args_.up_offset = options[kUpOffset].cast<float>();
     args_.pdl = read_switch("pdl", options[kLayerPdl]);
     args_.sm_limit = read_sm_limit(options[kLayerSmLimit]);
+    args_.batch_invariant = read_switch("batch_invariant", options[kInvariant]);
   }
 
   ffi::PackedArgs values_;

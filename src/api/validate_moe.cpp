@@ -154,7 +154,7 @@ Layer to_layer(const plumb_moe_args& args) {
           .pre_activation = forms.optional("pre_activation", args.pre_activation, forms.pre_activation),
           .gate_up_scaling = to_scaling(kGateUpNames, args.gate_up, args.gate_up_scaling),
           .down_scaling = to_scaling(kDownNames, args.down, args.down_scaling),
-          .options = {.sm_limit = args.sm_limit, .pdl = args.pdl != 0},
+          .options = {.sm_limit = args.sm_limit, .pdl = args.pdl != 0, .batch_invariant = args.batch_invariant != 0},
           .device = args.device};
 }
 

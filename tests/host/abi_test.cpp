@@ -69,8 +69,8 @@ TEST(Abi, TheArgumentsOfTheLayerStayInPlace) {
                     &Args::pre_activation, &Args::gate_up_scaling, &Args::down_scaling),
             (Offsets{8, 72, 136, 144, 152, 160, 168, 232, 296, 360, 424, 488, 552, 688}));
   EXPECT_EQ(offsets(&Args::gate_order, &Args::activation, &Args::alpha, &Args::limit, &Args::up_offset, &Args::device,
-                    &Args::pdl, &Args::sm_limit),
-            (Offsets{824, 828, 832, 836, 840, 844, 848, 852}));
+                    &Args::pdl, &Args::sm_limit, &Args::batch_invariant),
+            (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856}));
   using Gradients = plumb_moe_gradients;
   EXPECT_EQ(offsets(&Gradients::y, &Gradients::x, &Gradients::topk_weights, &Gradients::gate_up, &Gradients::down,
                     &Gradients::gate_up_bias, &Gradients::down_bias),

@@ -1,3 +1,6 @@
+from functools import partial
+from typing import get_args
+
 import ml_dtypes
 import pytest
 import torch
@@ -5,6 +8,7 @@ from moe_cases import ARRAYS, GPT_OSS, TOLERANCES, Case, check, faults, referenc
 from test_autograd import LAZY_LOSSES, assert_follows_the_plain_gradient
 
 import plumb
+from plumb._base.formats import Format
 
 F16, F32 = torch.float16, torch.float32
 
@@ -138,6 +142,35 @@ def test_quantised_weights(format, case, device):
     assert (y - want).norm() / want.norm() < (0.07 if "fp8" in format else 0.01)
     assert not faults({"y": y}, {"y": want}, 0.4 if "fp8" in format else 0.05)
     assert torch.equal(y, plumb.moe(**arrays, **case.options, pdl=False))
+
+
+@pytest.mark.parametrize("format", [None, *get_args(Format)])
+def test_an_invariant_token_keeps_its_bits_in_any_batch(format, device):
+    counts, hidden = ((1, 17, 257, 2048), 1024) if device == "cuda" else ((1, 5), 128)
+    arrays = Case(tokens=counts[-1], top_k=2, experts=4, hidden=hidden, inner=hidden // 2, biased=True).draw(device)
+    arrays["topk_ids"][0] = torch.tensor([0, 3])
+    if format is not None:
+        arrays |= {name: plumb.quantize(arrays[name], format) for name in ("gate_up", "down")}
+
+    def first_tokens(count):
+        routed = {name: arrays[name][:count] for name in ("x", "topk_ids", "topk_weights")}
+        return plumb.moe(**arrays | routed, batch_invariant=True)
+
+    whole = first_tokens(counts[-1])
+    assert whole[0].abs().sum() > 0
+    for count in counts[:-1]:
+        assert torch.equal(first_tokens(count), whole[:count]), count
+
+
+@pytest.mark.parametrize("invariant", [False, True])
+def test_batch_invariant_passes_through_the_operators(invariant, device):
+    arrays = Case().draw(device)
+    x = arrays["x"].requires_grad_()
+    layer = partial(plumb.moe, batch_invariant=invariant)
+    torch.compiler.reset()
+    eager, compiled = layer(**arrays), torch.compile(layer, backend="aot_eager", fullgraph=True)(**arrays)
+    assert torch.equal(eager, compiled)
+    assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y in (eager, compiled)))
 
 
 def test_what_has_no_gradient_says_so():

@@ -42,6 +42,7 @@ def moe(
     up_offset: float = 0.0,
     pdl: bool = True,
     sm_limit: int | None = None,
+    batch_invariant: bool = False,
 ) -> ArrayT:
     """Sends each token through its chosen experts, and returns the weighted sums `[T, H]`.
 
@@ -61,6 +62,7 @@ def moe(
         down_bias: `[E, H]` of x's type.
         pdl: Lets each kernel start while the one before it finishes.
         sm_limit: Occupies at most this many multiprocessors.
+        batch_invariant: Makes a token's bits independent of the other tokens.
     """
     framework = framework_of(type(x), "x")
     framework.checked("topk_ids", topk_ids, "x")
@@ -72,11 +74,14 @@ def moe(
             framework.checked(name, bias, "x")
     layer = Layer(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias)
     named = isinstance(activation, str) and isinstance(gate_order, str)
-    if not (named and isinstance(pdl, bool) and (sm_limit is None or isinstance(sm_limit, int))):
-        refuse_containers(activation=activation, gate_order=gate_order, pdl=pdl, sm_limit=sm_limit)
+    switches = isinstance(pdl, bool) and isinstance(batch_invariant, bool)
+    if not (named and switches and (sm_limit is None or isinstance(sm_limit, int))):
+        refuse_containers(
+            activation=activation, gate_order=gate_order, pdl=pdl, sm_limit=sm_limit, batch_invariant=batch_invariant
+        )
     limit = None if limit is None else _number("limit", limit)
-    options = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset), pdl, sm_limit)
-    y: ArrayT = framework.moe(layer, options, forward)
+    gate = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset))
+    y: ArrayT = framework.moe(layer, (*gate, pdl, sm_limit, batch_invariant), forward)
     return y
 
 

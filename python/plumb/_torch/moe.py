@@ -1,7 +1,7 @@
 """The mixture-of-experts layer under autograd, autocast and tracing."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,7 +26,23 @@ _LAYER = (
     "Tensor? down_bias"
 )
 _SCALINGS = ", ".join(f"str? {w}_form, Tensor? {w}_scales, Tensor? {w}_global" for w in ("gate_up", "down"))
-_OPTIONS = "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit"
+_OPTIONS = (
+    "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit, "
+    "bool batch_invariant=False"
+)
+
+
+class _Options(NamedTuple):
+    """The dispatcher drops a last argument that has its default."""
+
+    activation: str
+    gate_order: str
+    alpha: float
+    limit: float | None
+    up_offset: float
+    pdl: bool
+    sm_limit: int | None
+    batch_invariant: bool = False
 
 
 def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
@@ -51,7 +67,7 @@ def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[
 def _unflattened(arguments: Sequence[Any]) -> tuple[Layer, bool, tuple[Any, ...]]:
     layer, rest = Layer(*arguments[:_ARRAYS]), arguments[_ARRAYS:]
     layer = layer._replace(gate_up=put_together(layer.gate_up, *rest[:3]), down=put_together(layer.down, *rest[3:6]))
-    return layer, rest[6], tuple(rest[7:])
+    return layer, rest[6], _Options(*rest[7:])
 
 
 def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
@@ -84,7 +100,7 @@ def _spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor 
 def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
     gradients = _empty_gradients(y, pre_activation, wanted, *rest)
     arrays = (y, None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
-    MEMORY.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, rest[_ARRAYS:], None, False)
+    MEMORY.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, _Options(*rest[_ARRAYS:]), None, False)
     return gradients
 
 
@@ -103,12 +119,16 @@ def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tens
     _remember(ctx, inputs, output[1])
 
 
+def _refused(ctx: Any, gradient: Tensor, what: str) -> tuple[Tensor | None, ...]:
+    return tuple(refuse(gradient, outline, what) for outline in ctx.outlines[: len(ctx.needs_input_grad)])
+
+
 def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad
     if y is None:
         return (None,) * len(needed)
     if ctx.quantized:
-        return tuple(refuse(y, outline, f"plumb.moe with a quantised {ctx.quantized[0]}") for outline in ctx.outlines)
+        return _refused(ctx, y, f"plumb.moe with a quantised {ctx.quantized[0]}")
     y, (pre_activation, *layer) = in_memory(y), ctx.saved_tensors
     if pre_activation.ndim == 1:  # The call was traced or exported when nothing needed a gradient.
         pre_activation = _forward_operator(*_flattened(Layer(*layer), True, ctx.options))[1]
@@ -133,7 +153,7 @@ class _Recorded(torch.autograd.Function):
 
 
 def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
-    return tuple(refuse(gradients[0], outline, "the backward of plumb.moe") for outline in ctx.outlines)
+    return _refused(ctx, gradients[0], "the backward of plumb.moe")
 
 
 def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
