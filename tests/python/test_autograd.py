@@ -345,3 +345,19 @@ def test_explain_follows_autocast(form):
     with torch.autocast("cpu", torch.bfloat16):
         plan = explain(x)
     assert plan == explain(x.bfloat16())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("rows", [(5,), (2, 3), (0,)], ids=str)
+@pytest.mark.parametrize("wanted", ["a", "b", "bias", "a b bias"])
+def test_a_linear_layers_short_path_gives_the_general_gradients(device, dtype, rows, wanted):
+    torch.manual_seed(0)
+    shapes = {"a": (*rows, 24), "b": (16, 24), "bias": (16,)}
+    given = {name: torch.randint(-3, 4, shape, device=device).to(dtype) for name, shape in shapes.items()}
+    given["b"] = given["b"].T if len(rows) == 1 else given["b"].T.contiguous()
+    inputs = [given[name].requires_grad_() for name in wanted.split()]
+    short, general = plumb.matmul(**given), plumb.matmul(**given, out_dtype=dtype)
+    assert type(short.grad_fn) is not type(general.grad_fn)
+    incoming = torch.randint(-3, 4, (16,), device=device).to(dtype).expand_as(short)
+    found, expected = (torch.autograd.grad(y, inputs, incoming) for y in (short, general))
+    torch.testing.assert_close((short, found), (general, expected), rtol=0, atol=0, check_stride=0 not in rows)

@@ -14,7 +14,9 @@ from torch.autograd import forward_ad
 
 from plumb._base.call import Call
 from plumb._base.framework import Framework, Values
+from plumb._base.options import Options
 from plumb._ops.product import run_products
+from plumb._torch.affine import Affine, is_affine
 from plumb._torch.gradients import record
 from plumb._torch.memory import TorchMemory
 from plumb._torch.modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
@@ -61,6 +63,9 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
         if "torch.distributed.tensor" in sys.modules:
             import plumb._torch.dtensor  # noqa: F401
         return dispatch_products(calls)
+    if recorded and run is run_products and len(calls) == 1 and is_affine(calls[0]):
+        refuse_transforms()
+        return [Affine.apply(*calls[0][:3], (_affine_product, calls[0].options))]  # type: ignore[no-untyped-call]
     results = run(TORCH, calls)
     if recorded:
         for index, call in enumerate(calls):
@@ -78,6 +83,11 @@ def _multiply(call: Call) -> Tensor:
     if result is None:
         result = _uncast_products([call], run_products)[0]
     return result
+
+
+def _affine_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    result = TORCH.plain_product(a, b, None, None, (None, bias, None, 1.0, 0.0), (), options)
+    return _uncast_products([Call(a, b, bias, options=options)], run_products)[0] if result is None else result
 
 
 class Torch(TorchMemory):

@@ -40,10 +40,17 @@ class Outline(NamedTuple):
     def of(x: object) -> "Outline | None":
         if not isinstance(x, Tensor) or not x.requires_grad:
             return None
-        strides = x.stride()
-        return Outline(
-            x.shape, x.dtype, x.device, len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
-        )
+        return Outline(x.shape, x.dtype, x.device, is_column_major(x))
+
+
+def is_column_major(x: Tensor) -> bool:
+    strides = x.stride()
+    return len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
+
+
+def is_broadcast(gradient: Tensor) -> bool:
+    """Each product would repack such a gradient, slowly."""
+    return any(isinstance(stride, int) and stride == 0 for stride in gradient.stride()[-2:])
 
 
 def refuse(gradient: Tensor, outline: Outline | None, what: str) -> Any:
@@ -126,8 +133,7 @@ def backward(context: Any, gradient: Tensor, multiply: Multiply) -> Arguments:
     dz = _before_activation(multiply, call, given.activation, gradient, result)
     if call.counts is not None or wanted.alpha_tensor:
         dz = _where_used(call, context.ranks, dz, 0)
-    # The grouped kernels do not repack an operand, and the dense ones would repack a broadcast one twice, slowly.
-    if call.offs is not None or any(isinstance(stride, int) and stride == 0 for stride in dz.stride()[-2:]):
+    if call.offs is not None or is_broadcast(dz):  # The grouped kernels do not repack an operand.
         dz = dz.contiguous()
     operand_gradient = _grouped_operand if call.offs is not None or call.counts is not None else _dense_operand
     for side, outline in enumerate((wanted.a, wanted.b)):
