@@ -29,7 +29,7 @@ plumb_scaling describe_scales(plumb_format format, const plumb_matrix& codes, st
   const plumb_dtype type = detail::is_in(DType::f32, row.scales) ? PLUMB_F32 : first_of(row.scales);
   const std::int64_t rows = scale_rows(blocks, codes.rows);
   const std::int64_t cols = scale_cols(blocks, codes.cols, k_groups);
-  if (is_fp4(blocks)) {
+  if (is_block_scaled(blocks)) {
     const std::int64_t pitch = round_up<16>(cols).value();
     const MatrixRef one = MatrixRef::strided(nullptr, type, rows, cols, pitch, 1);
     const Scales scales = Scales::of(format, one.batched(codes.batch, rows * pitch));

@@ -70,7 +70,8 @@ MatrixRef bf16_matrices(std::int64_t batch, std::int64_t rows, std::int64_t cols
 Finding check_conversion(plumb_format format, bool transposing, int device) {
   enum Slot { values, codes, scales, global, restored };
   constexpr int kRows = 264, kDepth = 416;
-  const bool fp4 = detail::kFormats[format].bits == 4;
+  // Of the largest value. MXFP8's scales are powers of two, so that one need not become the largest code.
+  const double rounding = detail::kFormats[format].bits == 4 ? 0.21 : (format == PLUMB_MXFP8 ? 0.0625 : 0.04);
   const auto round_trip = [&](std::byte* base, int on_device) {
     const MatrixRef plain =
         transposing ? bf16_matrices(1, kDepth, kRows).transposed() : bf16_matrices(1, kRows, kDepth);
@@ -89,8 +90,7 @@ Finding check_conversion(plumb_format format, bool transposing, int device) {
   expected.run(PLUMB_HOST, round_trip);
   got.run(device, round_trip);
   const std::string kernel = "quantise + dequantise";
-  if (!got.is_near(restored, got, values, kRows * kDepth, fp4 ? 0.21 : 0.04))
-    return {kernel, "the values did not come back"};
+  if (!got.is_near(restored, got, values, kRows * kDepth, rounding)) return {kernel, "the values did not come back"};
   const bool same = std::ranges::all_of(std::array{codes, scales, global, restored},
                                         [&](Slot slot) { return got.same_bytes(expected, slot); });
   return {kernel, same ? "" : "the bits differ from the CPU back end's"};

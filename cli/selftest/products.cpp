@@ -57,7 +57,8 @@ std::vector<Check> product_checks(bool full_size) {
   Products products(full_size);
   for (const Kinds kinds :
        {kBf16, kFp16, kFp8Blocks, both(PLUMB_FP8_1X128), both(PLUMB_FP8_ROW), weights(PLUMB_BF16, PLUMB_NVFP4),
-        weights(PLUMB_F16, PLUMB_NVFP4), weights(PLUMB_BF16, PLUMB_MXFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP4)}) {
+        weights(PLUMB_F16, PLUMB_NVFP4), weights(PLUMB_BF16, PLUMB_MXFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP4),
+        both(PLUMB_MXFP8)}) {
     products.add(kinds, "large", {.m = 2040, .n = 4096, .k = 512});
     products.add(kinds, "skinny", {.m = 7, .n = 1032, .k = 4096});
     products.add(kinds, "ragged",

@@ -65,7 +65,7 @@ typedef struct plumb_scalar {
 } plumb_scalar;
 
 /* What one scale covers, in an operand seen as [rows, K]: A as it is, or B transposed. Edge blocks of the FP8 formats
- * may be partial; in the FP4 formats K is a multiple of the block. */
+ * may be partial; from PLUMB_NVFP4 on, K is a multiple of the block. */
 typedef enum plumb_format {
   PLUMB_UNQUANTIZED = 0,
   PLUMB_FP8_TENSOR = 1,  /* A whole matrix. FP8 formats have E4M3 or E5M2 codes, and FP32 or BF16 scales. */
@@ -73,12 +73,13 @@ typedef enum plumb_format {
   PLUMB_FP8_1X128 = 3,   /* 128 of K in one row. */
   PLUMB_FP8_128X128 = 4, /* 128 of K in 128 rows. */
   PLUMB_NVFP4 = 5,       /* 16 of K in one row; E2M1 codes and E4M3 scales. */
-  PLUMB_MXFP4 = 6        /* 32 of K in one row; E2M1 codes and E8M0 scales. */
+  PLUMB_MXFP4 = 6,       /* 32 of K in one row; E2M1 codes and E8M0 scales. */
+  PLUMB_MXFP8 = 7        /* 32 of K in one row; E4M3 or E5M2 codes and E8M0 scales. */
 } plumb_format;
 
 typedef enum plumb_scale_layout {
   PLUMB_SCALES_STRIDED = 0,
-  PLUMB_SCALES_128X4 = 1 /* FP4 only: padded tiles of 128 rows by 4. Of the strides only `batch_stride` is used. */
+  PLUMB_SCALES_128X4 = 1 /* FP4, MXFP8: padded tiles of 128 rows by 4. Only `batch_stride` is used. */
 } plumb_scale_layout;
 
 /* An operand's value is code * scale * global_scale. */
@@ -106,8 +107,8 @@ typedef struct plumb_matmul_args {
   int32_t batch_invariant; /* A row's bits depend on that row and B alone. */
   int32_t sm_limit;        /* Occupy at most this many multiprocessors; 0 for all. */
   int32_t tf32;            /* FP32 inputs may be rounded to TF32. */
-  /* With either of these, A and B are FP8 and FP8, FP4 and FP4, or either beside BF16 or FP16; and D, C and the bias
-   * may each be BF16, FP16 or FP32. A 16-bit operand beside an FP8 one is quantised to E4M3 inside the call. */
+  /* With either of these, A and B are both FP8, both MXFP8 or both FP4, or one is BF16 or FP16; and D, C and the bias
+   * may each be BF16, FP16 or FP32. A 16-bit operand beside an 8-bit one is quantised to E4M3 inside the call. */
   plumb_scaling a_scaling, b_scaling;
 } plumb_matmul_args;
 
@@ -205,11 +206,11 @@ PLUMB_API plumb_status plumb_grouped_mm_workspace_size(const plumb_matmul_args* 
 PLUMB_API plumb_status plumb_grouped_mm_explain(const plumb_matmul_args* args, const plumb_groups* groups,
                                                 plumb_plan_info* info);
 
-/* How MXFP4 picks the exponent of a block's scale from its largest magnitude. */
+/* How MXFP4 and MXFP8 pick the exponent of a block's scale from its largest magnitude. `top` is the largest code. */
 typedef enum plumb_rounding {
-  PLUMB_ROUND_CEIL = 0,  /* ceil(log2(largest / 6)), which never clips. */
-  PLUMB_ROUND_FLOOR = 1, /* floor(log2(largest)) - 2. */
-  PLUMB_ROUND_EVEN = 2   /* As FLOOR, plus 1 if the significand is at least 1.75. */
+  PLUMB_ROUND_CEIL = 0,  /* ceil(log2(largest / top)), which never clips. */
+  PLUMB_ROUND_FLOOR = 1, /* floor(log2(largest)) - floor(log2(top)). */
+  PLUMB_ROUND_EVEN = 2   /* As FLOOR, once `largest` is rounded to the precision of a code. */
 } plumb_rounding;
 
 /* Zero it, then set `size`. Later releases add fields whose default is zero. */

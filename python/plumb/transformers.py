@@ -90,6 +90,8 @@ def _quantized(codes: Tensor, scales: Tensor, block: Any) -> Quantized:
     """`block` is the rows and columns of one scale, or None if a matrix, or each half of gate_up, has one."""
     if codes.dtype == torch.int8:
         return Quantized("mxfp4", codes.view(torch.uint8), scales)
+    if scales.element_size() == 1 and block is not None and tuple(block) == (1, 32):
+        return Quantized("mxfp8", codes, scales)
     if scales.dtype == torch.uint8:  # Exponents, as some checkpoints store E8M0.
         scales = scales.view(torch.float8_e8m0fnu)
     if scales.dtype not in (torch.float32, torch.bfloat16):

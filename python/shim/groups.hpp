@@ -140,7 +140,7 @@ inline plumb_group_scales as_group_scales(const Operands& operands) {
   const auto scales_of = [](const Operand& operand, std::int64_t rows, std::int64_t k) {
     const Format format = operand.format();
     if (!operand.scaling || !is_in(Grouping::host_list, groupings_of(format, format))) {
-      fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4");
+      fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4 or MXFP8");
     }
     const plumb_matrix scales = as_matrix(operand.scaling->scales);
     if (scales.rows != scale_rows(format, rows) || scales.cols != scale_cols(format, k)) {

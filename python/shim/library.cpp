@@ -17,9 +17,9 @@ void load_kernels(std::int32_t device) { check(plumb_load_kernels(device)); }
 Fields table(const ffi::String& name) {
   Fields rows;
   if (name == "formats") {
-    for (const auto& [format, codes, bits, block_rows, block_k, scales, global, tiled, partner] : kFormats) {
-      rows.push_back(Fields{ffi::String(format), codes, bits, block_rows, block_k, scales, global, tiled,
-                            static_cast<int>(partner)});
+    for (const auto& [format, family, codes, bits, block_rows, block_k, scales, global, tiled, partner] : kFormats) {
+      rows.push_back(Fields{ffi::String(format), static_cast<int>(family), codes, bits, block_rows, block_k, scales,
+                            global, tiled, static_cast<int>(partner)});
     }
   } else if (name == "types") {
     for (const auto& [type, bytes, value, scalar] : kDTypes)
@@ -28,7 +28,8 @@ Fields table(const ffi::String& name) {
     for (const auto& [activation, cheap, gates] : kActivations)
       rows.push_back(Fields{ffi::String(activation), cheap, gates});
   } else if (name == "pairs") {
-    for (const auto& [bits, other_bits, groupings] : kPairs) rows.push_back(Fields{bits, other_bits, groupings});
+    for (const auto& [one, other, groupings] : kPairs)
+      rows.push_back(Fields{static_cast<int>(one), static_cast<int>(other), groupings});
   } else {
     fail(kValueError, "there is no table of ", name);
   }

@@ -45,7 +45,7 @@ struct Operands {
            "; beside a quantised operand it must be bfloat16 or float16, or a plumb.Quantized");
     }
     if (groupings_of(a.format(), b.format()) == 0) {
-      fail(kTypeError, "a is FP", row_of(a.format()).bits, " and b is FP", row_of(b.format()).bits,
+      fail(kTypeError, "a is ", family_name(a.format()), " and b is ", family_name(b.format()),
            "; dequantise one of them");
     }
     if (a.dtype() == PLUMB_E5M2 && b.dtype() == PLUMB_E5M2) {

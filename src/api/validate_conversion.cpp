@@ -83,7 +83,7 @@ Conversion to_quantization(const plumb_quantize_args& args) {
     refuse(kNames.global, " is given, but ", row_of(scaling.format).name, " is quantised without one");
   }
   if (!powers_of_two && conversion.rounding != Rounding::ceil) {
-    refuse("rounding is set for ", row_of(scaling.format).name, "; only mxfp4 has a choice of rounding");
+    refuse("rounding is set for ", row_of(scaling.format).name, "; only mxfp4 and mxfp8 have a choice of rounding");
   }
   require_distinct_elements("codes", as_bytes(args.codes), conversion.codes);
   require_distinct_elements(kNames.scales, stored_scales(args.scaling), scaling.scales);

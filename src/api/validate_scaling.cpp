@@ -39,6 +39,7 @@ struct Expectation {
     for (const bool with_type : {true, false}) {
       for (std::size_t row = 1; row < kFormats.size(); ++row) {
         const auto other = static_cast<Format>(row);
+        if (other == (codes.dtype == PLUMB_E2M1 ? Format::mxfp8 : Format::mxfp4)) continue;  // Their scales are alike.
         if (shape_fits(other, scales) && (with_type ? type_fits(other, scales) : !shape_fits(format, scales)))
           return std::string(with_type ? "; they would fit " : "; their shape would fit ") + kFormats[row].name;
       }
@@ -102,7 +103,7 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
     refuse(names.codes, " has ", codes.rows, " rows and K = ", codes.cols,
            "; a quantised operand may have at most 2^40 rows and K = 2^30");
   }
-  if (is_fp4(format) && codes.cols % block_k(format) != 0) {
+  if (is_block_scaled(format) && codes.cols % block_k(format) != 0) {
     refuse(names.codes, " has K = ", codes.cols, "; for ", row_of(format).name, " it must be a multiple of ",
            block_k(format));
   }

@@ -55,22 +55,31 @@ void pack_as(const Operand& from, const Block& block, float* panels) {
   }
 }
 
-/// Likewise for codes. FP4 codes are multiplied by their block's scale, which is exact; FP8 codes are not.
+/// Likewise for codes. Block-scaled ones are multiplied by their scale, which is exact; FP8 codes are not.
 template <std::int64_t Width>
 void pack_codes(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
   const auto& values = code_values(from.type);
-  const std::int64_t pairs = block_k(scaling.format) / 2;
+  const std::int64_t width = block_k(scaling.format), pairs = width / 2;
   for (std::int64_t row = 0; row < round_up(block.rows, Width); ++row) {
     float* const to = panels + row / Width * Width * block.cols + row % Width;
     const std::uintptr_t first = from.address_of(block.batch, block.row + row, 0);
     const auto byte = [&](std::int64_t index) { return read<std::uint8_t>(first + index * from.col_stride); };
+    const auto scale_of = [&](std::int64_t index) {
+      return load_scale(scaling.scales.type, scaling.address_of(block.batch, block.row + row, index));
+    };
     if (row >= block.rows) {
       for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = 0;
     } else if (is_fp8(scaling.format)) {
       for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = values[byte(block.col + col)];
+    } else if (scaling.format == Format::mxfp8) {
+      for (std::int64_t col = 0, index = block.col / width; col < block.cols; ++index) {
+        const float scale = scale_of(index);
+        for (const std::int64_t end = col + width; col < end; ++col)
+          to[col * Width] = values[byte(block.col + col)] * scale;
+      }
     } else {
       for (std::int64_t col = 0, index = block.col / 2 / pairs; col < block.cols; ++index) {
-        const float scale = load_scale(scaling.scales.type, scaling.address_of(block.batch, block.row + row, index));
+        const float scale = scale_of(index);
         for (std::int64_t pair = 0; pair < pairs; ++pair, col += 2) {
           const std::uint8_t codes = byte(index * pairs + pair);
           to[col * Width] = values[codes] * scale;

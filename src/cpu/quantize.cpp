@@ -72,7 +72,7 @@ void quantize_fp8_block(const Conversion& conversion, std::int64_t matrix, Range
 void quantize_fp8(const Conversion& conversion) {
   const Scaling& scaling = conversion.scaling;
   const Columns columns = columns_of(conversion);
-  const auto quantize_block =
+  const auto quantize_one =
       conversion.codes.type == DType::e4m3 ? quantize_fp8_block<kE4m3> : quantize_fp8_block<kE5m2>;
   const int block_rows = row_of(scaling.format).block_rows;
   const std::int64_t height = block_rows == kWhole ? conversion.rows : block_rows;
@@ -80,7 +80,7 @@ void quantize_fp8(const Conversion& conversion) {
     for (std::int64_t row = 0; row < conversion.rows; row += height) {
       const Range rows{row, std::min(row + height, conversion.rows)};
       for (std::int64_t column = 0; column < std::ssize(columns.ranges); ++column) {
-        quantize_block(conversion, matrix, rows, columns.ranges[column], scaling.address_of(matrix, row, column));
+        quantize_one(conversion, matrix, rows, columns.ranges[column], scaling.address_of(matrix, row, column));
       }
     }
     for (std::int64_t row = 0; row < conversion.rows; ++row) {
@@ -91,7 +91,7 @@ void quantize_fp8(const Conversion& conversion) {
   }
 }
 
-// ---- FP4
+// ---- FP4 and MXFP8
 
 void write_global_scales(const Conversion& conversion) {
   const Operand& global = conversion.scaling.global;
@@ -111,17 +111,19 @@ void check_global_scales(const Conversion& conversion) {
   }
 }
 
-std::uint8_t mxfp4_scale(float amax, Rounding rounding) {
-  const auto bits = std::bit_cast<std::int32_t>(amax);
-  const std::int32_t fraction = bits & 0x7FFFFF;
-  const bool above =
-      rounding == Rounding::ceil ? fraction > 0x400000 : rounding == Rounding::even && fraction >= 0x600000;
-  return std::max((bits >> 23) - 2 + (above ? 1 : 0), 0);
+std::uint8_t e8m0_scale(float amax, const CodeType& codes, Rounding rounding) {
+  constexpr std::int32_t kOne = 1 << 23;
+  const auto bits = std::bit_cast<std::int32_t>(amax), top = std::bit_cast<std::int32_t>(codes.largest);
+  const std::int32_t fraction = bits % kOne;
+  const bool rounds_up = fraction >= kOne - (kOne >> (codes.fraction_bits + 1));
+  const bool above = rounding == Rounding::ceil ? fraction > top % kOne : rounding == Rounding::even && rounds_up;
+  return std::max(bits / kOne - (top / kOne - 127) + (above ? 1 : 0), 0);
 }
 
-void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::int64_t row, std::int64_t block,
-                        float global) {
+void quantize_block(const Conversion& conversion, std::int64_t matrix, std::int64_t row, std::int64_t block,
+                    float global) {
   const Scaling& scaling = conversion.scaling;
+  const CodeType& type = code_type(conversion.codes.type);
   const bool e4m3 = scaling.scales.type == DType::e4m3;
   const int width = block_k(scaling.format);
   std::array<float, 32> x{};
@@ -133,18 +135,21 @@ void quantize_fp4_block(const Conversion& conversion, std::int64_t matrix, std::
     finite = finite && std::isfinite(x[i]);
   }
   std::uint8_t code = e4m3 ? 0x7F : 0xFF;
-  if (finite) code = e4m3 ? encode(kE4m3, amax / (kE2m1.largest * global)) : mxfp4_scale(amax, conversion.rounding);
+  if (finite)
+    code = e4m3 ? encode(kE4m3, amax / (kE2m1.largest * global)) : e8m0_scale(amax, type, conversion.rounding);
   write(scaling.address_of(matrix, row, block), code);
 
   const float scale = code_values(scaling.scales.type)[code];
   const float step = scale * global;
-  for (int i = 0; i < width; i += 2) {
-    const int pair = finite && scale != 0 ? encode(kE2m1, x[i] / step) | encode(kE2m1, x[i + 1] / step) << 4 : 0;
-    write<std::uint8_t>(conversion.codes.address_of(matrix, row, (block * width + i) / 2), pair);
+  const auto code_of = [&](int i) { return finite && scale != 0 ? encode(type, x[i] / step) : 0; };
+  const int per_byte = 8 / row_of(scaling.format).bits;
+  for (int i = 0; i < width; i += per_byte) {
+    write<std::uint8_t>(conversion.codes.address_of(matrix, row, (block * width + i) / per_byte),
+                        per_byte == 1 ? code_of(i) : code_of(i) | code_of(i + 1) << 4);
   }
 }
 
-void quantize_fp4(const Conversion& conversion) {
+void quantize_block_scaled(const Conversion& conversion) {
   const Scaling& scaling = conversion.scaling;
   if (conversion.given_global) check_global_scales(conversion);
   if (scaling.global.present() && !conversion.given_global) write_global_scales(conversion);
@@ -156,20 +161,20 @@ void quantize_fp4(const Conversion& conversion) {
     }
     const float global = global_scale(scaling, matrix);
     for (std::int64_t row = 0; row < conversion.rows; ++row) {
-      for (std::int64_t block = 0; block < blocks; ++block) quantize_fp4_block(conversion, matrix, row, block, global);
+      for (std::int64_t block = 0; block < blocks; ++block) quantize_block(conversion, matrix, row, block, global);
     }
   }
+}
+
+void quantize_any(const Conversion& conversion) {
+  (is_fp8(conversion.scaling.format) ? quantize_fp8 : quantize_block_scaled)(conversion);
 }
 
 }  // namespace
 
 void quantize(const Conversion& conversion) {
   require_valid_offsets(conversion.offsets, conversion.k);
-  if (is_fp8(conversion.scaling.format)) {
-    quantize_fp8(conversion);
-  } else {
-    quantize_fp4(conversion);
-  }
+  quantize_any(conversion);
 }
 
 void dequantize(const Conversion& conversion) {
@@ -199,10 +204,10 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& whole) {
   const Offsets offsets = whole.k_offsets();
   const bool plain_b = whole.a_scaling.present();
   const Problem problem = plain_b ? whole.transposed() : whole;
-  if (problem.empty() || problem.k == 0 || is_fp8(problem.a_scaling.format) == is_fp8(problem.b_scaling.format))
-    return {};
-
   const Format format = row_of(problem.b_scaling.format).partner;
+  if (problem.empty() || problem.k == 0 || problem.a_scaling.present() || format == Format::none) return {};
+
+  const DType scales = is_fp8(format) ? DType::f32 : DType::e8m0;
   const bool blocks = has_k_blocks(format);
   Conversion conversion{.batch = problem.a.batch_stride != 0 ? problem.batch : 1,
                         .rows = problem.m,
@@ -213,10 +218,10 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& whole) {
   const std::int64_t cols = scale_cols(format, problem.k, conversion.offsets.count);
   const std::int64_t rows = conversion.batch * problem.m;
   const std::int64_t matrix_rows = conversion.batch > 1 ? problem.m : 0;
-  std::vector<std::uint8_t> memory(rows * (problem.k + cols * sizeof(float)));
+  std::vector<std::uint8_t> memory(rows * (problem.k + cols * size_of(scales)));
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  conversion.scaling.scales = {address, matrix_rows * cols, cols, blocks ? 1 : 0, DType::f32};
-  conversion.codes = {address + rows * cols * sizeof(float), matrix_rows * problem.k, problem.k, 1, DType::e4m3};
+  conversion.scaling.scales = {address, matrix_rows * cols, cols, blocks ? 1 : 0, scales};
+  conversion.codes = {address + rows * cols * size_of(scales), matrix_rows * problem.k, problem.k, 1, DType::e4m3};
   // What lies past the last offset must not change a row's scale.
   if (!blocks && offsets.count != kUnsplit) {
     conversion.k = 0;
@@ -225,7 +230,7 @@ std::vector<std::uint8_t> quantize_plain_operand(Problem& whole) {
       conversion.k = std::clamp(end, conversion.k, problem.k);
     }
   }
-  quantize_fp8(conversion);
+  quantize_any(conversion);
 
   (plain_b ? whole.b : whole.a) = plain_b ? conversion.codes.transposed() : conversion.codes;
   (plain_b ? whole.b_scaling : whole.a_scaling) = conversion.scaling;

@@ -25,8 +25,8 @@ struct QuantizeParams {
   bool release_early;
 };
 
-const Entry<QuantizeParams>& quantize_entry(DType values);
-const StepEntry<DequantizeJob>& dequantize_entry(DType codes);
+const Entry<QuantizeParams>& quantize_entry(DType values, Format format);
+const StepEntry<DequantizeJob>& dequantize_entry(Format format);
 extern const StepEntry<Clear> kClear;
 extern const StepEntry<ScaleAlphas> kScaleAlphas;
 extern const StepEntry<Relayout> kRelayout;

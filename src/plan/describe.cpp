@@ -103,7 +103,7 @@ class Preparations {
   [[nodiscard]] std::string reasons() const {
     constexpr const char* kAligned = "the kernel reads 16-byte aligned rows along K; ";
     constexpr std::array kReasons{
-        "a 16-bit operand beside FP8 is quantised first; ", "FP4 is decoded once, into the workspace; ",
+        "a 16-bit operand beside FP8 is quantised first; ", "codes are decoded once, into the workspace; ",
         "FP16 cannot hold every MXFP4 value, so it becomes two BF16 pieces; ", kAligned, kAligned};
     std::string reasons;
     for (const auto& [side, kind] : done_) {

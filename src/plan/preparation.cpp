@@ -22,21 +22,23 @@ class Preparer {
 
   void add(Route route) {
     const bool splits = route.a == Preparation::split || route.b == Preparation::split;
-    const bool pair = is_fp4(format(Side::a)) && is_fp4(format(Side::b));
     const auto for_each = [&](Preparation wanted, const auto& step) {
       if (route.a == wanted) step(Side::a);
       if (route.b == wanted) step(Side::b);
     };
+    const auto quantize_for_other = [&](Side side) { quantize(side, row_of(format(other(side))).partner); };
     const auto decodes = [](Preparation x) { return x == Preparation::dequantize || x == Preparation::repeat; };
     if ((decodes(route.a) || !is_fp4(format(Side::a))) && (decodes(route.b) || !is_fp4(format(Side::b))))
       move_global_scales_to_alpha();
     for_each(Preparation::align, [&](Side side) { align(side); });
     for_each(Preparation::split, [&](Side side) { split(side); });
     if (copies_.count > 0) add_relayout(planner_, copies_);
-    for_each(Preparation::dequantize,
-             [&](Side side) { dequantize(side, pair ? DType::bf16 : operand(other(side)).type, 1); });
+    for_each(Preparation::round_trip, quantize_for_other);
+    const bool pair = problem_.a_scaling.present() && problem_.b_scaling.present();
+    for (const Preparation decoding : {Preparation::dequantize, Preparation::round_trip})
+      for_each(decoding, [&](Side side) { dequantize(side, pair ? DType::bf16 : operand(other(side)).type, 1); });
     for_each(Preparation::repeat, [&](Side side) { dequantize(side, DType::bf16, 2); });
-    for_each(Preparation::quantize, [&](Side side) { quantize(side, row_of(format(other(side))).partner); });
+    for_each(Preparation::quantize, quantize_for_other);
     problem_.groups.spread_k = offsets_.count != kUnsplit;
     if (splits) problem_.k *= 2;
     if (problem_.groups.present() && problem_.k > kGroupLimit)
@@ -86,7 +88,7 @@ class Preparer {
       redirect(side, allocate(from.type, batch_of(from), rows(side), spread(length)));
       copy(side, from, length, operand(side));
     }
-    if (!is_fp4(format(side))) return;
+    if (!is_block_scaled(format(side))) return;
     Scaling& own = scaling(side);
     const std::int64_t cols = scale_cols(own.format, problem_.k);
     if (!own.tiled && is_aligned_along_k(lines_of(own.scales, problem_.batch, rows(side), cols))) return;
@@ -134,8 +136,10 @@ class Preparer {
     const Operand values = operand(side);
     const std::int64_t batch = batch_of(values);
     redirect(side, allocate(DType::e4m3, batch, rows(side), spread(problem_.k)));
-    const Operand by_column = allocate(DType::f32, batch, scale_cols(to, spread(problem_.k)), rows(side));
-    scaling(side) = {.scales = by_column.transposed(), .format = to};
+    const std::int64_t cols = scale_cols(to, spread(problem_.k));
+    scaling(side) = {.scales = is_fp8(to) ? allocate(DType::f32, batch, cols, rows(side)).transposed()
+                                          : allocate(DType::e8m0, batch, rows(side), cols),
+                     .format = to};
     add_conversion(planner_, conversion(batch, side, values, operand(side)), side);
   }
 

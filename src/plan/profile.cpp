@@ -34,6 +34,7 @@ OutputProfile profile_of(const Output& output) {
 Reads reads_of(const Problem& problem) {
   const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
   if (is_fp8(a)) return Reads::fp8_by_fp8;
+  if (a == Format::mxfp8) return Reads::mxfp8;
   if (is_fp4(a) || is_fp4(b)) return is_fp4(a) && is_fp4(b) ? Reads::fp4_by_fp4 : Reads::fp4_by_halves;
   if (problem.a.type != DType::f32) return Reads::halves;
   return problem.options.tf32 ? Reads::floats_as_tf32 : Reads::floats;

@@ -7,6 +7,8 @@ Routes::Routes(const Problem& problem, const Target& target) {
     add({});
   } else if (is_fp8(problem.a_scaling.format) || is_fp8(problem.b_scaling.format)) {
     add_for_fp8(problem, target);
+  } else if (problem.a_scaling.format == Format::mxfp8 || problem.b_scaling.format == Format::mxfp8) {
+    add_for_mxfp8(problem, target);
   } else {
     add_for_fp4(problem, target);
   }
@@ -21,6 +23,15 @@ void Routes::add_for_fp8(const Problem& problem, const Target& target) {
   // The portable kernel reads any strides. But it rounds differently, and whether A needs a copy depends on M.
   const bool one_kernel = target.has_wgmma() && problem.options.batch_invariant;
   if (!problem.groups.present() && !one_kernel) add(with_codes(Preparation::none));
+}
+
+/// Where no tensor core takes its scales, BF16 holds its values. A 16-bit operand gets the same values on every GPU.
+void Routes::add_for_mxfp8(const Problem& problem, const Target& target) {
+  const auto prepared = [&](const Scaling& own) {
+    if (target.runs_pairs(problem.options)) return own.present() ? Preparation::align : Preparation::quantize;
+    return own.present() ? Preparation::dequantize : Preparation::round_trip;
+  };
+  add({prepared(problem.a_scaling), prepared(problem.b_scaling)});
 }
 
 void Routes::add_for_fp4(const Problem& problem, const Target& target) {

@@ -11,9 +11,10 @@ namespace plumb::detail {
 /// What happens to an operand before the kernel reads it.
 enum class Preparation : std::uint8_t {
   none,
-  align,       // Codes, and FP4's scales, are copied to aligned rows along K, unless they lie so already.
+  align,       // Codes, and block scales, are copied to aligned rows along K, unless they lie so already.
   quantize,    // To the other operand's partner format.
   dequantize,  // To the other operand's type, or to BF16.
+  round_trip,  // It is quantised, and then dequantised to BF16.
   split,       // FP16 becomes two BF16 pieces, one after the other along K ...
   repeat,      // ... and the FP4 operand beside it is dequantised once for each.
 };
@@ -33,6 +34,7 @@ class Routes {
  private:
   void add(Route route) { routes_[count_++] = route; }
   void add_for_fp8(const Problem& problem, const Target& target);
+  void add_for_mxfp8(const Problem& problem, const Target& target);
   void add_for_fp4(const Problem& problem, const Target& target);
 
   Route routes_[3];

@@ -23,11 +23,11 @@ FeedOf<T> feed_of(const GemmInput& input, FeedShape shape) {
   return make_feed(aligned_view<T>(input.lines).value(), shape);
 }
 
-/// Of codes that are two to a byte.
 Lines scale_lines(const GemmInput& input, std::int64_t batch) {
   Operand scales = input.scaling.scales;
   scales.address = input.scaling.address_of(0, 0, 0);
-  return lines_of(scales, batch, input.lines.count, scale_cols(input.scaling.format, 2 * input.lines.length));
+  const Format format = input.scaling.format;
+  return lines_of(scales, batch, input.lines.count, scale_cols(format, input.lines.length * 8 / row_of(format).bits));
 }
 
 template <int StepK>
@@ -51,8 +51,8 @@ fp4::Input pair_input(const GemmInput& input, std::int64_t batch) {
 
 /// A block loads its rows of A and half of B, but the scales of all of B.
 template <KernelRow Row>
-sm100::Fp4Inputs sm100_inputs(const GemmInput& a, const GemmInput& b, std::int64_t batch, Eviction evict_a) {
-  const auto input_of = [&](const GemmInput& input, int code_rows, int scale_rows) -> sm100::Fp4Input {
+sm100::BlockScaledInputs sm100_inputs(const GemmInput& a, const GemmInput& b, std::int64_t batch, Eviction evict_a) {
+  const auto input_of = [&](const GemmInput& input, int code_rows, int scale_rows) -> sm100::BlockScaledInput {
     const Lines scales = scale_lines(input, batch);
     return {map_of<FeedBoxOf<Byte>>(input.lines, code_rows), map_of<sm100::ScaleBand>(scales, scale_rows),
             input.lines.batch > 1 ? -1 : 0, scales.batch > 1 ? -1 : 0};
@@ -60,6 +60,7 @@ sm100::Fp4Inputs sm100_inputs(const GemmInput& a, const GemmInput& b, std::int64
   return {{input_of(a, Row.tile_m, Row.tile_m), input_of(b, Row.tile_n / 2, Row.tile_n)},
           {a.scaling, b.scaling},
           a.scaling.format,
+          {a.type, b.type},
           evict_a};
 }
 
@@ -72,7 +73,7 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
   const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
                           choice.evict_b};
-  if constexpr (Row.loop == Loop::tcgen05_fp4) {
+  if constexpr (Row.paired() && Row.block_scaled()) {
     return sm100_inputs<Row>(a, b, choice.tiling.batch, choice.evict_a);
   } else if constexpr (Row.loop_row().reads == Reads::fp8_by_fp8) {
     return {feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
@@ -162,7 +163,7 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
             step.table,
             gate,
             release_early};
-  } else if constexpr (Row.loop == Loop::tcgen05_fp4) {
+  } else if constexpr (Row.paired() && Row.block_scaled()) {
     return {sm100_inputs<Row>(step.a, step.b, step.batch, step.evict_a), step.table, gate, release_early};
   } else if constexpr (Row.runs == kGathering) {
     return {{groups, step.rows}, step.table, gate, release_early};

@@ -55,12 +55,13 @@ void launch_step(const stream::Reduce& step, const Queue& queue) {
 // ---- Conversions
 
 void launch_step(const convert::Quantize& step, const Queue& queue) {
-  launch(convert::quantize_entry(step.values), queue, {.blocks = step.blocks, .threads = step.job.plan.grid.threads},
+  launch(convert::quantize_entry(step.values, step.job.scaling.format), queue,
+         {.blocks = step.blocks, .threads = step.job.plan.grid.threads},
          {step.job, step.prefetch, step.job.pass == convert::Pass::measure, queue.release_early()});
 }
 
 void launch_step(const convert::Dequantize& step, const Queue& queue) {
-  launch_with(convert::dequantize_entry(step.job.codes.type), queue,
+  launch_with(convert::dequantize_entry(step.job.scaling.format), queue,
               {.blocks = step.blocks, .threads = step.job.grid.threads}, step.job);
 }
 

@@ -29,10 +29,10 @@ inline constexpr int kLeastSharedBytes = 101376;
 
 /// The formats that the GPU's kernels know, for products and conversions alike.
 inline constexpr Set kGpuFormats = set_of(Format::none, Format::fp8_tensor, Format::fp8_row, Format::fp8_1x128,
-                                          Format::fp8_128x128, Format::nvfp4, Format::mxfp4);
+                                          Format::fp8_128x128, Format::nvfp4, Format::mxfp4, Format::mxfp8);
 
 /// A kernel's A and B.
-enum class Reads : std::uint8_t { halves, floats, floats_as_tf32, fp8_by_fp8, fp4_by_halves, fp4_by_fp4 };
+enum class Reads : std::uint8_t { halves, floats, floats_as_tf32, fp8_by_fp8, fp4_by_halves, fp4_by_fp4, mxfp8 };
 
 enum class Loop : std::uint8_t {
   wgmma,
@@ -53,6 +53,7 @@ enum class Loop : std::uint8_t {
   tcgen05,
   tcgen05_fp8,
   tcgen05_fp4,
+  tcgen05_mxfp8,
 };
 
 struct LoopRow {
@@ -82,6 +83,7 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"tcgen05", kSm100, Reads::halves, false, true},
     {"tcgen05-fp8", kSm100, Reads::fp8_by_fp8, false, true},
     {"tcgen05-fp4", kSm100, Reads::fp4_by_fp4, false, true},
+    {"tcgen05-mxfp8", kSm100, Reads::mxfp8, false, true},
 });
 
 /// The kinds of product that a kernel runs.
@@ -118,7 +120,7 @@ enum class Unit : std::uint8_t {
   direct,
   sm100_plain,
   sm100_fp8,
-  sm100_fp4,
+  sm100_block_scaled,
 };
 
 struct KernelRow {
@@ -143,6 +145,9 @@ struct KernelRow {
   [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
   [[nodiscard]] constexpr bool scaled() const {
     return needs_tma() && loop_row().reads != Reads::halves && !wgmma_floats();
+  }
+  [[nodiscard]] constexpr bool block_scaled() const {
+    return loop_row().reads == Reads::fp4_by_fp4 || loop_row().reads == Reads::mxfp8;
   }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
 
@@ -250,10 +255,14 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::tcgen05_fp8, 128, 32, 128, 10, kDense, Unit::sm100_fp8},
     {Loop::tcgen05_fp8, 128, 64, 128, 9, kGroups | kGated, Unit::sm100_fp8},
     {Loop::tcgen05_fp8, 128, 256, 128, 5, kGroups | kGated, Unit::sm100_fp8},
-    {Loop::tcgen05_fp4, 128, 256, 256, 5, kDense, Unit::sm100_fp4},
-    {Loop::tcgen05_fp4, 128, 32, 256, 8, kDense, Unit::sm100_fp4},
-    {Loop::tcgen05_fp4, 128, 64, 256, 7, kGroups, Unit::sm100_fp4},
-    {Loop::tcgen05_fp4, 128, 256, 256, 5, kGroups, Unit::sm100_fp4},
+    {Loop::tcgen05_fp4, 128, 256, 256, 5, kDense, Unit::sm100_block_scaled},
+    {Loop::tcgen05_fp4, 128, 32, 256, 8, kDense, Unit::sm100_block_scaled},
+    {Loop::tcgen05_fp4, 128, 64, 256, 7, kGroups, Unit::sm100_block_scaled},
+    {Loop::tcgen05_fp4, 128, 256, 256, 5, kGroups, Unit::sm100_block_scaled},
+    {Loop::tcgen05_mxfp8, 128, 256, 128, 5, kDense, Unit::sm100_block_scaled},
+    {Loop::tcgen05_mxfp8, 128, 32, 128, 8, kDense, Unit::sm100_block_scaled},
+    {Loop::tcgen05_mxfp8, 128, 64, 128, 7, kGroups, Unit::sm100_block_scaled},
+    {Loop::tcgen05_mxfp8, 128, 256, 128, 5, kGroups, Unit::sm100_block_scaled},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -59,6 +59,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   [[nodiscard]] std::vector<Pair> pairs() const {
     if (reads_ == Reads::fp8_by_fp8) return {main_fp8_pairs()[0], main_fp8_pairs()[2]};
+    if (reads_ == Reads::mxfp8) return {main_mxfp8_pairs()[0]};
     if (reads_ == Reads::fp4_by_fp4) return {main_fp4_pairs()[4], main_fp4_pairs()[5]};
     return reads_ == Reads::fp4_by_halves ? std::vector{main_fp4_pairs()[0], main_fp4_pairs()[3]} : std::vector<Pair>{};
   }

@@ -67,6 +67,7 @@ TEST_P(ScaledStreams, ScalesInHostMemoryAreRefused) {
 std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of(info.param); }
 INSTANTIATE_TEST_SUITE_P(Fp8, ScaledStreams, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, ScaledStreams, testing::ValuesIn(main_fp4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(Mxfp8, ScaledStreams, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
 
 using QuantizeBesideAHog = RigTest;
 
@@ -97,13 +98,14 @@ using SanitizeScaled = RigTest;
 
 TEST_F(SanitizeScaled, Fp8) { expect_each_plan_right(main_fp8_pairs()); }
 TEST_F(SanitizeScaled, Fp4) { expect_each_plan_right(main_fp4_pairs()); }
+TEST_F(SanitizeScaled, Mxfp8) { expect_each_plan_right(main_mxfp8_pairs()); }
 
 TEST_F(SanitizeScaled, Quantize) {
-  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP4; ++format) {
+  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP8; ++format) {
     for (const Order order : {Order::row, Order::col}) {
       ConversionCase problem{.coding = coded(static_cast<plumb_format>(format)), .rows = 130, .k = 288};
       problem.values = {.order = order, .place = Place::last};
-      problem.coding.tiled = problem.coding.is_fp4() && order == Order::col;
+      problem.coding.tiled = problem.coding.is_block_scaled() && order == Order::col;
       if (format == PLUMB_FP8_1X128) problem.k_sizes = Sizes{130, 0, 7, 140};
       expect_same_bits(problem);
     }

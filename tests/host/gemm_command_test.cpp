@@ -79,6 +79,8 @@ TEST(GemmCommand, RunsFp8AndFp4) {
   for (const auto& [flags, problem] : {
            std::pair{"--dtype nvfp4 --batch 2", "nvfp4 to bf16"},
            {"--dtype mxfp4 --a-dtype fp16 --b-layout row --b-offset 1 --groups 3", "fp16 by mxfp4 to fp16"},
+           {"--dtype mxfp8 --batch 2", "mxfp8 to bf16"},
+           {"--dtype mxfp8 --a-dtype fp16 --b-offset 1 --groups 3", "fp16 by mxfp8 to fp16"},
            {"--dtype fp8_128x128 --out-dtype fp32 --bias", "fp8_1x128 by fp8_128x128 to fp32"},
            {"--dtype fp8_1x128 --a-dtype bf16 --grouping k --sizes 3,0,140", "bf16 by fp8_1x128 to bf16"},
            {"--dtype bf16 --a-dtype fp8_row --grouping k --sizes 3,0,140", "fp8_row by bf16 to bf16"},
@@ -169,6 +171,9 @@ TEST(GemmCommand, NamesBadInput) {
            {"--m 4 --n 4 --k 4 --dtype int8", "--dtype: int8 not in {bf16,fp16,fp32,fp8_tensor,"},
            {"--m 4 --n 4 --k 24 --dtype nvfp4", "a has K = 24; for nvfp4 it must be a multiple of 16"},
            {"--m 4 --n 4 --k 32 --dtype nvfp4 --a-dtype fp8_row", "FP8 cannot be multiplied by FP4"},
+           {"--m 4 --n 4 --k 48 --dtype mxfp8", "a has K = 48; for mxfp8 it must be a multiple of 32"},
+           {"--m 4 --n 4 --k 32 --dtype mxfp8 --a-dtype fp8_row", "FP8 cannot be multiplied by MXFP8"},
+           {"--m 4 --n 4 --k 32 --dtype mxfp8 --grouping k --groups 2", "cannot be multiplied with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 32 --dtype mxfp4 --grouping k --groups 2", "cannot be multiplied with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 8 --lda 7", "--lda is 7; it must be at least 8, the length of a's rows"},
            {"--m 4 --n 4 --k 4 --out-dtype fp16", "d has type FP16"},

@@ -17,7 +17,7 @@ Problem product(Format a, Format b, std::int64_t m, std::int64_t n, std::int64_t
     scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, is_fp8(format) ? DType::f32 : DType::e4m3},
                .format = format};
     if (format == Format::nvfp4) scaling.global = {.address = 1 << 27, .type = DType::f32};
-    return {1 << 28, 0, is_fp8(format) ? k : k / 2, 1, is_fp8(format) ? DType::e4m3 : DType::e2m1};
+    return {1 << 28, 0, is_fp4(format) ? k / 2 : k, 1, is_fp4(format) ? DType::e2m1 : DType::e4m3};
   };
   problem.a = operand(a, problem.a_scaling);
   problem.b = operand(b, problem.b_scaling).transposed();
@@ -83,6 +83,14 @@ TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
   // gpt-oss has 90 scales in a row.
   EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "repack B's scales + hopper-fp4");
+}
+
+TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
+  const Problem problem = product(Format::none, Format::mxfp8, 512, 512);
+  EXPECT_EQ(route_of(problem, kB200), "quantise A + tcgen05-mxfp8");
+  EXPECT_EQ(route_of(problem), "quantise A + dequantise A + dequantise B + hopper");
+  EXPECT_EQ(step_of<Gemm>(problem).a.type, DType::bf16);
+  EXPECT_EQ(route_of(product(Format::mxfp8, Format::mxfp8, 512, 512), kA100), "dequantise A + dequantise B + portable");
 }
 
 TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {

@@ -85,8 +85,8 @@ TEST_F(QuantizedValidate, ScalesOfTheWrongShapeOrTypeNameTheFormatThatFits) {
 }
 
 TEST_F(QuantizedValidate, FormatsAndTypes) {
-  args.a_scaling.format = 7;
-  expect_refused("a_scaling.format is 7; it must be a plumb_format");
+  args.a_scaling.format = 8;
+  expect_refused("a_scaling.format is 8; it must be a plumb_format");
   args.a_scaling = args.b_scaling = {};
   expect_refused("a has type E4M3 but a_scaling.format is PLUMB_UNQUANTIZED");
   args.a.dtype = PLUMB_BF16;
@@ -230,7 +230,7 @@ TEST_F(QuantizedValidate, Conversions) {
   conversion.values.batch = conversion.codes.batch = 2;
   expect_no_quantizing("to be written it must have the codes' batch, 2");
   conversion.rounding = PLUMB_ROUND_FLOOR;
-  expect_no_quantizing("only mxfp4 has a choice of rounding");
+  expect_no_quantizing("only mxfp4 and mxfp8 have a choice of rounding");
   conversion.given_global = 1;
   expect_no_quantizing("given_global is set, but there is no scaling.global_scale");
   conversion.scaling.scales.col_stride = 0;

@@ -15,8 +15,9 @@ BLOCKS = {
     "fp8_128x128": (128, 128),
     "nvfp4": (1, 16),
     "mxfp4": (1, 32),
+    "mxfp8": (1, 32),
 }
-FP8, FP4 = list(BLOCKS)[:4], list(BLOCKS)[4:]
+FP8, FP4, BLOCK_SCALED = list(BLOCKS)[:4], list(BLOCKS)[4:6], list(BLOCKS)[4:]
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
@@ -52,12 +53,14 @@ def operand(xp, rng, format, shape, layout="row_major"):
     *batch, rows, k = shape
     counts = [1 if block == WHOLE else -(-n // block) for n, block in zip((rows, k), BLOCKS[format], strict=True)]
     scales = (2.0 ** rng.integers(-1, 2, (*batch, *counts))).astype(np.float32)
-    if format in FP8:
+    if format in FP4:
+        data = rng.integers(0, 256, (*batch, rows, k // 2), np.uint8)
+    else:
         data = rng.integers(-2, 3, shape).astype(np.float32).astype(e4m3)
+    if format in FP8:
         return plumb.Quantized(format, xp.put(data.view(np.uint8)), xp.put(scales)), decode(format, data, scales)
-    data = rng.integers(0, 256, (*batch, rows, k // 2), np.uint8)
     scales = scales.astype(e4m3 if format == "nvfp4" else ml_dtypes.float8_e8m0fnu)
     global_scale = np.array(2.0 ** rng.integers(-1, 2, batch), np.float32) if format == "nvfp4" else None
     stored = tiled(scales.view(np.uint8), padding=0xFF) if layout == "128x4" else scales.view(np.uint8)
-    parts = (None if part is None else xp.put(part) for part in (data, stored, global_scale))
+    parts = (None if part is None else xp.put(part) for part in (data.view(np.uint8), stored, global_scale))
     return plumb.Quantized(format, *parts, scale_layout=layout), decode(format, data, scales, global_scale)

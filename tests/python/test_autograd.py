@@ -249,7 +249,7 @@ def test_the_operand_beside_a_quantised_one_has_a_gradient(device, format, form)
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4", "mxfp8"])
 def test_quantising_says_that_it_has_no_gradient(device, format):
     x = torch.ones(2, 32, dtype=torch.bfloat16, device=device, requires_grad=True)
     q = plumb.quantize(x, format)

@@ -57,7 +57,7 @@ def test_settings_are_found_in_each_place(tmp_path, place):
     [
         (coarse_fp8, {"quant_method": "gptq", "bits": 4}, 'the quant_method "gptq"'),
         (coarse_fp8, {"quant_method": "awq"}, 'the quant_method "awq"'),
-        (coarse_fp8, {"quant_method": "mxfp8"}, 'the quant_method "mxfp8"'),
+        (coarse_fp8, {"quant_method": "mxfp6"}, 'the quant_method "mxfp6"'),
         (coarse_fp8, {"bits": 8}, "the quant_method null"),
         (coarse_fp8, {"quant_method": "fp8", "fmt": "e4m3fnuz"}, 'sets fmt to "e4m3fnuz"'),
         (block_fp8, {"quant_method": "fp8", "weight_block_size": [64, 64]}, "config.json ... must be [3, 4]"),

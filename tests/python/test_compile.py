@@ -199,7 +199,9 @@ def test_a_compiled_quantisation_has_offsets_of_its_own():
     assert q.offs.tolist() == [100, 512]
 
 
-@pytest.mark.parametrize(("format", "layout"), [("fp8_1x128", "row_major"), ("nvfp4", "128x4"), ("mxfp4", "row_major")])
+@pytest.mark.parametrize(
+    ("format", "layout"), [("fp8_1x128", "row_major"), ("nvfp4", "128x4"), ("mxfp4", "row_major"), ("mxfp8", "128x4")]
+)
 def test_quantised_operands_with_any_number_of_tokens(device, format, layout):
     w = plumb.quantize(torch.randn(2, 8, 160, device=device), format, scale_layout=layout)
 

@@ -120,7 +120,7 @@ def quantized(arrays, format):
     return arrays | {name: plumb.quantize(arrays[name], format) for name in ("gate_up", "down")}
 
 
-@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4", "mxfp4", "mxfp8"])
 @pytest.mark.parametrize(
     ("case", "device"),
     [

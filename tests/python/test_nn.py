@@ -45,7 +45,7 @@ def test_skipped_modules_and_subclasses_are_left_alone():
         plumb.nn.swap_linears(model, skip=["head"])
 
 
-@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_tensor", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_tensor", "nvfp4", "mxfp4", "mxfp8"])
 def test_quantised_weights_survive_casts_moves_and_state_dicts(device, format):
     model, x = tied_model(), torch.randn(3, 32).bfloat16().to(device)
     expected = plumb.quantize(model[4].weight.detach(), format)
@@ -66,7 +66,7 @@ def test_quantised_weights_survive_casts_moves_and_state_dicts(device, format):
     assert torch.equal(copy.deepcopy(layer)(x), layer(x))
 
 
-@pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_1x128", "nvfp4", "mxfp4", "mxfp8"])
 def test_a_quantised_layer_is_saved_with_safetensors(tmp_path, format):
     layer, other = (plumb.nn.swap_linears(nn.Linear(160, 3), format=format) for _ in range(2))
     safetensors.torch.save_file(plumb.nn.quantized_state_dict(layer), tmp_path / "layer.safetensors")
@@ -88,7 +88,7 @@ def test_codes_of_another_type_are_not_loaded(format, part, dtype):
     assert torch.equal(layer(x), before)
 
 
-@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4", "mxfp8"])
 def test_type_casts_only_the_bias(format):
     layer = plumb.nn.swap_linears(nn.Linear(32, 3), format=format)
     values = layer.quantized_weight.dequantize()
@@ -96,7 +96,7 @@ def test_type_casts_only_the_bias(format):
     assert torch.equal(layer.quantized_weight.dequantize(), values)
 
 
-@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_row", "nvfp4", "mxfp4", "mxfp8"])
 def test_a_layer_that_quantises_its_own_weight_trains_its_bias_and_is_exported(tmp_path, format):
     layer, x = plumb.nn.Linear(512, 3), torch.randn(2, 512)
     layer.weight = plumb.quantize(layer.weight, format)

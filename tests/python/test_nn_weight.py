@@ -18,7 +18,7 @@ import plumb.nn
 STORED = Path(make_layers.__file__).parent
 SOME_FORMATS = ["fp8_row", "nvfp4"]
 # The largest relative error of a matrix, in norm, after one rounding to the format.
-ROUNDING = {format: 0.04 if format.startswith("fp8") else 0.14 for format in BLOCKS}
+ROUNDING = {format: 0.04 if "fp8" in format else 0.14 for format in BLOCKS}
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def through_torch_save(value, **options):
 def test_the_weight_has_its_values_shape_and_type(device, format):
     layer = quantised(format, device, torch.bfloat16)
     operand = layer.quantized_weight
-    scales = operand.scales.view(torch.float8_e8m0fnu) if format == "mxfp4" else operand.scales
+    scales = operand.scales.view(torch.float8_e8m0fnu) if format.startswith("mx") else operand.scales
     parts = (None if part is None else to_numpy(part) for part in (operand.data, scales, operand.global_scale))
     expected = torch.from_numpy(decode(format, *parts))
     assert (layer.weight.shape, layer.weight.dtype, layer.weight.device.type) == ((8, 160), torch.bfloat16, device)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from frameworks import bfloat16
 from numpy.testing import assert_array_equal
-from quantized import BLOCKS, FP4, FP8, decode, e4m3, operand, tiled, to_numpy
+from quantized import BLOCK_SCALED, BLOCKS, FP4, FP8, decode, e4m3, operand, tiled, to_numpy
 
 import plumb
 
@@ -58,7 +58,7 @@ def test_each_matrix_gets_its_own_global_scale(typed_xp):
     assert typed_xp.get(plumb.quantize(typed_xp.put(x), "nvfp4").global_scale).tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("format", FP4)
+@pytest.mark.parametrize("format", BLOCK_SCALED)
 def test_the_128x4_layout(typed_xp, rng, format):
     x = typed_xp.put(rng.standard_normal((2, 130, 96)).astype(np.float16))
     plain, q = plumb.quantize(x, format), plumb.quantize(x, format, scale_layout="128x4")
@@ -69,14 +69,15 @@ def test_the_128x4_layout(typed_xp, rng, format):
 
 
 @pytest.mark.parametrize(
-    ("format", "layout"), [*((format, "row_major") for format in BLOCKS), *((format, "128x4") for format in FP4)]
+    ("format", "layout"),
+    [*((format, "row_major") for format in BLOCKS), *((format, "128x4") for format in BLOCK_SCALED)],
 )
 def test_pack_keeps_the_values_and_aligns_the_rows(typed_xp, rng, format, layout):
-    q, values = operand(typed_xp, rng, format, (2, 130, 96 if format in FP4 else 141), layout=layout)
+    q, values = operand(typed_xp, rng, format, (2, 130, 96 if format in BLOCK_SCALED else 141), layout=layout)
     packed = plumb.pack(q.mT)
     assert packed.transposed
     assert_array_equal(typed_xp.get(packed.mT.dequantize()), values)
-    for part in (packed.data, packed.scales) if format in FP4 else (packed.data,):
+    for part in (packed.data, packed.scales) if format in BLOCK_SCALED else (packed.data,):
         assert (part.stride() if typed_xp.name == "torch" else part.strides)[-2] % 16 == 0
 
 

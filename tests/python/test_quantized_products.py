@@ -5,7 +5,7 @@ import pytest
 import torch
 from frameworks import bfloat16, integers
 from numpy.testing import assert_array_equal
-from quantized import BLOCKS, FP4, FP8, operand
+from quantized import BLOCK_SCALED, BLOCKS, FP8, operand
 from test_grouped import indices, reference
 
 import plumb
@@ -17,9 +17,11 @@ PAIRS = [
     ("fp8_tensor", "fp8_tensor"),
     ("nvfp4", "nvfp4"),
     ("mxfp4", "nvfp4"),
-    *((None, format) for format in ("fp8_row", "fp8_128x128", *FP4)),
+    ("mxfp8", "mxfp8"),
+    *((None, format) for format in ("fp8_row", "fp8_128x128", *BLOCK_SCALED)),
     ("fp8_1x128", None),
     ("nvfp4", None),
+    ("mxfp8", None),
 ]
 OFFS = [3, 3, 131]
 
@@ -53,13 +55,13 @@ def test_matmul(xp, rng, formats, shapes):
     assert_array_equal(xp.get(plumb.matmul(a, b, out_dtype=xp.dtype(np.float32))), x @ w)
 
 
-@pytest.mark.parametrize("format", FP4)
+@pytest.mark.parametrize("format", BLOCK_SCALED)
 def test_tiled_scales(xp, rng, format):
     (a, x), (b, w) = (operand(xp, rng, format, shape, layout="128x4") for shape in [(2, 1, 3, 96), (2, 130, 96)])
     assert_array_equal(xp.get(plumb.matmul(a, b.mT, out_dtype=xp.dtype(np.float32))), x @ transposed(w))
 
 
-@pytest.mark.parametrize("format", ["fp8_row", "fp8_1x128", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_row", "fp8_1x128", "mxfp4", "mxfp8"])
 def test_a_batch_of_quantised_activations_folds_into_the_rows(typed_xp, rng, format):
     x = plumb.quantize(typed_xp.put(integers(rng, (3, 2, 4, 160))), format)
     w, _ = operand(typed_xp, rng, format, (3, 1, 8, 160))
@@ -120,7 +122,7 @@ def test_blocks_restart_with_each_group_of_k(typed_xp, rng, format):
         plumb.matmul(a, b.mT)
 
 
-@pytest.mark.parametrize("formats", [formats for formats in PAIRS if not set(formats) & set(FP4)], ids=str)
+@pytest.mark.parametrize("formats", [formats for formats in PAIRS if not set(formats) & set(BLOCK_SCALED)], ids=str)
 def test_lists(xp, rng, formats):
     groups = [pair(xp, rng, formats, (m, k), (n, k)) for m, n, k in [(3, 130, 160), (0, 4, 16), (1, 1, 77)]]
     a, b, x, w = zip(*groups, strict=True)
@@ -150,7 +152,7 @@ def test_bad_pairs(typed_xp, rng):
         plumb.grouped_mm(fp4, fp4.mT, indices(xp, [32]))
 
 
-@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4"])
+@pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4", "mxfp8"])
 def test_invariant_groups_keep_their_bits_among_many_rows(device, format):
     """Few rows and many take different kernels."""
     generator = torch.Generator().manual_seed(0)

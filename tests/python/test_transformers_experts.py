@@ -157,7 +157,9 @@ def test_an_option_from_a_later_release_is_refused(monkeypatch):
         forward(experts_with(_default_apply_gate, arrays, has_shortcut=True), *inputs)
 
 
-@pytest.mark.parametrize(("block", "inner"), [(None, 96), ((128, 128), 32), ((64, 256), 128), ("fp4", 96)], ids=str)
+@pytest.mark.parametrize(
+    ("block", "inner"), [(None, 96), ((128, 128), 32), ((64, 256), 128), ((1, 32), 96), ("fp4", 96)], ids=str
+)
 @pytest.mark.parametrize("scale_type", [torch.float8_e8m0fnu, torch.uint8], ids=str)
 def test_the_other_forms_of_quantised_experts(block, inner, scale_type):
     case = Case(hidden=384, inner=inner)

@@ -12,7 +12,7 @@ namespace {
 namespace cpu = detail::cpu;
 
 std::int64_t blocks_in(std::int64_t length, std::int64_t block) { return (length + block - 1) / block; }
-std::int64_t width_of(plumb_format format) { return format == PLUMB_NVFP4 ? 16 : (format == PLUMB_MXFP4 ? 32 : 128); }
+std::int64_t width_of(plumb_format format) { return format == PLUMB_NVFP4 ? 16 : (format >= PLUMB_MXFP4 ? 32 : 128); }
 bool has_blocks(plumb_format format) { return format >= PLUMB_FP8_1X128; }
 
 std::int64_t scale_row(plumb_format format, std::int64_t row) {
@@ -126,8 +126,8 @@ float CodedOperand::draw_scale(Position block, Fill::Kind kind, std::uint64_t se
   auto& code = at<std::uint8_t>(address);
   if (coding_.last_scale >= coding_.first_scale) {
     code = coding_.first_scale + block.row % (coding_.last_scale - coding_.first_scale + 1);
-  } else if (coding_.format == PLUMB_MXFP4) {
-    code = 125 + random % 4;
+  } else if (coding_.scale_type == PLUMB_E8M0) {
+    code = (coding_.is_fp4() || integers ? 125 : 116) + random % 4;
   } else {
     code = cpu::encode(cpu::kE4m3, integers ? 0.25 * (1 + random % 15) : power * significand(random));
   }

@@ -7,7 +7,7 @@ namespace {
 class Quantize : public RigTest, public testing::WithParamInterface<Coding> {
  protected:
   static ConversionCase shape(std::int64_t rows, std::int64_t k, std::int64_t batch = 1) {
-    const std::int64_t block = GetParam().format == PLUMB_NVFP4 ? 16 : (GetParam().is_fp4() ? 32 : 1);
+    const std::int64_t block = GetParam().format == PLUMB_NVFP4 ? 16 : (GetParam().is_block_scaled() ? 32 : 1);
     return {.coding = GetParam(), .rows = rows, .k = (k + block - 1) / block * block, .batch = batch};
   }
 };
@@ -56,10 +56,10 @@ TEST_P(Quantize, EachOption) {
   for (int variant = 0; variant < 3; ++variant) {
     ConversionCase problem = shape(70, 288, 3);
     problem.special = variant == 2;
-    if (format == PLUMB_MXFP4) problem.rounding = variant == 0 ? PLUMB_ROUND_FLOOR : PLUMB_ROUND_EVEN;
+    if (format >= PLUMB_MXFP4) problem.rounding = variant == 0 ? PLUMB_ROUND_FLOOR : PLUMB_ROUND_EVEN;
     if (format == PLUMB_NVFP4) problem.coding.globals = std::array{Globals::none, Globals::one, Globals::each}[variant];
     problem.given_global = format == PLUMB_NVFP4 && variant == 2;
-    if (GetParam().is_fp8() && variant != 0) problem.coding.type = PLUMB_E5M2;
+    if (GetParam().has_byte_codes() && variant != 0) problem.coding.type = PLUMB_E5M2;
     if (GetParam().is_fp8() && variant != 1) problem.coding.scale_type = PLUMB_BF16;
     expect_same_bits(problem);
   }
@@ -76,9 +76,9 @@ TEST_P(Quantize, BehindALateWriter) {
 
 std::vector<Coding> codings() {
   std::vector<Coding> all;
-  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP4; ++format) {
+  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP8; ++format) {
     all.push_back(coded(static_cast<plumb_format>(format)));
-    if (!all.back().is_fp4()) continue;
+    if (!all.back().is_block_scaled()) continue;
     all.push_back(all.back());
     all.back().tiled = true;
   }

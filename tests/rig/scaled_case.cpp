@@ -8,7 +8,7 @@ namespace {
 
 std::int64_t legal_k(const Pair& pair, std::int64_t k) {
   const int last = std::max(pair.a.format, pair.b.format);
-  const std::int64_t block = last == PLUMB_MXFP4 ? 32 : (last == PLUMB_NVFP4 ? 16 : 1);
+  const std::int64_t block = last >= PLUMB_MXFP4 ? 32 : (last == PLUMB_NVFP4 ? 16 : 1);
   return (k + block - 1) / block * block;
 }
 
@@ -32,7 +32,7 @@ void vary(Dice& dice, Oddness oddness, Coding& coding, Storage& codes, Order k_m
     coding.scale_type = dice.pick({PLUMB_F32, PLUMB_BF16});
   } else {
     coding.tiled = dice.one_in(4);
-    coding.globals = dice.pick({Globals::none, Globals::one, Globals::each});
+    if (coding.is_fp4()) coding.globals = dice.pick({Globals::none, Globals::one, Globals::each});
   }
 }
 
@@ -41,12 +41,14 @@ void vary(Dice& dice, Oddness oddness, Coding& coding, Storage& codes, Order k_m
 Coding coded(plumb_format format) {
   if (format == PLUMB_NVFP4) return {format, PLUMB_E2M1, PLUMB_E4M3, {.align = 16}, false, kPoisonByte, Globals::each};
   if (format == PLUMB_MXFP4) return {format, PLUMB_E2M1, PLUMB_E8M0, {.align = 16}};
+  if (format == PLUMB_MXFP8) return {format, PLUMB_E4M3, PLUMB_E8M0, {.align = 16}};
   return {format, PLUMB_E4M3, PLUMB_F32, {.order = format == PLUMB_FP8_1X128 ? Order::col : Order::row}};
 }
 
 std::string name_of(const Coding& coding) {
   if (coding.is_plain()) return coding.type == PLUMB_BF16 ? "bf16" : "fp16";
-  const std::string name = std::array{"tensor", "row", "1x128", "128x128", "nvfp4", "mxfp4"}[coding.format - 1];
+  const std::string name =
+      std::array{"tensor", "row", "1x128", "128x128", "nvfp4", "mxfp4", "mxfp8"}[coding.format - 1];
   return name + (coding.type == PLUMB_E5M2 ? "_e5m2" : "") + (coding.tiled ? "_128x4" : "");
 }
 
@@ -64,6 +66,10 @@ std::vector<Pair> main_fp4_pairs() {
   return {{plain(PLUMB_BF16), coded(PLUMB_NVFP4)},  {plain(PLUMB_F16), coded(PLUMB_NVFP4)},
           {plain(PLUMB_BF16), coded(PLUMB_MXFP4)},  {plain(PLUMB_F16), coded(PLUMB_MXFP4)},
           {coded(PLUMB_NVFP4), coded(PLUMB_NVFP4)}, {coded(PLUMB_MXFP4), coded(PLUMB_MXFP4)}};
+}
+
+std::vector<Pair> main_mxfp8_pairs() {
+  return {{coded(PLUMB_MXFP8), coded(PLUMB_MXFP8)}, {plain(PLUMB_F16), coded(PLUMB_MXFP8)}};
 }
 
 ScaledCase scaled(const Pair& pair, std::int64_t m, std::int64_t n, std::int64_t k) {
@@ -104,9 +110,9 @@ ScaledCase random_scaled_case(Dice& dice, const Pair& pair, int grouping, Oddnes
   if (base.input == PLUMB_F32) base.input = PLUMB_F16;
   vary(dice, oddness, problem.a, base.a, Order::row);
   vary(dice, oddness, problem.b, base.b, Order::col);
-  if (problem.a.is_fp8() && dice.one_in(4)) {
+  if (problem.a.has_byte_codes() && dice.one_in(4)) {
     problem.a.type = PLUMB_E5M2;
-  } else if (problem.b.is_fp8() && dice.one_in(4)) {
+  } else if (problem.b.has_byte_codes() && dice.one_in(4)) {
     problem.b.type = PLUMB_E5M2;
   }
   if (grouping == kDense) return problem;
@@ -120,7 +126,7 @@ ScaledCase random_scaled_case(Dice& dice, const Pair& pair, int grouping, Oddnes
 
 // FP8 tensor cores keep about 14 bits while they sum a block.
 double sum_error(const ScaledCase& problem) {
-  const bool fp8 = problem.a.is_fp8() || problem.b.is_fp8();
+  const bool fp8 = problem.a.has_byte_codes() || problem.b.has_byte_codes();
   return sum_error(problem.base) + (fp8 && problem.base.values != Fill::integers ? 0x1p-11 : 0);
 }
 

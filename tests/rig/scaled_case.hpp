@@ -24,8 +24,10 @@ struct Coding {
   int exponent = 0;                      // Plain values beside FP4 are multiplied by this power of two.
 
   [[nodiscard]] bool is_plain() const { return format == PLUMB_UNQUANTIZED; }
-  [[nodiscard]] bool is_fp4() const { return format >= PLUMB_NVFP4; }
-  [[nodiscard]] bool is_fp8() const { return !is_plain() && !is_fp4(); }
+  [[nodiscard]] bool is_fp4() const { return type == PLUMB_E2M1; }
+  [[nodiscard]] bool is_block_scaled() const { return format >= PLUMB_NVFP4; }
+  [[nodiscard]] bool is_fp8() const { return !is_plain() && !is_block_scaled(); }
+  [[nodiscard]] bool has_byte_codes() const { return !is_plain() && !is_fp4(); }
 };
 
 /// With the scales laid out as the fastest kernels read them.
@@ -43,6 +45,7 @@ inline void PrintTo(const Pair& pair, std::ostream* out) { *out << name_of(pair)
 /// The pairs that have a kernel or a way of staging to themselves.
 std::vector<Pair> main_fp8_pairs();
 std::vector<Pair> main_fp4_pairs();
+std::vector<Pair> main_mxfp8_pairs();
 
 inline constexpr int kDense = 0;  // In place of a plumb_grouping.
 

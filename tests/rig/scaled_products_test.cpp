@@ -144,7 +144,7 @@ TEST_P(Scaled, ScalesInAnyLayout) {
       ScaledCase problem = dense(131, 200, 416);
       for (Coding* coding : {&problem.a, &problem.b}) {
         coding->scales = storage;
-        coding->tiled = other_kind && coding->is_fp4();
+        coding->tiled = other_kind && coding->is_block_scaled();
         if (other_kind && coding->is_fp8()) coding->scale_type = PLUMB_BF16;
       }
       expect_right(problem);
@@ -235,6 +235,7 @@ TEST_P(Scaled, Random) {
 std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of(info.param); }
 INSTANTIATE_TEST_SUITE_P(Fp8, Scaled, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, Scaled, testing::ValuesIn(main_fp4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(Mxfp8, Scaled, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
 
 void expect_every_pair(const std::vector<Coding>& codings) {
   for (const Coding& a : codings) {

@@ -95,11 +95,12 @@ Elements ScaledTrial::add_operand(const Side& side, plumb_matrix& codes, plumb_s
   if (is_a && grouping >= PLUMB_MASKED) used_rows = scaled_.sizes;
 
   const Coding& other = is_a ? scaled_.b : scaled_.a;
-  const plumb_format in_call = other.format <= PLUMB_FP8_ROW ? PLUMB_FP8_ROW : PLUMB_FP8_1X128;
+  const plumb_format in_blocks = other.format == PLUMB_MXFP8 ? PLUMB_MXFP8 : PLUMB_FP8_1X128;
+  const plumb_format in_call = other.format <= PLUMB_FP8_ROW ? PLUMB_FP8_ROW : in_blocks;
   CodedOperand operand(is_a ? scaled_.a : scaled_.b, storage, problem_.batch, rows, problem_.k,
                        grouping == PLUMB_SPLIT_K ? &scaled_.sizes : nullptr);
   const Image values = operand.fill(used_rows, problem_.values, 4 * problem_.seed + (is_a ? 0 : 2),
-                                    other.is_fp8() ? in_call : PLUMB_UNQUANTIZED);
+                                    other.has_byte_codes() ? in_call : PLUMB_UNQUANTIZED);
   codes = operand.describe_codes(add_image(side.codes, operand.codes));
   scaling = operand.describe_scaling(add_image(side.scales, operand.scales), add_image(side.global, operand.global));
   const Elements reference{values.place(originals_)};

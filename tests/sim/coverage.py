@@ -25,6 +25,8 @@ def in_any_order(form):
     opcode, _, details = form.partition(" ")
     if "kind::mxf4" in opcode:  # Two spellings of one instruction; only the second compiles for a family of GPUs.
         opcode = opcode.replace("scale_vec::4X", "block16").replace("scale_vec::2X", "block32")
+    if "tcgen05" in opcode and "kind::mxf8f6f4" in opcode:
+        opcode = opcode.replace("scale_vec::1X", "block32")
     return (*sorted(opcode.split(".")), details)
 
 

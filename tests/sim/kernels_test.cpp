@@ -68,7 +68,7 @@ TEST_F(Simulated, NarrowFp8TilesAfterPartlyFilledOnes) {
 }
 
 TEST_F(Simulated, Conversions) {
-  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP4; ++format) {
+  for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP8; ++format) {
     for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16, PLUMB_F32}) {
       SCOPED_TRACE(next_schedule());
       ConversionCase problem{.coding = coded(static_cast<plumb_format>(format)),
@@ -77,7 +77,11 @@ TEST_F(Simulated, Conversions) {
                              .batch = dice_.between(1, 2),
                              .type = type,
                              .special = dice_.one_in(2)};
-      problem.coding.tiled = problem.coding.is_fp4() && dice_.one_in(2);
+      if (format == PLUMB_MXFP8) {
+        problem.coding.type = dice_.pick({PLUMB_E4M3, PLUMB_E5M2});
+        problem.rounding = dice_.pick({PLUMB_ROUND_CEIL, PLUMB_ROUND_FLOOR, PLUMB_ROUND_EVEN});
+      }
+      problem.coding.tiled = problem.coding.is_block_scaled() && dice_.one_in(2);
       problem.values = {
           .order = type == PLUMB_F16 ? Order::col : Order::row, .offset = dice_.pick({0, 0, 1}), .align = 16};
       problem.codes.order = dice_.pick({Order::row, Order::row, Order::col});

@@ -57,7 +57,7 @@ void quantize_gate_up(Buffers& buffers, plumb_moe_args& layer, plumb_format form
   plumb_quantize_args args{.size = sizeof args, .values = layer.gate_up, .device = PLUMB_HOST};
   args.codes = buffers.add(format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3, kExperts, rows, k);
   args.scaling.format = format;
-  args.scaling.scales = format == PLUMB_MXFP4 ? buffers.add(PLUMB_E8M0, kExperts, rows, k / 32)
+  args.scaling.scales = format >= PLUMB_MXFP4 ? buffers.add(PLUMB_E8M0, kExperts, rows, k / 32)
                                               : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
   throw_if_failed(plumb_quantize(&args, nullptr, 0, nullptr));
   layer.gate_up = args.codes;
@@ -192,6 +192,7 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   // The gate runs by itself if its two halves would straddle blocks of scales, or lie along the weights' lines.
   cases.push_back({dice.between(400, 450), 128, 72, PLUMB_BF16, PLUMB_FP8_128X128});
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
+  cases.push_back({dice.between(50, 70), 96, 64, PLUMB_F16, PLUMB_MXFP8});
   // With a single step of K, a tile's rows are still in scratch when the next tile's bias comes.
   cases.push_back(
       {.tokens = dice.between(400, 450), .hidden = 128, .inner = 128, .format = PLUMB_FP8_128X128, .sm_limit = 2});

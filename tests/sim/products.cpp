@@ -82,6 +82,7 @@ Oddness any_oddness(Dice& dice) { return dice.pick({Oddness::aligned, Oddness::a
 std::vector<Pair> main_pairs() {
   std::vector<Pair> pairs = main_fp8_pairs();
   for (const Pair& pair : main_fp4_pairs()) pairs.push_back(pair);
+  for (const Pair& pair : main_mxfp8_pairs()) pairs.push_back(pair);
   return pairs;
 }
 

@@ -41,6 +41,11 @@ std::vector<Pair> fp4_pairs() {
   return {{coded(PLUMB_NVFP4), coded(PLUMB_NVFP4)}, {coded(PLUMB_MXFP4), coded(PLUMB_MXFP4)}};
 }
 
+std::vector<Pair> pairs_for(detail::Reads reads) {
+  if (reads == detail::Reads::fp8_by_fp8) return main_fp8_pairs();
+  return reads == detail::Reads::mxfp8 ? main_mxfp8_pairs() : fp4_pairs();
+}
+
 /// NVFP4 whose rows have scales from -0.5 to -1.875.
 Coding negative_nvfp4() {
   Coding coding = coded(PLUMB_NVFP4);
@@ -64,8 +69,7 @@ std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
   };
   const auto sizes = [&] { return random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400})); };
   if (row.scaled()) {
-    const bool fp8 = row.loop_row().reads == detail::Reads::fp8_by_fp8;
-    const Pair pair = fp8 ? any_of(dice, main_fp8_pairs()) : any_of(dice, fp4_pairs());
+    const Pair pair = any_of(dice, pairs_for(row.loop_row().reads));
     const int grouping = row.runs == detail::kDense ? kDense : any_of(dice, groupings_for(pair));
     ScaledCase problem = random_scaled_case(dice, pair, grouping, oddness, 0);
     reshape(problem.base);
@@ -138,10 +142,11 @@ TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
 }
 
 TEST_F(Sm100, EveryPairOfCodesIsRight) {
-  Coding e5m2 = coded(PLUMB_FP8_ROW);
-  e5m2.type = PLUMB_E5M2;
+  Coding e5m2 = coded(PLUMB_FP8_ROW), mx_e5m2 = coded(PLUMB_MXFP8);
+  e5m2.type = mx_e5m2.type = PLUMB_E5M2;
   int index = 0;
   for (const Pair& pair : {Pair{e5m2, coded(PLUMB_FP8_ROW)}, Pair{coded(PLUMB_FP8_ROW), e5m2},
+                           Pair{mx_e5m2, coded(PLUMB_MXFP8)}, Pair{coded(PLUMB_MXFP8), mx_e5m2},
                            Pair{negative_nvfp4(), coded(PLUMB_NVFP4)}, Pair{coded(PLUMB_NVFP4), negative_nvfp4()}}) {
     for (ScaledCase problem :
          {scaled(pair, 250, 230, 288), scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 40}, 140, 288)}) {
@@ -157,7 +162,7 @@ TEST_F(Sm100, EveryPairOfCodesIsRight) {
 TEST_F(Sm100, LayersAreRight) {
   int index = 0;
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
-    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128, PLUMB_MXFP4}) {
+    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128, PLUMB_MXFP4, PLUMB_MXFP8}) {
       SCOPED_TRACE(use_schedule(index++));
       const plumb_dtype type = order == PLUMB_UP_FIRST ? PLUMB_F16 : PLUMB_BF16;
       const std::int64_t tokens = order == PLUMB_GATE_FIRST ? dice_.between(300, 400) : dice_.between(50, 70);
@@ -178,7 +183,7 @@ TEST_F(Sm100, OptionsThatRuleOutPairsGetThePortableKernel) {
     GroupedCase groups = grouped(PLUMB_SPLIT_M, {40, 0, 9}, 136, 72);
     std::tie(groups.base.batch_invariant, groups.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
     expect_right(GroupedTrial(groups));
-    for (const Pair& pair : {main_fp8_pairs()[0], fp4_pairs()[0]}) {
+    for (const Pair& pair : {main_fp8_pairs()[0], fp4_pairs()[0], main_mxfp8_pairs()[1]}) {
       ScaledCase codes = scaled(pair, 40, 40, 64);
       std::tie(codes.base.batch_invariant, codes.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
       expect_right(codes);

@@ -40,6 +40,7 @@ enum class Format : std::uint8_t {
   fp8_128x128 = PLUMB_FP8_128X128,
   nvfp4 = PLUMB_NVFP4,
   mxfp4 = PLUMB_MXFP4,
+  mxfp8 = PLUMB_MXFP8,
 };
 
 enum class Grouping : std::uint8_t {
@@ -109,8 +110,14 @@ inline constexpr auto kActivations = std::to_array<ActivationRow>({
 /// A block's extent, where it is all of the operand's.
 inline constexpr int kWhole = 0;
 
+/// Formats that the same kernels multiply. FP8's scales are floats, and those of the last two are bytes.
+enum class Family : std::uint8_t { plain, fp8, fp4, mxfp8 };
+
+inline constexpr auto kFamilyNames = std::to_array<const char*>({"unquantised", "FP8", "FP4", "MXFP8"});
+
 struct FormatRow {
   const char* name;  ///< As Python spells it.
+  Family family;
   Set codes;
   int bits;
   int block_rows, block_k;  ///< What one scale covers: powers of two, or kWhole.
@@ -124,13 +131,14 @@ inline constexpr Set kFp8Codes = set_of(DType::e4m3, DType::e5m2);
 inline constexpr Set kFloatScales = set_of(DType::f32, DType::bf16);
 
 inline constexpr auto kFormats = std::to_array<FormatRow>({
-    {"unquantised", 0, 16, kWhole, kWhole, 0, false, false, Format::none},
-    {"fp8_tensor", kFp8Codes, 8, kWhole, kWhole, kFloatScales, false, false, Format::fp8_row},
-    {"fp8_row", kFp8Codes, 8, 1, kWhole, kFloatScales, false, false, Format::fp8_row},
-    {"fp8_1x128", kFp8Codes, 8, 1, 128, kFloatScales, false, false, Format::fp8_1x128},
-    {"fp8_128x128", kFp8Codes, 8, 128, 128, kFloatScales, false, false, Format::fp8_1x128},
-    {"nvfp4", set_of(DType::e2m1), 4, 1, 16, set_of(DType::e4m3), true, true, Format::none},
-    {"mxfp4", set_of(DType::e2m1), 4, 1, 32, set_of(DType::e8m0), true, true, Format::none},
+    {"unquantised", Family::plain, 0, 16, kWhole, kWhole, 0, false, false, Format::none},
+    {"fp8_tensor", Family::fp8, kFp8Codes, 8, kWhole, kWhole, kFloatScales, false, false, Format::fp8_row},
+    {"fp8_row", Family::fp8, kFp8Codes, 8, 1, kWhole, kFloatScales, false, false, Format::fp8_row},
+    {"fp8_1x128", Family::fp8, kFp8Codes, 8, 1, 128, kFloatScales, false, false, Format::fp8_1x128},
+    {"fp8_128x128", Family::fp8, kFp8Codes, 8, 128, 128, kFloatScales, false, false, Format::fp8_1x128},
+    {"nvfp4", Family::fp4, set_of(DType::e2m1), 4, 1, 16, set_of(DType::e4m3), true, true, Format::none},
+    {"mxfp4", Family::fp4, set_of(DType::e2m1), 4, 1, 32, set_of(DType::e8m0), true, true, Format::none},
+    {"mxfp8", Family::mxfp8, kFp8Codes, 8, 1, 32, set_of(DType::e8m0), false, true, Format::mxfp8},
 });
 
 struct GroupingRow {
@@ -152,18 +160,20 @@ inline constexpr Set kByRowsOrColumns = set_of(Grouping::none, Grouping::split_m
 inline constexpr Set kLists = set_of(Grouping::list, Grouping::host_list);
 inline constexpr Set kEveryGrouping = kByRowsOrColumns | set_of(Grouping::split_k) | kLists;
 
-/// Operands of these widths can be multiplied, in either order.
+/// Operands of these families can be multiplied, in either order.
 struct PairRow {
-  int bits, other_bits;
+  Family one, other;
   Set groupings;
 };
 
 inline constexpr auto kPairs = std::to_array<PairRow>({
-    {16, 16, kEveryGrouping},
-    {8, 8, kEveryGrouping},
-    {8, 16, kEveryGrouping & ~kLists},
-    {4, 4, kByRowsOrColumns},
-    {4, 16, kByRowsOrColumns},
+    {Family::plain, Family::plain, kEveryGrouping},
+    {Family::fp8, Family::fp8, kEveryGrouping},
+    {Family::fp8, Family::plain, kEveryGrouping & ~kLists},
+    {Family::fp4, Family::fp4, kByRowsOrColumns},
+    {Family::fp4, Family::plain, kByRowsOrColumns},
+    {Family::mxfp8, Family::mxfp8, kByRowsOrColumns},
+    {Family::mxfp8, Family::plain, kByRowsOrColumns},
 });
 
 // ---- Reading them on the host
@@ -173,6 +183,8 @@ constexpr const ActivationRow& row_of(Activation activation) { return kActivatio
 constexpr const GroupingRow& row_of(Grouping grouping) { return kGroupings[static_cast<int>(grouping)]; }
 constexpr const FormatRow& row_of(Format format) { return kFormats[static_cast<int>(format)]; }
 
+constexpr const char* family_name(Format format) { return kFamilyNames[static_cast<int>(row_of(format).family)]; }
+
 /// Whether a number that a caller gives names a row.
 template <class Table>
 constexpr bool has_row(const Table& table, std::int32_t given) {
@@ -181,10 +193,8 @@ constexpr bool has_row(const Table& table, std::int32_t given) {
 
 /// Empty if the two cannot be multiplied at all.
 constexpr Set groupings_of(Format a, Format b) {
-  const int bits[] = {row_of(a).bits, row_of(b).bits};
   for (const PairRow& pair : kPairs) {
-    if ((pair.bits == bits[0] && pair.other_bits == bits[1]) || (pair.bits == bits[1] && pair.other_bits == bits[0]))
-      return pair.groupings;
+    if (set_of(pair.one, pair.other) == set_of(row_of(a).family, row_of(b).family)) return pair.groupings;
   }
   return 0;
 }
@@ -211,8 +221,9 @@ inline constexpr std::uint64_t kTypeBytes = pack_column<4>(kDTypes, [](auto row)
 inline constexpr Set kValueTypes = pack_column<1>(kDTypes, [](auto row) { return row.value; });
 inline constexpr Set kScalarTypes = pack_column<1>(kDTypes, [](auto row) { return row.scalar; });
 inline constexpr Set kCheapActivations = pack_column<1>(kActivations, [](auto row) { return row.cheap; });
-inline constexpr Set kFp8Formats = pack_column<1>(kFormats, [](auto row) { return row.bits == 8; });
-inline constexpr Set kFp4Formats = pack_column<1>(kFormats, [](auto row) { return row.bits == 4; });
+inline constexpr Set kFp8Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp8; });
+inline constexpr Set kFp4Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp4; });
+inline constexpr Set kBlockScaled = pack_column<1>(kFormats, [](auto row) { return row.tiled; });
 inline constexpr Set kBlockedRows = pack_column<1>(kFormats, [](auto row) { return row.block_rows != kWhole; });
 inline constexpr Set kBlockedK = pack_column<1>(kFormats, [](auto row) { return row.block_k != kWhole; });
 inline constexpr std::uint64_t kRowShifts =
@@ -223,6 +234,9 @@ PLUMB_HOST_DEVICE constexpr int size_of(DType type) { return nibble_of(kTypeByte
 PLUMB_HOST_DEVICE constexpr bool is_cheap(Activation activation) { return is_in(activation, kCheapActivations); }
 PLUMB_HOST_DEVICE constexpr bool is_fp8(Format format) { return is_in(format, kFp8Formats); }
 PLUMB_HOST_DEVICE constexpr bool is_fp4(Format format) { return is_in(format, kFp4Formats); }
+
+/// FP4 and MXFP8: K is a whole number of blocks, and Blackwell's tensor cores apply their scales.
+PLUMB_HOST_DEVICE constexpr bool is_block_scaled(Format format) { return is_in(format, kBlockScaled); }
 
 /// Whether scales change along K.
 PLUMB_HOST_DEVICE constexpr bool has_k_blocks(Format format) { return is_in(format, kBlockedK); }

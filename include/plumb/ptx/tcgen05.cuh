@@ -70,10 +70,10 @@ PLUMB_DEVICE void tcgen05_mma_f8(std::uint32_t sums, std::uint64_t a, std::uint6
       : "memory");
 }
 
-/// Each `Block` values have a scale, which lies in tensor memory.
-template <int Block>
-PLUMB_DEVICE void tcgen05_mma_fp4(std::uint32_t sums, std::uint64_t a, std::uint64_t b, std::uint32_t instruction,
-                                  std::uint32_t scales_a, std::uint32_t scales_b, bool add) {
+/// Codes of 4 or 8 bits. Each `Block` of them have a scale, which lies in tensor memory.
+template <int Bits, int Block>
+PLUMB_DEVICE void tcgen05_mma_scaled(std::uint32_t sums, std::uint64_t a, std::uint64_t b, std::uint32_t instruction,
+                                     std::uint32_t scales_a, std::uint32_t scales_b, bool add) {
 // NOLINTBEGIN(bugprone-macro-parentheses): asm takes string literals.
 #define PLUMB_MMA(KIND)                                                                      \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %6, 0; tcgen05.mma.cta_group::2." KIND         \
@@ -82,7 +82,8 @@ PLUMB_DEVICE void tcgen05_mma_fp4(std::uint32_t sums, std::uint64_t a, std::uint
                : "memory")
   // NOLINTEND(bugprone-macro-parentheses)
   if constexpr (Block == 16) PLUMB_MMA("kind::mxf4nvf4.block_scale.block16");
-  if constexpr (Block == 32) PLUMB_MMA("kind::mxf4.block_scale.block32");
+  if constexpr (Block == 32 && Bits == 4) PLUMB_MMA("kind::mxf4.block_scale.block32");
+  if constexpr (Block == 32 && Bits == 8) PLUMB_MMA("kind::mxf8f6f4.block_scale.block32");
 #undef PLUMB_MMA
 }
 

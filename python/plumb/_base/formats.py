@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4"]
+Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8"]
 ScaleLayout = Literal["row_major", "128x4"]
 Shape = tuple[int, ...]
 
@@ -30,13 +30,18 @@ class Blocks(NamedTuple):
         return self.bits == 4
 
     @property
+    def block_scaled(self) -> bool:
+        """FP4 and MXFP8: a scale is a byte, and K is a whole number of blocks."""
+        return self.scale_types != _FLOATS
+
+    @property
     def per_byte(self) -> int:
         return 8 // self.bits
 
     @property
     def restarts(self) -> bool:
         """Whether groups can split K, and its blocks then start again with each."""
-        return self.bits == 8 and self.depth is not None
+        return not self.block_scaled and self.depth is not None
 
     @property
     def needs_global(self) -> bool:
@@ -70,6 +75,7 @@ FORMATS = {
     "fp8_128x128": Blocks(4, _FP8, 8, 128, 128, _FLOATS, False, False, "fp8_1x128"),
     "nvfp4": Blocks(5, _E2M1, 4, 1, 16, _E4M3, True, True, None),
     "mxfp4": Blocks(6, _E2M1, 4, 1, 32, _E8M0, True, True, None),
+    "mxfp8": Blocks(7, _FP8, 8, 1, 32, _E8M0, False, True, "mxfp8"),
 }
 LAYOUTS = ("row_major", "128x4")
 VALUE_TYPES = ("bfloat16", "float16", "float32")
@@ -104,7 +110,7 @@ def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale
     require_choice("scale_layout", layout, LAYOUTS)
     if len(shape) < 2:
         raise ValueError(f"{name} has {len(shape)} dimensions; it must be [..., rows, K]")
-    if blocks.depth and shape[-1] % blocks.depth and blocks.fp4:
+    if blocks.depth and shape[-1] % blocks.depth and blocks.block_scaled:
         raise ValueError(f"{name} has K = {shape[-1]}; in {format} it must be a multiple of {blocks.depth}")
     if layout == "128x4" and not blocks.may_be_tiled:
         raise only_for("scale_layout '128x4'", lambda other: other.may_be_tiled, format)

@@ -28,16 +28,17 @@ _LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 class Quantized:
     """Matrices `[..., rows, K]` whose values are `data * scales * global_scale`, with blocks of scales along K.
 
-    The arrays but `offs` are kept as given, with any strides. uint8 may stand for E4M3, and for MXFP4's scales.
+    The arrays but `offs` are kept as given, with any strides. uint8 may stand for E4M3 and E8M0.
 
     Args:
         format: What one scale covers. In "fp8_tensor" a matrix, in "fp8_row" a row, and in "fp8_1x128" and
-            "fp8_128x128" a block of that many rows by K. In "nvfp4" 16 values of a row, and in "mxfp4" 32.
+            "fp8_128x128" a block of that many rows by K. In "nvfp4" 16 values of a row, and in "mxfp4" and
+            "mxfp8" 32.
         data: `[..., rows, K]` of E4M3 or E5M2; or, for FP4, uint8 `[..., rows, K / 2]`, low half first.
-        scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, E4M3 for NVFP4 and E8M0 for MXFP4.
+        scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, E4M3 for NVFP4, and otherwise E8M0.
         global_scale: For FP4: a number, or FP32 with one element, one for each matrix, or `[..., 2]`, one for
             each half of a matrix's rows. It multiplies.
-        scale_layout: "128x4" for FP4 scales in Blackwell's padded tiles.
+        scale_layout: "128x4" for FP4's or MXFP8's scales in Blackwell's padded tiles.
         offs: The ends of the groups of K with which the blocks restart, as in `quantize`. They are copied.
     """
 

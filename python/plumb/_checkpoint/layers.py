@@ -16,7 +16,7 @@ from plumb._checkpoint.settings import Settings
 
 # The formats of each family. Where no setting gives the block, the first whose scales have the stored shape is taken.
 _FORMATS_OF: dict[str, tuple[Format, ...]] = {
-    "fp8": ("fp8_128x128", "fp8_tensor", "fp8_row", "fp8_1x128"),
+    "fp8": ("fp8_128x128", "fp8_tensor", "fp8_row", "fp8_1x128", "mxfp8"),
     "nvfp4": ("nvfp4",),
     "mxfp4": ("mxfp4",),
 }
@@ -83,6 +83,14 @@ def block_of_format(form: Format) -> Block:
     return FORMATS[form].rows, FORMATS[form].depth
 
 
+def _formats(scheme: Scheme, scales: Stored) -> tuple[Format, ...]:
+    """Those that can hold these scales. Only MXFP8's exponents are stored as plain bytes."""
+    forms = _FORMATS_OF[scheme.family]
+    if scheme.family != "fp8" or scales.dtype == "F8_E8M0":
+        return forms
+    return tuple(form for form in forms if FORMATS[form].exponent_scales == (scales.dtype == "U8"))
+
+
 def _true_of(scheme: Scheme, alternatives: Sequence[Claim]) -> Sequence[Claim]:
     fitting = [claim for claim in alternatives if scheme.family in claim.families or not claim.families]
     if not fitting:
@@ -135,7 +143,7 @@ def _block(scales: Stored, scheme: Scheme, shape: Shape, n_last: bool, claims: I
         raise ValueError(f"{scales}; ModelOpt mixes up the blocks' scales of experts that have N last")
     if scheme.family == "fp8" and len(scales.shape) < len(shape) and one_for_each(scales.shape, shape[:-2]):
         return None, None  # It has one reading. ModelOpt writes it for experts and small layers, whatever it says.
-    usual = [block_of_format(form) for form in _FORMATS_OF[scheme.family]]
+    usual = [block_of_format(form) for form in _formats(scheme, scales)]
 
     def fitting(blocks: Sequence[Block], reason: str) -> list[Block]:
         if found := [block for block in blocks if _fits(scales.shape, scheme, shape, n_last, block)]:
@@ -173,12 +181,16 @@ def _fits(stored: Shape, scheme: Scheme, shape: Shape, n_last: bool, block: Bloc
 
 def _format(scales: Stored, scheme: Scheme, shape: Shape, block: Block) -> Format:
     """One whose blocks lie within the stored ones, so that the values stay the same."""
-    forms = _FORMATS_OF[scheme.family]
+    forms = _formats(scheme, scales)
+    if forms == ("mxfp8",) and block[1] != 32:
+        raise ValueError(f"{scales}, with blocks of {_words(block)}; bytes are read as MXFP8's, one for each 32 of K")
     for form in sorted(forms, key=lambda form: block_of_format(form) != block):
         sizes = zip(shape[-2:], block, block_of_format(form), strict=True)
         if all(outer is None or outer >= extent or (inner and outer % inner == 0) for extent, outer, inner in sizes):
+            if form == "mxfp8" and shape[-1] % 32:
+                raise ValueError(f"{scales}, for K = {shape[-1]}; in MXFP8 it must be a multiple of 32")
             return form
-    step = FORMATS[forms[0]].depth
+    step = FORMATS[forms[-1]].depth
     raise ValueError(f"{scales}, with blocks of {_words(block)}; Plumb needs a multiple of {step} along K")
 
 

@@ -19,7 +19,7 @@ class Part(NamedTuple):
 class Scheme(NamedTuple):
     name: str
     family: str
-    """A format, or "fp8" for any of the FP8 formats."""
+    """A format, or "fp8" for any with 8-bit codes."""
     codes: Part
     scales: Part
     global_scale: str | None = None
@@ -35,7 +35,7 @@ class Scheme(NamedTuple):
 
 _BYTES, _PACKED, _FP8 = Part("weight", ("U8",)), Part("weight_packed", ("U8",)), Part("weight", FP8)
 _E4M3, _E8M0 = Part("weight_scale", ("F8_E4M3",)), Part("weight_scale", EXPONENTS)
-_E4M3_OR_BYTES, _FP8_SCALES = Part("weight_scale", ("F8_E4M3", "U8")), (*FLOATS, "F8_E8M0")
+_E4M3_OR_BYTES, _FP8_SCALES = Part("weight_scale", ("F8_E4M3", "U8")), (*FLOATS, *EXPONENTS)
 _SIGNED_BYTES = Part("weight", ("U8", "I8"))
 
 SCHEMES = (
@@ -100,5 +100,4 @@ def foreign_format(parts: Parts) -> str | None:
         return "packed integers (INT4 or INT8, as in W4A16)"
     if codes.dtype in ("I8", "U8") and scales.dtype in FLOATS and "weight_scale_2" not in parts:
         return "integers (INT4 or INT8)"
-    by_32 = scales.shape[-1:] == tuple(-(-k // 32) for k in codes.shape[-1:])
-    return "MXFP8" if codes.dtype in FP8 and scales.dtype in EXPONENTS and by_32 else None
+    return None

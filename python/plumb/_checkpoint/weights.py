@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from plumb._base.formats import Format, Shape
+from plumb._base.formats import FORMATS, Format, Shape
 from plumb._checkpoint.claims import Block
 from plumb._checkpoint.layers import Layer, block_of_format, grid, one_for_each
 from plumb._checkpoint.schemes import FLOATS, INPUT_SCALES, RECIPROCALS
@@ -91,7 +91,7 @@ def _scales(layer: Layer) -> Any:
     elif layer.n_last and scales.ndim == len(shape):
         scales = scales.mT
     scales = scales.flatten().expand(prod(shape)).reshape(shape).contiguous()  # One value may serve all matrices.
-    if layer.scheme.family == "fp8":
+    if not FORMATS[layer.format].block_scaled:
         scales = scales if scales.dtype == torch.bfloat16 else scales.float()
         unusable = ~scales.isfinite()
     elif layer.scheme.family == "nvfp4":

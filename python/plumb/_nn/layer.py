@@ -213,7 +213,7 @@ def _private_copy(operand: Quantized) -> Quantized:
         codes, scales = packed.data, packed.scales
     else:
         codes, scales = operand.data.clone(), operand.scales.clone()
-    scales = scales.view(operand.scales.dtype) if FORMATS[operand.format].fp4 else scales
+    scales = scales.view(operand.scales.dtype) if FORMATS[operand.format].block_scaled else scales
     global_scale = None if operand.global_scale is None else operand.global_scale.clone()
     return _with_plain_scales(assemble(operand.format, operand.scale_layout, False, codes, scales, global_scale))
 

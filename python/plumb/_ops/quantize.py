@@ -51,13 +51,14 @@ def quantize(
     Args:
         x: Has any strides, so `quantize(x.mT, ...)` transposes as it goes.
         format: As in `Quantized`.
-        dtype: FP8's codes: E4M3, which is the default, or E5M2. The framework's type, or "e4m3" or "e5m2".
+        dtype: 8-bit codes: E4M3, which is the default, or E5M2. The framework's type, or "e4m3" or "e5m2".
         offs: For a `grouped_mm` that splits K, the same `offs`: blocks of 128 then restart with each group. The
             result has a copy.
         global_scale: For NVFP4: a number, or FP32 with one element or one for each matrix. By default each matrix
             gets its largest magnitude over 2688.
-        rounding: How MXFP4 picks a scale: "ceil" never clips, "floor" is the OCP rule, and "even" lies between.
-        scale_layout: "128x4" for FP4 scales in Blackwell's padded tiles.
+        rounding: How MXFP4 and MXFP8 pick a scale: "ceil" never clips, "floor" is the OCP rule, and "even" lies
+            between.
+        scale_layout: "128x4" for FP4's or MXFP8's scales in Blackwell's padded tiles.
     """
     require_choice("format", format, tuple(FORMATS))
     require_choice("rounding", rounding, _ROUNDINGS)
@@ -89,7 +90,7 @@ def pack(w: Quantized) -> Quantized:
     packed = allocate(framework, w.data, w.shape, Recipe(w.format, type_name(w.data.dtype), w.offs, w.global_scale))
     byte = framework.named_dtype("uint8")
     packed.data.view(byte)[...] = w.data.view(byte)
-    if blocks.fp4:
+    if blocks.block_scaled:
         scales = w.scales.view(packed.scales.dtype) if w.scales.dtype == byte else w.scales
         scales = _untiled(framework, scales, w) if w.scale_layout == "128x4" else scales
     else:
@@ -114,12 +115,12 @@ def allocate(framework: Framework, like: Any, shape: Shape, recipe: Recipe) -> Q
 
     data = pitched((*shape[:-1], shape[-1] * blocks.bits // 8), recipe.data_type)
     extents = blocks.scale_shape(shape, recipe.layout, None if recipe.offs is None else recipe.offs.shape[0])
-    if blocks.depth and blocks.rows == 1 and blocks.bits == 8:
+    if blocks.depth and blocks.rows == 1 and not blocks.block_scaled:
         # Rows are contiguous, across the batch too, so that it can fold into them.
         scales = empty((extents[-1], prod(extents[:-1])), blocks.scale_types[0]).T
         scales = scales if len(extents) == 2 else scales.reshape(extents)
     else:
-        scales = (pitched if blocks.bits == 4 and recipe.layout == "row_major" else empty)(
+        scales = (pitched if blocks.block_scaled and recipe.layout == "row_major" else empty)(
             extents, blocks.scale_types[0]
         )
     global_scale = recipe.global_scale

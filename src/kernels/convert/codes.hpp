@@ -104,4 +104,12 @@ PLUMB_HOST_DEVICE std::uint32_t mxfp4_scale(float largest, Rounding rounding) {
   return exponent < 2 ? 0 : exponent - 2;
 }
 
+/// Likewise. The largest code is 1.75 times 2^8 or 2^15.
+PLUMB_HOST_DEVICE std::uint32_t mxfp8_scale(float largest, DType codes, Rounding rounding) {
+  const std::uint32_t top = codes == DType::e4m3 ? 8 : 15, half_step = codes == DType::e4m3 ? 0x80000 : 0x100000;
+  const std::uint32_t carry = rounding == Rounding::ceil ? 0x1FFFFF : (rounding == Rounding::even ? half_step : 0);
+  const std::uint32_t exponent = (to_bits(largest) + carry) >> 23;
+  return exponent < top ? 0 : exponent - top;
+}
+
 }  // namespace plumb::detail::convert

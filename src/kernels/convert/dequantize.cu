@@ -11,26 +11,29 @@ namespace {
 constexpr int kPiece = 8;
 constexpr int kPiecesPerLine = kLineLength / kPiece;
 
+template <Family Of>
+constexpr bool kIsFp4 = Of == Family::fp4;
+
 template <class T>
 PLUMB_DEVICE std::uint32_t load_bits(std::uintptr_t address) {
   return load<1>(unsafe_assume<T, Space::global>(address)).word(0);
 }
 
-template <bool Fp4>
+template <Family Of>
 PLUMB_DEVICE std::uint32_t load_scale(DType type, std::uintptr_t address) {
-  if constexpr (Fp4) return load_bits<std::uint8_t>(address);
+  if constexpr (Of != Family::fp8) return load_bits<std::uint8_t>(address);
   return type == DType::f32 ? load_bits<float>(address) : load_bits<std::uint16_t>(address);
 }
 
-template <bool Fp4>
+template <Family Of>
 PLUMB_DEVICE float decode_scale(DType type, std::uint32_t bits) {
-  if constexpr (Fp4) return type == DType::e4m3 ? decode_e4m3(bits) : decode_e8m0(bits);
+  if constexpr (Of != Family::fp8) return type == DType::e4m3 ? decode_e4m3(bits) : decode_e8m0(bits);
   return from_bits(type == DType::f32 ? bits : bits << 16);
 }
 
-template <bool Fp4>
+template <Family Of>
 PLUMB_DEVICE float decode(DType type, std::uint32_t code) {
-  if constexpr (Fp4) return decode_e2m1(code);
+  if constexpr (kIsFp4<Of>) return decode_e2m1(code);
   return type == DType::e4m3 ? decode_e4m3(code) : decode_e5m2(code);
 }
 
@@ -47,11 +50,11 @@ PLUMB_DEVICE void store_piece(DType type, Ptr<std::uint32_t, Space::global, 16> 
 }
 
 /// `codes` and `values` start at the tile's corner.
-template <bool Fp4, int CodeBytes>
+template <Family Of, int CodeBytes>
 PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const AlignedRows<Byte, CodeBytes>& codes,
                             const AlignedRows<std::byte>& values, float global) {
-  using Code = std::conditional_t<Fp4, Nibble, std::uint8_t>;
-  constexpr int kInFlight = Fp4 ? 4 : 2;
+  using Code = std::conditional_t<kIsFp4<Of>, Nibble, std::uint8_t>;
+  constexpr int kInFlight = kIsFp4<Of> ? 4 : 2;
   const Grid& grid = job.grid;
   const int line = thread_index() / kPiecesPerLine;
   const int in_row = grid.in_row(line) * kPiecesPerLine + thread_index() % kPiecesPerLine;
@@ -72,15 +75,15 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const 
     for (int i = 0; i < kInFlight; ++i) {
       const unsigned row = min(first + i * row_step, tile.rows - 1);
       pieces[i] = load<kPiece>((from + row * codes.row_stride).template as<Code>());
-      scale_bits[i] = load_scale<Fp4>(job.scaling.scales.type, scales + scale_rows(row));
+      scale_bits[i] = load_scale<Of>(job.scaling.scales.type, scales + scale_rows(row));
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const float scale = decode_scale<Fp4>(job.scaling.scales.type, scale_bits[i]);
+      const float scale = decode_scale<Of>(job.scaling.scales.type, scale_bits[i]);
       float piece[kPiece];
 #pragma unroll
       for (int j = 0; j < kPiece; ++j)
-        piece[j] = decode<Fp4>(job.codes.type, pieces[i].template run<1>(j).word(0)) * scale * global;
+        piece[j] = decode<Of>(job.codes.type, pieces[i].template run<1>(j).word(0)) * scale * global;
       const int row = first + i * row_step;
       if (row < tile.rows)
         store_piece(job.values.type, (to + unsigned(row) * values.row_stride).template as<std::uint32_t>(), piece);
@@ -89,7 +92,7 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const 
 }
 
 /// Any strides. Past the last offset of a K split it writes zeros.
-template <bool Fp4>
+template <Family Of>
 PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, float global) {
   const Grid& grid = job.grid;
   const bool down = grid.lines == kTileLines && magnitude(job.values.row_stride) < magnitude(job.values.col_stride);
@@ -102,31 +105,32 @@ PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, floa
     float value = 0;
     if (tile.end != 0) {
       const std::uint32_t byte =
-          load_bits<std::uint8_t>(job.codes.address_of(tile.batch, row, (tile.k + k) >> (Fp4 ? 1 : 0)));
+          load_bits<std::uint8_t>(job.codes.address_of(tile.batch, row, (tile.k + k) >> (kIsFp4<Of> ? 1 : 0)));
       const DType type = job.scaling.scales.type;
       const std::uint32_t scale =
-          load_scale<Fp4>(type, job.scaling.address_of(tile.batch, row, block_of(job.scaling.format, grid, tile, k)));
-      value = decode<Fp4>(job.codes.type, Fp4 ? byte >> (k % 2 * 4) : byte) * decode_scale<Fp4>(type, scale);
+          load_scale<Of>(type, job.scaling.address_of(tile.batch, row, block_of(job.scaling.format, grid, tile, k)));
+      value = decode<Of>(job.codes.type, kIsFp4<Of> ? byte >> (k % 2 * 4) : byte) * decode_scale<Of>(type, scale);
     }
     store_float(element_of(job.values, tile.batch, row, tile.k + k), value * global);
   }
 }
 
-template <bool Fp4>
+template <Family Of>
 __global__ void __launch_bounds__(kMostThreads, 5)
     dequantize(const __grid_constant__ StepParams<DequantizeJob> params) {
   const DequantizeJob& job = await_step(params);
 #pragma unroll 1
   for (auto index = static_cast<int>(blockIdx.x); index < job.grid.tiles; index += static_cast<int>(gridDim.x)) {
-    const Region tile = Fp4 ? job.grid.at(index) : find_tile(job.grid, index);
-    const float global =
-        Fp4 ? read_global_scale(job.scaling.global, tile.batch) : one_if_valid(job.grid.offsets, job.grid.k);
-    const auto codes = aligned_rows<Byte, Fp4 ? 4 : 8>(job.codes.from(tile.batch, tile.row, tile.k >> (Fp4 ? 1 : 0)));
+    const Region tile = Of != Family::fp8 ? job.grid.at(index) : find_tile(job.grid, index);
+    const float global = Of != Family::fp8 ? read_global_scale(job.scaling.global, tile.batch)
+                                           : one_if_valid(job.grid.offsets, job.grid.k);
+    const auto codes =
+        aligned_rows<Byte, kIsFp4<Of> ? 4 : 8>(job.codes.from(tile.batch, tile.row, tile.k >> (kIsFp4<Of> ? 1 : 0)));
     const auto values = aligned_rows<std::byte>(job.values.from(tile.batch, tile.row, tile.k));
     if (codes && values && tile.end != 0 && tile.length % kPiece == 0) {
-      by_pieces<Fp4>(job, tile, *codes, *values, global);
+      by_pieces<Of>(job, tile, *codes, *values, global);
     } else {
-      by_elements<Fp4>(job, tile, global);
+      by_elements<Of>(job, tile, global);
     }
   }
 }
@@ -141,13 +145,14 @@ __global__ void __launch_bounds__(kMostThreads) scale_alphas(const __grid_consta
   }
 }
 
-template <bool Fp4>
-const StepEntry<DequantizeJob> kDequantize{dequantize<Fp4>, kMostThreads};
+template <Family Of>
+const StepEntry<DequantizeJob> kDequantize{dequantize<Of>, kMostThreads};
 
 }  // namespace
 
-const StepEntry<DequantizeJob>& dequantize_entry(DType codes) {
-  return codes == DType::e2m1 ? kDequantize<true> : kDequantize<false>;
+const StepEntry<DequantizeJob>& dequantize_entry(Format format) {
+  if (is_fp8(format)) return kDequantize<Family::fp8>;
+  return is_fp4(format) ? kDequantize<Family::fp4> : kDequantize<Family::mxfp8>;
 }
 
 const StepEntry<ScaleAlphas> kScaleAlphas{scale_alphas, kMostThreads};

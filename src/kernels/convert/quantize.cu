@@ -95,6 +95,29 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
 }
 
 template <DType Type>
+PLUMB_DEVICE void write_mxfp8(const QuantizeJob& job, const Region& tile, const StagedValues<Type>& staged) {
+  const Grid& grid = job.plan.grid;
+  const int k = grid.k_of(first_line()) + run_start();
+  const Targets to(job, tile, tile.k + k);
+  const int code_rows = k < tile.length ? tile.rows : 0;
+  const int scale_rows = k < to.reach.length && k % 32 == 0 ? to.reach.rows : 0;
+#pragma unroll 1
+  for (auto round = first_round<Type>(job); round.line < grid.lines; round.advance(grid)) {
+    const int row = grid.row_of(round.line);
+    const Run run = read_run<Type>(staged, round);
+    float largest = largest_of(run);
+    largest = ptx::max_nan(largest, __shfl_xor_sync(~0U, largest, 1));
+    const std::uint32_t scale = isfinite(largest) ? mxfp8_scale(largest, job.codes.type, job.rounding) : 0xFF;
+    if (row < scale_rows) store(unsafe_assume<std::uint8_t, Space::global>(to.scales + to.scale_rows(row)), scale);
+    if (row >= code_rows) continue;
+    Fragment<std::uint8_t, 16> codes = {};
+    if (scale != 0xFF) codes = mxfp8_codes(run, scale, job.codes.type);
+    store_run(to.codes + unsigned(row) * job.codes.row_stride, job.codes.col_stride, codes, kRunLength);
+  }
+}
+
+/// MXFP8 needs none of the maxima that threads share, so it has instances of its own.
+template <DType Type, bool Mxfp8>
 __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constant__ QuantizeParams params) {
   const auto [memory, maxima] = Shared<Type>::bind();
   const StagedValues<Type> staged(memory);
@@ -119,6 +142,11 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
     staged.fill(plan.source, plan.grid, tile);
     if (const int lead = params.prefetch.lead; lead > 0 && index + lead < plan.grid.tiles)
       staged.prefetch_tile(plan.source, plan.grid, plan.grid.at(index + lead));
+    if constexpr (Mxfp8) {
+      staged.wait();
+      write_mxfp8<Type>(job, tile, staged);
+      continue;
+    }
     start_maxima(job, tile, maxima);
     const auto global_at =
         unsafe_assume<float, Space::global>(job.scaling.global.address) + tile.batch * job.scaling.global.batch_stride;
@@ -154,13 +182,15 @@ __global__ void __launch_bounds__(kMostThreads) clear(const __grid_constant__ St
 }
 
 template <DType Type>
-const Entry<QuantizeParams> kQuantize{quantize<Type>, kMostThreads, Shared<Type>::kBytes};
+const Entry<QuantizeParams> kQuantize[] = {{quantize<Type, false>, kMostThreads, Shared<Type>::kBytes},
+                                           {quantize<Type, true>, kMostThreads, Shared<Type>::kBytes}};
 
 }  // namespace
 
-const Entry<QuantizeParams>& quantize_entry(DType values) {
-  if (values == DType::f32) return kQuantize<DType::f32>;
-  return values == DType::bf16 ? kQuantize<DType::bf16> : kQuantize<DType::f16>;
+const Entry<QuantizeParams>& quantize_entry(DType values, Format format) {
+  const int mxfp8 = int{format == Format::mxfp8};
+  if (values == DType::f32) return kQuantize<DType::f32>[mxfp8];
+  return values == DType::bf16 ? kQuantize<DType::bf16>[mxfp8] : kQuantize<DType::f16>[mxfp8];
 }
 
 const StepEntry<Clear> kClear{clear, kMostThreads};

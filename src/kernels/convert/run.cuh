@@ -76,6 +76,17 @@ PLUMB_DEVICE std::uint32_t pack_fp8(float first, float second, float third, floa
 #endif
 }
 
+PLUMB_DEVICE Fragment<std::uint8_t, 16> pack_run(const Run& run, DType type) {
+  Fragment<std::uint8_t, 16> codes;
+  const auto pack_all = [&]<DType Type>() {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      codes.set_word(i, pack_fp8<Type>(run.at[4 * i], run.at[4 * i + 1], run.at[4 * i + 2], run.at[4 * i + 3]));
+  };
+  type == DType::e4m3 ? pack_all.template operator()<DType::e4m3>() : pack_all.template operator()<DType::e5m2>();
+  return codes;
+}
+
 PLUMB_DEVICE Fragment<std::uint8_t, 16> fp8_codes(Run run, float scale, DType type) {
   if (!Divider::takes(scale)) {
     const float boost = Divider::boost(scale);
@@ -86,14 +97,15 @@ PLUMB_DEVICE Fragment<std::uint8_t, 16> fp8_codes(Run run, float scale, DType ty
   const Divider divide(scale, ptx::normal_reciprocal(scale));
 #pragma unroll
   for (float& value : run.at) value = divide(value);
-  Fragment<std::uint8_t, 16> codes;
-  const auto pack_all = [&]<DType Type>() {
+  return pack_run(run, type);
+}
+
+/// The codes of finite values, in units of an E8M0 `scale`.
+PLUMB_DEVICE Fragment<std::uint8_t, 16> mxfp8_codes(Run run, std::uint32_t scale, DType type) {
+  const float reciprocal = from_bits((254 - scale) << 23);
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      codes.set_word(i, pack_fp8<Type>(run.at[4 * i], run.at[4 * i + 1], run.at[4 * i + 2], run.at[4 * i + 3]));
-  };
-  type == DType::e4m3 ? pack_all.template operator()<DType::e4m3>() : pack_all.template operator()<DType::e5m2>();
-  return codes;
+  for (float& value : run.at) value *= reciprocal;
+  return pack_run(run, type);
 }
 
 /// The codes of finite values, none above `largest` in magnitude, in units of a positive `step`.

@@ -201,7 +201,7 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
                           .eviction = streamed ? Eviction::first : Eviction::normal};
     const FeedGeometry geometry = feed_geometry(shape, 1, Operand == 0 ? tiling.m : tiling.n);
     if (first_lane) record.feeds[Operand] = geometry;
-    if (tiling.steps == 0 || is_fp4(plan.scalings[Operand].format)) return;
+    if (tiling.steps == 0 || is_block_scaled(plan.scalings[Operand].format)) return;
     const bool banded = kernels.banded && kernels.weights_as_b == (Operand == 1);
     const int box_rows = banded ? (Operand == 0 ? RowBands::kRows : kFp8Block) : geometry.box_rows.value();
     const auto slot = table.maps + (2 * index + Operand);

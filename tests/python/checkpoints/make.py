@@ -105,7 +105,7 @@ def llm_compressor(out: Path, kind: str, schemes: dict[str, Any], rotation: str 
 
 
 def modelopt_values(tensors: Values) -> Values:
-    from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor
+    from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, MXFP8QTensor, NVFP4QTensor
 
     values = {}
     for stem in (name.removesuffix("_scale") for name in tensors if name.endswith("weight_scale")):
@@ -121,7 +121,9 @@ def modelopt_values(tensors: Values) -> Values:
             continue
         if codes.dtype == torch.uint8:
             found = MXFP4QTensor(None, torch.float32, codes).dequantize(scale=scales, block_sizes={-1: 32})
-        elif scales.dtype == torch.uint8 or scales.ndim == 5:  # MXFP8, and experts' blocks that it cannot read back.
+        elif scales.dtype == torch.uint8:
+            found = MXFP8QTensor(codes.shape, torch.float32, codes).dequantize(scale=scales)
+        elif scales.ndim == 5:  # Experts' blocks, which it cannot read back.
             continue
         elif scales.ndim == 4:
             fp8 = FP8QTensor(codes.shape, torch.float32, codes)

@@ -90,7 +90,7 @@ def scaled_operand(random, rows, depth, element, block):
         values, codes = E2M1[nibbles], nibbles[:, ::2] | nibbles[:, 1::2] << 4
     else:
         values = integers(random, rows, depth)
-        codes = values.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
+        codes = values.astype(ml_dtypes.float8_e4m3fn if element == "e4m3" else ml_dtypes.float8_e5m2).view(np.uint8)
     factors = random.choice([0.5, 1, 1.5, 2] if block == 16 else [0.5, 1, 2], (rows, depth // block))
     scales = factors.astype(ml_dtypes.float8_e4m3fn if block == 16 else ml_dtypes.float8_e8m0fnu).view(np.uint8)
     tiled = scales.reshape(rows // 128, 4, 32, -1, 4).transpose(0, 3, 2, 1, 4).reshape(1, rows // 128, -1, 2, 256)

@@ -141,10 +141,21 @@ extern "C" int multiply(int kernel, int m, int n, int k, void* a, void* b, void*
 """
 
 
-def test_opengemm_fp4_pairs(random, sources, tmp_path):
+def test_opengemm_block_scaled_pairs(random, sources, tmp_path):
     shutil.copytree(sources / "opengemm/src", tmp_path, dirs_exist_ok=True)
     registry = tmp_path / "smm/registry.cuh"
-    kernels = "using All = List<nvfp4(2, 256), mxfp4(2, 256)>;"
+    kinds = [
+        ("e2m1", "e2m1", 16),
+        ("e2m1", "e2m1", 32),
+        ("e4m3", "e4m3", 32),
+        ("e5m2", "e4m3", 32),
+        ("e4m3", "e5m2", 32),
+    ]
+    policies = (
+        f"Policy{{SElem::{a}, SElem::{b}, SFElem::{'ue4m3' if block == 16 else 'ue8m0'}, 2, 256, 0, 0, 0, 0, 1, 1, 1}}"
+        for a, b, block in kinds
+    )
+    kernels = f"using All = List<{', '.join(policies)}>;"
     registry.write_text(re.sub(r"using All = List<[^;]*;", kernels, registry.read_text()))
     # It reads its operands before its grid wait, so it must not start early.
     launcher = tmp_path / "smm/launch.cuh"
@@ -159,8 +170,8 @@ def test_opengemm_fp4_pairs(random, sources, tmp_path):
         assert multiply(kernel, m, n, k, *map(pointer, arrays)) == 0
 
     m, n, k = 768, 512, 768
-    for kernel, block in enumerate((16, 32)):
-        a, a_codes, a_scales = scaled_operand(random, m, k, "e2m1", block)
-        b, b_codes, b_scales = scaled_operand(random, n, k, "e2m1", block)
+    for kernel, (element_a, element_b, block) in enumerate(kinds):
+        a, a_codes, a_scales = scaled_operand(random, m, k, element_a, block)
+        b, b_codes, b_scales = scaled_operand(random, n, k, element_b, block)
         d = unwritten((m, n))
         expect_exact(functools.partial(run, kernel, a_codes, b_codes, a_scales, b_scales, d), d, a @ b.T)

@@ -16,6 +16,7 @@ def rules_of(config: Any, source: str, layers: Collection[str]) -> list[Rule]:
         "quark": quark.rules,
         "fp8": transformers.fp8_rules,
         "fbgemm_fp8": transformers.fp8_rules,
+        "mxfp8": transformers.fp8_rules,
         "mxfp4": transformers.mxfp4_rules,
     }
     method = method_of(config)

@@ -23,6 +23,7 @@ _ALGORITHMS: dict[str, tuple[str, Block]] = {
     "FP8": ("fp8", (None, None)),
     "FP8_PER_CHANNEL_PER_TOKEN": ("fp8", (1, None)),
     **dict.fromkeys(("FP8_PB_WO", "FP8_BLOCK_SCALES"), ("fp8", (128, 128))),
+    "MXFP8": ("fp8", (1, 32)),
     **dict.fromkeys(("NVFP4", "W4A16_NVFP4", "W4A8_NVFP4_FP8"), ("nvfp4", (1, 16))),
     **dict.fromkeys(("MXFP4", "W4A16_MXFP4", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"), ("mxfp4", (1, 32))),
 }

@@ -1,4 +1,4 @@
-// What the SM100 kernel for two FP4 operands is told about them.
+// What the SM100 kernel for two FP4 or two MXFP8 operands is told about them.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +8,22 @@
 
 namespace plumb::detail::sm100 {
 
-/// A step's scales, for 128 rows. They are 16 bytes of each, the least that TMA moves, which for MXFP4 serve two steps.
+/// A step's scales, for 128 rows: 16 bytes of each, the least that TMA moves. MXFP4's serve two steps, and MXFP8's
+/// four.
 using ScaleBand = SharedTile<Byte, 128, 16, 0>;
 
 /// A whole operand, as [matrices, rows, bytes]. TMA gives zeros past K, for codes and scales alike.
-struct Fp4Input {
+struct BlockScaledInput {
   Pending<FeedMapOf<Byte>> codes;
   Pending<TensorMap<ScaleBand, 3>> scales;
   int codes_batch_mask, scales_batch_mask;
 };
 
-struct Fp4Inputs {
-  Fp4Input inputs[2];
+struct BlockScaledInputs {
+  BlockScaledInput inputs[2];
   Pending<Scaling> scalings[2];  ///< Each group has its own instead.
   Format format;
+  DType types[2];
   Eviction evict_a;
 };
 

@@ -1,6 +1,6 @@
-// The main loop for two FP4 operands, whose block scales the tensor cores apply. TMA brings each row's scales as they
-// lie, so a tile may start at any row. A warp turns them into the 128x4 layout, and the thread that multiplies copies
-// that to tensor memory.
+// The main loop for two FP4 or two MXFP8 operands, whose block scales the tensor cores apply. TMA brings each row's
+// scales as they lie, so a tile may start at any row. A warp turns them into the 128x4 layout, and the thread that
+// multiplies copies that to tensor memory.
 #include "kernels/gemm/sm100/kernel.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/gemm/plain_math.cuh"
@@ -10,27 +10,28 @@ namespace plumb::detail {
 namespace sm100 {
 
 /// Where a tile's operands begin in their maps.
-struct Fp4Place {
+struct TilePlace {
   const Scaling &a, &b;
   int matrix, row, col;
 };
 
-PLUMB_DEVICE Fp4Place place_of(const Fp4Inputs& inputs, const WorkItem& work, const GridToken& waited) {
+PLUMB_DEVICE TilePlace place_of(const BlockScaledInputs& inputs, const WorkItem& work, const GridToken& waited) {
   return {inputs.scalings[0].open(waited), inputs.scalings[1].open(waited), work.output.batch, work.output.row,
           work.output.col};
 }
 
-PLUMB_DEVICE Fp4Place place_of(const Fp4Inputs& /*inputs*/, const GroupedWork<ScaledQueuedWork>& work,
-                               const GridToken& /*waited*/) {
+PLUMB_DEVICE TilePlace place_of(const BlockScaledInputs& /*inputs*/, const GroupedWork<ScaledQueuedWork>& work,
+                                const GridToken& /*waited*/) {
   const auto& [a, b] = work.queued.scalings;
   return {a, b, work.queued.group, static_cast<int>(a.first_row) + work.output.row,
           static_cast<int>(b.first_row) + work.output.col};
 }
 
 template <KernelRow Row, class Params>
-class Fp4Loop {
+class BlockScaledLoop {
   static constexpr int kCols = Row.tile_n;
   static constexpr int kBands = 1 + ceil_div(kCols, 128);  // Of 128 rows' scales: A's, and then all of B's.
+  static constexpr int kBits = 8 * 128 / Row.tile_k;
   using CodesA = SharedTile<Byte, Row.tile_m, 128>;
   using CodesB = SharedTile<Byte, kCols / 2, 128>;
   using Band = ScaleBand;
@@ -43,13 +44,13 @@ class Fp4Loop {
   static constexpr int kScaleWarps = 1;
   static constexpr int kSpareBytes = 0;
 
-  PLUMB_DEVICE Fp4Loop(const Params& params, const GridToken& waited, SharedMember<Stage[Row.stages]> stages,
-                       Scratch /*spare*/, Pipeline& pipeline)
+  PLUMB_DEVICE BlockScaledLoop(const Params& params, const GridToken& waited, SharedMember<Stage[Row.stages]> stages,
+                               Scratch /*spare*/, Pipeline& pipeline)
       : params_(params), waited_(waited), stages_(stages), pipeline_(pipeline) {}
 
   PLUMB_DEVICE static void prefetch(const Params& params) {
 #pragma unroll
-    for (const Fp4Input& input : params.inputs) {
+    for (const BlockScaledInput& input : params.inputs) {
       prefetch_map(input.codes);
       prefetch_map(input.scales);
     }
@@ -58,11 +59,11 @@ class Fp4Loop {
   /// Rows past a tile's last may be another group's. They reach only sums that are not written.
   template <class Work>
   PLUMB_DEVICE void load(const Work& work) const {
-    const Fp4Place place = place_of(params_, work, waited_);
+    const TilePlace place = place_of(params_, work, waited_);
     const auto& [a, b] = params_.inputs;
     const int own_col = place.col + ptx::cluster_rank() * half_of(work);
     const LoadOptions codes_a{.l2_policy = l2_policy(params_.evict_a)};
-    const int chunk_shift = params_.format == Format::mxfp4 ? 1 : 0;
+    const int chunk_shift = kBits == 8 ? 2 : int{params_.format == Format::mxfp4};
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
       const auto [stage, landed] = pipeline_.acquire(CodesA::kBytes + CodesB::kBytes + 16 * (Row.tile_m + kCols));
@@ -79,20 +80,25 @@ class Fp4Loop {
   }
 
   PLUMB_DEVICE void bring_scales(const WorkItem& work) const {
-    if (params_.format == Format::nvfp4) return arrange_steps<16>(work);
+    if constexpr (kBits == 4) {
+      if (params_.format == Format::nvfp4) return arrange_steps<16>(work);
+    }
     arrange_steps<32>(work);
   }
 
   PLUMB_DEVICE void multiply(const WorkItem& work) const {
-    if (params_.format == Format::nvfp4) return multiply_steps<16>(work);
+    if constexpr (kBits == 4) {
+      if (params_.format == Format::nvfp4) return multiply_steps<16>(work);
+    }
     multiply_steps<32>(work);
   }
 
   template <class Work>
   PLUMB_DEVICE void read(Accumulator<kCols>& sums, const Work& work, int /*first_row*/) const {
-    const Fp4Place place = place_of(params_, work, waited_);
-    const float global =
-        read_global_scale(place.a.global, work.output.batch) * read_global_scale(place.b.global, work.output.batch);
+    const TilePlace place = place_of(params_, work, waited_);
+    const float global = kBits == 8 ? 1
+                                    : read_global_scale(place.a.global, work.output.batch) *
+                                          read_global_scale(place.b.global, work.output.batch);
     pipeline_.read([&](const FinishedSums<kCols>& finished)
                        PLUMB_INLINE_LAMBDA { sums = finished.template load<kCols>(0, work.output.cols); });
 #pragma unroll
@@ -112,7 +118,7 @@ class Fp4Loop {
                 (Constant<CodesA::kBytes + CodesB::kBytes>{} + index * Constant<Band::kBytes>{}));
   }
 
-  /// `Block` values share a scale, so a step has 256 / Block for each row: 4 or 2 words.
+  /// `Block` values share a scale, so a step has 4, 2 or 1 words of them for each row.
   template <int Block>
   PLUMB_DEVICE void arrange_steps(const WorkItem& work) const {
 #pragma unroll 1
@@ -137,7 +143,7 @@ class Fp4Loop {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (32 * i >= rows) break;
-      own[i] = plumb::load<kScales>(scales.at(32 * i + lane, (Block == 16 ? 0 : step & 1) * Constant<kScales>{}));
+      own[i] = plumb::load<kScales>(scales.at(32 * i + lane, (step & (16 / kScales - 1)) * Constant<kScales>{}));
 #pragma unroll
       for (int word = 0; word < kScales / 4; ++word) signs |= own[i].word(word) & kSigns;
     }
@@ -173,9 +179,10 @@ class Fp4Loop {
   PLUMB_DEVICE void multiply_steps(const WorkItem& work) const {
     const auto cols = round_up<16>(work.output.cols);
     pipeline_.multiply(work.steps, [&](OpenSums<kCols>& sums, int stage) PLUMB_INLINE_LAMBDA {
-      const Fp4Form<Block, kBands - 1> form{cols, pipeline_.scale_columns(stage)};
+      const BlockScaledForm<kBits, Block, kBands - 1> form{params_.types[0], params_.types[1], cols,
+                                                           pipeline_.scale_columns(stage)};
 #pragma unroll
-      for (int word = 0; word < 64 / Block; ++word) {
+      for (int word = 0; word < Row.tile_k / Block / 4; ++word) {
 #pragma unroll
         for (int index = 0; index < kBands; ++index)
           form.copy_scales(band(stage, index).template band<32>(word), index, word);
@@ -194,8 +201,8 @@ class Fp4Loop {
 }  // namespace sm100
 
 template <>
-const AnyEntry& entry_in<Unit::sm100_fp4>(int kernel) {
-  return compile_rows<Unit::sm100_fp4, sm100::Kernels<sm100::Fp4Loop>>(kernel);
+const AnyEntry& entry_in<Unit::sm100_block_scaled>(int kernel) {
+  return compile_rows<Unit::sm100_block_scaled, sm100::Kernels<sm100::BlockScaledLoop>>(kernel);
 }
 
 }  // namespace plumb::detail
