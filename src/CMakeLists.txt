@@ -25,7 +25,9 @@ macro(plumb_add_kernels family pattern)
   target_link_libraries(plumb_${family} PUBLIC plumb_sources)
   plumb_cuda_architectures(plumb_${family} ${ARGN})
   plumb_keep_ptx(plumb_${family})
-  plumb_gate_kernels(plumb_${family})
+  if(NOT ${family} STREQUAL sm120) # Its emulation spills around its calls, so mma.sm120_sass judges the real code.
+    plumb_gate_kernels(plumb_${family})
+  endif()
   list(APPEND gpu_parts plumb_${family})
 endmacro()
 
@@ -40,11 +42,19 @@ if(PLUMB_CUDA)
     unset(thor)
   endif()
   plumb_add_kernels(sm100 sm100 100f ${thor})
-  plumb_add_kernels(sm120 sm120 90a 120f) # On Hopper its one special instruction is emulated.
-  plumb_add_kernels(portable . ${PLUMB_ARCHITECTURES})
+  plumb_add_kernels(sm120 sm120 90a 120f) # On Hopper its block-scaled MMA is emulated.
+  # An image for a family has Blackwell's narrow types, and runs on the same GPUs as a plain one.
+  list(TRANSFORM PLUMB_ARCHITECTURES REPLACE "^(100|120)$" "\\1f" OUTPUT_VARIABLE portable_architectures)
+  plumb_add_kernels(portable . ${portable_architectures})
+  if(PLUMB_ARCHITECTURES MATCHES "^([0-9]+[af];)*(100|120)(;|$)") # No older architecture leaves PTX for other GPUs.
+    target_compile_options(plumb_portable PRIVATE -gencode=arch=compute_${CMAKE_MATCH_2},code=compute_${CMAKE_MATCH_2})
+  endif()
   # sm_89 runs the code for sm_86, but has tensor cores for FP8.
   if(86 IN_LIST PLUMB_ARCHITECTURES AND NOT 89 IN_LIST PLUMB_ARCHITECTURES)
     set_property(SOURCE kernels/gemm/sm80/fp8.cu PROPERTY COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
+  endif()
+  if(NOT 120f IN_LIST portable_architectures) # On SM120 it has a faster instruction, which every build tests.
+    set_property(SOURCE kernels/gemm/sm80/fp8.cu APPEND PROPERTY COMPILE_OPTIONS -gencode=arch=compute_120f,code=sm_120f)
   endif()
 else()
   add_library(plumb_runtime OBJECT api/no_gpu.cpp)

@@ -68,6 +68,7 @@ double math_step(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
   if (row.paired()) return tensor_cycles(row) * std::min(1.0, 1.0 * plan.tiling.n / row.tile_n) / costs.cycles;
+  if (row.sm120()) return tensor_cycles(row) * costs.mma_slowdown / costs.cycles;
   if (row.wgmma()) return hopper_cycles(profile, plan) / costs.cycles + (row.shifted() ? costs.shifted_step : 0);
   const double slowdown = row.loop == Loop::mma
                               ? costs.mma_slowdown

@@ -30,7 +30,7 @@ class Preparer {
     const auto decodes = [](Preparation x) { return x == Preparation::dequantize || x == Preparation::repeat; };
     if ((decodes(route.a) || !is_fp4(format(Side::a))) && (decodes(route.b) || !is_fp4(format(Side::b))))
       move_global_scales_to_alpha();
-    for_each(Preparation::align, [&](Side side) { align(side); });
+    for_each(Preparation::align, [&](Side side) { align(side, route.reads_tiles); });
     for_each(Preparation::split, [&](Side side) { split(side); });
     if (copies_.count > 0) add_relayout(planner_, copies_);
     for_each(Preparation::round_trip, quantize_for_other);
@@ -81,7 +81,14 @@ class Preparer {
                side, false};
   }
 
-  void align(Side side) {
+  /// Whether scales in the 128x4 layout have no padding along K, which may be NaN, and no group starts within a tile.
+  [[nodiscard]] bool has_whole_tiles(Side side, std::int64_t cols) const {
+    const bool divided = problem_.groups.grouping == (side == Side::a ? Grouping::split_m : Grouping::split_n);
+    return cols % 4 == 0 && !divided &&
+           is_aligned_along_k(lines_of_tiles(scaling(side), problem_.batch, rows(side), cols));
+  }
+
+  void align(Side side, bool reads_tiles) {
     const Operand from = operand(side);
     if (offsets_.count != kUnsplit || !is_aligned_along_k(lines_of(from, problem_.batch, rows(side), problem_.k))) {
       const std::int64_t length = from.type == DType::e2m1 ? problem_.k / 2 : problem_.k;
@@ -92,6 +99,7 @@ class Preparer {
     Scaling& own = scaling(side);
     const std::int64_t cols = scale_cols(own.format, problem_.k);
     if (!own.tiled && is_aligned_along_k(lines_of(own.scales, problem_.batch, rows(side), cols))) return;
+    if (own.tiled && reads_tiles && has_whole_tiles(side, cols)) return;
     const Operand to = allocate(own.scales.type, batch_of(own.scales), rows(side), cols);
     copy(side, own.scales, cols, to, own.tiled).scales = true;
     own.scales = to;

@@ -39,7 +39,7 @@ Problem pass_of(const Problem& whole, std::int64_t first, std::int64_t length) {
   pass.a.address = whole.a.address_of(0, 0, elements(whole.a));
   pass.b.address = whole.b.address_of(0, elements(whole.b), 0);
   for (Scaling* x : {&pass.a_scaling, &pass.b_scaling})
-    x->scales.address = x->scales.address_of(0, 0, first >> k_shift(x->format));
+    x->scales.address += x->address_of(0, 0, first >> k_shift(x->format)) - x->address_of(0, 0, 0);
   Output& output = pass.output;
   if (first > 0)
     output = {

@@ -1,17 +1,36 @@
 #include "plan/routes.hpp"
 
 namespace plumb::detail {
+namespace {
+
+bool has_mxfp8(const Problem& problem) {
+  return problem.a_scaling.format == Format::mxfp8 || problem.b_scaling.format == Format::mxfp8;
+}
+
+bool tensor_cores_take_scales(const Problem& problem, const Target& target) {
+  const bool one_format = problem.a_scaling.format == problem.b_scaling.format || has_mxfp8(problem);
+  return one_format && (is_in(target.arch, kSm120) || target.runs_pairs(problem.options));
+}
+
+}  // namespace
 
 Routes::Routes(const Problem& problem, const Target& target) {
   if (!problem.quantized() || problem.groups.is_list()) {
     add({});
   } else if (is_fp8(problem.a_scaling.format) || is_fp8(problem.b_scaling.format)) {
     add_for_fp8(problem, target);
-  } else if (problem.a_scaling.format == Format::mxfp8 || problem.b_scaling.format == Format::mxfp8) {
-    add_for_mxfp8(problem, target);
+  } else if (tensor_cores_take_scales(problem, target)) {
+    add_for_block_scales(problem, target);
+  } else if (has_mxfp8(problem)) {
+    add_for_mxfp8(problem);
   } else {
     add_for_fp4(problem, target);
   }
+}
+
+void Routes::add_for_block_scales(const Problem& problem, const Target& target) {
+  const auto prepared = [](const Scaling& own) { return own.present() ? Preparation::align : Preparation::quantize; };
+  add({.a = prepared(problem.a_scaling), .b = prepared(problem.b_scaling), .reads_tiles = is_in(target.arch, kSm120)});
 }
 
 void Routes::add_for_fp8(const Problem& problem, const Target& target) {
@@ -25,13 +44,12 @@ void Routes::add_for_fp8(const Problem& problem, const Target& target) {
   if (!problem.groups.present() && !one_kernel) add(with_codes(Preparation::none));
 }
 
-/// Where no tensor core takes its scales, BF16 holds its values. A 16-bit operand gets the same values on every GPU.
-void Routes::add_for_mxfp8(const Problem& problem, const Target& target) {
-  const auto prepared = [&](const Scaling& own) {
-    if (target.runs_pairs(problem.options)) return own.present() ? Preparation::align : Preparation::quantize;
+/// BF16 holds its values. A 16-bit operand gets the same ones as on Blackwell.
+void Routes::add_for_mxfp8(const Problem& problem) {
+  const auto decoded = [](const Scaling& own) {
     return own.present() ? Preparation::dequantize : Preparation::round_trip;
   };
-  add({prepared(problem.a_scaling), prepared(problem.b_scaling)});
+  add({decoded(problem.a_scaling), decoded(problem.b_scaling)});
 }
 
 void Routes::add_for_fp4(const Problem& problem, const Target& target) {
@@ -40,8 +58,6 @@ void Routes::add_for_fp4(const Problem& problem, const Target& target) {
   const bool invariant = problem.options.batch_invariant;
   // The streaming kernel reads scales that the others need aligned.
   if (!pair && has_few_rows_to_stream(problem)) add({.only_streamed = true});
-  if (a == b && (is_in(target.arch, kSm120) || target.runs_pairs(problem.options)))
-    return add({Preparation::align, Preparation::align});
 
   // FP16 is too narrow for MXFP4's values.
   const bool splits =

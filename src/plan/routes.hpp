@@ -22,6 +22,7 @@ enum class Preparation : std::uint8_t {
 struct Route {
   Preparation a = Preparation::none, b = Preparation::none;
   bool only_streamed = false;
+  bool reads_tiles = false;  ///< The kernel can read scales in the 128x4 layout.
 };
 
 /// The fastest first. A later one needs less workspace.
@@ -33,8 +34,9 @@ class Routes {
 
  private:
   void add(Route route) { routes_[count_++] = route; }
+  void add_for_block_scales(const Problem& problem, const Target& target);
   void add_for_fp8(const Problem& problem, const Target& target);
-  void add_for_mxfp8(const Problem& problem, const Target& target);
+  void add_for_mxfp8(const Problem& problem);
   void add_for_fp4(const Problem& problem, const Target& target);
 
   Route routes_[3];

@@ -34,21 +34,23 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
   return worth || (profile.target.forced.kernel != kNoKernel && row == kKernels[profile.target.forced.kernel]);
 }
 
+bool is_aligned_along_k(const InputProfile& input, bool repacked) {
+  return repacked ? input.repacked_major == Major::k : input.fit == Fit::aligned && input.major == Major::k;
+}
+
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
 bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
   if (row.direct()) return !plan.swap && !plan.repack_a && !plan.repack_b && suits_direct(profile, row);
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
-  if (!row.needs_tma()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
+  if (!row.needs_tma() && !row.sm120()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
   if (row.paired() && !profile.target.runs_pairs(profile.options)) return false;
   if (profile.k == 0 || profile.k > kLargestTmaK) return false;
 
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
-  if (row.scaled()) {
-    const auto along_k = [](const InputProfile& input) { return input.fit == Fit::aligned && input.major == Major::k; };
-    return along_k(a) && along_k(b) && a.format != Format::none;
-  }
+  if (row.sm120()) return is_aligned_along_k(a, plan.repack_a) && is_aligned_along_k(b, plan.repack_b);
+  if (row.scaled()) return is_aligned_along_k(a, false) && is_aligned_along_k(b, false) && a.format != Format::none;
   if (b.fit != Fit::aligned && !plan.repack_b) return false;
   if (row.wgmma_floats()) {
     // These round otherwise than the portable kernels do, and whether they can read A may depend on M.

@@ -24,10 +24,12 @@ FeedOf<T> feed_of(const GemmInput& input, FeedShape shape) {
 }
 
 Lines scale_lines(const GemmInput& input, std::int64_t batch) {
-  Operand scales = input.scaling.scales;
-  scales.address = input.scaling.address_of(0, 0, 0);
-  const Format format = input.scaling.format;
-  return lines_of(scales, batch, input.lines.count, scale_cols(format, input.lines.length * 8 / row_of(format).bits));
+  const Scaling& scaling = input.scaling;
+  const std::int64_t cols = scale_cols(scaling.format, input.lines.length * 8 / row_of(scaling.format).bits);
+  if (scaling.tiled) return lines_of_tiles(scaling, batch, input.lines.count, cols);
+  Operand scales = scaling.scales;
+  scales.address = scaling.address_of(0, 0, 0);
+  return lines_of(scales, batch, input.lines.count, cols);
 }
 
 template <int StepK>
@@ -43,10 +45,36 @@ Fp4Weights<StepK> weights_of(const GemmInput& input, std::int64_t batch, Multipl
           .format = input.scaling.format};
 }
 
-fp4::Input pair_input(const GemmInput& input, std::int64_t batch) {
-  const Lines scales = scale_lines(input, batch);
-  return {map_of<fp4::CodeTile>(input.lines), map_of<fp4::ScaleTile>(scales), input.lines.batch == 1,
-          scales.batch == 1};
+template <class T, int Rows>
+sm120::Input<T, Rows> sm120_input(const GemmInput& input, std::int64_t batch) {
+  sm120::Input<T, Rows> maps{.codes = map_of<sm120::OperandTile<T, Rows>>(input.lines),
+                             .shared_codes = input.lines.batch == 1,
+                             .tiled = input.scaling.tiled};
+  if (!input.scaling.present()) return maps;
+  Lines scales = scale_lines(input, batch);
+  maps.shared_scales = scales.batch == 1;
+  if (maps.tiled) {
+    scales.element_bytes = sizeof(sm120::TiledScales::Element);
+    for (std::int64_t* bytes : {&scales.length, &scales.pitch, &scales.batch_stride}) *bytes /= scales.element_bytes;
+    maps.tiled_scales = map_of<sm120::TiledScales>(scales);
+  } else {
+    maps.row_scales = map_of<sm120::RowScales<Rows>>(scales);
+  }
+  return maps;
+}
+
+template <KernelRow Row>
+GemmParams<Row> sm120_params(const GemmInput& a, const GemmInput& b, std::int64_t batch, const auto& items,
+                             const Output& partials, bool release_early) {
+  using T = sm120::Element<Row>;
+  return {sm120_input<T, Row.tile_m>(a, batch),
+          sm120_input<T, Row.tile_n>(b, batch),
+          items,
+          partials,
+          a.type,
+          b.type,
+          a.scaling.format,
+          release_early};
 }
 
 /// A block loads its rows of A and half of B, but the scales of all of B.
@@ -99,10 +127,13 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   }
 }
 
-Destination destination_of(const GemmOutputs& outputs) {
+Output partials_of(const GemmOutputs& outputs) {
   const auto& [first, slot_stride, row_stride] = outputs.partials;
-  const Output partials{.d = {first.address(), slot_stride.value(), row_stride.value(), 1, DType::f32}};
-  return {{outputs.result, partials}, outputs.transposed, outputs.result.plain() && !outputs.transposed};
+  return {.d = {first.address(), slot_stride.value(), row_stride.value(), 1, DType::f32}};
+}
+
+Destination destination_of(const GemmOutputs& outputs) {
+  return {{outputs.result, partials_of(outputs)}, outputs.transposed, outputs.result.plain() && !outputs.transposed};
 }
 
 DenseItems items_of(const Gemm& step) {
@@ -110,7 +141,8 @@ DenseItems items_of(const Gemm& step) {
            .tiling = step.choice.tiling,
            .inputs = {portable_input(step.a.lines), portable_input(step.b.lines)},
            .scalings = {step.a.scaling, step.b.scaling},
-           .types = {step.a.type, step.b.type}},
+           .types = {step.a.type, step.b.type},
+           .transposed = step.outputs.transposed},
           DenseSchedule(step.choice.tiling)};
 }
 
@@ -119,13 +151,10 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
   if constexpr (Row.needs_tma()) {
     return {feeds_of<Row>(step), DenseSchedule(tiling), destination_of(step.outputs), release_early};
-  } else if constexpr (Row.loop == Loop::mma_fp4_pair) {
+  } else if constexpr (Row.sm120()) {
     DenseItems items = items_of(step);
     for (Scaling& scaling : items.record.scalings) scaling.first_row = 0;  // The maps begin at these rows.
-    return {{pair_input(step.a, tiling.batch), pair_input(step.b, tiling.batch)},
-            items,
-            block_k(step.a.scaling.format),
-            release_early};
+    return sm120_params<Row>(step.a, step.b, tiling.batch, items, partials_of(step.outputs), release_early);
   } else if constexpr (Row.direct()) {
     using Input = direct::Input<direct::Element<Row>>;
     return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step.outputs),
@@ -149,11 +178,8 @@ template <KernelRow Row>
 GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
   const GateParams gate = gate_params(step.gate, step.d, step.n);
   const GroupedFeeds groups{step.table, {step.cluster, 1}, step.b.type, step.promotion, gate.bands()};
-  if constexpr (Row.loop == Loop::mma_fp4_pair) {
-    return {{pair_input(step.a, step.batch), pair_input(step.b, step.batch)},
-            step.table,
-            block_k(step.a.scaling.format),
-            release_early};
+  if constexpr (Row.sm120()) {
+    return sm120_params<Row>(step.a, step.b, step.batch, step.table, {}, release_early);
   } else if constexpr (!Row.needs_tma()) {
     return {step.table, gate, step.b.type, release_early};
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {

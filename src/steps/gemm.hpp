@@ -61,6 +61,14 @@ struct GemmInput {
   Scaling scaling;
 };
 
+/// Scales in the 128x4 layout, as a line of bytes for each 128 rows. The operand's first row starts a tile.
+constexpr Lines lines_of_tiles(const Scaling& scaling, std::int64_t batch, std::int64_t rows, std::int64_t cols) {
+  Operand tiles = scaling.scales;
+  tiles.address = scaling.address_of(0, 0, 0);
+  tiles.col_stride = 1;
+  return lines_of(tiles, batch, ceil_div(rows, 128), 128 * cols);
+}
+
 /// Where a product's sums go, described the way that they are written.
 struct GemmOutputs {
   Output result;

@@ -44,7 +44,6 @@ enum class Loop : std::uint8_t {
   mma_tf32,
   ffma,
   mma_fp8,
-  mma_fp4_pair,
   fp4_stream,
   wgmma_tf32,
   wgmma_pieces,  // FP32 as three BF16 pieces.
@@ -54,6 +53,9 @@ enum class Loop : std::uint8_t {
   tcgen05_fp8,
   tcgen05_fp4,
   tcgen05_mxfp8,
+  sm120,
+  sm120_fp4,
+  sm120_mxfp8,
 };
 
 struct LoopRow {
@@ -74,7 +76,6 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"portable-tf32", kEveryGpu, Reads::floats_as_tf32, false, true},
     {"portable-fp32", kEveryGpu, Reads::floats, false, true},
     {"portable-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
-    {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, false},
     {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
     {"hopper-tf32", kHopper, Reads::floats_as_tf32, true, true},
     {"hopper-fp32", kHopper, Reads::floats, true, true},
@@ -84,6 +85,9 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"tcgen05-fp8", kSm100, Reads::fp8_by_fp8, false, true},
     {"tcgen05-fp4", kSm100, Reads::fp4_by_fp4, false, true},
     {"tcgen05-mxfp8", kSm100, Reads::mxfp8, false, true},
+    {"sm120", kSm120, Reads::halves, false, true},
+    {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, true},
+    {"sm120-mxfp8", kSm120, Reads::mxfp8, false, true},
 });
 
 /// The kinds of product that a kernel runs.
@@ -113,7 +117,6 @@ enum class Unit : std::uint8_t {
   sm80_fp32,
   sm80_grouped,
   sm80_fp8,
-  fp4_pair,
   fp4_stream,
   tf32,
   fp32_pieces,
@@ -121,6 +124,7 @@ enum class Unit : std::uint8_t {
   sm100_plain,
   sm100_fp8,
   sm100_block_scaled,
+  sm120,
 };
 
 struct KernelRow {
@@ -136,6 +140,8 @@ struct KernelRow {
   /// It is an instance of sm100_gemm. Two blocks, one below the other, multiply together, and each loads half of B.
   [[nodiscard]] constexpr bool paired() const { return loop_row().archs == kSm100; }
   [[nodiscard]] constexpr bool needs_tma() const { return wgmma() || paired(); }
+  /// It is an instance of sm120_gemm, whose maps the host makes of aligned lines along K.
+  [[nodiscard]] constexpr bool sm120() const { return loop_row().archs == kSm120; }
   /// An N-major B needs a tile that is a multiple of this wide.
   [[nodiscard]] constexpr int strip_cols() const { return paired() ? 128 : 64; }
   [[nodiscard]] constexpr bool shifted() const {
@@ -225,8 +231,6 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::ffma, 128, 128, 32, 3, kGated, Unit::sm80_grouped},
     {Loop::mma_fp8, 128, 128, 128, 3, kDense, Unit::sm80_fp8},
     {Loop::mma_fp8, 128, 128, 128, 3, kGroups | kGated, Unit::sm80_fp8},
-    {Loop::mma_fp4_pair, 128, 128, 256, 2, kDense, Unit::fp4_pair},
-    {Loop::mma_fp4_pair, 128, 128, 256, 2, kGroups, Unit::fp4_pair},
     {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
     {Loop::wgmma_tf32, 128, 256, 32, 4, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 128, 32, 6, kDense, Unit::tf32},
@@ -263,6 +267,14 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::tcgen05_mxfp8, 128, 32, 128, 8, kDense, Unit::sm100_block_scaled},
     {Loop::tcgen05_mxfp8, 128, 64, 128, 7, kGroups, Unit::sm100_block_scaled},
     {Loop::tcgen05_mxfp8, 128, 256, 128, 5, kGroups, Unit::sm100_block_scaled},
+    {Loop::sm120, 128, 128, 64, 2, kDense, Unit::sm120},
+    {Loop::sm120, 128, 32, 64, 3, kDense, Unit::sm120},
+    {Loop::sm120_fp4, 128, 128, 256, 2, kDense, Unit::sm120},
+    {Loop::sm120_fp4, 128, 32, 256, 3, kDense, Unit::sm120},
+    {Loop::sm120_fp4, 128, 128, 256, 2, kGroups, Unit::sm120},
+    {Loop::sm120_mxfp8, 128, 128, 128, 2, kDense, Unit::sm120},
+    {Loop::sm120_mxfp8, 128, 32, 128, 3, kDense, Unit::sm120},
+    {Loop::sm120_mxfp8, 128, 128, 128, 2, kGroups, Unit::sm120},
 });
 
 inline constexpr int kNoKernel = -1;

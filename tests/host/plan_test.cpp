@@ -66,7 +66,7 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
         ASSERT_TRUE(is_in(gpu.arch, plan.row().loop_row().archs));
         ASSERT_TRUE(plan.row().needs_tma() || portable_shared_bytes(plan.row()) <= gpu.shared_bytes);
         ASSERT_TRUE(!plan.row().paired() || (plan.tiling.cluster.m == 2 && !problem.options.batch_invariant));
-        ASSERT_FALSE(plan.row().scaled());
+        ASSERT_FALSE(plan.row().scaled() || plan.row().block_scaled());
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
         ASSERT_TRUE(problem.options.sm_limit == 0 ||
                     plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
@@ -77,7 +77,7 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
     }
   }
   const auto dense_and_plain = [](const KernelRow& row) {
-    return row.runs == kDense && row.loop_row().tuned && !row.scaled();
+    return row.runs == kDense && row.loop_row().tuned && !row.scaled() && !row.block_scaled();
   };
   EXPECT_EQ(std::ssize(kernels), std::ranges::count_if(kKernels, dense_and_plain));
 }

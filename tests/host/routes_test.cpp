@@ -85,9 +85,20 @@ TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "repack B's scales + hopper-fp4");
 }
 
+TEST(Routes, OneRowIsSpreadOverSm120) {
+  for (const Format format : {Format::nvfp4, Format::mxfp8}) {
+    for (const auto& [n, k] : {std::pair{4096, 4096}, {4096, 14336}, {1024, 16384}}) {
+      const Candidate choice = step_of<Gemm>(product(format, format, 1, n, k), kRtx5090).choice;
+      EXPECT_EQ(choice.row().tile_n, 32) << n << " x " << k;
+      EXPECT_GE(choice.clusters, 80) << n << " x " << k;
+    }
+  }
+}
+
 TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
   const Problem problem = product(Format::none, Format::mxfp8, 512, 512);
   EXPECT_EQ(route_of(problem, kB200), "quantise A + tcgen05-mxfp8");
+  EXPECT_EQ(route_of(problem, kRtx5090), "quantise A + sm120-mxfp8");
   EXPECT_EQ(route_of(problem), "quantise A + dequantise A + dequantise B + hopper");
   EXPECT_EQ(step_of<Gemm>(problem).a.type, DType::bf16);
   EXPECT_EQ(route_of(product(Format::mxfp8, Format::mxfp8, 512, 512), kA100), "dequantise A + dequantise B + portable");

@@ -9,7 +9,7 @@
 #include "steps/portable_stage.hpp"
 #include "v8.hpp"
 
-namespace plumb::detail::fp4 {
+namespace plumb::detail::sm120 {
 namespace {
 
 // The PTX manual's "Matrix Fragments for mma.m16n8k64", in its own terms: element i of a lane, not words and nibbles.
@@ -92,15 +92,13 @@ TEST(Sm120Fragments, GiveTheKnownRegistersAndSums) {
 }
 
 TEST(Sm120Fragments, AStageIsReadWhereTmaWritesIt) {
-  const SharedTile<std::uint8_t, 128, kStepK / 2> tile(unsafe_assume<std::uint8_t, Space::shared, 1024>(0));
+  const SharedTile<std::uint8_t, 128, 128> tile(unsafe_assume<std::uint8_t, Space::shared, 1024>(0));
   for (int i = 0; i < 128 * 128; ++i)
     ASSERT_EQ(tile.at(i / 128, i % 128).address(), stage_byte<std::uint8_t>(Major::k, i / 128, i % 128));
-  for (const int block : {16, 32}) {
-    for (int k = 0; k < 5 * kStepK; k += kMmaK) {
-      const int byte = scale_byte(block, k / kStepK, k % kStepK / kMmaK);
-      EXPECT_EQ(scale_chunk(block, k / kStepK) * kScaleBytes + byte, k / block);
-      EXPECT_LE(byte + kMmaK / block, kScaleBytes);
-    }
+  for (const int scales : {1, 2, 4}) {
+    for (int mma = 0; mma < 40; ++mma)
+      EXPECT_EQ(scale_chunk(scales, mma / 4) * kScaleBytes / 4 + scale_word(scales, mma / 4, mma % 4),
+                mma * scales / 4);
   }
 }
 
@@ -138,4 +136,4 @@ TEST(Fp8Widening, IsExactForEveryCodeInEveryByte) {
 }
 
 }  // namespace
-}  // namespace plumb::detail::fp4
+}  // namespace plumb::detail::sm120

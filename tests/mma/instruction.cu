@@ -9,7 +9,7 @@ template <int Block>
 __global__ void multiply(const v8::Registers* registers, float* sums) {
   const v8::Registers mine = registers[threadIdx.x];
   float d[4] = {1, 1, 1, 1};
-  plumb::detail::fp4::scaled_mma<Block>(d, mine.a, mine.b, mine.scales_a, mine.scales_b);
+  plumb::detail::sm120::scaled_mma<Block>(d, mine.a, mine.b, mine.scales_a, mine.scales_b);
   for (int i = 0; i < 4; ++i) sums[4 * threadIdx.x + i] = d[i];
 }
 

@@ -42,19 +42,19 @@ struct Registers {
 
 /// A lane's registers, as the library's maps fill them.
 inline Registers registers_of(int block, int lane) {
-  namespace fp4 = plumb::detail::fp4;
+  namespace sm120 = plumb::detail::sm120;
   Registers mine{};
   for (int i = 0; i < 32; ++i) {
-    const fp4::Run run = fp4::run_of_a(lane, i / 8);
+    const sm120::Run run = sm120::run_of_a(lane, i / 8);
     mine.a[i / 8] |= code_a(run.row, run.k + i % 8) << i % 8 * 4;
   }
   for (int i = 0; i < 16; ++i) {
-    const fp4::Run run = fp4::run_of_b(lane, i / 8);
+    const sm120::Run run = sm120::run_of_b(lane, i / 8);
     mine.b[i / 8] |= code_b(run.row, run.k + i % 8) << i % 8 * 4;
   }
   for (int q = 0; q < 64 / block; ++q) {
-    mine.scales_a |= scale_a(block, fp4::scale_row_of_a(lane), q) << 8 * q;
-    mine.scales_b |= scale_b(block, fp4::scale_row_of_b(lane), q) << 8 * q;
+    mine.scales_a |= scale_a(block, sm120::scale_row_of_a(lane), q) << 8 * q;
+    mine.scales_b |= scale_b(block, sm120::scale_row_of_b(lane), q) << 8 * q;
   }
   return mine;
 }

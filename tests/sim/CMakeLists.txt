@@ -14,7 +14,7 @@ add_library(plumb_bits_tests OBJECT bits_test.cpp instruction.cpp products.cpp)
 target_link_libraries(plumb_bits_tests PUBLIC plumb_rig)
 target_include_directories(plumb_bits_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-add_executable(plumb-sim-tests backend.cpp kernels_test.cpp layer.cpp mutants_test.cpp sm100_test.cpp)
+add_executable(plumb-sim-tests backend.cpp blackwell_test.cpp kernels_test.cpp layer.cpp mutants_test.cpp)
 target_link_libraries(plumb-sim-tests PRIVATE plumb_bits_tests plumb_small_rig_tests plumb_simulated GTest::gtest_main)
 set_source_files_properties(backend.cpp PROPERTIES COMPILE_OPTIONS -O2) # It runs the checks against FP64.
 plumb_add_simulated_test(instructions sm_90a COMMAND plumb-sim-tests --gtest_filter=Bits.*-*.OfProducts)
@@ -62,6 +62,7 @@ if(120 IN_LIST PLUMB_ARCHITECTURES OR 80 IN_LIST PLUMB_ARCHITECTURES)
   endif()
 endif()
 add_kernels_test(tcgen05 sm_100f Sm100.* PLUMB_ENABLE_SM100=1)
+add_kernels_test(own sm_120f Sm120.*)
 if(86 IN_LIST PLUMB_ARCHITECTURES) # Only the FP8 kernel has code of its own for sm_89.
   plumb_add_simulated_test(kernels sm_89 COMMAND plumb-sim-tests --gtest_filter=Simulated.Scaled*:Simulated.Grouped*
                            ENVIRONMENT PLUMB_SIM_CASES=1)

@@ -16,6 +16,8 @@ UNREACHABLE = {
     r"list_tokens on sm_(?!90)": "only Hopper's product gathers tokens",
     r"\b128, 256\b.* on sm_(86|89|120)": "the tile needs more shared memory",
     rf"{SM100}.* on sm_100$": "they are off unless PLUMB_ENABLE_SM100=1, which the tests as sm_100f set",
+    r"sm120_gemm.* on sm_(90a|120)$": "the tests as sm_120f have them all",
+    r"^(?!.*sm120_gemm).* on sm_120f$": "the tests as sm_120 have the portable kernels",
     rf"^(?!.*{SM100}).* on sm_100f$": "the tests as sm_100 have the portable kernels",
 }
 

@@ -29,7 +29,8 @@ const std::multiset<std::string> kRedundantOnHopper{
     "wgmma.wait_group.sync.aligned fp4_math.cuh",
     "wgmma.wait_group.sync.aligned shifted_math.cuh",
 };
-const std::multiset<std::string> kRedundantOnSm120{"fence.mbarrier_init.release.cluster ring.cuh"};
+const std::multiset<std::string> kRedundantOnSm120{"bar.warp.sync gemm.cu",
+                                                   "fence.mbarrier_init.release.cluster ring.cuh"};
 
 bool is_hopper() {
   int major = 0;

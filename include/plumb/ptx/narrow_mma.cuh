@@ -20,11 +20,11 @@ inline constexpr bool kHasFp8Mma = true;
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-#define PLUMB_SCALED_MMA(VECTOR, SCALE)                                                                     \
-  asm volatile("mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::" VECTOR            \
-               ".f32.e2m1.e2m1.f32." SCALE                                                                  \
-               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, %11, {0, 0};" \
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
+#define PLUMB_SCALED_MMA(SHAPE, KIND, VECTOR, TYPES, SCALE)                                                     \
+  asm volatile("mma.sync.aligned." SHAPE ".row.col.kind::" KIND ".block_scale.scale_vec::" VECTOR ".f32." TYPES \
+               ".f32." SCALE                                                                                    \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, %11, {0, 0};"     \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(scales_a), "r"(scales_b))
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -44,8 +44,18 @@ template <int Block>
 PLUMB_DEVICE void mma_block_scaled(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2],
                                    std::uint32_t scales_a, std::uint32_t scales_b) {
   static_assert(Block == 16 || Block == 32);
-  if constexpr (Block == 16) PLUMB_SCALED_MMA("4X", "ue4m3");
-  if constexpr (Block == 32) PLUMB_SCALED_MMA("2X", "ue8m0");
+  if constexpr (Block == 16) PLUMB_SCALED_MMA("m16n8k64", "mxf4nvf4", "4X", "e2m1.e2m1", "ue4m3");
+  if constexpr (Block == 32) PLUMB_SCALED_MMA("m16n8k64", "mxf4nvf4", "2X", "e2m1.e2m1", "ue8m0");
+}
+
+/// Likewise for 32 values of FP8 with one E8M0. At most one operand is E5M2.
+template <MmaInput A, MmaInput B>
+PLUMB_DEVICE void mma_mxfp8(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2],
+                            std::uint32_t scales_a, std::uint32_t scales_b) {
+  static_assert(A >= MmaInput::e4m3 && B >= MmaInput::e4m3 && (A == MmaInput::e4m3 || B == MmaInput::e4m3));
+  if constexpr (A == B) PLUMB_SCALED_MMA("m16n8k32", "mxf8f6f4", "1X", "e4m3.e4m3", "ue8m0");
+  if constexpr (A == MmaInput::e5m2) PLUMB_SCALED_MMA("m16n8k32", "mxf8f6f4", "1X", "e5m2.e4m3", "ue8m0");
+  if constexpr (B == MmaInput::e5m2) PLUMB_SCALED_MMA("m16n8k32", "mxf8f6f4", "1X", "e4m3.e5m2", "ue8m0");
 }
 
 #undef PLUMB_SCALED_MMA

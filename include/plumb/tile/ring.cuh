@@ -127,6 +127,13 @@ class Ring {
     return reader_.advance();
   }
 
+  /// Reader: passes over stages that other warps read. It must not wait again until those have been filled.
+  PLUMB_DEVICE void skip(int stages) {
+    const unsigned position = reader_.next + stages;
+    reader_.next = static_cast<int>(position % Stages);
+    reader_.parity ^= static_cast<int>(position / Stages % 2);
+  }
+
   /// Reader: the slot of side data for the stage that wait() returns next.
   [[nodiscard]] PLUMB_DEVICE int next_slot() const { return reader_.slot(); }
 

@@ -7,7 +7,7 @@
 #include "kernels/entry.hpp"
 #include "kernels/gemm/epilogue/gate.hpp"
 #include "kernels/gemm/sm100/block_scaled.hpp"
-#include "kernels/gemm/sm120/fp4_pair.hpp"
+#include "kernels/gemm/sm120/inputs.hpp"
 #include "kernels/gemm/sm90/feeds.hpp"
 #include "plumb/gemm/dense_schedule.hpp"
 #include "plumb/gemm/destination.hpp"
@@ -98,8 +98,8 @@ auto params_of() {
     return WgmmaParams<Row, Fp4Feeds<Row.tile_k>, GroupedFp4Feeds<Row.tile_k>>{};
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return WgmmaParams<Row, sm100::BlockScaledInputs, sm100::BlockScaledInputs>{};
-  } else if constexpr (Row.loop == Loop::mma_fp4_pair) {
-    return fp4::PairParams<Items>{};
+  } else if constexpr (Row.sm120()) {
+    return sm120::Params<Row, Items>{};
   } else if constexpr (Row.loop == Loop::fp4_stream) {
     return stream::Params{};
   } else {

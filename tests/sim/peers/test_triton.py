@@ -52,13 +52,15 @@ def load_scales(scales, first_row, step, rows: tl.constexpr, blocks: tl.constexp
 
 
 @triton.jit
-def scaled(a, a_scales, b, b_scales, d, steps, cols: tl.constexpr, blocks: tl.constexpr, element: tl.constexpr):
+def scaled(
+    a, a_scales, b, b_scales, d, steps, cols: tl.constexpr, blocks: tl.constexpr, of_a: tl.constexpr, of_b: tl.constexpr
+):
     row, col = tl.program_id(0) * 128, tl.program_id(1) * cols
     sums = tl.zeros((128, cols), tl.float32)
     for step in range(steps):
         x, x_scales = a.load([row, step * 128]), load_scales(a_scales, row, step, 128, blocks)
         y, y_scales = b.load([col, step * 128]), load_scales(b_scales, col, step, cols, blocks)
-        sums = tl.dot_scaled(x, x_scales, element, y.T, y_scales, element, sums)
+        sums = tl.dot_scaled(x, x_scales, of_a, y.T, y_scales, of_b, sums)
     d.store([row, col], sums.to(tl.bfloat16))
 
 
@@ -120,22 +122,28 @@ def test_persistent_with_ragged_tiles(random):
     expect_exact(run, d, a @ b.T)
 
 
-@pytest.mark.parametrize(("element", "block"), [("e2m1", 16), ("e2m1", 32), ("e4m3", 32)])
-def test_block_scaled(random, element, block):
-    depth, cols = 256 if element == "e2m1" else 128, 256 if CAPABILITY == 100 else 128
+CODE_TYPES = {"e2m1": "u8", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+
+
+@pytest.mark.parametrize(
+    ("of_a", "of_b", "block"),
+    [("e2m1", "e2m1", 16), ("e2m1", "e2m1", 32), ("e4m3", "e4m3", 32), ("e5m2", "e4m3", 32), ("e4m3", "e5m2", 32)],
+)
+def test_block_scaled(random, of_a, of_b, block):
+    depth, cols = 256 if of_a == "e2m1" else 128, 256 if CAPABILITY == 100 else 128
     m, n, steps = 128, 256, 16
-    a, a_codes, a_scales = scaled_operand(random, m, steps * depth, element, block)
-    b, b_codes, b_scales = scaled_operand(random, n, steps * depth, element, block)
+    a, a_codes, a_scales = scaled_operand(random, m, steps * depth, of_a, block)
+    b, b_codes, b_scales = scaled_operand(random, n, steps * depth, of_b, block)
     d = unwritten((m, n))
-    code, scale, blocks = "u8" if element == "e2m1" else "fp8e4nv", "fp8e4nv" if block == 16 else "u8", depth // block
+    scale, blocks = "fp8e4nv" if block == 16 else "u8", depth // block
     arguments = {
-        "a": (f"tensordesc<{code}[128,128]>", a_codes),
+        "a": (f"tensordesc<{CODE_TYPES[of_a]}[128,128]>", a_codes),
         "a_scales": (f"tensordesc<{scale}[1,1,{blocks // 4},2,256]>", a_scales),
-        "b": (f"tensordesc<{code}[{cols},128]>", b_codes),
+        "b": (f"tensordesc<{CODE_TYPES[of_b]}[{cols},128]>", b_codes),
         "b_scales": (f"tensordesc<{scale}[1,{cols // 128},{blocks // 4},2,256]>", b_scales),
         "d": (f"tensordesc<bf16[128,{cols}]>", d),
         "steps": ("i32", steps),
     }
     options = {"num_warps": 4, "num_stages": 3} if CAPABILITY == 100 else {"num_warps": 8, "num_stages": 2}
-    constants = {"cols": cols, "blocks": blocks, "element": element}
+    constants = {"cols": cols, "blocks": blocks, "of_a": of_a, "of_b": of_b}
     expect_exact(launcher(scaled, (1, n // cols), arguments, constants, **options), d, a @ b.T)

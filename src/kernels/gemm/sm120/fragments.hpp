@@ -3,11 +3,10 @@
 
 #include <cstdint>
 
-namespace plumb::detail::fp4 {
+namespace plumb::detail::sm120 {
 
 inline constexpr int kMmaK = 64;
-inline constexpr int kStepK = 256;      ///< A stage holds 128 bytes of each row's codes ...
-inline constexpr int kScaleBytes = 16;  ///< ... and 16 bytes of its scales, the least that TMA moves.
+inline constexpr int kScaleBytes = 16;  ///< A stage holds such a chunk of each row's scales, the least that TMA moves.
 
 /// A register holds 8 consecutive values of K from one row of A, or from one column of B.
 struct Run {
@@ -24,13 +23,11 @@ constexpr int scale_lane(int row) { return 4 * (row % 8) + row / 8; }
 constexpr int scale_row_of_a(int lane) { return lane / 4 + 8 * (lane % 2); }
 constexpr int scale_row_of_b(int lane) { return lane / 4; }
 
-/// Which 16 bytes of a row's scales a step loads. Blocks of 32 fill them only every two steps.
-constexpr int scale_chunk(int block, int step) { return block == 16 ? step : step >> 1; }
+/// Which chunk of a row's scales a step loads, if each of its four MMAs takes `scales` of them.
+constexpr int scale_chunk(int scales, int step) { return step * scales >> 2; }
 
-/// Where among them the scales of one of the step's four MMAs begin.
-constexpr int scale_byte(int block, int step, int quarter) {
-  return block == 16 ? 4 * quarter : 8 * (step & 1) + 2 * quarter;
-}
+/// The word of that chunk which has the scales of one of the MMAs.
+constexpr int scale_word(int scales, int step, int quarter) { return (step * scales & 3) + quarter * scales / 4; }
 
 /// The value of the low four bits.
 constexpr float e2m1_value(std::uint32_t code) {
@@ -46,4 +43,4 @@ constexpr float scale_value(int block, std::uint32_t scales, int k) {
   return code == 0 ? 0x1P-127F : __builtin_bit_cast(float, code == 0xFF ? kNan : code << 23);
 }
 
-}  // namespace plumb::detail::fp4
+}  // namespace plumb::detail::sm120

@@ -1,4 +1,4 @@
-// The SM100 rows of the kernel table, in the simulator as sm_100 with PLUMB_ENABLE_SM100=1.
+// Blackwell's rows of the kernel table, in the simulator: as sm_100 with PLUMB_ENABLE_SM100=1, and as sm_120.
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
@@ -18,18 +18,13 @@ namespace {
 
 using detail::KernelRow;
 
-std::vector<KernelRow> sm100_rows() {
-  std::vector<KernelRow> rows;
-  std::ranges::copy_if(detail::kKernels, std::back_inserter(rows), &KernelRow::paired);
-  return rows;
-}
-
 /// What a plan says of the row.
 std::string name_of(const KernelRow& row) {
   std::string name = row.loop_row().name;
   const std::string width = std::to_string(row.tile_n);
   if (row.runs == detail::kDense) return name + " 128x" + width + 'x';
-  return name.insert(std::min(name.find('-'), name.size()), "-grouped") + " 128x(.." + width + ")x";
+  name.insert(std::min(name.find('-'), name.size()), "-grouped");
+  return name + (row.paired() ? " 128x(.." + width + ")x" : " 128x" + width);
 }
 
 template <class Choices>
@@ -68,7 +63,7 @@ std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
     problem.sm_limit = dice.pick({0, 2, 3});
   };
   const auto sizes = [&] { return random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400})); };
-  if (row.scaled()) {
+  if (row.scaled() || row.block_scaled()) {
     const Pair pair = any_of(dice, pairs_for(row.loop_row().reads));
     const int grouping = row.runs == detail::kDense ? kDense : any_of(dice, groupings_for(pair));
     ScaledCase problem = random_scaled_case(dice, pair, grouping, oddness, 0);
@@ -106,9 +101,9 @@ std::uint64_t launches_of_sm100_kernels() {
   return launches;
 }
 
-class Sm100 : public RigTest {
+class Blackwell : public RigTest {
  protected:
-  ~Sm100() override { sim::settings().seed = first_seed_; }
+  ~Blackwell() override { sim::settings().seed = first_seed_; }
 
   /// Asynchronous work ends at once, as late as it can, and then twice at random.
   std::string use_schedule(int index) const {
@@ -116,20 +111,77 @@ class Sm100 : public RigTest {
     return "schedule " + std::to_string(sim::settings().seed);
   }
 
+  void expect_rows_right(detail::Set archs) {
+    const char* given = std::getenv("PLUMB_SIM_CASES");
+    const int cases = given != nullptr ? std::stoi(given) : 8;
+    for (const KernelRow& row : detail::kKernels) {
+      for (int index = 0; index < cases && row.loop_row().archs == archs; ++index) {
+        SCOPED_TRACE(use_schedule(index));
+        expect_right(*draw_for(dice_, row));
+      }
+    }
+  }
+
+  /// Dense and grouped, with E5M2 or negative scales on either side.
+  void expect_codes_right(const char* kernel, std::initializer_list<plumb_format> formats) const {
+    int index = 0;
+    for (const plumb_format format : formats) {
+      Coding rare = format == PLUMB_NVFP4 ? negative_nvfp4() : coded(format);
+      if (rare.has_byte_codes()) rare.type = PLUMB_E5M2;
+      for (const Pair& pair : {Pair{rare, coded(format)}, Pair{coded(format), rare}}) {
+        for (ScaledCase problem :
+             {scaled(pair, 250, 230, 288), scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 40}, 140, 288)}) {
+          SCOPED_TRACE(use_schedule(index++));
+          problem.base.sm_limit = 2;
+          const ScaledTrial trial(problem);
+          EXPECT_PRED_FORMAT2(testing::IsSubstring, kernel, trial.description());
+          expect_right(trial);
+        }
+      }
+    }
+  }
+
   const std::uint64_t first_seed_ = sim::settings().seed;
   Dice dice_{first_seed_};
 };
 
-TEST_F(Sm100, EveryRowIsRight) {
-  const char* given = std::getenv("PLUMB_SIM_CASES");
-  const int cases = given != nullptr ? std::stoi(given) : 8;
-  for (const KernelRow& row : sm100_rows()) {
-    for (int index = 0; index < cases; ++index) {
-      SCOPED_TRACE(use_schedule(index));
-      expect_right(*draw_for(dice_, row));
+using Sm100 = Blackwell;
+using Sm120 = Blackwell;
+
+TEST_F(Sm120, EveryRowIsRight) { expect_rows_right(detail::kSm120); }
+
+TEST_F(Sm120, EveryPairOfCodesIsRight) {
+  expect_codes_right("sm120", {PLUMB_NVFP4, PLUMB_MXFP8});
+  expect_codes_right("portable", {PLUMB_FP8_ROW});
+}
+
+TEST_F(Sm120, TiledScalesAreReadInPlaceUnlessPaddedOrDivided) {
+  int index = 0;
+  for (const plumb_format format : {PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_MXFP8}) {
+    Coding tiled = coded(format);
+    tiled.tiled = true;
+    const Pair pair{tiled, tiled};
+    ScaledCase batch = scaled(pair, 130, 200, 384), in_passes = scaled(pair, 40, 70, 1280);
+    batch.base.batch = 2;
+    in_passes.base.wide_d = true;
+    for (const auto& [problem, copies] :
+         {std::pair{batch, ""},
+          {in_passes, ""},
+          {scaled(pair, 90, 100, 640), ""},  // Narrow tiles, which start within those of the scales.
+          {scaled(pair, 3, 300, 896), ""},
+          {scaled_groups(pair, PLUMB_MASKED, {140, 0, 9}, 136, 128), ""},
+          {scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 140}, 136, 128), "repack A's scales + "},
+          {scaled_groups(pair, PLUMB_SPLIT_N, {21, 0, 140}, 136, 128), "repack B's scales + "},
+          {scaled(pair, 40, 40, 160), "repack A's scales + repack B's scales + "}}) {
+      SCOPED_TRACE(use_schedule(index++));
+      const ScaledTrial trial(problem);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "plan: " + std::string(copies) + "sm120", trial.description());
+      expect_right(trial);
     }
   }
 }
+
+TEST_F(Sm100, EveryRowIsRight) { expect_rows_right(detail::kSm100); }
 
 TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
   for (int index = 0; index < 8; ++index) {
@@ -141,23 +193,7 @@ TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
   }
 }
 
-TEST_F(Sm100, EveryPairOfCodesIsRight) {
-  Coding e5m2 = coded(PLUMB_FP8_ROW), mx_e5m2 = coded(PLUMB_MXFP8);
-  e5m2.type = mx_e5m2.type = PLUMB_E5M2;
-  int index = 0;
-  for (const Pair& pair : {Pair{e5m2, coded(PLUMB_FP8_ROW)}, Pair{coded(PLUMB_FP8_ROW), e5m2},
-                           Pair{mx_e5m2, coded(PLUMB_MXFP8)}, Pair{coded(PLUMB_MXFP8), mx_e5m2},
-                           Pair{negative_nvfp4(), coded(PLUMB_NVFP4)}, Pair{coded(PLUMB_NVFP4), negative_nvfp4()}}) {
-    for (ScaledCase problem :
-         {scaled(pair, 250, 230, 288), scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 40}, 140, 288)}) {
-      SCOPED_TRACE(use_schedule(index++));
-      problem.base.sm_limit = 2;
-      const ScaledTrial trial(problem);
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, "tcgen05", trial.description());
-      expect_right(trial);
-    }
-  }
-}
+TEST_F(Sm100, EveryPairOfCodesIsRight) { expect_codes_right("tcgen05", {PLUMB_FP8_ROW, PLUMB_NVFP4, PLUMB_MXFP8}); }
 
 TEST_F(Sm100, LayersAreRight) {
   int index = 0;
