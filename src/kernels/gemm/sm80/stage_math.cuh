@@ -31,8 +31,8 @@ class WarpMath {
 
   PLUMB_DEVICE explicit WarpMath(StageForm form)
       : form_(form),
-        lane_a_(lane_byte<T>(Side::a, form.a, TensorCores, first_row())),
-        lane_b_(lane_byte<T>(Side::b, form.b, TensorCores, first_col())) {}
+        lane_a_(lane_byte<T>(Side::a, form.a, TensorCores, for_this_tile(first_row()))),
+        lane_b_(lane_byte<T>(Side::b, form.b, TensorCores, for_this_tile(first_col()))) {}
 
   /// `meanwhile(slot)` is called for each slot below kSlots, at even intervals.
   template <class Meanwhile>
@@ -62,6 +62,15 @@ class WarpMath {
   struct Blocks {
     Fragment<T, kChunk<T>> a[kBands], b[kCols / 16];
   };
+
+  /// For SM120 the addresses of every layout would be kept from tile to tile, and spill in TF32.
+  PLUMB_DEVICE static int for_this_tile(int first) {
+#if __CUDA_ARCH__ >= 1200
+    return ptx::opaque(first);
+#else
+    return first;
+#endif
+  }
 
   template <class Body>
   PLUMB_DEVICE void with_input(Body body) const {
