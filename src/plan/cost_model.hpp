@@ -85,7 +85,7 @@ struct CostModel {
 
   double reduce = 1.58;
   double reduce_per_split = 0.00461;
-  double partial_bytes = 1.7e6;
+  double partial_bytes = 1.4e6;
   double repack = 2.46;
   double repack_bytes = 3.1e6;
   double strided_repack_bytes = 76000;

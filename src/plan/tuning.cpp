@@ -138,7 +138,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
   constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
   if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant) return;
   // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
-  if (plan.row().wgmma() && tiling.cluster.size() > 1 && tiling.tile_m * tiling.tile_n <= 128 * 64) return;
+  if (plan.row().wgmma() && tiling.cluster.size() > 1 && small_tiles(tiling)) return;
   constexpr int kFewestSteps = 2;
   tiling.split_units = last_wave;
   for (const int half_waves : {1, 2, 4}) {
