@@ -34,11 +34,9 @@ double tensor_cycles(const KernelRow& row) {
 double float_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
-  const auto across_k = [](const InputProfile& input, bool repacked) {
-    return (repacked ? input.repacked_major : input.major) == Major::mn;
-  };
-  const bool turns_b = across_k(input_b(profile, plan), plan.repack_b);
-  const double turning_a = across_k(input_a(profile, plan), plan.repack_a) ? costs.turn_per_row * row.tile_m : 0;
+  const bool turns_a = input_a(profile, plan).major_as_read(plan.repack_a) == Major::mn;
+  const bool turns_b = input_b(profile, plan).major_as_read(plan.repack_b) == Major::mn;
+  const double turning_a = turns_a ? costs.turn_per_row * row.tile_m : 0;
   if (row.loop == Loop::wgmma_pieces) {
     const double splitting = costs.pieces_latency + costs.pieces_per_row * row.tile_m + turning_a +
                              (turns_b ? costs.pieces_per_turned_col : costs.pieces_per_col) * row.tile_n;

@@ -22,6 +22,8 @@ struct InputProfile {
   bool whole_lines = true;    ///< Its lines start where the lines of L2 do.
   bool whole_sectors = true;  ///< Or at least where their sectors of 32 bytes do.
 
+  [[nodiscard]] Major major_as_read(bool repacked) const { return repacked ? repacked_major : major; }
+
   /// Whether each 128 rows, from the first, share their FP8 scale.
   [[nodiscard]] bool coarse_scales() const {
     return format == Format::fp8_tensor || (format == Format::fp8_128x128 && whole_blocks);

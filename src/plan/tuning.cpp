@@ -35,7 +35,7 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
 }
 
 bool is_aligned_along_k(const InputProfile& input, bool repacked) {
-  return repacked ? input.repacked_major == Major::k : input.fit == Fit::aligned && input.major == Major::k;
+  return (repacked || input.fit == Fit::aligned) && input.major_as_read(repacked) == Major::k;
 }
 
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
@@ -57,7 +57,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
     const bool short_k = row.loop == Loop::wgmma_pieces && profile.k < kLeastKForPieces;
     return (a.fit == Fit::aligned || plan.repack_a) && !profile.options.batch_invariant && !short_k;
   }
-  if ((plan.repack_b ? b.repacked_major : b.major) == Major::mn && row.tile_n % row.strip_cols() != 0) return false;
+  if (b.major_as_read(plan.repack_b) == Major::mn && row.tile_n % row.strip_cols() != 0) return false;
   if (!row.shifted()) return a.fit == Fit::aligned || plan.repack_a;
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (row.loop == Loop::wgmma_shifted_k);
 }

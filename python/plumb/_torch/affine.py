@@ -3,7 +3,6 @@
 gradients.py gives the same results, but its generality takes the host longer than a small layer takes the GPU.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,11 +10,8 @@ from torch import Tensor
 
 from plumb._base.call import Call
 from plumb._base.options import Options
-from plumb._torch.gradients import in_memory, is_broadcast, is_column_major
+from plumb._torch.gradients import Multiply, in_memory, is_broadcast, is_column_major
 from plumb._torch.modes import PLAIN
-
-Product = Callable[[Tensor, Tensor, Tensor | None, Options], Tensor]
-"""Gives `a @ b + bias`, and records it if a second derivative is wanted."""
 
 
 def is_affine(call: Call) -> bool:
@@ -36,23 +32,24 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 class Affine(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: tuple[Product, Options]) -> Tensor:
-        product, options = how
-        result = product(a, b, bias, options)
+    def forward(context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: tuple[Multiply, Options]) -> Tensor:
+        multiply, options = how
+        result = multiply(Call(a, b, bias, options=options))
         context.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
         context.how, context.column_major = how, is_column_major(b)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b), (product, options) = context.saved_tensors, context.how
+        (a, b), (multiply, options) = context.saved_tensors, context.how
         gradient = in_memory(gradient)
         if is_broadcast(gradient):
             gradient = gradient.contiguous()
         rows = _as_matrix(gradient)
-        of_a = None if b is None else product(gradient, b.mT, None, options)
+        of_a = None if b is None else multiply(Call(gradient, b.mT, options=options))
         of_b = None
         if a is not None:  # With b's strides, it is accumulated with no copy.
-            a = _as_matrix(a)
-            of_b = product(rows.mT, a, None, options).mT if context.column_major else product(a.mT, rows, None, options)
+            x, y = (rows, _as_matrix(a)) if context.column_major else (_as_matrix(a), rows)
+            of_b = multiply(Call(x.mT, y, options=options))
+            of_b = of_b.mT if context.column_major else of_b
         return of_a, of_b, rows.sum(0) if context.needs_input_grad[2] else None, None

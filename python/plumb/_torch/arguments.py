@@ -84,13 +84,17 @@ class Arguments(NamedTuple):
         return tuple(self) if grouped else (*self[:2], *self[4:])
 
 
-_TYPES = {name: hint.__metadata__[0] for name, hint in Arguments.__annotations__.items()}
-_TENSOR_PLACES = tuple(place for place, kind in enumerate(_TYPES.values()) if kind.startswith("Tensor"))
+def declarations(fields: Any) -> list[str]:
+    """As in a schema, for a named tuple whose fields are annotated with their types there."""
+    defaults = {name: f"={value}" for name, value in fields._field_defaults.items()}
+    return [f"{hint.__metadata__[0]} {name}{defaults.get(name, '')}" for name, hint in fields.__annotations__.items()]
+
+
+_TENSOR_PLACES = tuple(place for place, text in enumerate(declarations(Arguments)) if text.startswith("Tensor"))
 
 
 def product_schema(name: str, grouped: bool) -> str:
-    defaults = {field: f"={value}" for field, value in Arguments._field_defaults.items()}
-    declared = Arguments(*(f"{kind} {field}{defaults.get(field, '')}" for field, kind in _TYPES.items()))
+    declared = Arguments(*declarations(Arguments))
     return f"{name}({', '.join(declared.for_operator(grouped))}) -> Tensor"
 
 

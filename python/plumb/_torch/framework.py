@@ -14,7 +14,6 @@ from torch.autograd import forward_ad
 
 from plumb._base.call import Call
 from plumb._base.framework import Framework, Values
-from plumb._base.options import Options
 from plumb._ops.product import run_products
 from plumb._torch.affine import Affine, is_affine
 from plumb._torch.gradients import record
@@ -65,7 +64,7 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
         return dispatch_products(calls)
     if recorded and run is run_products and len(calls) == 1 and is_affine(calls[0]):
         refuse_transforms()
-        return [Affine.apply(*calls[0][:3], (_affine_product, calls[0].options))]  # type: ignore[no-untyped-call]
+        return [Affine.apply(*calls[0][:3], (_multiply, calls[0].options))]  # type: ignore[no-untyped-call]
     results = run(TORCH, calls)
     if recorded:
         for index, call in enumerate(calls):
@@ -74,7 +73,7 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
 
 
 def _multiply(call: Call) -> Tensor:
-    """A product of a backward pass, whatever autocast says."""
+    """A product within autograd, whatever autocast says."""
     a, b, bias, c, alpha, beta = call[:6]
     result = None
     if call.offs is not None or not call.grouped:
@@ -83,11 +82,6 @@ def _multiply(call: Call) -> Tensor:
     if result is None:
         result = _uncast_products([call], run_products)[0]
     return result
-
-
-def _affine_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
-    result = TORCH.plain_product(a, b, None, None, (None, bias, None, 1.0, 0.0), (), options)
-    return _uncast_products([Call(a, b, bias, options=options)], run_products)[0] if result is None else result
 
 
 class Torch(TorchMemory):

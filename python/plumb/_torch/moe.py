@@ -1,7 +1,7 @@
 """The mixture-of-experts layer under autograd, autocast and tracing."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from plumb._base.native import load_function
 from plumb._base.quantized import Quantized
 from plumb._ops.moe import NAMES, Layer, forward, pre_activation_shape
-from plumb._torch.arguments import put_together, taken_apart
+from plumb._torch.arguments import declarations, put_together, taken_apart
 from plumb._torch.gradients import Outline, in_memory, refuse
 from plumb._torch.library import define
 from plumb._torch.memory import MEMORY
@@ -26,23 +26,22 @@ _LAYER = (
     "Tensor? down_bias"
 )
 _SCALINGS = ", ".join(f"str? {w}_form, Tensor? {w}_scales, Tensor? {w}_global" for w in ("gate_up", "down"))
-_OPTIONS = (
-    "str activation, str gate_order, float alpha, float? limit, float up_offset, bool pdl, int? sm_limit, "
-    "bool batch_invariant=False"
-)
 
 
 class _Options(NamedTuple):
     """The dispatcher drops a last argument that has its default."""
 
-    activation: str
-    gate_order: str
-    alpha: float
-    limit: float | None
-    up_offset: float
-    pdl: bool
-    sm_limit: int | None
-    batch_invariant: bool = False
+    activation: Annotated[Any, "str"]
+    gate_order: Annotated[Any, "str"]
+    alpha: Annotated[Any, "float"]
+    limit: Annotated[Any, "float?"]
+    up_offset: Annotated[Any, "float"]
+    pdl: Annotated[Any, "bool"]
+    sm_limit: Annotated[Any, "int?"]
+    batch_invariant: Annotated[Any, "bool"] = False
+
+
+_OPTIONS = ", ".join(declarations(_Options))
 
 
 def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
