@@ -13,6 +13,7 @@
 #include "cpu/codes.hpp"
 #include "cpu/elements.hpp"
 #include "cpu/quantize.hpp"
+#include "problem/scale_product.hpp"
 
 #ifdef __x86_64__
 #define PLUMB_WITH_FMA_CLONE [[gnu::target_clones("fma", "default")]]
@@ -232,16 +233,17 @@ class Worker {
 
   void finish(const Problem& problem, const Block& tile) const {
     const Output output = problem.output;  // A copy, which the stores below cannot alias.
-    float alpha = value_of(output.alpha);
-    if (problem.k > 0)
-      alpha *= global_scale(problem.a_scaling, tile.batch) * global_scale(problem.b_scaling, tile.batch);
+    const float alpha = value_of(output.alpha);
+    const ScaleProduct scales = problem.k == 0 ? ScaleProduct{}
+                                               : ScaleProduct::of(global_scale(problem.a_scaling, tile.batch),
+                                                                  global_scale(problem.b_scaling, tile.batch));
     const float beta = output.c.present() ? value_of(output.beta) : 0;
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       for (std::int64_t col = 0; col < tile.cols; ++col) {
         const auto in = [&](const Operand& operand) {
           return operand.address_of(tile.batch, tile.row + row, tile.col + col);
         };
-        float value = alpha * sums_[row * pitch_ + col];
+        float value = alpha * scales(sums_[row * pitch_ + col]);
         if (output.bias.present()) value += load(output.bias.type, in(output.bias));
         if (beta != 0) value += beta * load(output.c.type, in(output.c));
         store(output.d.type, in(output.d), activate(output.activation, value));

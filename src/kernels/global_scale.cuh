@@ -4,6 +4,7 @@
 
 #include "plumb/core/operand.hpp"
 #include "plumb/tile/access.cuh"
+#include "problem/scale_product.hpp"
 
 namespace plumb::detail {
 

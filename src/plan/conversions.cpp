@@ -107,7 +107,9 @@ void add_dequantize(Planner& planner, const Conversion& conversion, Side side) {
   const Operand& values = conversion.values;
   const bool by_rows = magnitude(values.col_stride) <= magnitude(values.row_stride) || values.row_stride == 0;
   const Grid grid = grid_of(conversion.batch, conversion.rows, conversion.k, conversion.offsets, by_rows);
-  planner.add(Dequantize{{grid, values, conversion.codes, conversion.scaling}, planner.blocks_for(grid.tiles), side});
+  planner.add(Dequantize{{grid, values, conversion.codes, conversion.scaling, conversion.coarse_global},
+                         planner.blocks_for(grid.tiles),
+                         side});
 }
 
 }  // namespace

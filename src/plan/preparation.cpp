@@ -1,5 +1,6 @@
 // Adds the steps of a Route. Each takes its room from the workspace, and points the operand to it.
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "plan/conversions.hpp"
@@ -130,10 +131,12 @@ class Preparer {
   void dequantize(Side side, DType type, int times) {
     const Operand codes = operand(side);
     Scaling& own = scaling(side);
-    const std::int64_t batch = std::max(batch_of(codes), batch_of(own.scales));
+    const Operand global = in_alpha_[side == Side::a ? 0 : 1];
+    const std::int64_t batch = std::max({batch_of(codes), batch_of(own.scales), batch_of(global)});
     redirect(side, allocate(type, batch, rows(side), times * problem_.k));
     Conversion step = conversion(batch, side, operand(side), codes);
-    step.scaling.global = {};
+    step.scaling.global = global;
+    step.coarse_global = true;
     step.to_values = true;
     for (int time = 0; time < times; ++time, step.values.address = step.values.address_of(0, 0, problem_.k))
       add_conversion(planner_, step, side);
@@ -156,10 +159,12 @@ class Preparer {
     const Operand a = std::exchange(problem_.a_scaling.global, {});
     const Operand b = std::exchange(problem_.b_scaling.global, {});
     if (!a.present() && !b.present()) return;
+    const bool both = a.present() && b.present();
+    if (both) in_alpha_ = {a, b};
     const std::int64_t count = std::max(batch_of(a), batch_of(b));
     const auto to = planner_.memory.take<float>(count);
     planner_.add(convert::ScaleAlphas{
-        problem_.output.alpha, {a, b}, to, count, planner_.blocks_for(ceil_div(count, convert::kMostThreads))});
+        problem_.output.alpha, {a, b}, to, count, planner_.blocks_for(ceil_div(count, convert::kMostThreads)), both});
     problem_.output.alpha = {.address = to.address(), .type = DType::f32};
     if (count > 1 && problem_.groups.present()) problem_.groups.alphas = to.address();
     prepared_.alpha_for_each_matrix = count > 1 && !problem_.groups.present();
@@ -170,6 +175,7 @@ class Preparer {
   Problem& problem_;
   Offsets offsets_ = problem_.k_offsets();
   convert::Relayout copies_;
+  std::array<Operand, 2> in_alpha_{};  ///< Two global scales that alpha has, but for their coarse parts.
 };
 
 }  // namespace

@@ -19,7 +19,8 @@ struct Conversion {
   bool given_global = false;
   Options options;
   int device = PLUMB_HOST;
-  bool to_values = false;  ///< It dequantises.
+  bool to_values = false;      ///< It dequantises.
+  bool coarse_global = false;  ///< The values get only the global scale's coarse_part().
 
   [[nodiscard]] constexpr bool empty() const { return batch == 0 || rows == 0 || k == 0; }
 };

@@ -53,6 +53,7 @@ struct DequantizeJob {
   Grid grid;
   Operand values, codes;
   Scaling scaling;
+  bool coarse_global;
 };
 
 struct Dequantize {
@@ -68,6 +69,7 @@ struct ScaleAlphas {
   Ptr<float, Space::global> to;
   std::int64_t count;
   int blocks;
+  bool without_coarse_parts;
 };
 
 /// What a copy keeps of each value. An FP16 value is exactly the sum of its two BF16 pieces.

@@ -42,7 +42,7 @@ def mxfp4_weights(scale_bytes, device):
 def by_second_matrix(form, x, w):
     if form == "dense":
         return plumb.matmul(x, w[1].mT, out_dtype=torch.float32)
-    return plumb.grouped_mm(x, w.mT, torch.tensor([0, len(x)], device=x.device), out_dtype=torch.float32)
+    return plumb.grouped_mm(x, w.mT, torch.tensor([0, x.shape[0]], device=w.data.device), out_dtype=torch.float32)
 
 
 @pytest.mark.parametrize("form", ["dense", "grouped"])
@@ -105,6 +105,35 @@ def test_the_fp4_bound_holds_on_positive_data(device, format, rows):
     w = plumb.quantize(random(torch.rand, n, 16384, device=device, seed=1), format)
     found = plumb.matmul(x, w.mT, out_dtype=torch.float32)
     assert_within_the_fp4_bound(found[:32], x[:32], w.dequantize(torch.float32).T)
+
+
+@pytest.mark.parametrize("form", ["dense", "grouped"])
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("sizes", [(1e-18, 1e-18), (1e-26, 1e-10), (1e-26, 1e26), (1e17, 1e17)], ids=str)
+def test_two_global_scales_keep_their_range(device, form, rows, sizes):
+    x = plumb.quantize(random(torch.randn, rows, 128, device=device) * sizes[0], "nvfp4")
+    w = plumb.quantize(random(torch.randn, 2, 3000, 128, device=device, seed=1) * sizes[1], "nvfp4")
+    found = by_second_matrix(form, x, w)
+    assert_within_the_fp4_bound(found, x.dequantize(torch.float32), w[1].dequantize(torch.float32).T)
+
+
+@pytest.mark.parametrize("format", ["fp8_row", "fp8_1x128"])
+@pytest.mark.parametrize("size", [1e-18, 1e-19, 1e-20])
+def test_fp8_underflows_only_where_fp32_does(device, format, size):
+    x, w = (plumb.quantize(random(torch.rand, 40, 512, device=device, seed=s) * size, format) for s in (0, 1))
+    expected = x.dequantize(torch.float32).double() @ w.dequantize(torch.float32).double().T
+    found = plumb.matmul(x, w.mT, out_dtype=torch.float32)
+    assert ((found - expected).abs() <= 2**-10.9 * expected + 512 * 2**-125).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("bad", [0, -1, torch.inf, torch.nan])
+def test_a_bad_global_scale_on_the_gpu_gives_nan(bad):
+    x, scales = random(torch.randn, 2, 40, 64, device="cuda"), torch.tensor([0.01, bad], device="cuda")
+    x[:, 0] = 0
+    values = plumb.quantize(x, "nvfp4", global_scale=scales).dequantize(torch.float32)
+    assert values[0].isfinite().all()
+    assert values[1].isnan().all()
 
 
 @pytest.mark.parametrize("n", [2, 4, 7, 9, 20])

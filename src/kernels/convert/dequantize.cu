@@ -122,8 +122,9 @@ __global__ void __launch_bounds__(kMostThreads, 5)
 #pragma unroll 1
   for (auto index = static_cast<int>(blockIdx.x); index < job.grid.tiles; index += static_cast<int>(gridDim.x)) {
     const Region tile = Of != Family::fp8 ? job.grid.at(index) : find_tile(job.grid, index);
-    const float global = Of != Family::fp8 ? read_global_scale(job.scaling.global, tile.batch)
-                                           : one_if_valid(job.grid.offsets, job.grid.k);
+    float global = Of != Family::fp8 ? read_global_scale(job.scaling.global, tile.batch)
+                                     : one_if_valid(job.grid.offsets, job.grid.k);
+    if (job.coarse_global) global = coarse_part(global);
     const auto codes =
         aligned_rows<Byte, kIsFp4<Of> ? 4 : 8>(job.codes.from(tile.batch, tile.row, tile.k >> (kIsFp4<Of> ? 1 : 0)));
     const auto values = aligned_rows<std::byte>(job.values.from(tile.batch, tile.row, tile.k));
@@ -140,7 +141,8 @@ __global__ void __launch_bounds__(kMostThreads) scale_alphas(const __grid_consta
 #pragma unroll 1
   for (std::int64_t i = std::int64_t{blockIdx.x} * kMostThreads + threadIdx.x; i < alphas.count;
        i += std::int64_t{gridDim.x} * kMostThreads) {
-    const float globals = read_global_scale(alphas.globals[0], i) * read_global_scale(alphas.globals[1], i);
+    const float a = read_global_scale(alphas.globals[0], i), b = read_global_scale(alphas.globals[1], i);
+    const float globals = alphas.without_coarse_parts ? a / coarse_part(a) * (b / coarse_part(b)) : a * b;
     store(alphas.to + i, read_scalar(alphas.alpha) * globals);
   }
 }

@@ -71,6 +71,7 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
   const bool mx = job.scaling.format == Format::mxfp4;
   const int code_rows = k < tile.length ? tile.rows : 0;
   const int scale_rows = k < to.reach.length && (!mx || k % 32 == 0) ? to.reach.rows : 0;
+  const bool usable = global > 0 && isfinite(global);  // The host cannot check one that is given.
 #pragma unroll 1
   for (auto round = first_round<Type>(job); round.line < grid.lines; round.advance(grid)) {
     const int row = grid.row_of(round.line);
@@ -82,6 +83,8 @@ PLUMB_DEVICE void write_fp4(const QuantizeJob& job, const Region& tile, const St
       largest = ptx::max_nan(largest, __shfl_xor_sync(~0U, largest, 1));
       scale = isfinite(largest) ? mxfp4_scale(largest, job.rounding) : 0xFF;
       step = decode_e8m0(scale);
+    } else if (!usable) {
+      scale = row < code_rows ? 0x7F : 0;
     } else if (largest != 0) {
       scale = isfinite(largest) ? pack_fp8<DType::e4m3>(largest / (6 * global), 0, 0, 0) : 0x7F;
       step = decode_e4m3(scale) * global;

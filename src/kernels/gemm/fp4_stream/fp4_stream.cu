@@ -53,9 +53,10 @@ struct HeldSums {
   /// short.
   template <bool Gated>
   PLUMB_DEVICE void add_and_finish(const Params& params, const GridToken& waited, int first_tile, int tiles,
-                                   float global) const {
+                                   const float (&globals)[2]) const {
     const Shape& shape = params.shape;
-    const float shortfall = shape.format == Format::nvfp4 ? kNvfp4Shortfall : 1;
+    ScaleProduct scales = ScaleProduct::of(globals[0], globals[1]);
+    if (shape.format == Format::nvfp4) scales.first *= kNvfp4Shortfall;
     const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
     const int g = thread % 8;
     const int row_bits = 32 - __clz(band.rows() - 1);
@@ -65,7 +66,7 @@ struct HeldSums {
     for (int tile = thread / 8 >> row_bits; tile < tiles; tile += kThreads / 8 >> row_bits) {
       Patch<2, 1> sum = add_slices<Gated>(params, tile, g, row);
 #pragma unroll
-      for (auto& value : sum.at) value[0] = value[0] * shortfall * global;
+      for (auto& value : sum.at) value[0] = scales(value[0]);
       const int weight = (first_tile + tile) * kTileRows + (Gated ? 2 * g : g);
       write<Gated>(params, waited, {band.group(), weight, band.first_row() + row, 2, Gated ? 1 : 8}, sum);
     }
@@ -161,7 +162,6 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
 #pragma unroll 1
     for (int first = 0; step == steps.first && first < kStages; ++first) loader.fill(slot(first));
     activations.pair_up();
-    const float global = globals[0] * globals[1];
 
     const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
     step += end - start.remainder;
@@ -187,9 +187,9 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
       const int first_tile = first * shape.ways;
       const int tiles = min((last - first) * shape.ways, shape.tiles - first_tile);
       if (params.gate.present()) {
-        held.add_and_finish<true>(params, waited, first_tile, tiles, global);
+        held.add_and_finish<true>(params, waited, first_tile, tiles, globals);
       } else {
-        held.add_and_finish<false>(params, waited, first_tile, tiles, global);
+        held.add_and_finish<false>(params, waited, first_tile, tiles, globals);
       }
     }
   }

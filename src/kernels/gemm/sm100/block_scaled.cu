@@ -96,13 +96,13 @@ class BlockScaledLoop {
   template <class Work>
   PLUMB_DEVICE void read(Accumulator<kCols>& sums, const Work& work, int /*first_row*/) const {
     const TilePlace place = place_of(params_, work, waited_);
-    const float global = kBits == 8 ? 1
-                                    : read_global_scale(place.a.global, work.output.batch) *
-                                          read_global_scale(place.b.global, work.output.batch);
+    const ScaleProduct scales = kBits == 8 ? ScaleProduct{}
+                                           : ScaleProduct::of(read_global_scale(place.a.global, work.output.batch),
+                                                              read_global_scale(place.b.global, work.output.batch));
     pipeline_.read([&](const FinishedSums<kCols>& finished)
                        PLUMB_INLINE_LAMBDA { sums = finished.template load<kCols>(0, work.output.cols); });
 #pragma unroll
-    for (float& sum : sums.words) sum *= global;
+    for (float& sum : sums.words) sum = scales(sum);
   }
 
  private:

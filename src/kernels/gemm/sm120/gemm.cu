@@ -143,13 +143,13 @@ PLUMB_DEVICE void multiply(typename WarpTile<Row>::Sums& sums, const Params<Row,
 
 /// `scratch` holds kPieceBytes.
 template <class Tile>
-PLUMB_DEVICE void finish(const typename Tile::Sums& sums, float scale, const Output& output, bool transposed,
+PLUMB_DEVICE void finish(const typename Tile::Sums& sums, ScaleProduct scales, const Output& output, bool transposed,
                          const OutputTile& tile, PiecePtr scratch) {
   Accumulator<Tile::kCols> bands[Tile::kBands];
 #pragma unroll
   for (int band = 0; band < Tile::kBands; ++band) {
 #pragma unroll
-    for (int i = 0; i < 4 * Tile::kAtoms; ++i) bands[band].words[i] = sums[band][i / 4][i % 4] * scale;
+    for (int i = 0; i < 4 * Tile::kAtoms; ++i) bands[band].words[i] = scales(sums[band][i / 4][i % 4]);
   }
   if (write_plain_rows(bands, output, transposed, tile, Tile::first_row(), Tile::first_col(), scratch.as<Half>()))
     return;
@@ -196,14 +196,14 @@ __global__ void __launch_bounds__(kThreads, 1) sm120_gemm(const __grid_constant_
     if (work.steps > 0) multiply(sums, params, waited, work, stages, ring);
     turns.pass();
 
-    float scale = 1;
+    ScaleProduct scales;
     if (Tile::kRow.loop == Loop::sm120_fp4 && work.steps > 0) {
-      scale = read_global_scale(record.scalings[0].global, tile.batch) *
-              read_global_scale(record.scalings[1].global, tile.batch);
+      scales = ScaleProduct::of(read_global_scale(record.scalings[0].global, tile.batch),
+                                read_global_scale(record.scalings[1].global, tile.batch));
     }
     const bool partial = Tile::kRow.runs == kDense && tile.partial >= 0;
     const Output& output = partial ? params.partials.open(waited) : record.output;
-    finish<Tile>(sums, scale, output, record.transposed, tile,
+    finish<Tile>(sums, scales, output, record.transposed, tile,
                  (scratch + warp * Constant<kPieceBytes>{}).template as<float>());
   };
   for_each_item(params.items.open(waited), take_item);

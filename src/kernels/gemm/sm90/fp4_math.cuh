@@ -27,9 +27,12 @@ class Fp4Multiplier {
 
   PLUMB_DEVICE void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) const {
     wgmma_finish(sums);
-    const float factor = work.steps > 0 ? global_ * __shfl_xor_sync(~0U, global_, 1) : 0;
+    const float other = __shfl_xor_sync(~0U, global_, 1);
+    ScaleProduct scales =
+        ptx::lane_index() % 2 == 0 ? ScaleProduct::of(global_, other) : ScaleProduct::of(other, global_);
+    scales.first *= work.steps > 0 ? shortfall_ : 0;
 #pragma unroll
-    for (float& sum : sums.words) sum = sum * shortfall_ * factor;
+    for (float& sum : sums.words) sum = scales(sum);
   }
 
  protected:
