@@ -12,7 +12,19 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 HEADER = Path(__file__).resolve().parents[2] / "src/plan/cost_model.hpp"
-PLAN_COLUMNS = ("loop", "tile_m", "tile_n", "cluster_m", "cluster_n", "swap", "repack_a", "repack_b", "splits", "ways")
+PLAN_COLUMNS = (
+    "loop",
+    "tile_m",
+    "tile_n",
+    "cluster_m",
+    "cluster_n",
+    "cluster_k",
+    "swap",
+    "repack_a",
+    "repack_b",
+    "splits",
+    "ways",
+)
 PULL = 0.05  # Towards today's constants, so that one which no time depends on stays as it is.
 
 

@@ -80,7 +80,7 @@ class Bench {
     double peer = 0;
     Problem reference = first;
     reference.output.d.address = reinterpret_cast<std::uintptr_t>(expected_);
-    if (first.quantized()) {
+    if (first.quantized() || first.output.c.present() || first.output.activation != Activation::none) {
       execute(reference, fastest(profile));
     } else {
       peer = time(settings, [&](const Problem& problem) { cublas(problem); });
@@ -93,15 +93,16 @@ class Bench {
       plan.clusters = settings.get("clusters", plan.clusters);
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
+      plan.starts_early = settings.get("starts_early", int{plan.starts_early}) != 0;
       plan.prefetch_steps = settings.get("prefetch_steps", plan.prefetch_steps);
       const double us = time(settings, [&](const Problem& problem) { execute(problem, plan); });
       cudaMemsetAsync(outputs_, 0xFF, first.batch * first.m * first.n * size_of(first.output.d.type), stream_);
       execute(first, plan);
       const KernelRow& row = plan.row();
-      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
+      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
                   static_cast<int>(row.loop), row.tile_m, row.tile_n, row.stages, tiling.cluster.m, tiling.cluster.n,
-                  int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units, tiling.splits,
-                  plan.ways.count(), plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+                  tiling.cluster.k, int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units,
+                  tiling.splits, plan.ways.count(), plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
     }
     std::fflush(stdout);
   }
@@ -130,11 +131,15 @@ class Bench {
 
   /// The median time of one call, in microseconds.
   double time(const Settings& settings, const std::function<void(const Problem&)>& queue) {
-    const int calls = settings.get("calls", 8);
+    const int calls = settings.get("calls", 8), between = settings.get("between");
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
     check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
-    for (int call = 0; call < calls; ++call) queue(problem_for(settings, pools_, call));
+    for (int call = 0; call < calls; ++call) {
+      queue(problem_for(settings, pools_, call));
+      if (between > 0 && call % between == 0)
+        count_differences<char><<<1, 32, 0, stream_>>>(nullptr, nullptr, 0, 0, counter_);
+    }
     check_cuda(cudaStreamEndCapture(stream_, &graph), "cudaStreamEndCapture");
     check_cuda(cudaGraphInstantiate(&replay, graph), "cudaGraphInstantiate");
     check_cuda(cudaGraphUpload(replay, stream_), "cudaGraphUpload");
@@ -192,7 +197,8 @@ int main() {
   try {
     plumb::detail::Bench bench;
     std::puts(
-        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,swap,repack_a,repack_b,split_units,splits,ways,clusters,"
+        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,cluster_k,swap,repack_a,repack_b,split_units,splits,"
+        "ways,clusters,"
         "estimate_us,us,cublas_us,wrong");
     for (std::string line; std::getline(std::cin, line);) bench.run(line);
   } catch (const std::exception& error) {

@@ -37,9 +37,9 @@ inline bool selected(const Settings& settings, const Candidate& plan) {
   return settings.allows("loop", static_cast<int>(row.loop)) && settings.allows("hopper", row.wgmma()) &&
          settings.allows("tile_m", row.tile_m) && settings.allows("tile_n", row.tile_n) &&
          settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
-         settings.allows("repack_a", plan.repack_a) && settings.allows("repack_b", plan.repack_b) &&
-         settings.allows("swap", plan.swap) && settings.allows("splits", plan.tiling.splits) &&
-         settings.allows("ways", plan.ways.count());
+         settings.allows("cluster_k", plan.tiling.cluster.k) && settings.allows("repack_a", plan.repack_a) &&
+         settings.allows("repack_b", plan.repack_b) && settings.allows("swap", plan.swap) &&
+         settings.allows("splits", plan.tiling.splits) && settings.allows("ways", plan.ways.count());
 }
 
 /// Each call of a graph gets operands of its own, as far as the pools reach.
@@ -63,6 +63,11 @@ inline Problem problem_for(const Settings& settings, const Pools& pools, int cal
   problem.b =
       place(pools.inputs + kPoolBytes / 2, kPoolBytes / 2, problem.k, problem.n, settings.get("b_mn") != 0, type);
   problem.output.d = place(pools.outputs, kPoolBytes, problem.m, problem.n, true, out_type);
+  if (settings.get("c") != 0) {
+    problem.output.c = place(pools.inputs, kPoolBytes, problem.m, problem.n, true, out_type);
+    problem.output.beta.value = 1;
+  }
+  if (settings.get("gelu") != 0) problem.output.activation = Activation::gelu_tanh;
   const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
     const auto format = static_cast<Format>(settings.get(key));
     const bool fp4 = is_fp4(format);

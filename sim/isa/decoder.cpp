@@ -11,9 +11,9 @@ using Kind = Type::Kind;
 
 // Where an opcode is in two, the earlier family takes only its own forms.
 constexpr bool (*kFamilies[])(Decoder&) = {
-    decode_move,    decode_compare, decode_convert, decode_load_store, decode_atomic,    decode_tensor_map,
-    decode_control, decode_shuffle, decode_barrier, decode_mbarrier,   decode_bulk_copy, decode_async_copy,
-    decode_mma,     decode_wgmma,   decode_tcgen05, decode_floating,   decode_integer};
+    decode_move,       decode_compare, decode_convert, decode_async_store, decode_load_store, decode_atomic,
+    decode_tensor_map, decode_control, decode_shuffle, decode_barrier,     decode_mbarrier,   decode_bulk_copy,
+    decode_async_copy, decode_mma,     decode_wgmma,   decode_tcgen05,     decode_floating,   decode_integer};
 
 constexpr std::pair<std::string_view, Format> kFormatNames[] = {
     {"f32", Format::f32},     {"f16", Format::f16},    {"bf16", Format::bf16}, {"f64", Format::f64},

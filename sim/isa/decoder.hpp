@@ -131,6 +131,7 @@ class Decoder {
 bool decode_move(Decoder& decoder);
 bool decode_compare(Decoder& decoder);
 bool decode_convert(Decoder& decoder);
+bool decode_async_store(Decoder& decoder);
 bool decode_load_store(Decoder& decoder);
 bool decode_atomic(Decoder& decoder);
 bool decode_control(Decoder& decoder);

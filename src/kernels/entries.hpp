@@ -9,12 +9,7 @@
 
 namespace plumb::detail {
 
-struct ScheduledReduce : Reduce {
-  DenseSchedule schedule;
-};
-
 extern const StepEntry<Repack> kRepackHalves, kRepackFloats;
-extern const StepEntry<ScheduledReduce> kReduce;
 
 namespace convert {
 

@@ -148,12 +148,19 @@ double eager_finish(const Profile& profile, const Candidate& plan, Filled tile) 
 double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   const OutputProfile& d = profile.d;
-  const bool background = plan.row().needs_tma() && !plan.swap && !writes_columns(plan.row()) && d.element_bytes == 2 &&
-                          d.contiguous_rows && !d.reads_c && !d.costly_activation;
-  if (background)
-    return costs.background_tile + costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd);
+  const double cols = tile.cols * plan.tiling.tile_m / 128;
+  const double activation = d.costly_activation ? costs.activation_per_col * cols : 0;
+  const bool in_place =
+      plan.row().needs_tma() && !writes_columns(plan.row()) && d.element_bytes == 2 && d.contiguous_rows;
+  if (in_place && !plan.swap && (!d.reads_c || d.c_in_chunks)) {
+    return costs.background_tile + costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd) +
+           activation + (d.reads_c ? costs.c_tile + costs.c_per_col * cols : 0);
+  }
+  if (in_place && plan.writes_transposed() && d.aligned && !d.reads_c)
+    return costs.columns_tile + costs.columns_per_col * cols + activation;
   const bool scattered = plan.swap && !plan.writes_transposed();
-  return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) +
+  return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) + activation +
+         (d.reads_c ? costs.finish_c_per_col * tile.cols : 0) +
          (scattered ? costs.scatter_per_element * tile.rows * tile.cols : 0);
 }
 
@@ -169,6 +176,9 @@ double repack_time(const Profile& profile, const Candidate& plan) {
 
 double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
+  if (plan.tiling.cluster.k > 1)
+    return costs.cluster_sum + costs.cluster_sum_per_block * plan.tiling.cluster.k +
+           costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
   if (plan.tiling.splits == 1) return 0;
   return costs.reduce + costs.reduce_per_split * plan.tiling.splits +
          4 * tile.rows * tile.cols * partial_shape(plan).slots / costs.partial_bytes;
@@ -200,8 +210,9 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const double step = step_time(profile, plan, tile);
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
   const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
-  const double waves = whole_waves * (tiling.steps * step + finish_time(profile, plan, tile)) +
-                       split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
+  const double waves =
+      whole_waves * (ceil_div(tiling.steps, tiling.cluster.k) * step + finish_time(profile, plan, tile)) +
+      split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
   const double shared_rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);

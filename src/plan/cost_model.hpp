@@ -66,6 +66,12 @@ struct CostModel {
   double background_tile = 0.649;
   double background_per_col = 0.002;
   double background_odd = 1.5;
+  double c_tile = 0.4;
+  double c_per_col = 0.003;
+  double activation_per_col = 0.01;
+  double columns_tile = 0.65;  // Transposed, and finished in registers.
+  double columns_per_col = 0.005;
+  double finish_c_per_col = 0.012;
   double finish_tile = 0.88;
   double finish_per_col = 0.0107;
   double finish_odd = 1.48;
@@ -83,7 +89,10 @@ struct CostModel {
   double direct_bytes_from_l2 = 5.97e6;
   double direct_short_run = 18.2;  // In bytes: what memory loses on each contiguous run that a block reads.
 
-  double reduce = 1.58;
+  double cluster_sum = 0.2;
+  double cluster_sum_per_block = 0.03;
+  double cluster_sum_per_element = 2e-5;
+  double reduce = 1.3;
   double reduce_per_split = 0.00461;
   double partial_bytes = 1.4e6;
   double repack = 2.46;

@@ -36,9 +36,10 @@ std::string name_of(const Gemm& step) {
   if (!row.loop_row().tuned) return name;
   name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k);
   name += row.direct() ? text(" ways ", choice.ways.count()) : text(" stages ", row.stages);
-  if (tiling.cluster.size() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
+  if (tiling.cluster.tiles() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
   if (choice.swap) name += " swapped";
   if (tiling.splits > 1) name += text(" split-k ", tiling.splits);
+  if (tiling.cluster.k > 1) name += text(" split-k ", tiling.cluster.k, " in clusters");
   if (choice.repack_a || choice.repack_b) name += text(" repack ", int{choice.repack_a} + int{choice.repack_b});
   return name;
 }
@@ -76,7 +77,7 @@ std::string reason_for(const Gemm& step) {
   const std::string estimate = text("the lowest estimate (", std::lround(choice.microseconds), " us): ");
   if (choice.row().direct())
     return text(estimate, direct::tiles_of(choice), " tiles straight from memory, in ", choice.clusters, " blocks");
-  std::string reason = text(estimate, std::int64_t{tiling.units()} * size, " tiles in ",
+  std::string reason = text(estimate, std::int64_t{tiling.units()} * tiling.cluster.tiles(), " tiles in ",
                             ceil_div(tiling.items(), choice.clusters), " waves of ", choice.clusters * size, " blocks");
   if (tiling.splits > 1) reason += text(", with K split in the last ", tiling.split_units * size, " tiles");
   return reason + treatment("left", step.a, choice.repack_a, choice.row().shifted()) +

@@ -26,6 +26,7 @@ OutputProfile profile_of(const Output& output) {
           .contiguous_rows = d.col_stride == 1,
           .aligned = (d.address | (d.row_stride | d.batch_stride) * bytes) % 16 == 0,
           .reads_c = output.c.present(),
+          .c_in_chunks = output.c.present() && output.c.type != DType::f32 && aligned_rows<Half>(output.c),
           .costly_activation = !is_cheap(output.activation)};
 }
 

@@ -37,6 +37,7 @@ struct OutputProfile {
   bool contiguous_rows = true;
   bool aligned = true;
   bool reads_c = false;
+  bool c_in_chunks = false;  ///< It has 16 bits, and aligned rows.
   bool costly_activation = false;
 
   bool operator==(const OutputProfile&) const = default;

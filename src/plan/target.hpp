@@ -11,6 +11,7 @@ struct Forced {
   int kernel = kNoKernel;
   int cluster = 0;
   bool swap = false;
+  bool along_k = false;  ///< The cluster splits K.
 
   bool operator==(const Forced&) const = default;
 };

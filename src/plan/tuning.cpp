@@ -14,6 +14,8 @@ namespace {
 constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates are 32 bits.
 constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
 
+constexpr int kFewestSteps = 2;  // In a split.
+
 /// Over a shorter K, FFMA is more accurate than one cut sum of the tensor cores.
 constexpr std::int64_t kLeastKForPieces = 24;
 
@@ -82,7 +84,7 @@ bool pairs_well(const Tiling& tiling) {
 /// operand that a cluster does not already share, or else a streamed operand, or else the larger tile. Bands make a
 /// wave square, which gives it the least to fetch.
 void choose_order(Tiling& tiling, int clusters) {
-  if (tiling.cluster.size() > 1) {
+  if (tiling.cluster.tiles() > 1) {
     tiling.across = tiling.cluster.m > 1;
   } else {
     tiling.across = small_tiles(tiling) && lopsided(tiling) ? tiling.m > tiling.n : tiling.tile_m > tiling.tile_n;
@@ -108,7 +110,7 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
   const double prefetch_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;
   constexpr int kMostPrefetchSteps = 16;
   const double step_bytes = (1.0 * line_bytes_a(plan.row()) * tiling.m + 1.0 * line_bytes_b(plan.row()) * tiling.n) *
-                            tiling.batch * tiling.splits;
+                            tiling.batch * tiling.splits * tiling.cluster.k;
   const bool repacks = plan.repack_a || plan.repack_b;
   plan.prefetch_steps = (streams && whole_lines) || repacks
                             ? 0
@@ -136,10 +138,8 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
 
   const int last_wave = tiling.units() % slots;
   constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
-  if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant) return;
-  // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
-  if (plan.row().wgmma() && tiling.cluster.size() > 1 && small_tiles(tiling)) return;
-  constexpr int kFewestSteps = 2;
+  if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant || tiling.cluster.k > 1)
+    return;
   tiling.split_units = last_wave;
   for (const int half_waves : {1, 2, 4}) {
     const int splits = std::min(half_waves * slots / (2 * last_wave), tiling.steps / kFewestSteps);
@@ -158,6 +158,13 @@ Tiling plain_tiling(const Profile& profile, const Candidate& plan) {
           .tile_n = plan.row().tile_n};
 }
 
+/// A cluster lies within a GPC, whose multiprocessors come in pairs, and so each GPC may have a few left over.
+int resident_clusters(const Profile& profile, int blocks) {
+  constexpr int kSmsInGpc = 16;
+  const int usable = profile.target.sms - profile.target.sms / kSmsInGpc * (blocks - 2 + blocks % 2);
+  return std::min(usable, profile.sms()) / blocks;
+}
+
 template <class Visit>
 void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit) {
   const KernelRow& row = plan.row();
@@ -165,6 +172,13 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   if (row.paired()) tiling.cluster.m = 2;
   for_each_split(profile, plan, visit);
   if (!row.wgmma() || profile.sms() < 2) return;
+  for (const int blocks : {2, 3, 4, 6, 8}) {
+    tiling.cluster = {.k = blocks};
+    const bool fits = sums_over(blocks, row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row) &&
+                      tiling.units() <= resident_clusters(profile, blocks);
+    if (fits && tiling.steps >= blocks * kFewestSteps && !profile.options.batch_invariant)
+      for_each_split(profile, plan, visit);
+  }
   // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;
@@ -253,6 +267,7 @@ Candidate fastest(const Profile& profile, std::size_t room) {
   const auto rank = [&](const Candidate& plan) {
     const bool forced = plan.kernel == target.forced.kernel;
     return std::tuple(!forced, forced && plan.tiling.cluster.size() != target.forced.cluster,
+                      forced && (plan.tiling.cluster.k > 1) != target.forced.along_k,
                       forced && plan.swap != target.forced.swap, plan.microseconds);
   };
   std::optional<Candidate> best;

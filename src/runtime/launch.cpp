@@ -4,6 +4,7 @@
 #include "kernels/entries.hpp"
 #include "kernels/gemm/params.hpp"
 #include "kernels/groups/entries.hpp"
+#include "kernels/reduce/params.hpp"
 #include "runtime/steps.hpp"
 
 namespace plumb::detail {
@@ -20,7 +21,9 @@ void launch_step(const Repack& step, const Queue& queue) {
 }
 
 void launch_step(const Reduce& step, const Queue& queue) {
-  launch_with(kReduce, queue, {step.blocks}, {step, DenseSchedule(step.tiling)});
+  launch(kReduce, queue, {step.blocks},
+         {step.outputs, DenseSchedule(step.tiling), step.quads_per_row, step.quads_per_tile, step.quads,
+          step.lanes_per_quad, step.outputs.transposed, queue.release_early()});
 }
 
 void launch_step(const Upload& step, const Queue& queue) {

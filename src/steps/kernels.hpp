@@ -163,7 +163,10 @@ struct KernelRow {
 
   /// For each consumer warp of hopper_gemm. Scaled kernels have no registers to spare for finished results, so their
   /// scratch holds them all.
-  [[nodiscard]] constexpr int scratch_bytes() const { return scaled() ? std::max(2560, 32 * (tile_n + 8)) : 4224; }
+  [[nodiscard]] constexpr int scratch_bytes() const {
+    if (wgmma_floats()) return 2560;
+    return scaled() ? std::max(2560, 32 * (tile_n + 8)) : 4224;
+  }
 };
 
 /// Where estimates tie, the earlier row wins. Groups take the first row that suits them.
@@ -172,13 +175,19 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma, 128, 224, 64, 4, kDense, Unit::plain_wide},
     {Loop::wgmma, 128, 208, 64, 4, kDense, Unit::plain_wide},
     {Loop::wgmma, 128, 192, 64, 4, kDense, Unit::plain_wide},
+    {Loop::wgmma, 128, 176, 64, 5, kDense, Unit::plain_wide},
     {Loop::wgmma, 128, 160, 64, 5, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 144, 64, 5, kDense, Unit::plain_narrow},
     {Loop::wgmma, 128, 128, 64, 6, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 112, 64, 6, kDense, Unit::plain_narrow},
     {Loop::wgmma, 128, 96, 64, 6, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 80, 64, 7, kDense, Unit::plain_narrow},
     {Loop::wgmma, 128, 64, 64, 8, kDense, Unit::plain_narrow},
+    {Loop::wgmma, 128, 48, 64, 8, kDense, Unit::plain_narrow},
     {Loop::wgmma, 128, 32, 64, 9, kDense, Unit::plain_narrow},
     {Loop::wgmma, 64, 256, 64, 5, kDense, Unit::plain_short},
     {Loop::wgmma, 64, 128, 64, 8, kDense, Unit::plain_short},
+    {Loop::wgmma, 64, 96, 64, 10, kDense, Unit::plain_short},
     {Loop::wgmma, 64, 64, 64, 13, kDense, Unit::plain_short},
     {Loop::wgmma, 64, 32, 64, 16, kDense, Unit::plain_short},
     {Loop::wgmma, 64, 16, 64, 16, kDense, Unit::plain_short},

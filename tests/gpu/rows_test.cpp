@@ -66,16 +66,16 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   [[nodiscard]] bool in_fp32() const { return reads_ == Reads::floats || reads_ == Reads::floats_as_tf32; }
 
-  /// The kernel's A has `m` rows, and its B `n` columns.
-  void try_dense(std::int64_t m, std::int64_t n, bool swap) const {
+  /// The kernel's A has `m` rows, and its B `n` columns. More than three steps of K are for clusters that split it.
+  void try_dense(std::int64_t m, std::int64_t n, bool swap, int steps = 3) const {
     const bool streams = row_.loop == Loop::fp4_stream;
     const auto tried = [&](Case problem) {
       problem.batch = streams ? 1 : 3;
-      problem.sm_limit = 2;
+      problem.sm_limit = steps > 3 ? 0 : 2;
       problem.d.align = n % 2 == 0 ? 8 : 1;
       return problem;
     };
-    const std::int64_t k = 3 * row_.tile_k + (row_.shifted() ? 0 : 32);
+    const std::int64_t k = steps * row_.tile_k + (row_.shifted() ? 0 : 32);
     for (Pair pair : pairs()) {
       if (!swap && reads_ == Reads::fp4_by_halves) std::swap(pair.a, pair.b);
       ScaledCase problem = swap ? scaled(pair, n, m, k) : scaled(pair, m, n, k);
@@ -145,6 +145,13 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
       if (streams) return try_dense(80, 11, swap);
       for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
     });
+  }
+  for (cluster_ = 2; cluster_ <= 8 && row_.wgmma() && row_.runs == detail::kDense; cluster_ += cluster_ < 4 ? 1 : 2) {
+    if (!sums_over(cluster_, row_.tile_m, row_.tile_n, row_.scratch_bytes()) || detail::writes_columns(row_)) continue;
+    for (const bool swap : {false, true}) {
+      detail::force({GetParam(), cluster_, swap, true});
+      for (const int n : {9, row_.tile_n}) try_dense(row_.tile_m + 24, n, swap, 2 * cluster_ + 1);
+    }
   }
   if ((row_.runs & detail::kGroups) != 0) for_each_cluster(false, [&] { try_groups(); });
   if (row_.may_gate()) for_each_cluster(false, [&] { try_gate(); });

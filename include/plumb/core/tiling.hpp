@@ -7,13 +7,15 @@
 
 namespace plumb {
 
-/// Blocks that work on neighbouring tiles and share their loads. Ranks run down the rows first.
+/// Blocks that work on neighbouring tiles and share their loads, or on one tile and share its K.
 struct ClusterShape {
   int m = 1, n = 1;  ///< Their product is 1 or 2.
+  int k = 1;         ///< Above 1 only if they are both 1. Then each tile has a cluster of its own.
 
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int tiles() const { return m * n; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n * k; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int row_of(int rank) const { return rank & (m - 1); }
-  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int col_of(int rank) const { return rank >> (m >> 1); }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr int col_of(int rank) const { return rank & (n - 1); }
 
   bool operator==(const ClusterShape&) const = default;
 };
@@ -34,6 +36,13 @@ struct Tiling {
   [[nodiscard]] constexpr int units() const { return batch * unit_rows() * unit_cols(); }
   [[nodiscard]] constexpr int items() const { return units() + split_units * (splits - 1); }
 };
+
+/// Whether a Hopper kernel can add up a tile over a cluster of `blocks`: a block's scratch must hold what the others
+/// send for its share of the warps. Each warp has `scratch_bytes`.
+constexpr bool sums_over(int blocks, int tile_m, int tile_n, int scratch_bytes) {
+  const int warps = tile_m / 16;
+  return tile_n <= 128 && ceil_div(warps, blocks) * (blocks - 1) * 64 * tile_n <= warps * scratch_bytes;
+}
 
 /// How soon L2 gives up an operand's data.
 enum class Eviction : std::uint8_t { normal, first };

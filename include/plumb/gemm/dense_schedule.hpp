@@ -23,8 +23,8 @@ class TileSchedule {
         units_per_band_(band_.value() * band_length_),
         units_per_matrix_(breadth(tiling) * band_length_),
         split_units_(std::max(1, tiling.split_units)),
-        split_steps_(tiling.steps / tiling.splits),
-        longer_splits_(tiling.steps % tiling.splits) {}
+        split_steps_(tiling.steps / (tiling.splits * tiling.cluster.k)),
+        longer_splits_(tiling.steps % (tiling.splits * tiling.cluster.k)) {}
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr const Tiling& tiling() const { return tiling_; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int items() const { return items_; }
@@ -33,15 +33,13 @@ class TileSchedule {
   /// The work of block `rank` of the cluster that takes item `index`.
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr WorkItem at(int index, int rank) const {
     int unit = index;
-    int first_step = 0;
-    int steps = tiling_.steps;
+    int split = tiling_.cluster.k > 1 ? rank : -1;
     int partial = -1;
     if (index >= whole_units_) {
-      const auto [split, split_unit] = split_units_.divide(index - whole_units_);
+      const auto [part, split_unit] = split_units_.divide(index - whole_units_);
       unit = whole_units_ + split_unit;
-      first_step = split * split_steps_ + std::min(split, longer_splits_);
-      steps = split_steps_ + (split < longer_splits_ ? 1 : 0);
-      partial = (split_unit * tiling_.cluster.size() + rank) * tiling_.splits + split;
+      split = part;
+      partial = (split_unit * tiling_.cluster.tiles() + rank) * tiling_.splits + split;
     }
 
     const auto [batch, in_matrix] = units_per_matrix_.divide(unit);
@@ -59,8 +57,8 @@ class TileSchedule {
         (unit_col * tiling_.cluster.n + tiling_.cluster.col_of(rank)) * (tiling_.tile_n >> 3) * Constant<8>{};
     return {.a = {batch, row},
             .b = {batch, col},
-            .first_step = first_step,
-            .steps = steps,
+            .first_step = split < 0 ? 0 : split * split_steps_ + std::min(split, longer_splits_),
+            .steps = split < 0 ? tiling_.steps : split_steps_ + (split < longer_splits_ ? 1 : 0),
             .output = {.batch = batch,
                        .row = row.value(),
                        .col = col.value(),

@@ -20,6 +20,8 @@ class DenseScheduler {
                               int /*worker_threads*/)
       : schedule_(schedule) {}
 
+  [[nodiscard]] PLUMB_DEVICE int blocks_along_k() const { return schedule_.tiling().cluster.k; }
+
   PLUMB_DEVICE static void serve(const GridToken& /*waited*/) {}
 
   template <class Body>

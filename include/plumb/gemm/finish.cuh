@@ -8,6 +8,7 @@
 
 #include "plumb/core/aligned_rows.hpp"
 #include "plumb/ptx/convert.cuh"
+#include "plumb/ptx/exponential.cuh"
 #include "plumb/tile/access.cuh"
 
 namespace plumb::detail {
@@ -110,18 +111,37 @@ PLUMB_DEVICE bool in_registers(const Output& output, Factors factors) {
 /// Adding this changes no value, not even the sign of a zero.
 inline constexpr float kNoBias = -0.0F;
 
-template <int Rows, int Width>
-PLUMB_DEVICE void activate(Activation activation, Patch<Rows, Width>& patch) {
-  const auto apply = [&](auto function) {
+/// x times the normal distribution's share below it, in half of erff's instructions and as accurately. The polynomial
+/// is fitted to the tail's logarithm: it misses the tail by at most 4e-8, and falls all the way to infinity.
+PLUMB_DEVICE float gelu(float x) {
+  constexpr float kTerms[] = {2.18178975e-05F, -0.000108356449F, -0.000307639886F, 0.00725971442F,
+                              -0.0526111275F,  -0.459177881F,    -1.15110779F,     -1};
+  float logarithm = -1.30197861e-06F;
 #pragma unroll
-    for (int i = 0; i < Rows * Width; ++i) patch.at[i / Width][i % Width] = function(patch.at[i / Width][i % Width]);
-  };
+  for (const float term : kTerms) logarithm = __fmaf_rn(logarithm, fabsf(x), term);
+  const float tail = ptx::exp2_flushed(logarithm);
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
+/// Calls `apply(function)` with the activation, if there is one.
+template <class Apply>
+PLUMB_DEVICE void with_activation(Activation activation, Apply apply) {
   if (activation == Activation::none) return;
   if (activation == Activation::relu) return apply([](float x) { return ptx::max_nan(x, 0); });
-  if (activation == Activation::gelu) return apply([](float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); });
-  const float linear = activation == Activation::silu ? 1 : 1.5957691216F;
-  const float cubic = activation == Activation::silu ? kSiluCubic : 0.0713548163F;
-  apply([&](float x) { return __fdividef(x, 1 + __expf(-x * __fmaf_rn(cubic * x, x, linear))); });
+  if (activation == Activation::gelu) return apply([](float x) { return gelu(x); });
+  constexpr float kLog2E = 1.44269504F;
+  const float linear = -kLog2E * (activation == Activation::silu ? 1 : 1.5957691216F);
+  const float cubic = -kLog2E * (activation == Activation::silu ? kSiluCubic : 0.0713548163F);
+  apply(
+      [&](float x) { return x * ptx::reciprocal_flushed(1 + ptx::exp2_flushed(x * __fmaf_rn(cubic * x, x, linear))); });
+}
+
+template <int Rows, int Width>
+PLUMB_DEVICE void activate(Activation activation, Patch<Rows, Width>& patch) {
+  with_activation(activation, [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < Rows * Width; ++i) patch.at[i / Width][i % Width] = function(patch.at[i / Width][i % Width]);
+  });
 }
 
 /// Where the rows of a patch lie in D and in C. Each may be accessed `Width` columns at a time.

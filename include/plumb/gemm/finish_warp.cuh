@@ -13,6 +13,9 @@ inline constexpr int kPiecePitch = kPieceCols + 8;
 inline constexpr int kPieceBytes = 16 * kPiecePitch * sizeof(float);
 using PiecePtr = Ptr<float, Space::shared, 16>;
 
+/// Addresses that come from this are worked out anew for each tile, and take no registers from the main loop.
+PLUMB_DEVICE int epilogue_lane() { return static_cast<int>(ptx::opaque(threadIdx.x) % 32); }
+
 template <int Count>
 PLUMB_DEVICE void stage_piece(const Fragment<float, Count>& sums, int piece, PiecePtr scratch) {
   const int lane = ptx::lane_index();
@@ -35,7 +38,7 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
                               Factors factors, OutputTile tile, WarpRows rows, int first_col, PiecePtr scratch) {
   if (rows.first >= tile.rows) return;
   tile.cols = min(tile.cols, first_col + 2 * Count);
-  const int lane = ptx::lane_index();
+  const int lane = epilogue_lane();
   OutputTile to = orient(tile, transposed);
   if (tile.partial >= 0) {
     to = {.batch = tile.partial,
@@ -76,8 +79,34 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
   };
 
   // Sums that are stored as they are, partial ones above all, skip finish() and its address arithmetic.
-  if (quads && factors.alpha == 1 && factors.beta == 0 && !output.bias.present() &&
-      output.activation == Activation::none) {
+  const bool bare =
+      factors.alpha == 1 && factors.beta == 0 && !output.bias.present() && output.activation == Activation::none;
+  if (bare && !quads) {
+    // A lane takes a column of the output, in two runs of eight rows.
+    const int r = transposed ? lane % 16 : 0, c = transposed ? lane / 16 * 16 : lane;
+    const auto from = scratch + (r * kPiecePitch + c);
+    const Place run[] = {place(r, first_col + c), transposed ? place(r, first_col + c + 8) : place(8, first_col + c)};
+    const Operand& d = output.d;
+    FloatPtr<1> at[] = {element_of(d, to.batch, run[0].row, run[0].col),
+                        element_of(d, to.batch, run[1].row, run[1].col)};
+#pragma unroll 1
+    for (int piece = 0, done = 0; first_col + done < tile.cols; ++piece, done += kPieceCols) {
+      stage_piece(sums, piece, scratch);
+      __syncwarp();
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        Patch<8, 1> patch;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) patch.at[i][0] = load(from + (8 * half + i) * (transposed ? 1 : kPiecePitch));
+        const int count = transposed ? run[half].rows - done : (first_col + c + done < to.cols ? run[half].rows : 0);
+        store_patch(at[half], d.row_stride * run[half].row_step, count, patch);
+        at[half] = at[half] + kPieceCols * (transposed ? d.row_stride : d.col_stride);
+      }
+      __syncwarp();
+    }
+    return;
+  }
+  if (bare) {
     const auto [first, stride] = quad_rows(0).d;
     const auto piece_stride = (transposed ? quads->d.stride.value() : 1) * Constant<kPieceCols>{};
     FloatPtr<4> at = first;

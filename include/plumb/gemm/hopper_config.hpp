@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "plumb/core/arena.hpp"
+#include "plumb/core/tiling.hpp"
 
 namespace plumb {
 
@@ -25,6 +26,9 @@ struct HopperConfig {
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int consumer_warps() const { return tile_m / 16; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int threads() const { return 32 * consumer_warps() + 128; }
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool sums_over(int blocks) const {
+    return plumb::sums_over(blocks, tile_m, tile_n, scratch_bytes);
+  }
 };
 
 namespace detail {
@@ -34,13 +38,14 @@ struct HopperSharedPlan {
   Slot<std::byte, 1024> stages;
   Slot<std::byte, 16> scratch;
   Slot<std::byte, 16> scheduler;
-  Slot<std::uint64_t, 8> barriers;
+  Slot<std::uint64_t, 8> barriers, cluster_sum;
 
   PLUMB_HOST_DEVICE constexpr HopperSharedPlan(HopperConfig config, int stage_bytes, int scheduler_bytes)
       : stages(arena.add<std::byte, 1024>(config.stages * stage_bytes + config.spare_bytes)),
         scratch(arena.add<std::byte, 16>(config.consumer_warps() * config.scratch_bytes)),
         scheduler(arena.add<std::byte, 16>(scheduler_bytes)),
-        barriers(arena.add<std::uint64_t>(2 * config.stages)) {}
+        barriers(arena.add<std::uint64_t>(2 * config.stages)),
+        cluster_sum(arena.add<std::uint64_t>(1)) {}
 };
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "plumb/gemm/cluster_sum.cuh"
 #include "plumb/gemm/hopper_params.hpp"
 #include "plumb/gemm/parts.cuh"
 #include "plumb/tile/access.cuh"
@@ -39,14 +40,21 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
   const int writer = warp - kConfig.consumer_warps();
   const Tiles scheduler(params.schedule, shared[kShared.scheduler],
                         32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
-  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters);
+  const detail::ClusterSum<kConfig> cluster_sum(shared[kShared.cluster_sum], shared[kShared.scratch],
+                                                scheduler.blocks_along_k());
+  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters, cluster_sum.wanted());
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();
-    if (writer == Loader::kWriters) {
-      scheduler.serve(grid_wait());
+    if (writer >= Loader::kWriters) {
+      // Spare warps prefetch, since it would delay a writer's first load wherever there is no kernel to wait for.
+#pragma unroll 1
+      for (int other = writer - Loader::kWriters; other < kThreadWriters; other += 4 - Loader::kWriters) {
+        if (ptx::elect_one()) Loader::prefetch(params.math, other, params.schedule);
+      }
+      __syncwarp();
+      if (writer == Loader::kWriters) scheduler.serve(grid_wait());
     } else if (writer < kThreadWriters && ptx::elect_one()) {
-      Loader::prefetch(params.math, writer, params.schedule);
       scheduler.for_each([&](const auto& work)
                              PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
@@ -65,6 +73,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
                shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
     scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
+      epilogue.begin(work);
       math.begin(sums, work);
       int step = 0;
 #pragma unroll 1
@@ -74,8 +83,12 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
         epilogue.advance();
         step = end;
       } while (step < work.steps);
-      epilogue.prepare(work);
+      if (!cluster_sum.wanted()) epilogue.prepare(work);
       math.finish(ring, sums, work);
+      if (cluster_sum.wanted()) {
+        if (!cluster_sum.add_up(sums, warp)) return;
+        epilogue.prepare(work);
+      }
       epilogue.own.take(sums, work);
     });
     epilogue.finish();

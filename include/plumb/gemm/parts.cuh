@@ -18,6 +18,7 @@ concept GemmScheduler = DependentParameter<typename S::Schedule> && std::derived
                                  const GridToken& waited, void (*body)(const typename S::Work&)) {
                           S(schedule, shared, int{S::kSharedBytes});
                           scheduler.serve(waited);
+                          { scheduler.blocks_along_k() } -> std::same_as<int>;
                           scheduler.for_each(body);
                         };
 
@@ -66,6 +67,12 @@ struct WithDefaults {
   /// From a main loop that leaves no wgmma in flight between its steps, while one is.
   PLUMB_DEVICE void trickle([[maybe_unused]] int rows) {
     if constexpr (requires { &E::trickle; }) own.trickle(rows);
+  }
+
+  /// Before a tile's first step.
+  template <class Work>
+  PLUMB_DEVICE void begin([[maybe_unused]] const Work& work) {
+    if constexpr (requires { own.begin(work); }) own.begin(work);
   }
 
   /// While a tile's last wgmmas run.

@@ -52,6 +52,11 @@ class StandardEpilogue {
   PLUMB_DEVICE void finish() { finisher_.writer.finish(outputs_.pitch()); }
 
   template <class Work>
+  PLUMB_DEVICE void begin(const Work& work) const {
+    finisher_.begin(outputs_.finishing(work), outputs_.tile(work));
+  }
+
+  template <class Work>
   PLUMB_DEVICE void prepare(const Work& work) {
     finish();
     outputs_.look_up(work);

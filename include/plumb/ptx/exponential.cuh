@@ -10,4 +10,10 @@ PLUMB_DEVICE float exp2_flushed(float x) {
   return x;
 }
 
+/// 1 / x, likewise, to one unit in the last place.
+PLUMB_DEVICE float reciprocal_flushed(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 }  // namespace plumb::ptx

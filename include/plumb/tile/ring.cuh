@@ -6,6 +6,7 @@
 #include "plumb/core/ptr.hpp"
 #include "plumb/ptx/mbarrier.cuh"
 #include "plumb/ptx/thread.cuh"
+#include "plumb/tile/access.cuh"
 
 namespace plumb {
 
@@ -15,6 +16,20 @@ using Mbarrier = Ptr<std::uint64_t, Space::shared, 8>;
 PLUMB_DEVICE void init_barrier(Mbarrier barrier, int arrivals) { ptx::mbarrier_init(barrier.address(), arrivals); }
 
 PLUMB_DEVICE void arrive(Mbarrier barrier) { ptx::mbarrier_arrive(barrier.address()); }
+
+/// The phase then also waits for so many bytes.
+PLUMB_DEVICE void arrive_expecting(Mbarrier barrier, int bytes) {
+  ptx::mbarrier_arrive_expect_tx(barrier.address(), bytes);
+}
+
+/// Stores 16 bytes at this address in block `rank` of the cluster. They count at its own `barrier`.
+template <class T, int AlignBits, int Count>
+PLUMB_DEVICE void send(BitPtr<T, Space::shared, AlignBits> to, const Fragment<T, Count>& values, Mbarrier barrier,
+                       int rank) {
+  ptx::st_async(to.address(),
+                detail::to_words<detail::checked_access_bytes<Count * bits_of<T>, AlignBits>()>(values).at,
+                barrier.address(), rank);
+}
 
 /// Waits for the phase of this parity to end. With PLUMB_BOUNDED_WAITS a wait of some seconds traps instead of hanging.
 PLUMB_DEVICE void wait_for_phase(Mbarrier barrier, int parity) {
@@ -59,21 +74,23 @@ class Ring {
   static constexpr int kBarriers = 2 * Stages;
 
   /// Every thread of every block in the cluster must call this, in one-dimensional blocks. Each of the `writers`
-  /// threads acquires every stage, for its own part of the bytes.
-  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1) : barriers_(barriers) {
+  /// threads acquires every stage, for its own part of the bytes. With `own_stages`, nothing is multicast, and no block
+  /// waits for another's readers.
+  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1, bool own_stages = false)
+      : barriers_(barriers), own_stages_(own_stages) {
     static_assert(Stages >= 1 && Stages <= 32, "plumb: a ring has 1 to 32 stages");
-    const int blocks = ptx::cluster_size();
-    // One thread: given to a lane each, they would still take turns, and with a fence for every barrier.
-    if (threadIdx.x == 0) {
-#pragma unroll
-      for (int stage = 0; stage < Stages; ++stage) {
+    // A thread in each warp: lanes would take turns, and with a fence for every barrier.
+    if (const unsigned thread = ptx::opaque(threadIdx.x); thread % 32 == 0) {
+#pragma unroll 1
+      for (auto stage = static_cast<int>(thread / 32); stage < Stages;
+           stage += static_cast<int>((blockDim.x + 31) / 32)) {
         init_barrier(full(stage), writers);
-        init_barrier(empty(stage), reader_warps * blocks);
+        init_barrier(empty(stage), reader_warps * sharers());
       }
       ptx::fence_mbarrier_init();
     }
     __syncthreads();
-    if (blocks > 1) ptx::cluster_sync_relaxed();
+    if (ptx::cluster_size() > 1) ptx::cluster_sync_relaxed();
   }
 
   struct Filling {
@@ -84,7 +101,7 @@ class Ring {
   /// Writer: waits for the next stage to be free. `bytes` counts whole boxes, those that other blocks multicast too.
   [[nodiscard]] PLUMB_DEVICE Filling acquire(int bytes) {
     const int stage = wait_until_free();
-    ptx::mbarrier_arrive_expect_tx(full(stage).address(), bytes);
+    arrive_expecting(full(stage), bytes);
     return {stage, full(stage)};
   }
 
@@ -116,7 +133,7 @@ class Ring {
 
   /// Writer, before it exits: a block must outlive the other blocks' arrivals at its barriers.
   PLUMB_DEVICE void drain() {
-    if (ptx::cluster_size() == 1) return;
+    if (sharers() == 1) return;
 #pragma unroll 1
     for (int i = 0; i < Stages; ++i) wait_until_free();
   }
@@ -140,11 +157,12 @@ class Ring {
   /// Reader, as a whole warp: the warp has finished with this stage.
   PLUMB_DEVICE void release(int stage) const {
     __syncwarp();
-    const int block = ptx::lane_index();
-    if (block < ptx::cluster_size()) ptx::mbarrier_arrive_remote(empty(stage).address(), block);
+    const int lane = ptx::lane_index();
+    if (lane < sharers()) ptx::mbarrier_arrive_remote(empty(stage).address(), own_stages_ ? ptx::cluster_rank() : lane);
   }
 
  private:
+  [[nodiscard]] PLUMB_DEVICE int sharers() const { return own_stages_ ? 1 : ptx::cluster_size(); }
   [[nodiscard]] PLUMB_DEVICE Mbarrier full(int stage) const { return barriers_ + stage; }
   [[nodiscard]] PLUMB_DEVICE Mbarrier empty(int stage) const { return barriers_ + (Stages + stage); }
 
@@ -155,6 +173,7 @@ class Ring {
   }
 
   Mbarrier barriers_;
+  bool own_stages_;
   detail::RingCursor<Stages> writer_, reader_;  // A thread may have both roles. One that it does not use costs nothing.
 };
 

@@ -131,6 +131,7 @@ class FloatEpilogue {
 
 template <class Math>
 auto compile_float_kernel() {
+  static_assert(Math::kConfig.scratch_bytes >= kPieceBytes);
   return Compiled<HopperParams<typename Math::Params, DenseSchedule, Destination>>{
       hopper_gemm<Math, DenseScheduler, FloatEpilogue<Math::kConfig.tile_n>>, Math::kConfig.threads(),
       kHopperSharedBytes<Math, DenseScheduler>};

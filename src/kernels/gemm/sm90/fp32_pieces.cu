@@ -173,7 +173,7 @@ struct PiecesKernels {
     constexpr HopperConfig kConfig{.tile_m = Row.tile_m,
                                    .tile_n = Row.tile_n,
                                    .stages = Row.stages,
-                                   .scratch_bytes = kPieceBytes,
+                                   .scratch_bytes = Row.scratch_bytes(),
                                    .accumulators = 2,
                                    .spare_bytes = 2 * kPieces * PieceTile<Row.tile_n>::kBytes};
     return compile_float_kernel<PiecesMath<kConfig>>();

@@ -54,6 +54,8 @@ class GroupScheduler {
     }
   }
 
+  PLUMB_DEVICE static int blocks_along_k() { return 1; }
+
   PLUMB_DEVICE void serve(const GridToken& waited) const {
     const GroupTable& table = table_.open(waited);
     const int lane = ptx::lane_index();

@@ -66,7 +66,7 @@ class Tf32Math : public FloatMath<Tf32, Config> {
 struct Tf32Kernels {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    return compile_float_kernel<Tf32Math<HopperConfig{Row.tile_m, Row.tile_n, Row.stages, kPieceBytes}>>();
+    return compile_float_kernel<Tf32Math<HopperConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()}>>();
   }
 };
 

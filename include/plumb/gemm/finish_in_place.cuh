@@ -1,0 +1,79 @@
+// finish()'s arithmetic on a warp's sums where they lie, for results of 16 bits.
+#pragma once
+
+#include "plumb/gemm/finish_warp.cuh"
+#include "plumb/gemm/row_writer.cuh"
+
+namespace plumb::detail {
+
+/// `bias` holds a value for each of the sums' columns.
+template <int Count>
+PLUMB_DEVICE void add_column_bias(Fragment<float, Count>& sums, float alpha, PiecePtr bias) {
+  const int lane = epilogue_lane();
+#pragma unroll
+  for (int j = 0; j < Count / 4; ++j) {
+    const auto two = load<2>(bias + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
+#pragma unroll
+    for (int i = 4 * j; i < 4 * j + 4; ++i) sums.words[i] = __fmaf_rn(alpha, sums.words[i], two.get(i % 2));
+  }
+}
+
+/// `bias` holds a value for each of the warp's rows.
+template <int Count>
+PLUMB_DEVICE void add_row_bias(Fragment<float, Count>& sums, float alpha, PiecePtr bias) {
+  const int lane = epilogue_lane();
+  const float two[] = {load(bias + lane / 4), load(bias + (lane / 4 + 8))};
+#pragma unroll
+  for (int i = 0; i < Count; ++i) sums.words[i] = __fmaf_rn(alpha, sums.words[i], two[i / 2 % 2]);
+}
+
+/// Adds beta times a C of 16 bits, whose rows in the tile are whole chunks. They pass through scratch eight at a time.
+template <int Count>
+PLUMB_DEVICE void add_c(Fragment<float, Count>& sums, float beta, DType type, const AlignedRows<Half>& c,
+                        const OutputTile& tile, WarpRows rows, Ptr<Half, Space::shared, 16> scratch) {
+  constexpr int kPitch = StagedRows<2 * Count>::kPitch, kChunks = ceil_div(Count, 16);
+  const int lane = epilogue_lane();
+  const auto col = lane % 4 * Constant<8>{};
+  const auto line = scratch + lane / 4 * Constant<kPitch>{};
+  const auto for_each_chunk = [&](int half, auto visit) PLUMB_INLINE_LAMBDA {
+    const int row = rows.tile_row(8 * half + lane / 4);
+    const auto from = c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + col);
+    const int left = row < tile.rows ? tile.cols - col.value() : 0;
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      if (32 * i < left) visit(i, from + i * Constant<32>{}, line + (col + i * Constant<32>{}));
+    }
+  };
+  const auto add = [&](int half, auto unpack) PLUMB_INLINE_LAMBDA {
+#pragma unroll
+    for (int j = 0; j < Count / 4; ++j) {
+      const auto two = load<2>(line + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        float& sum = sums.words[4 * j + 2 * half + i];
+        sum = __fmaf_rn(beta, unpack(two.get(i)), sum);
+      }
+    }
+  };
+  Fragment<Half, 8> lower[kChunks] = {};
+  __syncwarp();
+  for_each_chunk(0, [](int /*i*/, auto from, auto to) { load_async<8>(to, from); });
+  ptx::cp_async_commit();
+  for_each_chunk(1, [&](int i, auto from, auto /*to*/) { lower[i] = load<8>(from); });
+  ptx::cp_async_wait<0>();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (half == 1) {
+      __syncwarp();
+      for_each_chunk(1, [&](int i, auto /*from*/, auto to) { store(to, lower[i]); });
+    }
+    __syncwarp();
+    if (type == DType::bf16) {
+      add(half, [](Half bits) { return ptx::unpack_bf16(bits); });
+    } else {
+      add(half, [](Half bits) { return ptx::unpack_f16(bits); });
+    }
+  }
+}
+
+}  // namespace plumb::detail
