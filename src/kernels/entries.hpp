@@ -2,14 +2,19 @@
 #pragma once
 
 #include "kernels/entry.hpp"
-#include "plumb/gemm/dense_schedule.hpp"
 #include "steps/conversions.hpp"
 #include "steps/gemm.hpp"
 #include "steps/moe.hpp"
 
 namespace plumb::detail {
 
-extern const StepEntry<Repack> kRepackHalves, kRepackFloats;
+struct RepackParams {
+  Pending<RepackJob> jobs[2];
+  int prefetched_chunks[2];  ///< While the kernel before ends.
+  bool release_early;
+};
+
+extern const Entry<RepackParams> kRepackHalves, kRepackFloats;
 
 namespace convert {
 
@@ -20,6 +25,16 @@ struct QuantizeParams {
   bool release_early;
 };
 
+struct QuantizeRowsParams {
+  Pending<AlignedRows<Half>> values;
+  Pending<AlignedRows<Byte>> codes;
+  Pending<Operand> scales;
+  QuantizeRows::Shape shape;
+  DType type;  ///< Of the codes.
+  bool release_early;
+};
+
+const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs);
 const Entry<QuantizeParams>& quantize_entry(DType values, Format format);
 const StepEntry<DequantizeJob>& dequantize_entry(Format format);
 extern const StepEntry<Clear> kClear;

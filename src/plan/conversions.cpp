@@ -84,7 +84,41 @@ TilePrefetch plan_prefetch(const QuantizePlan& plan, bool waits_for_band) {
   return {kFirstBytes / tile_bytes, waits_for_band ? kLeadBytes / tile_bytes : 0};
 }
 
+/// False if the conversion is not of that kernel's kind.
+bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side) {
+  const std::int64_t rows = conversion.rows, k = conversion.k;
+  const Scaling& scaling = conversion.scaling;
+  const bool by_row = scaling.format == Format::fp8_row;
+  const auto values = aligned_rows<Half>(conversion.values);
+  const auto codes = aligned_rows<Byte>(conversion.codes);
+  const bool plain = conversion.batch == 1 && conversion.offsets.count == kUnsplit && scaling.first_row == 0;
+  const bool types = size_of(conversion.values.type) == 2 && scaling.scales.type == DType::f32;
+  if (!(by_row || scaling.format == Format::fp8_1x128) || !values || !codes || !plain || !types) return false;
+  if (k % kRunLength != 0 || k > kRunLength * QuantizeRows::kMostRuns * QuantizeRows::kMostThreads || rows > 1 << 30)
+    return false;
+
+  constexpr std::int64_t kFewValues = 1 << 21;  // Each thread of one wave has a run.
+  const int runs = rows * k <= kFewValues && k <= kRunLength * QuantizeRows::kMostThreads ? 1 : QuantizeRows::kMostRuns;
+  const int bits =
+      std::bit_width(static_cast<unsigned>(std::max<std::int64_t>(ceil_div(k, kRunLength * runs), kRunsPerLine) - 1));
+  const int threads = std::max(128, 1 << bits);
+  const auto blocks = static_cast<int>(ceil_div(rows, threads >> bits));
+  if (planner.blocks_for(blocks) < blocks) return false;
+  planner.add(QuantizeRows{*values,
+                           *codes,
+                           scaling.scales,
+                           {static_cast<int>(rows), static_cast<int>(k), bits, by_row},
+                           conversion.values.type,
+                           conversion.codes.type,
+                           runs,
+                           threads,
+                           blocks,
+                           side});
+  return true;
+}
+
 void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
+  if (!conversion.empty() && add_quantize_rows(planner, conversion, side)) return;
   const QuantizePlan plan = plan_quantize(conversion);
   const Maxima maxima = planner.memory.take<std::uint32_t>(plan.maxima);
   const bool spread = side != Side::none && plan.grid.split();

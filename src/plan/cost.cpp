@@ -71,8 +71,7 @@ double math_step(const Profile& profile, const Candidate& plan) {
   const double slowdown = row.loop == Loop::mma
                               ? costs.mma_slowdown
                               : (row.loop == Loop::mma_tf32 ? costs.tf32_slowdown : costs.ffma_slowdown);
-  const int gathered = (input_a(profile, plan).fit != Fit::aligned && !plan.repack_a ? row.tile_m : 0) +
-                       (input_b(profile, plan).fit != Fit::aligned && !plan.repack_b ? row.tile_n : 0);
+  const double gathered = gathered_lines(profile, plan, row.tile_m, row.tile_n);
   const double per_line = profile.element_bytes == 4 ? costs.gather_per_float_line : costs.gather_per_line;
   return row.tile_m * row.tile_n / 32.0 / costs.cycles * slowdown *
              (plan.clusters > profile.sms() ? costs.portable_two_blocks : 1) +
@@ -136,7 +135,9 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const bool by_strips = plan.row().wgmma() && !plan.row().scaled();
   const double awkward_lines =
       by_strips ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
-  return soft_max<3>(alone, l2_bytes * blocks / costs.bytes_from_l2, power, awkward_lines);
+  const double gathering =
+      plan.row().wgmma_floats() ? costs.copy_per_float_line * gathered_lines(profile, plan, tile.rows, tile.cols) : 0;
+  return soft_max<3>(soft_max<1>(alone, gathering), l2_bytes * blocks / costs.bytes_from_l2, power, awkward_lines);
 }
 
 /// Writing a tile through scratch, as partial sums always are.

@@ -35,6 +35,7 @@ struct CostModel {
   double shifted_lines = 3.59;
   double shifted_step = 0.12;
   double split_sector_line = 0.0024;
+  double copy_per_float_line = 0.005;
   double crowding_per_cluster = 0.006;
 
   // In cycles.

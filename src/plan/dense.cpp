@@ -32,26 +32,6 @@ const Candidate& remembered(const Profile& profile, std::size_t room) {
   return memo->choice;
 }
 
-/// The job that copies `lines` to `bytes` of the workspace. `lines` then describes the copy.
-RepackJob repack_job(Planner& planner, Lines& lines, std::int64_t bytes) {
-  if (bytes == 0) return {};
-  const auto to = planner.memory.take<std::byte>(bytes);
-  const Lines from = repack_source(lines);
-  lines = repacked(lines, to.address());
-  const auto chunks_per_line = static_cast<int>(lines.pitch * lines.element_bytes / 16);
-  const int chunks = static_cast<int>(lines.batch * lines.count) * chunks_per_line;
-  if (lines.batch == 1) lines.batch_stride = 0;
-  return {from, to, Divisor(chunks_per_line), Divisor(static_cast<int>(lines.count)), chunks};
-}
-
-void add_repack(Planner& planner, Gemm& gemm, const Needs& needs) {
-  constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
-  const RepackJob a = repack_job(planner, gemm.a.lines, needs.copy_of_a);
-  const RepackJob b = repack_job(planner, gemm.b.lines, needs.copy_of_b);
-  const int blocks = ceil_div(std::max(a.chunks, b.chunks), Repack::kThreads * Repack::kChunksPerThread);
-  planner.add(Repack{{a, b}, gemm.a.lines.element_bytes, planner.blocks_for(blocks, kMostBlocks)});
-}
-
 void add_reduce(Planner& planner, const Gemm& gemm, PartialShape shape) {
   const Tiling& tiling = gemm.choice.tiling;
   const int quads_per_row = shape.pitch.value() / 4;
@@ -74,7 +54,9 @@ void add_piece(Planner& planner, const Problem& piece, const Profile& profile, c
       promotion_of(profile, choice)};
   if (choice.swap) std::swap(gemm.a, gemm.b);
   const Needs needs(profile, choice);
-  if (choice.repack_a || choice.repack_b) add_repack(planner, gemm, needs);
+  const auto source = [](bool wanted, Lines& lines) { return wanted ? &(lines = repack_source(lines)) : nullptr; };
+  if (choice.repack_a || choice.repack_b)
+    add_repack(planner, source(choice.repack_a, gemm.a.lines), source(choice.repack_b, gemm.b.lines));
   const PartialShape shape = partial_shape(choice);
   gemm.outputs.partials = {planner.memory.take<float>(needs.partials / 4), widen(shape.rows) * shape.pitch,
                            shape.pitch};

@@ -102,7 +102,7 @@ class Preparations {
   }
 
   [[nodiscard]] std::string reasons() const {
-    constexpr const char* kAligned = "the kernel reads 16-byte aligned rows along K; ";
+    constexpr const char* kAligned = "the kernel reads 16-byte aligned lines; ";
     constexpr std::array kReasons{
         "a 16-bit operand beside FP8 is quantised first; ", "codes are decoded once, into the workspace; ",
         "FP16 cannot hold every MXFP4 value, so it becomes two BF16 pieces; ", kAligned, kAligned};
@@ -123,8 +123,10 @@ class Preparations {
 Explanation explain(const Plan& plan) {
   Explanation last{"none", "the output has no elements"};
   Preparations first;
+  Repack repack{};
   plan.steps.for_each(
       Overloads{[&](const convert::Quantize& step) { first.add(step.side, Preparations::kQuantize); },
+                [&](const convert::QuantizeRows& step) { first.add(step.side, Preparations::kQuantize); },
                 [&](const convert::Dequantize& step) { first.add(step.side, Preparations::kDequantize); },
                 [&](const convert::Relayout& step) {
                   for (const convert::RelayoutJob& job : std::span(step.jobs).first(step.count)) {
@@ -136,7 +138,12 @@ Explanation explain(const Plan& plan) {
                 [&](const stream::Gemm& step) {
                   last = {name_of(step), "the rows are so few that reading the weights takes all the time"};
                 },
-                [&](const SetUpGroups& /*step*/) { last = {"none", "there are no groups"}; },
+                [&](const Repack& step) { repack = step; },
+                [&](const SetUpGroups& /*step*/) {
+                  if (repack.jobs[0].chunks > 0) first.add(convert::Side::a, Preparations::kRepack);
+                  if (repack.jobs[1].chunks > 0) first.add(convert::Side::b, Preparations::kRepack);
+                  last = {"none", "there are no groups"};
+                },
                 [&](const GroupedGemm& step) {
                   if (kKernels[step.kernel].needs_tma()) {
                     last = {name_of(step), "every group is 16-byte aligned; each gets the tile width that fits it"};
@@ -177,6 +184,7 @@ std::string list_steps(const Plan& plan) {
       [&](const convert::Quantize& step) {
         return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
       },
+      [&](const convert::QuantizeRows& step) { return in_blocks("quantise rows", step.blocks); },
       [&](const convert::Dequantize& step) { return in_blocks("dequantise", step.blocks); },
       [&](const convert::ScaleAlphas& step) { return in_blocks("scale alphas", step.blocks); },
       [&](const moe::SortBySpans& step) { return in_blocks("sort", step.span_blocks); },

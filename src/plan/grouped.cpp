@@ -20,16 +20,36 @@ auto serving(const Problem& problem, const Target& target) {
   };
 }
 
+/// The 32-bit kernels multiply their whole width. This takes the one whose waves end first if the groups are equal.
+int float_kernel(const Problem& problem, const Target& target) {
+  const Grouping grouping = problem.groups.grouping;
+  const double groups =
+      std::max<double>(1, problem.groups.has_tail() ? std::min(problem.batch, problem.axis()) : problem.batch);
+  const bool by_columns = grouping == Grouping::split_n;
+  const double rows = (by_columns ? problem.n : problem.m) / (problem.groups.has_tail() ? groups : 1);
+  const double tiles_down = groups * ceil_div(by_columns ? problem.m : problem.n, kGroupTileM);
+  const auto cost = [&](int kernel) {
+    const KernelRow& row = kKernels[kernel];
+    const int fixed_cols = row.loop == Loop::wgmma_pieces ? 75 : 24;  // What preparing A is worth.
+    return std::max(1.0, tiles_down * std::max(1.0, rows / row.tile_n + 0.5) / target.sms) * (fixed_cols + row.tile_n);
+  };
+  const auto suits = [serves = serving(problem, target)](const KernelRow& row) { return serves(row) && row.wgmma(); };
+  const int wide = find_kernel(suits), narrow = find_kernel(suits, wide + 1);
+  return wide == kNoKernel || problem.groups.is_list() || cost(wide) < cost(narrow) ? wide : narrow;
+}
+
 /// For the groups that TMA can read.
 int tma_kernel(const Problem& problem, const Target& target) {
-  // A list's group is aligned or not depending on its rows, and the two FP8 kernels round differently.
-  if (problem.groups.is_list() && problem.quantized() && problem.options.batch_invariant) return kNoKernel;
+  // A group's rows may decide between the two kernels, which round differently in FP8 and in 32 bits.
+  const bool differs = problem.a.type == DType::f32 || (problem.groups.is_list() && problem.quantized());
+  if (differs && problem.options.batch_invariant) return kNoKernel;
   if (target.arch == Arch::sm100 && !target.runs_pairs(problem.options)) return kNoKernel;
   const auto serves = serving(problem, target);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].needs_tma()) return kNoKernel;
     if (serves(kKernels[forced])) return forced;
   }
+  if (problem.a.type == DType::f32) return float_kernel(problem, target);
   const bool narrow = has_narrow_groups(problem);
   return find_kernel([&](const KernelRow& row) {
     return serves(row) && row.needs_tma() && (row.tile_n < kWidestGroupTile) == narrow;
@@ -42,11 +62,12 @@ int other_kernel(const Problem& problem, const Target& target) {
       [&](const KernelRow& row) { return serves(row) && !row.needs_tma() && row.loop != Loop::fp4_stream; });
 }
 
-bool tma_reads_every_group(const Problem& problem) {
-  if (problem.groups.grouping != Grouping::host_list) return always_aligned(problem);
+bool tma_takes_every_group(const Problem& problem, int least_k) {
+  if (problem.groups.grouping != Grouping::host_list)
+    return always_aligned(problem) && least_k <= (problem.groups.grouping == Grouping::split_k ? 0 : problem.k);
   return std::ranges::all_of(host_entries(problem), [&](const plumb_group& entry) {
     const Problem group = group_of(problem, entry);
-    return group.empty() || tma_can_read(group);
+    return group.empty() || (tma_can_read(group) && group.k >= least_k);
   });
 }
 
@@ -62,7 +83,13 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
   const int forced = planner.target.forced.cluster;
   const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) : forced == 2);
   const bool pairs = shares && !weights_as_b && row.runs != kGathering;
-  return {true, pairs ? std::min(planner.sms(), 2) : 1, row.tile_n, row.tile_k, weights_as_b, problem.gate.in_halves()};
+  return {true,
+          pairs ? std::min(planner.sms(), 2) : 1,
+          row.tile_n,
+          row.tile_k,
+          weights_as_b,
+          problem.gate.in_halves(),
+          row.loop == Loop::wgmma_pieces ? kLeastKForPieces : 0};
 }
 
 bool can_gate(const Problem& problem, GroupKernels kernels) {
@@ -142,11 +169,11 @@ bool suits_gate(const Problem& problem) {
          (!problem.gate.in_halves() || lines_of_b(problem).major == Major::k);
 }
 
-bool add_grouped(Planner& planner, const Problem& problem) {
+bool add_grouped_in_place(Planner& planner, const Problem& problem) {
   const int tma = tma_kernel(problem, planner.target);
-  const bool needs_other = tma == kNoKernel || !tma_reads_every_group(problem);
-  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
   const GroupKernels kernels = kernels_for(planner, problem, tma);
+  const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
+  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
   if (!rows) return false;

@@ -93,6 +93,7 @@ bool add_product(Planner& planner, const Problem& problem);
 // These take operands as they are. Those that return false have added nothing.
 void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
+bool add_grouped_in_place(Planner& planner, const Problem& problem);
 bool add_streamed(Planner& planner, const Problem& problem);
 
 /// Refuses, by name, a format that only the CPU has.
@@ -100,6 +101,9 @@ void require_gpu_format(Format format);
 
 /// Whether the operands lie as every kernel needs them to, if it is to apply the problem's gate.
 bool suits_gate(const Problem& problem);
+
+/// Copies those that are not null, and points them to their aligned_copy().
+void add_repack(Planner& planner, Lines* a, Lines* b);
 
 void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side = convert::Side::none);
 void add_relayout(Planner& planner, convert::Relayout step);

@@ -11,17 +11,13 @@
 namespace plumb::detail {
 namespace {
 
-constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;     // Coordinates are 32 bits.
-constexpr std::int64_t kLargestRepack = std::int64_t{16} << 30;  // Its 16-byte chunks are counted in 32 bits.
+constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;  // Coordinates are 32 bits.
 
 constexpr int kFewestSteps = 2;  // In a split.
 
-/// Over a shorter K, FFMA is more accurate than one cut sum of the tensor cores.
-constexpr std::int64_t kLeastKForPieces = 24;
-
 bool can_repack(const Profile& profile, const InputProfile& input) {
   const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
-  return plain && input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= kLargestRepack;
+  return plain && input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= Repack::kMostBytes;
 }
 
 /// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
@@ -53,12 +49,12 @@ bool can_read(const Profile& profile, const Candidate& plan) {
   const InputProfile& b = input_b(profile, plan);
   if (row.sm120()) return is_aligned_along_k(a, plan.repack_a) && is_aligned_along_k(b, plan.repack_b);
   if (row.scaled()) return is_aligned_along_k(a, false) && is_aligned_along_k(b, false) && a.format != Format::none;
-  if (b.fit != Fit::aligned && !plan.repack_b) return false;
   if (row.wgmma_floats()) {
-    // These round otherwise than the portable kernels do, and whether they can read A may depend on M.
+    // These round otherwise than the portable kernels do, which take over where K is short or TMA cannot count it.
     const bool short_k = row.loop == Loop::wgmma_pieces && profile.k < kLeastKForPieces;
-    return (a.fit == Fit::aligned || plan.repack_a) && !profile.options.batch_invariant && !short_k;
+    return !profile.options.batch_invariant && !short_k;
   }
+  if (b.fit != Fit::aligned && !plan.repack_b) return false;
   if (b.major_as_read(plan.repack_b) == Major::mn && row.tile_n % row.strip_cols() != 0) return false;
   if (!row.shifted()) return a.fit == Fit::aligned || plan.repack_a;
   return a.fit == Fit::shiftable && !plan.repack_a && (a.major == Major::k) == (row.loop == Loop::wgmma_shifted_k);
@@ -179,6 +175,7 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
     if (fits && tiling.steps >= blocks * kFewestSteps && !profile.options.batch_invariant)
       for_each_split(profile, plan, visit);
   }
+  if (row.wgmma_floats() && gathered_lines(profile, plan, 1, 1) > 0) return;  // Only TMA multicasts.
   // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;

@@ -18,6 +18,12 @@ inline const InputProfile& input_b(const Profile& profile, const Candidate& plan
   return plan.swap ? profile.a : profile.b;
 }
 
+/// Of so many rows of A and columns of B, those that the kernel meets unaligned.
+inline double gathered_lines(const Profile& profile, const Candidate& plan, double rows, double cols) {
+  return (input_a(profile, plan).fit != Fit::aligned && !plan.repack_a ? rows : 0) +
+         (input_b(profile, plan).fit != Fit::aligned && !plan.repack_b ? cols : 0);
+}
+
 /// For FP8 scales that are applied at every step. `b` is the kernel's B.
 inline Promotion stepwise_promotion(const InputProfile& b) {
   return b.coarse_scales() ? Promotion::by_row : Promotion::by_element;

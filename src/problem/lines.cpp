@@ -21,8 +21,8 @@ Lines repack_source(const Lines& lines) {
   return lines.major == Major::mn && lines.length <= kThin && lines.count > lines.length ? lines.crosswise() : lines;
 }
 
-Lines repacked(const Lines& lines, std::uintptr_t address) {
-  Lines copy = repack_source(lines);
+Lines aligned_copy(const Lines& lines, std::uintptr_t address) {
+  Lines copy = lines;
   const std::int64_t line_bytes = copy.length * copy.element_bytes;
   // Lines that start on 128 bytes cost TMA the fewest L2 requests.
   const std::int64_t pitch_bytes =

@@ -81,10 +81,12 @@ constexpr std::optional<AlignedRows<T, Align>> aligned_lines(const Lines& lines)
 /// `lines`, turned to the direction that its aligned copy takes.
 Lines repack_source(const Lines& lines);
 
-/// The aligned copy of repack_source(), at `address`.
-Lines repacked(const Lines& lines, std::uintptr_t address = 0);
+/// The same lines at `address`, each aligned.
+Lines aligned_copy(const Lines& lines, std::uintptr_t address = 0);
 
-/// What a repacked() copy takes, or 2^58 if that is less.
+inline Lines repacked(const Lines& lines) { return aligned_copy(repack_source(lines)); }
+
+/// What an aligned_copy() takes, or 2^58 if that is less.
 std::int64_t bytes_of_copy(const Lines& copy);
 
 }  // namespace plumb::detail

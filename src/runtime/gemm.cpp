@@ -118,7 +118,13 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             choice.prefetch_steps};
   } else if constexpr (Row.wgmma_floats()) {
     using T = FloatElement<Row>;
-    return {feed_of<T>(a, shape_a), feed_of<T>(b, shape_b), cluster, b.type, choice.prefetch_steps};
+    const auto gathers = [](const GemmInput& input) { return fit_of(input.lines) != Fit::aligned; };
+    const auto feed = [&](const GemmInput& input, FeedShape shape) {
+      return gathers(input) ? FeedOf<T>{.geometry = {.major = shape.major}} : feed_of<T>(input, shape);
+    };
+    return {{feed(a, shape_a), feed(b, shape_b), cluster, b.type, choice.prefetch_steps},
+            {a.lines, b.lines},
+            {gathers(a), gathers(b)}};
   } else if constexpr (Row.shifted()) {
     return {make_shifted_feed<Row.tile_m, kShiftedMajor<Row>>(shiftable_view(a.lines), choice.evict_a),
             feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
@@ -215,13 +221,13 @@ constexpr auto kLaunchRow = []<int... Index>(std::integer_sequence<int, Index...
 }(std::make_integer_sequence<int, kKernels.size()>{});
 
 template <class T>
-void make_models(Pending<FeedMapOf<T>> (&models)[2], const GroupTable& table) {
+void make_models(MapModels& models, const GroupTable& table) {
   for (const int promoted : {0, 1}) {
     const Lines anywhere{.address = table.maps.align_up<256>().address(),
                          .count = 1,
                          .length = (128 << promoted) / int{sizeof(T)},
                          .element_bytes = sizeof(T)};
-    models[promoted] = map_of<FeedBoxOf<T>>(anywhere);
+    models.set(promoted, map_of<FeedBoxOf<T>>(anywhere));
   }
 }
 
@@ -243,11 +249,16 @@ void launch_step(const SetUpGroups& step, const Queue& queue) {
   const LaunchShape shape{step.table_blocks + step.prefetch.tiles};
   SetUpParams params{.step = step, .release_early = queue.release_early()};
   if (!step.kernels.hopper) return launch(kPortableSetUp, queue, shape, params);
-  const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
-  bytes ? make_models(params.models.bytes, step.table) : make_models(params.models.halves, step.table);
-  const bool scaled = problem.quantized() || problem.groups.alphas != 0;
+  const bool floats = problem.a.type == DType::f32;
+  if (floats) {
+    problem.options.tf32 ? make_models<Tf32>(params.models, step.table) : make_models<float>(params.models, step.table);
+  } else {
+    const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
+    bytes ? make_models<Byte>(params.models, step.table) : make_models<Half>(params.models, step.table);
+  }
+  const bool general = floats || problem.quantized() || problem.groups.alphas != 0;
   const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
-  launch(entry(problem.groups.grouping == Grouping::split_m, scaled), queue, shape, params);
+  launch(entry(problem.groups.grouping == Grouping::split_m, general), queue, shape, params);
 }
 
 }  // namespace plumb::detail

@@ -17,7 +17,12 @@ void launch_with(const StepEntry<Step>& entry, const Queue& queue, LaunchShape s
 }
 
 void launch_step(const Repack& step, const Queue& queue) {
-  launch_with(step.element_bytes == 2 ? kRepackHalves : kRepackFloats, queue, {step.blocks}, step);
+  constexpr int kFirstWave = 1 << 18;
+  const auto& [a, b] = step.jobs;
+  launch(step.element_bytes == 2 ? kRepackHalves : kRepackFloats, queue, {step.blocks},
+         {{a, b},
+          {std::min(a.chunks, kFirstWave), b.chunks <= kFirstWave - a.chunks ? b.chunks : 0},
+          queue.release_early()});
 }
 
 void launch_step(const Reduce& step, const Queue& queue) {
@@ -61,6 +66,12 @@ void launch_step(const convert::Quantize& step, const Queue& queue) {
   launch(convert::quantize_entry(step.values, step.job.scaling.format), queue,
          {.blocks = step.blocks, .threads = step.job.plan.grid.threads},
          {step.job, step.prefetch, step.job.pass == convert::Pass::measure, queue.release_early()});
+}
+
+void launch_step(const convert::QuantizeRows& step, const Queue& queue) {
+  launch(convert::quantize_rows_entry(step.value_type, step.runs), queue,
+         {.blocks = step.blocks, .threads = step.threads},
+         {step.values, step.codes, step.scales, step.shape, step.code_type, queue.release_early()});
 }
 
 void launch_step(const convert::Dequantize& step, const Queue& queue) {

@@ -49,6 +49,26 @@ struct Quantize {
   Side side;
 };
 
+/// 16-bit values in aligned rows, to fp8_row or fp8_1x128 with FP32 scales. A thread holds `runs` runs of one row.
+struct QuantizeRows {
+  static constexpr int kMostThreads = 512;
+  static constexpr int kMostRuns = 4;
+
+  struct Shape {
+    int rows, k;
+    int thread_bits;  ///< A row has 2^this threads, at least those of a line.
+    bool by_row;
+  };
+
+  AlignedRows<Half> values;
+  AlignedRows<Byte> codes;
+  Operand scales;
+  Shape shape;
+  DType value_type, code_type;
+  int runs, threads, blocks;
+  Side side;
+};
+
 struct DequantizeJob {
   Grid grid;
   Operand values, codes;

@@ -89,13 +89,35 @@ struct RepackJob {
   Ptr<std::byte, Space::global, 16> to;
   Divisor chunks_per_line, lines_per_matrix;
   int chunks = 0;
+
+  /// Where a chunk's values are.
+  struct Source {
+    int batch, line;
+    std::int64_t first;
+  };
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Source source_of(int chunk) const {
+    const auto [any_line, in_line] = chunks_per_line.divide(chunk);
+    const auto [batch, line] = lines_per_matrix.divide(any_line);
+    return {batch, line, std::int64_t{in_line} * (from.element_bytes == 2 ? 8 : 4)};
+  }
+
+  /// For a prefetch: a chunk's first value, or its line's if it is all padding.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Ptr<std::byte, Space::global> start_of(int chunk) const {
+    const auto [batch, line, first] = source_of(chunk);
+    const std::int64_t along = first < from.length ? first : 0;
+    return unsafe_assume<std::byte, Space::global>(from.address) +
+           (batch * from.batch_stride + line * from.pitch + along * from.step) * from.element_bytes;
+  }
 };
 
 struct Repack {
   static constexpr int kThreads = 256;
   static constexpr int kChunksPerThread = 2;
 
-  RepackJob jobs[2];
+  static constexpr std::int64_t kMostBytes = std::int64_t{16}
+                                             << 30;  ///< Of a copy, whose chunks are counted in 32 bits.
+
+  RepackJob jobs[2];  ///< The second starts from the last block, so that two small ones run side by side.
   int element_bytes, blocks;
 };
 

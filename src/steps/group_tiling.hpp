@@ -26,6 +26,7 @@ struct GroupKernels {
   int step_k = 64;
   bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;        ///< The weights are loaded in bands from either half, for a gate.
+  int least_k = 0;            ///< The other kernel takes a shorter K.
 };
 
 /// One group, as the kernels see it.
@@ -58,7 +59,7 @@ constexpr int ceil_div_by_power(int value, int power) {
 /// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
 constexpr int group_tile_width(int extent, Major major, int widest = kWidestGroupTile) {
   const int share = ceil_div(extent, ceil_div_by_power(extent, widest));
-  return major == Major::k ? round_up<16>(share).value() : round_up<64>(share).value();
+  return major == Major::k ? round_up<16>(share).value() : std::min(round_up<64>(share).value(), widest);
 }
 
 /// Whether the kernels' A is the problem's own, not its B. A lone FP4 operand must be, to be decoded in registers.
@@ -81,7 +82,7 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
                  .types = {group.b.type, group.a.type},
                  .output = transposed ? group.output : group.output.transposed(),
                  .transposed = transposed,
-                 .hopper = kernels.hopper && tma_can_read(group),
+                 .hopper = kernels.hopper && tma_can_read(group) && (group.k == 0 || group.k >= kernels.least_k),
                  .tiling = {}};
   const auto rows = static_cast<int>(group.m);
   const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) >> plan.b.element_bytes / 2;

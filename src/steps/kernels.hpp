@@ -90,6 +90,9 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"sm120-mxfp8", kSm120, Reads::mxfp8, false, true},
 });
 
+/// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
+inline constexpr int kLeastKForPieces = 24;
+
 /// The kinds of product that a kernel runs.
 inline constexpr Set kDense = 1;
 inline constexpr Set kGroups = 2;
@@ -249,6 +252,8 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_tf32, 64, 64, 32, 13, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 64, 32, 32, 16, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 64, 16, 32, 16, kDense, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 256, 32, 4, kGroups, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 64, 32, 8, kGroups, Unit::tf32},
     {Loop::wgmma_pieces, 128, 128, 32, 4, kDense, Unit::fp32_pieces},
     {Loop::wgmma_pieces, 128, 64, 32, 7, kDense, Unit::fp32_pieces},
     {Loop::wgmma_pieces, 128, 32, 32, 9, kDense, Unit::fp32_pieces},
@@ -256,6 +261,8 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_pieces, 64, 64, 32, 11, kDense, Unit::fp32_pieces},
     {Loop::wgmma_pieces, 64, 32, 32, 16, kDense, Unit::fp32_pieces},
     {Loop::wgmma_pieces, 64, 16, 32, 16, kDense, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 128, 128, 32, 4, kGroups, Unit::fp32_pieces},
+    {Loop::wgmma_pieces, 128, 32, 32, 9, kGroups, Unit::fp32_pieces},
     {Loop::direct, 1, 4, 4, 0, kDense, Unit::direct},
     {Loop::direct, 4, 4, 4, 0, kDense, Unit::direct},
     {Loop::direct_fp32, 1, 4, 4, 0, kDense, Unit::direct},

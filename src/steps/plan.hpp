@@ -25,8 +25,8 @@ struct HostConversion : HostStep {
 
 using Step =
     std::variant<Repack, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups, GroupedGemm,
-                 convert::Relayout, convert::Clear, convert::Quantize, convert::Dequantize, convert::ScaleAlphas,
-                 moe::SortBySpans, moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>,
+                 convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeRows, convert::Dequantize,
+                 convert::ScaleAlphas, moe::SortBySpans, moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>,
                  moe::ByWarps<moe::GateBackward>, moe::ByWarps<moe::Combine>, HostProduct, HostConversion>;
 
 /// A list that allocates nothing while it is short.

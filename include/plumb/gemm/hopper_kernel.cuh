@@ -42,10 +42,18 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
                         32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   const detail::ClusterSum<kConfig> cluster_sum(shared[kShared.cluster_sum], shared[kShared.scratch],
                                                 scheduler.blocks_along_k());
-  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), Loader::kWriters, cluster_sum.wanted());
+  int writers = Loader::kWriters;
+  if constexpr (detail::Gathering<Loader>) writers = Loader::writers(params.math);
+  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), writers, cluster_sum.wanted());
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();
+    if constexpr (detail::Gathering<Loader>) {
+      if (Loader::gathers(params.math, writer)) {
+        return scheduler.for_each([&](const auto& work)
+                                      PLUMB_INLINE_LAMBDA { Loader::gather(params.math, writer, work, stages, ring); });
+      }
+    }
     if (writer >= Loader::kWriters) {
       // Spare warps prefetch, since it would delay a writer's first load wherever there is no kernel to wait for.
 #pragma unroll 1

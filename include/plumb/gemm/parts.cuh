@@ -47,6 +47,10 @@ concept GemmEpilogue = DependentParameter<typename E::Params> &&
 
 namespace detail {
 
+/// A loader may have whole warps gather() an operand in place of a writer, and then says how many writers there are.
+template <class Loader>
+concept Gathering = requires { &Loader::gathers; };
+
 /// An epilogue with all the calls that let it write one tile while the next is multiplied.
 template <class E>
 struct WithDefaults {

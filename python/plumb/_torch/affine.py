@@ -10,7 +10,7 @@ from torch import Tensor
 
 from plumb._base.call import Call
 from plumb._base.options import Options
-from plumb._torch.gradients import Multiply, in_memory, is_broadcast, is_column_major
+from plumb._torch.gradients import Multiply, column_sums, in_memory, is_broadcast, is_column_major
 from plumb._torch.modes import PLAIN
 
 
@@ -52,4 +52,4 @@ class Affine(torch.autograd.Function):
             x, y = (rows, _as_matrix(a)) if context.column_major else (_as_matrix(a), rows)
             of_b = multiply(Call(x.mT, y, options=options))
             of_b = of_b.mT if context.column_major else of_b
-        return of_a, of_b, rows.sum(0) if context.needs_input_grad[2] else None, None
+        return of_a, of_b, column_sums(multiply, rows, options) if context.needs_input_grad[2] else None, None

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from plumb._base.call import Call
 from plumb._base.formats import FORMATS
+from plumb._base.options import Options
 from plumb._base.quantized import Quantized
 from plumb._torch.arguments import Arguments
 from plumb._torch.groups import bounds, clamped, clamping_extent, live_rows
@@ -25,6 +26,7 @@ _FIELDS = Arguments._fields
 _A = ("a", "a_scales", "a_global", "a_offs")
 _B = ("b", "b_scales", "b_global", "b_offs")
 _A_PLACES, _B_PLACES, _BIAS_PLACE, _C_PLACE = (tuple(map(_FIELDS.index, names)) for names in (_A, _B, ["bias"], ["c"]))
+_WORTH_A_PRODUCT = 1 << 16  # Values. With fewer, the host is what a layer waits for.
 _FLAT = 1e4  # Long before this far from zero, each activation's slope is exactly 0 or 1.
 
 
@@ -258,6 +260,8 @@ def _can_flatten(x: Any) -> bool:
 
 def _bias(multiply: Multiply, call: Call, ranks: tuple[int, int], outline: Outline, dz: Tensor) -> Tensor:
     shape = tuple(outline.shape)
+    if not call.grouped and type(dz) is Tensor and dz.ndim == 2 and (shape, outline.dtype) == (dz.shape[1:], dz.dtype):
+        return column_sums(multiply, dz, call.options)
     if call.grouped:
         shape = (shape[0], 1, shape[1]) if len(shape) == 2 else (*[1] * (3 - len(shape)), *shape)
     if call.offs is not None and ranks != (2, 2):
@@ -268,6 +272,13 @@ def _bias(multiply: Multiply, call: Call, ranks: tuple[int, int], outline: Outli
             else _by_group(multiply, call, dz.T, shape[2] != 1).mT
         )
     return _sum_to(dz, shape).to(outline.dtype).reshape(outline.shape)
+
+
+def column_sums(multiply: Multiply, x: Tensor, options: Options) -> Tensor:
+    """Of a matrix, in its type. On a GPU, PyTorch's sum takes two or three times as long as this product."""
+    if not x.is_cuda or x.numel() < _WORTH_A_PRODUCT:
+        return x.sum(0)
+    return multiply(Call(x.new_ones(1, x.shape[0]), x, options=options._replace(tf32=False))).squeeze(0)
 
 
 def _by_group(multiply: Multiply, call: Call, dz: Tensor, each_row: bool) -> Tensor:

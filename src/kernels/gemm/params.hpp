@@ -89,7 +89,7 @@ auto params_of() {
   } else if constexpr (Row.shifted()) {
     return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};
   } else if constexpr (Row.wgmma_floats()) {
-    return WgmmaParams<Row, Feeds<FeedOf<FloatElement<Row>>, FloatElement<Row>>>{};
+    return WgmmaParams<Row, FloatFeeds<FloatElement<Row>>>{};
   } else if constexpr (Row.direct()) {
     return direct::Params<direct::Element<Row>>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp8 || Row.loop == Loop::tcgen05_fp8) {

@@ -13,14 +13,22 @@ namespace plumb::detail {
 struct MapModels {
   Pending<FeedMapOf<Half>> halves[2];
   Pending<FeedMapOf<Byte>> bytes[2];
+  Pending<FeedMapOf<float>> floats[2];  ///< Or of TF32, which a rewritten map keeps.
 
   template <class T>
   [[nodiscard]] PLUMB_HOST_DEVICE const Pending<FeedMapOf<T>>& of(bool promoted) const {
-    if constexpr (sizeof(T) == 2)
+    if constexpr (sizeof(T) == 1)
+      return bytes[promoted ? 1 : 0];
+    else if constexpr (sizeof(T) == 2)
       return halves[promoted ? 1 : 0];
     else
-      return bytes[promoted ? 1 : 0];
+      return floats[promoted ? 1 : 0];
   }
+
+  void set(int promoted, const FeedMapOf<Half>& map) { halves[promoted] = map; }
+  void set(int promoted, const FeedMapOf<Byte>& map) { bytes[promoted] = map; }
+  void set(int promoted, const FeedMapOf<float>& map) { floats[promoted] = map; }
+  void set(int promoted, const FeedMapOf<Tf32>& map) { set(promoted, __builtin_bit_cast(FeedMapOf<float>, map)); }
 };
 
 struct SetUpParams {
@@ -29,8 +37,9 @@ struct SetUpParams {
   bool release_early;
 };
 
-const Entry<SetUpParams>& hopper_set_up_entry(bool rows_split, bool quantized);
-const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool quantized);
+/// Only a `general` one takes other operands than two of 16 bits.
+const Entry<SetUpParams>& hopper_set_up_entry(bool rows_split, bool general);
+const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool general);
 extern const Entry<SetUpParams> kPortableSetUp;
 
 /// Part of an Upload.

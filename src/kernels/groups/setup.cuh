@@ -199,13 +199,16 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
                           .tile = Operand == 0 ? tiling.tile_m : tiling.tile_n,
                           .sharers = Operand == 0 ? 1 : sharers_of_b(tiling.cluster, Paired, lines.major),
                           .eviction = streamed ? Eviction::first : Eviction::normal};
-    const FeedGeometry geometry = feed_geometry(shape, 1, Operand == 0 ? tiling.m : tiling.n);
+    const bool floats = !Paired && plan.types[Operand] == DType::f32;
+    const int extent = Operand == 0 ? tiling.m : tiling.n;
+    const FeedGeometry geometry = floats ? feed_geometry<float>(shape, 1, extent) : feed_geometry(shape, 1, extent);
     if (first_lane) record.feeds[Operand] = geometry;
     if (tiling.steps == 0 || is_block_scaled(plan.scalings[Operand].format)) return;
     const bool banded = kernels.banded && kernels.weights_as_b == (Operand == 1);
     const int box_rows = banded ? (Operand == 0 ? RowBands::kRows : kFp8Block) : geometry.box_rows.value();
     const auto slot = table.maps + (2 * index + Operand);
     if (is_fp8(plan.scalings[Operand].format)) return write_map<Byte>(slot, lines, box_rows, params.models, waited);
+    if (floats) return write_map<float>(slot, lines, box_rows, params.models, waited);
     write_map<Half>(slot, lines, box_rows, params.models, waited);
   }
 }
@@ -230,8 +233,8 @@ PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& tabl
 }
 
 /// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
-/// split by offsets, has instances in which the compiler knows it, and likewise that there are no scales.
-template <bool Hopper, bool RowsSplit, bool MayBeQuantized, bool Paired = false>
+/// split by offsets, has instances in which the compiler knows it, and likewise that the operands have 16 bits.
+template <bool Hopper, bool RowsSplit, bool General, bool Paired = false>
 __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_constant__ SetUpParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
@@ -239,7 +242,7 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
   Problem problem = step.problem;
   if constexpr (RowsSplit) problem.groups.grouping = Grouping::split_m;
   GroupKernels kernels = step.kernels;
-  if constexpr (!MayBeQuantized) {
+  if constexpr (!General) {
     problem.a_scaling = problem.b_scaling = {};
     problem.a.type = problem.b.type = DType::bf16;  // Only their size matters here.
     problem.groups.spread_k = false;

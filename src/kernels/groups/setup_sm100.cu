@@ -9,8 +9,8 @@ const Entry<SetUpParams> kSetUp{set_up_groups<true, PlainRowsSplit, !PlainRowsSp
 
 }  // namespace
 
-const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool quantized) {
-  return rows_split && !quantized ? kSetUp<true> : kSetUp<false>;
+const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool general) {
+  return rows_split && !general ? kSetUp<true> : kSetUp<false>;
 }
 
 }  // namespace plumb::detail

@@ -9,6 +9,13 @@
 
 namespace plumb::detail {
 
+template <class T>
+struct FloatFeeds {
+  Feeds<FeedOf<T>, T> tma;
+  Pending<Lines> lines[2];
+  bool gathers[2];  ///< The operand has no map.
+};
+
 struct Fp8Feeds {
   FeedOf<Byte> a, b;
   Pending<Scaling> scalings[2];

@@ -4,11 +4,7 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/params.hpp"
-#include "plumb/gemm/dense_scheduler.cuh"
-#include "plumb/gemm/feed.cuh"
-#include "plumb/gemm/finish_warp.cuh"
-#include "plumb/gemm/hopper_kernel.cuh"
+#include "kernels/gemm/sm90/float_kernels.cuh"
 #include "plumb/tile/wgmma.cuh"
 
 namespace plumb::detail {
@@ -32,19 +28,20 @@ PLUMB_DEVICE void alternate(A first, Step step) {
   }
 }
 
-template <class T, HopperConfig Config>
+/// `Source` is DenseFloats or GroupedFloats.
+template <class T, HopperConfig Config, template <class, class> class Source>
 class FloatMath {
   static constexpr int kStageCols = std::max(Config.tile_n, kFloatStepK);  // An N-major B comes in whole strips.
 
  public:
   static constexpr HopperConfig kConfig = Config;
   using Stages = StageLayout<2 * Config.tile_m * kFloatStepK, 2 * kStageCols * kFloatStepK>;
-  using Loader = FeedLoader<FeedOf<T>, Stages, T>;
-  using Params = typename Loader::Params;
+  using Loader = typename Source<T, Stages>::Loader;
+  using Params = typename Source<T, Stages>::Params;
   using Sums = Accumulator<Config.tile_n>;
 
   PLUMB_DEVICE FloatMath(const Params& params, const GridToken& /*waited*/, Stages stages, int warp)
-      : params_(params), stages_(stages), warp_(warp) {}
+      : source_(params), stages_(stages), warp_(warp) {}
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
@@ -60,8 +57,9 @@ class FloatMath {
   template <int Extent>
   using AcrossK = SharedTile<T, kFloatStepK, Extent, 128>;
 
-  [[nodiscard]] PLUMB_DEVICE bool a_along_k() const { return params_.a.geometry.major == Major::k; }
-  [[nodiscard]] PLUMB_DEVICE bool b_along_k() const { return params_.b.geometry.major == Major::k; }
+  [[nodiscard]] PLUMB_DEVICE bool a_along_k() const { return source_.along_k(0); }
+  [[nodiscard]] PLUMB_DEVICE bool b_along_k() const { return source_.along_k(1); }
+  [[nodiscard]] PLUMB_DEVICE bool by_tma(int operand) const { return source_.by_tma(operand); }
   [[nodiscard]] PLUMB_DEVICE auto a_of(int stage) const { return stages_.a(stage).template as<T>(); }
   [[nodiscard]] PLUMB_DEVICE auto b_of(int stage) const { return stages_.b(stage).template as<T>(); }
   [[nodiscard]] PLUMB_DEVICE int warp() const { return warp_; }
@@ -101,40 +99,11 @@ class FloatMath {
     return column;
   }
 
+  Source<T, Stages> source_;
+
  private:
-  const Params& params_;
   Stages stages_;
   int warp_;
 };
-
-/// An FP32 result is never written in the background, so this leaves the main loop all the registers.
-template <int Cols>
-class FloatEpilogue {
- public:
-  using Params = Destination;
-
-  PLUMB_DEVICE FloatEpilogue(const Destination& destination, const GridToken& waited, WarpRows rows, Scratch scratch)
-      : destination_(destination), waited_(waited), rows_(rows), scratch_(scratch.as<float>()) {}
-
-  PLUMB_DEVICE void take(const Accumulator<Cols>& sums, const WorkItem& work) const {
-    finish_warp(sums, destination_.output_for(work.output, waited_), destination_.transposed, factors_, work.output,
-                rows_, 0, scratch_);
-  }
-
- private:
-  const Destination& destination_;
-  const GridToken& waited_;
-  Factors factors_ = read_factors(destination_.outputs[0].open(waited_));
-  WarpRows rows_;
-  PiecePtr scratch_;
-};
-
-template <class Math>
-auto compile_float_kernel() {
-  static_assert(Math::kConfig.scratch_bytes >= kPieceBytes);
-  return Compiled<HopperParams<typename Math::Params, DenseSchedule, Destination>>{
-      hopper_gemm<Math, DenseScheduler, FloatEpilogue<Math::kConfig.tile_n>>, Math::kConfig.threads(),
-      kHopperSharedBytes<Math, DenseScheduler>};
-}
 
 }  // namespace plumb::detail

@@ -40,9 +40,9 @@ class Splitter {
 template <int Cols>
 using PieceTile = SharedTile<Half, Cols, kFloatStepK>;
 
-template <HopperConfig Config>
-class PiecesMath : public FloatMath<float, Config> {
-  using Base = FloatMath<float, Config>;
+template <HopperConfig Config, template <class, class> class Source>
+class PiecesMath : public FloatMath<float, Config, Source> {
+  using Base = FloatMath<float, Config, Source>;
   using TileB = PieceTile<Config.tile_n>;
 
  public:
@@ -52,9 +52,10 @@ class PiecesMath : public FloatMath<float, Config> {
   PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& /*work*/) { sums = {}; }
 
   /// A step is split while the one before is multiplied. One with a value out of range is left to FFMA.
-  template <class Epilogue>
-  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const WorkItem& work, int step, int end,
+  template <class Work, class Epilogue>
+  PLUMB_DEVICE void consume(Ring<Config.stages>& ring, Sums& sums, const Work& work, int step, int end,
                             Epilogue& /*epilogue*/) {
+    if (!this->source_.start(work)) return;
     int stage = ring.wait();
     alternate(split(stage, work.output), [&](Pieces& a, Pieces& next) PLUMB_INLINE_LAMBDA {
       ptx::fence_proxy_async();
@@ -176,7 +177,7 @@ struct PiecesKernels {
                                    .scratch_bytes = Row.scratch_bytes(),
                                    .accumulators = 2,
                                    .spare_bytes = 2 * kPieces * PieceTile<Row.tile_n>::kBytes};
-    return compile_float_kernel<PiecesMath<kConfig>>();
+    return compile_float_kernel<Row, PiecesMath, kConfig>();
   }
 };
 

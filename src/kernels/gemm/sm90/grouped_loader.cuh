@@ -40,7 +40,7 @@ PLUMB_DEVICE const Pending<FeedMapOf<T>>& group_map(const GroupedFeeds& feeds, i
   return object_at((feeds.table.open(grid_wait()).maps + (2 * group + operand)).as<Pending<FeedMapOf<T>>>());
 }
 
-/// For two operands of 16-bit or FP8 elements.
+/// For two operands of one type.
 template <class T, bool MayGate, bool WeightsAsA = true>
 struct GroupedLoader {
   static constexpr int kWarpWriters = sizeof(T) == 1 ? 1 : 0;

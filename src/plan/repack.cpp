@@ -1,0 +1,72 @@
+// The copies that give unquantised operands aligned lines.
+#include "plan/planner.hpp"
+#include "steps/group_tiling.hpp"
+
+namespace plumb::detail {
+namespace {
+
+RepackJob repack_job(Planner& planner, Lines* lines) {
+  if (lines == nullptr) return {};
+  const Lines from = *lines;
+  const auto to = planner.memory.take<std::byte>(round_up<128>(bytes_of_copy(aligned_copy(from))).value());
+  *lines = aligned_copy(from, to.address());
+  const auto chunks_per_line = static_cast<int>(lines->pitch * lines->element_bytes / 16);
+  const int chunks = static_cast<int>(lines->batch * lines->count) * chunks_per_line;
+  if (lines->batch == 1) lines->batch_stride = 0;
+  return {from, to, Divisor(chunks_per_line), Divisor(static_cast<int>(lines->count)), chunks};
+}
+
+/// Whether a copy of the lines would be aligned in every group, and the original in none. `divided` if offsets run
+/// along the operand's own M or N.
+bool worth_copying(const Problem& problem, const Lines& lines, bool divided) {
+  if (fit_of(lines) == Fit::aligned || lines.step != 1 || bytes_of_copy(aligned_copy(lines)) > Repack::kMostBytes)
+    return false;
+  if (problem.groups.grouping == Grouping::split_k) return lines.major == Major::mn;
+  if (divided) return lines.major == Major::k;
+  // With so few rows, most weights are never read.
+  return !problem.groups.has_tail() || 2 * problem.axis() >= lines.batch;
+}
+
+/// As [batch, extent, K].
+Operand operand_of(const Lines& lines, DType type) {
+  const Operand by_lines{lines.address, lines.batch_stride, lines.count == 1 ? 0 : lines.pitch,
+                         lines.length == 1 ? 0 : 1, type};
+  return lines.major == Major::k ? by_lines : by_lines.transposed();
+}
+
+/// False, with nothing added, if copies would not help or the workspace lacks the room.
+bool add_grouped_copies(Planner& planner, Problem problem) {
+  const Grouping grouping = problem.groups.grouping;
+  Lines a = lines_of_a(problem), b = lines_of_b(problem);
+  const bool copies_a = worth_copying(problem, a, grouping == Grouping::split_m);
+  const bool copies_b = worth_copying(problem, b, grouping == Grouping::split_n);
+  if ((!copies_a && fit_of(a) != Fit::aligned) || (!copies_b && fit_of(b) != Fit::aligned) || !(copies_a || copies_b))
+    return false;
+  return planner.try_to([&] {
+    add_repack(planner, copies_a ? &a : nullptr, copies_b ? &b : nullptr);
+    if (copies_a) problem.a = operand_of(a, problem.a.type);
+    if (copies_b) problem.b = operand_of(b, problem.b.type).transposed();
+    if (!add_grouped_in_place(planner, problem)) return false;
+    if (!planner.fits()) planner.note_short_of_workspace();
+    return planner.fits();
+  });
+}
+
+}  // namespace
+
+bool add_grouped(Planner& planner, const Problem& problem) {
+  const bool plain = !problem.quantized() && !problem.groups.is_list() && problem.groups.a_rows == 0;
+  const bool may_copy = plain && !problem.empty() && problem.k > 0;
+  return (may_copy && add_grouped_copies(planner, problem)) || add_grouped_in_place(planner, problem);
+}
+
+void add_repack(Planner& planner, Lines* a, Lines* b) {
+  constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
+  Repack step{{repack_job(planner, a), repack_job(planner, b)}, (a != nullptr ? a : b)->element_bytes, 0};
+  for (const RepackJob& job : step.jobs)
+    step.blocks += ceil_div(job.chunks, Repack::kThreads * Repack::kChunksPerThread);
+  step.blocks = planner.blocks_for(step.blocks, kMostBlocks);
+  planner.add(step);
+}
+
+}  // namespace plumb::detail
