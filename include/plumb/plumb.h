@@ -92,6 +92,14 @@ typedef struct plumb_scaling {
   plumb_matrix global_scale; /* Optional, FP4 only. FP32 [the codes' batch or 1, 1, 1]. */
 } plumb_scaling;
 
+/* For a batch of up to three dimensions that do not fold into one in A or B, such as attention's heads. D's matrix
+ * i + extents[0] * (j + extents[1] * k) multiplies A's matrix i * a_steps[0] + j * a_steps[1] + k * a_steps[2], and
+ * likewise B's. No step is negative, and each of the three batches has at most 2^30 matrices. All zero means none. */
+typedef struct plumb_batch_walk {
+  int32_t extents[2];
+  int32_t a_steps[3], b_steps[3];
+} plumb_batch_walk;
+
 /* Start from plumb_matmul_defaults(). Later releases add fields at the end, and `size` tells which the caller has. */
 typedef struct plumb_matmul_args {
   size_t size;
@@ -110,6 +118,7 @@ typedef struct plumb_matmul_args {
   /* With either of these, A and B are both FP8, both MXFP8 or both FP4, or one is BF16 or FP16; and D, C and the bias
    * may each be BF16, FP16 or FP32. A 16-bit operand beside an 8-bit one is quantised to E4M3 inside the call. */
   plumb_scaling a_scaling, b_scaling;
+  plumb_batch_walk batch_walk; /* Not with groups or quantised operands. */
 } plumb_matmul_args;
 
 /* No operands, alpha 1, beta 0, device 0, PDL on, every other option off. */

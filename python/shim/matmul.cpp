@@ -18,7 +18,7 @@ class Call {
         args_(read_options(values, operands_.a.device)) {
     read_scalars(product_values(values), operands_.a, args_);
     const bool looped = product_.call_count() > 1;
-    if (looped) check_overlap_between_calls(product_values(values));
+    if (looped || product_.walks()) check_overlap_between_calls(product_values(values));
     if (looped || !workspace_) query_every_call();
     if (workspace_) workspace_bytes_ = workspace_->shape[0];
   }

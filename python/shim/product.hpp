@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <numeric>
+#include <tuple>
 
 #include "operands.hpp"
 
@@ -45,6 +47,8 @@ class Product {
     return count;
   }
 
+  [[nodiscard]] bool walks() const { return walk_.extents[0] != 0; }
+
   /// Sets the matrices of one call.
   void describe(std::int64_t call, plumb_matmul_args& args) const {
     PerRole offsets{};
@@ -58,6 +62,7 @@ class Product {
     };
     args.a = matrix(operands_.a, kA, rows_, depth_);
     args.b = matrix(operands_.b, kB, depth_, cols_);
+    if (walks()) std::tie(args.batch_walk, args.a.batch, args.b.batch) = std::tie(walk_, walked_[kA], walked_[kB]);
     args.d = matrix(operands_.out, kOut, rows_, cols_);
     const auto scaling = [&](const Operand& operand, Role scales, Role global) {
       plumb_scaling described = as_scaling(operand);
@@ -186,6 +191,47 @@ class Product {
     return false;
   }
 
+  /// The library cannot repack an operand that it walks, so large unaligned matrices are faster in a loop.
+  [[nodiscard]] bool is_worth_walking(const Array& array) const {
+    const std::int64_t chunk = array.dtype() == PLUMB_F32 ? 4 : 8;
+    bool aligned = reinterpret_cast<std::uintptr_t>(array.element(0)) % 16 == 0;
+    for (int axis = 0; axis < array.rank(); ++axis) aligned &= step(array, axis) == 1 || step(array, axis) % chunk == 0;
+    return aligned || 1.0 * rows_.extent * cols_.extent * depth_.extent < 0x1p22;
+  }
+
+  /// Makes one batch of two or three dimensions that fold in all but `a` and `b`.
+  bool walk_batches() {
+    constexpr std::int64_t kMost = 1 << 30;
+    if (operands_.quantized() || loops_.size() < 2 || loops_.size() > 3) return false;
+    if (!is_worth_walking(operands_.a) || !is_worth_walking(operands_.b)) return false;
+    std::vector<Dimension> inner_first(loops_.rbegin(), loops_.rend());
+    inner_first.resize(3);
+    Dimension batch;
+    for (Dimension loop : loops_) {
+      loop.strides[kA] = loop.strides[kB] = 0;
+      const auto joined = batch.extent == 1 ? loop : join(batch, loop);
+      if (!joined || joined->extent > kMost) return false;
+      batch = *joined;
+    }
+    plumb_batch_walk walk{{static_cast<int>(inner_first[0].extent), static_cast<int>(inner_first[1].extent)}, {}, {}};
+    for (const Role role : {kA, kB}) {
+      std::int64_t& unit = batch.strides[role];
+      for (const Dimension& loop : loops_) unit = std::gcd(unit, loop.strides[role]);
+      walked_[role] = 1;
+      for (int i = 0; i < 3 && unit != 0; ++i) {
+        const std::int64_t units = inner_first[i].strides[role] / unit;
+        if (units < 0 || units > kMost) return false;
+        walked_[role] += units * (inner_first[i].extent - 1);
+        (role == kA ? walk.a_steps : walk.b_steps)[i] = static_cast<int>(units);
+      }
+      if (walked_[role] > kMost) return false;
+    }
+    walk_ = walk;
+    batch_ = batch;
+    loops_.clear();
+    return true;
+  }
+
   void collapse_batches() {
     if (operands_.out.empty()) {
       batch_.extent = 0;
@@ -194,7 +240,7 @@ class Product {
     std::erase_if(loops_, [](const Dimension& loop) { return loop.extent == 1; });
     while (fold_one()) {
     }
-    if (loops_.empty()) return;
+    if (loops_.empty() || walk_batches()) return;
     const auto longest = std::ranges::max_element(loops_, {}, &Dimension::extent);
     batch_ = *longest;
     loops_.erase(longest);
@@ -203,6 +249,8 @@ class Product {
   const Operands& operands_;
   Dimension batch_, rows_, cols_, depth_;
   std::vector<Dimension> loops_;  // The batch dimensions that one call cannot cover.
+  plumb_batch_walk walk_{};
+  std::array<std::int64_t, 2> walked_{};  // The batches of `a` and `b` under it.
 };
 
 }  // namespace plumb::detail::python

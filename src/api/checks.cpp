@@ -1,5 +1,6 @@
 #include "api/checks.hpp"
 
+#include <cstring>
 #include <tuple>
 #include <vector>
 
@@ -124,6 +125,11 @@ plumb_matmul_args read_args(const plumb_matmul_args* given) {
                      ", which plumb_matmul_defaults() sets");
 }
 
+bool has_walk(const plumb_matmul_args& args) {
+  constexpr plumb_batch_walk kNone{};
+  return std::memcmp(&args.batch_walk, &kNone, sizeof kNone) != 0;
+}
+
 plumb_groups read_groups(const plumb_groups* given) {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_groups, status) + sizeof(std::int32_t*);
   return read_struct("groups", "plumb_groups", given, {}, kFirstReleaseSize);
@@ -147,6 +153,7 @@ void check_groups(const plumb_groups& groups) {
 }
 
 Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char* batch_name, std::int64_t k_groups) {
+  if (has_walk(args)) refuse("batch_walk is set; it cannot be combined with groups");
   if (is_quantized(args)) {
     check_quantized_types(args);
     check_copy_sizes(args, k_groups);

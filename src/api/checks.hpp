@@ -13,6 +13,7 @@
 namespace plumb::detail {
 
 plumb_matmul_args read_args(const plumb_matmul_args* given);
+bool has_walk(const plumb_matmul_args& args);
 plumb_groups read_groups(const plumb_groups* given);
 
 inline bool is_set(const plumb_scalar& scalar) { return scalar.data != nullptr || scalar.value != 0; }

@@ -210,7 +210,10 @@ class Worker {
 
  private:
   void add_slab(const Problem& problem, const Block& tile, std::int64_t k, std::int64_t depth) {
-    const Block of_a{tile.batch, tile.row, k, tile.rows, depth}, of_b{tile.batch, tile.col, k, tile.cols, depth};
+    const auto matrix = [&](int operand) {
+      return problem.walk.present() ? problem.walk.matrix_of(operand, static_cast<int>(tile.batch)) : tile.batch;
+    };
+    const Block of_a{matrix(0), tile.row, k, tile.rows, depth}, of_b{matrix(1), tile.col, k, tile.cols, depth};
     pack<kPanelRows>(problem.a, problem.a_scaling, of_a, a_panels_.data());
     pack<kPanelCols>(problem.b.transposed(), problem.b_scaling, of_b, b_panels_.data());
     const bool fp8 = is_fp8(problem.a_scaling.format);

@@ -51,7 +51,8 @@ void add_piece(Planner& planner, const Problem& piece, const Profile& profile, c
       {lines_of_a(piece), piece.a.type, piece.a_scaling},
       {lines_of_b(piece), piece.b.type, piece.b_scaling},
       {.result = turns_output ? piece.output.transposed() : piece.output, .transposed = choice.writes_transposed()},
-      promotion_of(profile, choice)};
+      promotion_of(profile, choice),
+      choice.swap ? piece.walk.swapped() : piece.walk};
   if (choice.swap) std::swap(gemm.a, gemm.b);
   const Needs needs(profile, choice);
   const auto source = [](bool wanted, Lines& lines) { return wanted ? &(lines = repack_source(lines)) : nullptr; };

@@ -48,6 +48,7 @@ Profile profile_of(const Problem& problem, const Target& target) {
           .k = problem.k,
           .reads = reads_of(problem),
           .element_bytes = size_of(problem.a.type),
+          .walks = problem.walk.present(),
           .a = profile_of(lines_of_a(problem), problem.a_scaling),
           .b = profile_of(lines_of_b(problem), problem.b_scaling),
           .d = profile_of(problem.output),

@@ -48,6 +48,7 @@ struct Profile {
   std::int64_t k = 0;
   Reads reads = Reads::halves;  ///< With an FP4 operand as A.
   int element_bytes = 2;
+  bool walks = false;  ///< The batch has a BatchWalk, so a copy would hold matrices that nothing reads.
   InputProfile a, b;
   OutputProfile d;
   Options options;

@@ -17,7 +17,8 @@ constexpr int kFewestSteps = 2;  // In a split.
 
 bool can_repack(const Profile& profile, const InputProfile& input) {
   const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
-  return plain && input.fit != Fit::aligned && profile.k > 0 && input.repacked_bytes <= Repack::kMostBytes;
+  return plain && !profile.walks && input.fit != Fit::aligned && profile.k > 0 &&
+         input.repacked_bytes <= Repack::kMostBytes;
 }
 
 /// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
@@ -39,6 +40,7 @@ bool is_aligned_along_k(const InputProfile& input, bool repacked) {
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
 bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
+  if (profile.walks && (row.direct() || row.sm120())) return false;
   if (row.direct()) return !plan.swap && !plan.repack_a && !plan.repack_b && suits_direct(profile, row);
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
   if (!row.needs_tma() && !row.sm120()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
@@ -88,6 +90,8 @@ void choose_order(Tiling& tiling, int clusters) {
   const double aspect = static_cast<double>(tiling.tile_n * tiling.cluster.n) / (tiling.tile_m * tiling.cluster.m);
   tiling.band =
       std::max(1, static_cast<int>(std::lround(std::sqrt(tiling.across ? clusters / aspect : clusters * aspect))));
+  // One line of units has one order, which is found soonest as a single band.
+  if (tiling.unit_rows() == 1 || tiling.unit_cols() == 1) tiling.across = tiling.unit_cols() == 1;
 }
 
 void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidate& plan) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "plumb/core/batch_walk.hpp"
 #include "plumb/core/operand.hpp"
 #include "problem/gate.hpp"
 #include "problem/lines.hpp"
@@ -57,9 +58,14 @@ struct Problem {
   Scaling a_scaling, b_scaling;
   Groups groups;
   Gate gate;
+  BatchWalk walk;
+  std::int64_t walked[2] = {};  ///< With a walk, the matrices of A and of B.
 
   [[nodiscard]] constexpr bool quantized() const { return a_scaling.present() || b_scaling.present(); }
   [[nodiscard]] constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
+
+  /// Of A, or for 1 of B, unless one serves the whole batch.
+  [[nodiscard]] constexpr std::int64_t matrices(int operand) const { return walk.present() ? walked[operand] : batch; }
 
   /// The extent that offsets or counts refer to.
   [[nodiscard]] constexpr std::int64_t axis() const {
@@ -78,7 +84,8 @@ struct Problem {
 
   /// The same matrices, as D^T = B^T A^T, without groups or gate.
   [[nodiscard]] constexpr Problem transposed() const {
-    return {batch, n, m, k, b.transposed(), a.transposed(), output.transposed(), options, device, b_scaling, a_scaling};
+    return {batch,     n,         m,  k,  b.transposed(), a.transposed(),        output.transposed(), options, device,
+            b_scaling, a_scaling, {}, {}, walk.swapped(), {walked[1], walked[0]}};
   }
 
   /// The part that starts at this index of each dimension. Scales do not follow `depth`.
@@ -89,8 +96,9 @@ struct Problem {
     part.m -= row;
     part.n -= col;
     part.k -= depth;
-    part.a.address = a.address_of(matrix, row, depth);
-    part.b.address = b.address_of(matrix, depth, col);
+    if (walk.present()) part.walk.first += static_cast<int>(matrix);
+    part.a.address = a.address_of(walk.present() ? 0 : matrix, row, depth);
+    part.b.address = b.address_of(walk.present() ? 0 : matrix, depth, col);
     part.output.d.address = output.d.address_of(matrix, row, col);
     part.output.c.address = output.c.address_of(matrix, row, col);
     part.output.bias.address = output.bias.address_of(matrix, row, col);
@@ -111,9 +119,11 @@ constexpr Problem with_row_major_output(const Problem& problem) {
   return problem;
 }
 
-constexpr Lines lines_of_a(const Problem& problem) { return lines_of(problem.a, problem.batch, problem.m, problem.k); }
+constexpr Lines lines_of_a(const Problem& problem) {
+  return lines_of(problem.a, problem.matrices(0), problem.m, problem.k);
+}
 constexpr Lines lines_of_b(const Problem& problem) {
-  return lines_of(problem.b.transposed(), problem.batch, problem.n, problem.k);
+  return lines_of(problem.b.transposed(), problem.matrices(1), problem.n, problem.k);
 }
 
 }  // namespace plumb::detail

@@ -96,7 +96,7 @@ sm100::BlockScaledInputs sm100_inputs(const GemmInput& a, const GemmInput& b, st
 
 template <KernelRow Row>
 auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
-  const auto& [choice, a, b, outputs, promotion] = step;
+  const auto& [choice, a, b, outputs, promotion, walk] = step;
   const ClusterShape cluster = choice.tiling.cluster;
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
   const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
@@ -139,7 +139,7 @@ Output partials_of(const GemmOutputs& outputs) {
 }
 
 Destination destination_of(const GemmOutputs& outputs) {
-  return {{outputs.result, partials_of(outputs)}, outputs.transposed, outputs.result.plain() && !outputs.transposed};
+  return {{outputs.result, partials_of(outputs)}, outputs.transposed, outputs.result.plain()};
 }
 
 DenseItems items_of(const Gemm& step) {
@@ -156,7 +156,7 @@ template <KernelRow Row>
 GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
   if constexpr (Row.needs_tma()) {
-    return {feeds_of<Row>(step), DenseSchedule(tiling), destination_of(step.outputs), release_early};
+    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early};
   } else if constexpr (Row.sm120()) {
     DenseItems items = items_of(step);
     for (Scaling& scaling : items.record.scalings) scaling.first_row = 0;  // The maps begin at these rows.
@@ -170,7 +170,7 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   } else {
     return {portable_input(step.a.lines),
             portable_input(step.b.lines),
-            DenseSchedule(tiling),
+            DenseSchedule(tiling, step.walk),
             destination_of(step.outputs),
             last_step_k(step.a.lines),
             step.b.type,

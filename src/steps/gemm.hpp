@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "plumb/core/aligned_rows.hpp"
+#include "plumb/core/batch_walk.hpp"
 #include "plumb/core/divisor.hpp"
 #include "plumb/core/tiling.hpp"
 #include "problem/lines.hpp"
@@ -81,6 +82,7 @@ struct Gemm {
   GemmInput a, b;
   GemmOutputs outputs;
   Promotion promotion;
+  BatchWalk walk;
 };
 
 /// Copies lines to 16-byte aligned ones, a chunk for each index, and fills their padding with zeros.

@@ -71,7 +71,11 @@ constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
 /// For a runnable group that is not empty.
 constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
   if (keeps_sides(group, grouping)) group = group.transposed();
-  if (grouping == Grouping::split_k) group = with_row_major_output(group);
+  if (grouping == Grouping::split_k) {
+    group = with_row_major_output(group);
+    // An unaligned output leaves element by element, and in longer runs if the kernel's rows are its own.
+    if ((group.output.d.row_stride & 3) != 0 && !group.quantized()) group = group.transposed();
+  }
   const bool weights_as_b = kernels.weights_as_b && tma_can_read(group);
   if (weights_as_b) group = group.transposed();
   // With one row or column either way is right, and each kernel takes the one that it writes faster.

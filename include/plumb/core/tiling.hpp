@@ -41,7 +41,8 @@ struct Tiling {
 /// send for its share of the warps. Each warp has `scratch_bytes`.
 constexpr bool sums_over(int blocks, int tile_m, int tile_n, int scratch_bytes) {
   const int warps = tile_m / 16;
-  return tile_n <= 128 && ceil_div(warps, blocks) * (blocks - 1) * 64 * tile_n <= warps * scratch_bytes;
+  return tile_m <= 128 && tile_n <= 128 &&
+         ceil_div(warps, blocks) * (blocks - 1) * 64 * tile_n <= warps * scratch_bytes;
 }
 
 /// How soon L2 gives up an operand's data.

@@ -15,10 +15,12 @@ class ClusterSum {
   static constexpr int kConsumerBarrier = 3;
 
  public:
-  /// The ring's constructor must follow.
   PLUMB_DEVICE ClusterSum(Mbarrier arrived, Scratch scratch, int blocks)
-      : arrived_(arrived), inbox_(scratch.as<float>()), blocks_(blocks) {
-    if (wanted() && threadIdx.x == 0) init_barrier(arrived, Config.consumer_warps());
+      : arrived_(arrived), inbox_(scratch.as<float>()), blocks_(blocks) {}
+
+  /// By a thread that then initialises the ring.
+  PLUMB_DEVICE void initialise() const {
+    if (Config.sums_over(2)) init_barrier(arrived_, Config.consumer_warps());
   }
 
   [[nodiscard]] PLUMB_DEVICE bool wanted() const { return Config.sums_over(2) && blocks_ > 1; }

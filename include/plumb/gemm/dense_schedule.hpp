@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plumb/core/batch_walk.hpp"
 #include "plumb/core/divisor.hpp"
 #include "plumb/gemm/work.hpp"
 
@@ -12,7 +13,7 @@ template <class Divisor>
 class TileSchedule {
  public:
   TileSchedule() = default;
-  PLUMB_HOST_DEVICE constexpr explicit TileSchedule(const Tiling& tiling)
+  PLUMB_HOST_DEVICE constexpr explicit TileSchedule(const Tiling& tiling, const BatchWalk& walk = {})
       : tiling_(tiling),
         items_(tiling.items()),
         whole_units_(tiling.units() - tiling.split_units),
@@ -24,7 +25,8 @@ class TileSchedule {
         units_per_matrix_(breadth(tiling) * band_length_),
         split_units_(std::max(1, tiling.split_units)),
         split_steps_(tiling.steps / (tiling.splits * tiling.cluster.k)),
-        longer_splits_(tiling.steps % (tiling.splits * tiling.cluster.k)) {}
+        longer_splits_(tiling.steps % (tiling.splits * tiling.cluster.k)),
+        walk_(walk) {}
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr const Tiling& tiling() const { return tiling_; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int items() const { return items_; }
@@ -42,12 +44,7 @@ class TileSchedule {
       partial = (split_unit * tiling_.cluster.tiles() + rank) * tiling_.splits + split;
     }
 
-    const auto [batch, in_matrix] = units_per_matrix_.divide(unit);
-    const auto [band, in_band] = units_per_band_.divide(in_matrix);
-    const auto [along, in_width] = band < full_bands_ ? band_.divide(in_band) : last_band_.divide(in_band);
-    // Every other band runs backwards, and starts with what L2 still holds.
-    const int slow = band % 2 == 0 ? along : band_length_ - 1 - along;
-    const int fast = band * band_.value() + in_width;
+    const auto [batch, slow, fast] = place_of(unit);
     const int unit_row = tiling_.across ? slow : fast;
     const int unit_col = tiling_.across ? fast : slow;
 
@@ -55,8 +52,8 @@ class TileSchedule {
         (unit_row * tiling_.cluster.m + tiling_.cluster.row_of(rank)) * (tiling_.tile_m >> 3) * Constant<8>{};
     const auto col =
         (unit_col * tiling_.cluster.n + tiling_.cluster.col_of(rank)) * (tiling_.tile_n >> 3) * Constant<8>{};
-    return {.a = {batch, row},
-            .b = {batch, col},
+    return {.a = {walk_.matrix_of(0, batch), row},
+            .b = {walk_.matrix_of(1, batch), col},
             .first_step = split < 0 ? 0 : split * split_steps_ + std::min(split, longer_splits_),
             .steps = split < 0 ? tiling_.steps : split_steps_ + (split < longer_splits_ ? 1 : 0),
             .output = {.batch = batch,
@@ -68,6 +65,23 @@ class TileSchedule {
   }
 
  private:
+  struct Place {
+    int batch, slow, fast;
+  };
+
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Place place_of(int unit) const {
+    // A block's first load waits for this, so the first band takes one division in place of three.
+    if (unit < units_per_band_.value()) {
+      const auto [along, in_width] = band_.divide(unit);
+      return {0, along, in_width};
+    }
+    const auto [batch, in_matrix] = units_per_matrix_.divide(unit);
+    const auto [band, in_band] = units_per_band_.divide(in_matrix);
+    const auto [along, in_width] = band < full_bands_ ? band_.divide(in_band) : last_band_.divide(in_band);
+    // Every other band runs backwards, and starts with what L2 still holds.
+    return {batch, band % 2 == 0 ? along : band_length_ - 1 - along, band * band_.value() + in_width};
+  }
+
   PLUMB_HOST_DEVICE static constexpr int breadth(const Tiling& tiling) {
     return tiling.across ? tiling.unit_cols() : tiling.unit_rows();
   }
@@ -81,6 +95,7 @@ class TileSchedule {
   Divisor last_band_, units_per_band_, units_per_matrix_, split_units_;
   int split_steps_ = 0;
   int longer_splits_ = 0;
+  BatchWalk walk_;
 };
 
 using DenseSchedule = TileSchedule<detail::Divisor>;

@@ -12,7 +12,7 @@ struct Destination {
   Pending<Output> outputs[2];
   /// The kernel's rows are the outputs' columns.
   bool transposed = false;
-  bool plain = false;  ///< The result is Output::plain(), and not transposed.
+  bool plain = false;  ///< The result is Output::plain().
 
   [[nodiscard]] PLUMB_HOST_DEVICE const Output& output_for(const OutputTile& tile, const GridToken& waited) const {
     return outputs[tile.partial >= 0 ? 1 : 0].open(waited);

@@ -81,32 +81,7 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
   // Sums that are stored as they are, partial ones above all, skip finish() and its address arithmetic.
   const bool bare =
       factors.alpha == 1 && factors.beta == 0 && !output.bias.present() && output.activation == Activation::none;
-  if (bare && !quads) {
-    // A lane takes a column of the output, in two runs of eight rows.
-    const int r = transposed ? lane % 16 : 0, c = transposed ? lane / 16 * 16 : lane;
-    const auto from = scratch + (r * kPiecePitch + c);
-    const Place run[] = {place(r, first_col + c), transposed ? place(r, first_col + c + 8) : place(8, first_col + c)};
-    const Operand& d = output.d;
-    FloatPtr<1> at[] = {element_of(d, to.batch, run[0].row, run[0].col),
-                        element_of(d, to.batch, run[1].row, run[1].col)};
-#pragma unroll 1
-    for (int piece = 0, done = 0; first_col + done < tile.cols; ++piece, done += kPieceCols) {
-      stage_piece(sums, piece, scratch);
-      __syncwarp();
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        Patch<8, 1> patch;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) patch.at[i][0] = load(from + (8 * half + i) * (transposed ? 1 : kPiecePitch));
-        const int count = transposed ? run[half].rows - done : (first_col + c + done < to.cols ? run[half].rows : 0);
-        store_patch(at[half], d.row_stride * run[half].row_step, count, patch);
-        at[half] = at[half] + kPieceCols * (transposed ? d.row_stride : d.col_stride);
-      }
-      __syncwarp();
-    }
-    return;
-  }
-  if (bare) {
+  if (bare && quads) {
     const auto [first, stride] = quad_rows(0).d;
     const auto piece_stride = (transposed ? quads->d.stride.value() : 1) * Constant<kPieceCols>{};
     FloatPtr<4> at = first;
@@ -126,6 +101,19 @@ PLUMB_DEVICE void finish_warp(const Fragment<float, Count>& sums, const Output& 
     __syncwarp();
     if (quads) {
       finish(output, factors, quad_place(piece), quad_rows(piece), read_quads());
+    } else if (bare) {
+      // A lane takes a column of the output, eight rows at a time.
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half) {
+        const int r = transposed ? lane % 16 : 8 * half;
+        const int c = transposed ? 16 * half + lane / 16 * 8 : lane;
+        Patch<8, 1> patch;
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+          patch.at[i][0] = load(scratch + (r * kPiecePitch + c + i * (transposed ? 1 : kPiecePitch)));
+        const Place at = place(r, first_col + piece * kPieceCols + c);
+        store_patch(element_of(output.d, at.batch, at.row, at.col), output.d.row_stride * at.row_step, at.rows, patch);
+      }
     } else {
 #pragma unroll 1
       for (int pass = 0; pass < 4; ++pass) {

@@ -42,9 +42,15 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
                         32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   const detail::ClusterSum<kConfig> cluster_sum(shared[kShared.cluster_sum], shared[kShared.scratch],
                                                 scheduler.blocks_along_k());
-  int writers = Loader::kWriters;
-  if constexpr (detail::Gathering<Loader>) writers = Loader::writers(params.math);
-  Ring<kConfig.stages> ring(shared[kShared.barriers], kConfig.consumer_warps(), writers, cluster_sum.wanted());
+  using StageRing = Ring<kConfig.stages>;
+  StageRing ring(shared[kShared.barriers], typename StageRing::Unready{.own_stages = cluster_sum.wanted()});
+  if (writer >= 0 && ptx::elect_one()) {
+    int writers = Loader::kWriters;
+    if constexpr (detail::Gathering<Loader>) writers = Loader::writers(params.math);
+    if (writer == 3) cluster_sum.initialise();
+    ring.template initialise<4>(writer, kConfig.consumer_warps(), writers);
+  }
+  ring.publish();
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();

@@ -1,7 +1,8 @@
-// Finishes a warp's rows of sums. Most results of 16 bits are finished in registers, and then written in the background
-// or, if they are transposed, at once. Everything else goes through finish_warp().
+// Finishes a warp's rows of sums. Most results of 16 bits are finished in registers, and then written at once
+// or in the background. Everything else goes through finish_warp().
 #pragma once
 
+#include "plumb/gemm/chunk_writer.cuh"
 #include "plumb/gemm/finish_in_place.cuh"
 
 namespace plumb::detail {
@@ -21,20 +22,14 @@ struct Finishing {
   [[nodiscard]] PLUMB_DEVICE bool bias_by_row() const { return oriented(output.bias).row_stride != 0; }
 
   [[nodiscard]] PLUMB_DEVICE bool in_place(const OutputTile& tile) const {
-    if (tile.partial >= 0 || output.d.type == DType::f32 || output.d.col_stride != 1) return false;
-    if (transposed) return factors.beta == 0 && tile.rows % 8 == 0 && aligned_rows<Half>(output.d);
-    return factors.beta == 0 || (output.c.type != DType::f32 && tile.cols % 8 == 0 && aligned_rows<Half>(output.c));
+    if (output.d.type == DType::f32 || output.d.col_stride != 1) return false;
+    return factors.beta == 0 ||
+           (!transposed && output.c.type != DType::f32 && tile.cols % 8 == 0 && aligned_rows<Half>(output.c));
   }
 };
 
-/// Into the upper eight rows and the lower.
-template <DType Type, int Count, class EightRows>
-PLUMB_DEVICE void pack_rows(const Fragment<float, Count>& sums, EightRows (&halves)[2]) {
-#pragma unroll
-  for (int i = 0; i < Count; i += 2) halves[i / 2 % 2].words[i / 4] = pack(Type, sums.words[i], sums.words[i + 1]);
-}
-
-template <int Cols, int ScratchBytes>
+/// `Early` if the main loop has registers to spare, so that a tile's way can be chosen before its first step.
+template <int Cols, int ScratchBytes, bool Early>
 class RowFinisher {
   static_assert(kPieceBytes <= ScratchBytes);
   using EightRows = typename StagedRows<Cols>::EightRows;
@@ -45,7 +40,8 @@ class RowFinisher {
   PLUMB_DEVICE RowFinisher(WarpRows rows, Scratch scratch) : writer(rows, scratch), rows_(rows), scratch_(scratch) {}
 
   /// Before the tile's first step, it asks L2 for the bias and for C.
-  PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) const {
+  PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) {
+    if (Early) choose(to, tile);
     if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
     const int lane = epilogue_lane();
     const auto ask = [&](const Operand& own, int row, int col) {
@@ -61,24 +57,37 @@ class RowFinisher {
   }
 
   /// Once the writer has finished. It runs while the tile's last wgmmas do, and so hides the latency of the bias.
-  PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) const {
+  PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) {
     __syncwarp();
-    if (!to.plain && to.output.bias.present() && rows_.first < tile.rows && to.in_place(tile)) stage_bias(to, tile);
+    if (!Early) choose(to, tile);
+    if (adjusts_ && to.output.bias.present()) stage_bias(to, tile);
   }
 
   /// `now` is the output, or that of partial sums.
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile) {
-    if (!to.plain || tile.partial >= 0) {
-      writer.forget();
-      if (!to.in_place(tile)) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
-      if (rows_.first < tile.rows) finish_in_place(sums, to, tile);
-    }
+    writer.forget();
+    if (way_ == Way::piecewise) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
+    if (adjusts_) finish_in_place(sums, to, tile);
     if (to.output.d.type == DType::bf16) return write<DType::bf16>(sums, to, tile);
     write<DType::f16>(sums, to, tile);
   }
 
  private:
+  enum class Way { piecewise, background, rows, columns };
+
   [[nodiscard]] PLUMB_DEVICE PiecePtr floats() const { return scratch_.as<float>(); }
+
+  PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {
+    chunks_ = {};
+    Way way = Way::piecewise;
+    if (tile.partial < 0 && (to.plain || to.in_place(tile))) {
+      const bool at_once =
+          (to.transposed || chunks_.kTakesRows) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
+      if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
+    }
+    way_ = static_cast<Way>(ptx::opaque(static_cast<int>(way)));
+    adjusts_ = way != Way::piecewise && !to.plain && rows_.first < tile.rows;
+  }
 
   PLUMB_DEVICE void finish_in_place(Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) const {
     const auto [alpha, beta] = to.factors;
@@ -113,9 +122,9 @@ class RowFinisher {
   template <DType Type>
   PLUMB_DEVICE void write(const Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) {
     const Operand& d = to.output.d;
-    if (to.transposed) {
-      if (const auto rows = aligned_rows<Half>(d)) write_columns<Type>(sums, *rows, tile);
-      return writer.forget();
+    if (way_ == Way::columns) return chunks_.template write_columns<Type>(sums, scratch_.as<Half>());
+    if constexpr (decltype(chunks_)::kTakesRows) {
+      if (way_ == Way::rows) return chunks_.template write_rows<Type>(sums, rows_, scratch_.as<Half>());
     }
     EightRows halves[2];
     pack_rows<Type>(sums, halves);
@@ -123,40 +132,11 @@ class RowFinisher {
     writer.start(halves[0], halves[1], corner, d.row_stride, tile);
   }
 
-  /// The warp's rows are 32 bytes of each of the output's, which two lanes write. stmatrix turns 16 of them at a time.
-  template <DType Type>
-  PLUMB_DEVICE void write_columns(const Accumulator<Cols>& sums, const AlignedRows<Half>& d,
-                                  const OutputTile& tile) const {
-    constexpr int kBlocks = Cols / 16, kRound = 4;
-    const int lane = epilogue_lane(), half = lane % 2, line = lane / 2;
-    const auto in = scratch_.as<Half>() + (lane ^ (lane & 8) >> 1) * Constant<8>{};
-    const auto out = scratch_.as<Half>() + (line / 8 * 16 + 8 * half + (line % 8 ^ 4 * half)) * Constant<8>{};
-    auto to = d.at(tile.batch, tile.col + line, (((tile.row + rows_.first) >> 3) + half) * Constant<8>{});
-    const int lines = rows_.first + 8 * half < tile.rows ? tile.cols - line : 0;
-#pragma unroll
-    for (int first = 0; first < kBlocks; first += kRound) {
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kRound && first + i < kBlocks; ++i) {
-        const float* block = &sums.words[8 * (first + i)];
-        Fragment<Half, 8> matrices;
-#pragma unroll
-        for (int w = 0; w < 4; ++w) matrices.words[w] = pack(Type, block[2 * w], block[2 * w + 1]);
-        store_matrices<true>(in + i * Constant<256>{}, matrices);
-      }
-      __syncwarp();
-      Fragment<Half, 8> chunks[kRound];
-#pragma unroll
-      for (int i = 0; i < kRound && first + i < kBlocks; ++i) chunks[i] = load<8>(out + i * Constant<256>{});
-#pragma unroll
-      for (int i = 0; i < kRound && first + i < kBlocks; ++i, to = to + 16 * d.row_stride) {
-        if (16 * (first + i) < lines) store(to, chunks[i]);
-      }
-    }
-  }
-
   WarpRows rows_;
   Scratch scratch_;
+  ChunkWriter<Cols, ScratchBytes> chunks_;
+  Way way_ = Way::piecewise;
+  bool adjusts_ = false;  ///< There is more to do than rounding.
 };
 
 }  // namespace plumb::detail

@@ -19,6 +19,9 @@ template <int Cols>
 struct StagedRows {
   using Element = std::uint16_t;
   static constexpr int kPitch = Cols + 8;  // The extra chunk spreads the rows over the banks.
+  static constexpr int kLanesPerRow = Cols > 128 ? 32 : (Cols > 64 ? 16 : (Cols > 32 ? 8 : 4));  // Each has a chunk.
+
+  static constexpr int rows_within(int bytes) { return 16 * kPitch * int{sizeof(Element)} <= bytes ? 16 : 8; }
 
   /// Word j holds columns 8 * j + 2 * (lane % 4) and the next, of row lane / 4.
   using EightRows = Fragment<Element, Cols / 4>;
@@ -45,11 +48,10 @@ class RowWriter {
   using Staged = StagedRows<Cols>;
   using Element = typename Staged::Element;
   static constexpr int kPitch = Staged::kPitch;
-  static constexpr int kLanesPerRow = Cols > 128 ? 32 : (Cols > 64 ? 16 : (Cols > 32 ? 8 : 4));
+  static constexpr int kLanesPerRow = Staged::kLanesPerRow;
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
-  static constexpr int kStagedRows = 16 * kPitch * sizeof(Element) <= ScratchBytes ? 16 : 8;
-  static constexpr bool kAtOnce = kStagedRows == 16 && Cols <= 128;
+  static constexpr int kStagedRows = Staged::rows_within(ScratchBytes);
   static constexpr bool kInBulk = kStagedRows == 16 && Cols > 128;
   static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
@@ -74,11 +76,6 @@ class RowWriter {
     const auto in_whole_chunks = [&] {
       return ((corner.template phase<16>() | static_cast<int>(pitch) | tile.cols) & 7) == 0;
     };
-    // A narrow tile is most often a block's last, and the next kernel waits for it.
-    if (kAtOnce && in_whole_chunks()) {
-#pragma unroll
-      for (next_row_ = 0; next_row_ < 16; next_row_ += kRowsPerTurn) write_chunks<false>(pitch);
-    }
     if (kInBulk && tile.cols > 0 && in_whole_chunks()) {
       ptx::fence_proxy_async();
       __syncwarp();

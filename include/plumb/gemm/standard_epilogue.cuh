@@ -34,7 +34,7 @@ class DenseOutput {
   Factors factors_;
 };
 
-template <int Cols, int ScratchBytes, class Outputs = DenseOutput>
+template <int Cols, int ScratchBytes, class Outputs = DenseOutput, bool Early = false>
 class StandardEpilogue {
  public:
   using Params = typename Outputs::Params;
@@ -52,7 +52,7 @@ class StandardEpilogue {
   PLUMB_DEVICE void finish() { finisher_.writer.finish(outputs_.pitch()); }
 
   template <class Work>
-  PLUMB_DEVICE void begin(const Work& work) const {
+  PLUMB_DEVICE void begin(const Work& work) {
     finisher_.begin(outputs_.finishing(work), outputs_.tile(work));
   }
 
@@ -70,7 +70,7 @@ class StandardEpilogue {
 
  private:
   Outputs outputs_;
-  RowFinisher<Cols, ScratchBytes> finisher_;
+  RowFinisher<Cols, ScratchBytes, Early> finisher_;
 };
 
 }  // namespace plumb::detail

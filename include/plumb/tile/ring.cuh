@@ -74,21 +74,38 @@ class Ring {
   static constexpr int kBarriers = 2 * Stages;
 
   /// Every thread of every block in the cluster must call this, in one-dimensional blocks. Each of the `writers`
-  /// threads acquires every stage, for its own part of the bytes. With `own_stages`, nothing is multicast, and no block
-  /// waits for another's readers.
-  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1, bool own_stages = false)
-      : barriers_(barriers), own_stages_(own_stages) {
+  /// threads acquires every stage, for its own part of the bytes.
+  PLUMB_DEVICE Ring(Mbarrier barriers, int reader_warps, int writers = 1) : Ring(barriers, Unready{}) {
+    if (threadIdx.x == 0) initialise<1>(0, reader_warps, writers);
+    publish();
+  }
+
+  struct Unready {
+    bool own_stages = false;  ///< Nothing is multicast, so no block waits for another's readers.
+  };
+
+  /// The same in three calls, so that several warps can share the work.
+  PLUMB_DEVICE Ring(Mbarrier barriers, Unready how)
+      : barriers_(barriers),
+        own_stages_(how.own_stages),
+        peer_step_(own_stages_ ? kLargestCluster : 1),
+        first_peer_(own_stages_ ? ptx::cluster_rank() : 0) {
     static_assert(Stages >= 1 && Stages <= 32, "plumb: a ring has 1 to 32 stages");
-    // A thread in each warp: lanes would take turns, and with a fence for every barrier.
-    if (const unsigned thread = ptx::opaque(threadIdx.x); thread % 32 == 0) {
-#pragma unroll 1
-      for (auto stage = static_cast<int>(thread / 32); stage < Stages;
-           stage += static_cast<int>((blockDim.x + 31) / 32)) {
-        init_barrier(full(stage), writers);
-        init_barrier(empty(stage), reader_warps * sharers());
-      }
-      ptx::fence_mbarrier_init();
+  }
+
+  /// By one thread in each of `Parts` warps. Lanes would take turns, and with a fence for every barrier.
+  template <int Parts>
+  PLUMB_DEVICE void initialise(int part, int reader_warps, int writers) const {
+#pragma unroll
+    for (int first = 0; first < Stages; first += Parts) {
+      if (first + Parts > Stages && first + part >= Stages) break;
+      init_barrier(full(first + part), writers);
+      init_barrier(empty(first + part), reader_warps * sharers());
     }
+    ptx::fence_mbarrier_init();
+  }
+
+  PLUMB_DEVICE static void publish() {
     __syncthreads();
     if (ptx::cluster_size() > 1) ptx::cluster_sync_relaxed();
   }
@@ -157,11 +174,13 @@ class Ring {
   /// Reader, as a whole warp: the warp has finished with this stage.
   PLUMB_DEVICE void release(int stage) const {
     __syncwarp();
-    const int lane = ptx::lane_index();
-    if (lane < sharers()) ptx::mbarrier_arrive_remote(empty(stage).address(), own_stages_ ? ptx::cluster_rank() : lane);
+    const int block = first_peer_ + peer_step_ * ptx::lane_index();
+    if (block < ptx::cluster_size()) ptx::mbarrier_arrive_remote(empty(stage).address(), block);
   }
 
  private:
+  static constexpr int kLargestCluster = 16;
+
   [[nodiscard]] PLUMB_DEVICE int sharers() const { return own_stages_ ? 1 : ptx::cluster_size(); }
   [[nodiscard]] PLUMB_DEVICE Mbarrier full(int stage) const { return barriers_ + stage; }
   [[nodiscard]] PLUMB_DEVICE Mbarrier empty(int stage) const { return barriers_ + (Stages + stage); }
@@ -174,6 +193,7 @@ class Ring {
 
   Mbarrier barriers_;
   bool own_stages_;
+  int peer_step_, first_peer_;  // Each lane tells one block of a release, with no branch in the main loop.
   detail::RingCursor<Stages> writer_, reader_;  // A thread may have both roles. One that it does not use costs nothing.
 };
 

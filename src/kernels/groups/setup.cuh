@@ -240,6 +240,7 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
   if (params.release_early) launch_dependents();
   const SetUpGroups& step = params.step.open(waited);
   Problem problem = step.problem;
+  problem.walk = {};
   if constexpr (RowsSplit) problem.groups.grouping = Grouping::split_m;
   GroupKernels kernels = step.kernels;
   if constexpr (!General) {

@@ -18,8 +18,9 @@ struct DenseHopper {
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;
+    constexpr bool kEarly = Row.tile_m <= 128 && Row.tile_n <= (Row.scaled() ? 64 : 192);
     using Ending = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, kConfig.scratch_bytes>,
-                                      StandardEpilogue<Row.tile_n, kConfig.scratch_bytes>>;
+                                      StandardEpilogue<Row.tile_n, kConfig.scratch_bytes, DenseOutput, kEarly>>;
     return {hopper_gemm<Math, DenseScheduler, Ending>, kConfig.threads(), kHopperSharedBytes<Math, DenseScheduler>};
   }
 };
