@@ -35,7 +35,7 @@ bool add_candidate(const char* words, int sms, double memory_peak) {
 
 int constant_count() { return sizeof(CostModel) / sizeof(double); }
 
-void default_constants(double* constants) { std::memcpy(constants, &kH100Costs, sizeof(CostModel)); }
+void default_constants(double* constants) { std::memcpy(constants, &kHopperCosts, sizeof(CostModel)); }
 
 void estimate(const double* constants, double* microseconds) {
   CostModel costs;

@@ -5,41 +5,48 @@ import csv
 import ctypes
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
+Numbers = NDArray[np.intp]
 HEADER = Path(__file__).resolve().parents[2] / "src/plan/cost_model.hpp"
-PLAN_COLUMNS = (
-    "loop",
-    "tile_m",
-    "tile_n",
-    "cluster_m",
-    "cluster_n",
-    "cluster_k",
-    "swap",
-    "repack_a",
-    "repack_b",
-    "splits",
-    "ways",
-)
-PULL = 0.05  # Towards today's constants, so that one which no time depends on stays as it is.
+CLUSTER_COLUMNS = ("cluster_m", "cluster_n", "cluster_k")
+PLAN_COLUMNS = ("loop", "tile_m", "tile_n", *CLUSTER_COLUMNS, "swap", "repack_a", "repack_b", "splits", "ways")
+PULL = 0.06  # Towards today's constants, so that one which no time depends on stays as it is.
+FORGIVEN = 0.72  # Of an error that all of a problem's candidates share, and that so changes no choice.
 
 
-def fit(estimate: Callable[[Vector], Vector], start: Vector, times: Vector) -> Vector:
-    """Least squares on the logarithms of the times and the constants, by damped Gauss-Newton steps."""
+def over_best(times: Vector, problems: Numbers) -> Vector:
+    """Each time as a multiple of its problem's least."""
+    best = np.full(problems.max() + 1, np.inf)
+    np.minimum.at(best, problems, times)
+    return times / best[problems]
 
-    def residuals(moves: Vector) -> Vector:
-        return np.concatenate([np.log(estimate(start * np.exp(moves)) / times), PULL * moves])
+
+def fit(estimate: Callable[[Vector], Vector], start: Vector, times: Vector, problems: Numbers) -> Vector:
+    """Least squares on the logarithms of the times and the constants, by damped Gauss-Newton steps.
+
+    The candidates that count are those that are, or that seem, nearly the fastest.
+    """
+
+    def residuals(weights: Vector, moves: Vector) -> Vector:
+        errors = np.log(estimate(start * np.exp(moves)) / times)
+        shared = np.bincount(problems, weights * errors)[problems]
+        return np.concatenate([np.sqrt(weights) * (errors - FORGIVEN * shared), PULL * moves])
 
     moves, damping = np.zeros_like(start), 1.0
-    for _ in range(50):
-        now = residuals(moves)
-        slopes = np.stack([(residuals(moves + nudge) - now) / 1e-4 for nudge in 1e-4 * np.eye(len(start))], axis=1)
+    for _ in range(30):
+        seeming = over_best(estimate(start * np.exp(moves)), problems)
+        weights = 0.03 + np.maximum(over_best(times, problems) ** -12, seeming**-20)
+        weighted = partial(residuals, weights / np.bincount(problems, weights)[problems])
+        now = weighted(moves)
+        slopes = np.stack([(weighted(moves + nudge) - now) / 1e-4 for nudge in 1e-4 * np.eye(len(start))], axis=1)
         tried = moves - np.linalg.solve(slopes.T @ slopes + damping * np.eye(len(start)), slopes.T @ now)
-        better = np.linalg.norm(residuals(tried)) < np.linalg.norm(now)
+        better = np.linalg.norm(weighted(tried)) < np.linalg.norm(now)
         moves, damping = (tried, damping / 3) if better else (moves, damping * 4)
     return start * np.exp(moves)
 
@@ -63,6 +70,7 @@ def main() -> None:
     if not rows:
         parser.error(f"{arguments.csv} has no rows")
     times = np.array([float(row["us"]) for row in rows])
+    problems = np.unique([row["problem"] for row in rows], return_inverse=True)[1]
 
     def estimate(constants: Vector) -> Vector:
         result = np.empty_like(times)
@@ -71,10 +79,12 @@ def main() -> None:
 
     start = np.empty(model.constant_count())
     model.default_constants(start.ctypes)
-    fitted = fit(estimate, start, times)
+    fitted = fit(estimate, start, times, problems)
     for name, constants in (("present", start), ("fitted", fitted)):
+        miss = np.sqrt(np.mean(np.log(estimate(constants) / times) ** 2))
+        loss = np.log(over_best(times, problems)[over_best(estimate(constants), problems) == 1]).mean()
         print(
-            f"// The {name} constants miss by {np.sqrt(np.mean(np.log(estimate(constants) / times) ** 2)):.1%} (RMS)."
+            f"// The {name} constants miss by {miss:.1%} (RMS), and their choices are {loss:.1%} slower than the best."
         )
     for name, value in zip(re.findall(r"^  double (\w+) =", HEADER.read_text(), re.MULTILINE), fitted, strict=True):
         print(f"  double {name} = {value:.3g};")

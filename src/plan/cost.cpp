@@ -11,6 +11,7 @@ namespace plumb::detail {
 namespace {
 
 constexpr int kSmsInGpc = 16;
+constexpr int kTurns = 8;  // The steps of the next tile that hide a wide one's writing.
 
 double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
   constexpr double kFp4Bytes = 0.5625;
@@ -55,7 +56,7 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
   if (row.wgmma_floats()) return float_cycles(profile, plan);
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
-  if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup;
+  if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup + (row.tile_m == 64 ? costs.lone_warpgroup : 0);
   const double promotion =
       row.tile_n * (promotion_of(profile, plan) == Promotion::by_element ? costs.fp8_per_scale : 0.5);
   return soft_max<3>(row.tile_m / 64.0 * warpgroup,
@@ -93,8 +94,10 @@ double crowded_step(const Profile& profile, const Candidate& plan) {
   const auto crowding = [&](const InputProfile& input, bool repacked, int extent) {
     const double bytes = 1.0 * extent * profile.element_bytes;
     // A step of 32-bit values has half as many lines.
-    return !repacked && input.major == Major::mn && bytes < 128 ? 32 / std::max(bytes, 16.0) / profile.element_bytes
-                                                                : 0;
+    const double uneven = input.whole_sectors ? 1 : costs.crowding_in_sectors;
+    return !repacked && input.major == Major::mn && bytes < 128
+               ? uneven * 32 / std::max(bytes, 16.0) / profile.element_bytes
+               : 0;
   };
   return costs.crowding_per_cluster * plan.clusters *
          (crowding(input_a(profile, plan), plan.repack_a, plan.tiling.m) +
@@ -107,6 +110,7 @@ struct Sharing {
 
 Sharing sharing_of(const Profile& profile, const Tiling& tiling) {
   const CostModel& costs = *profile.target.costs;
+  if (tiling.cluster.k > 1) return {costs.along_k, costs.along_k};
   if (tiling.cluster.n > 1) return {costs.paired_across_a, costs.paired_across_b};
   if (tiling.cluster.m > 1) return {costs.paired_down_a, costs.paired_down_b};
   return tiling.across ? Sharing{costs.alone_b, costs.alone_a} : Sharing{costs.alone_a, costs.alone_b};
@@ -130,8 +134,14 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const double blocks = plan.clusters * tiling.cluster.size();
   const double busy = std::min(1.0, blocks / profile.target.sms);
   const double power = busy * (costs.power_per_cycle * tensor_cycles(plan.row()) + costs.power_per_byte * l2_bytes);
+  const auto strips = [&](const InputProfile& input, bool repacked, double extent) {
+    return input.major_as_read(repacked) == Major::mn ? std::ceil(extent * profile.element_bytes / 128) : 1;
+  };
+  const double boxes = std::max(strips(input_a(profile, plan), plan.repack_a, tile.rows),
+                                strips(input_b(profile, plan), plan.repack_b, tile.cols));
   const double alone =
-      soft_max<2>(math_step(profile, plan), costs.shortest_step, bytes(tile.rows, tile.cols) / costs.bytes_into_block);
+      soft_max<2>(math_step(profile, plan), costs.shortest_step + (plan.row().needs_tma() ? costs.per_box * boxes : 0),
+                  bytes(tile.rows, tile.cols) / costs.bytes_into_block, costs.load_latency / plan.row().stages);
   const bool by_strips = plan.row().wgmma() && !plan.row().scaled();
   const double awkward_lines =
       by_strips ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
@@ -154,14 +164,19 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const bool in_place =
       plan.row().needs_tma() && !writes_columns(plan.row()) && d.element_bytes == 2 && d.contiguous_rows;
   if (in_place && !plan.swap && (!d.reads_c || d.c_in_chunks)) {
-    return costs.background_tile + costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd) +
-           activation + (d.reads_c ? costs.c_tile + costs.c_per_col * cols : 0);
+    const double writing = d.aligned && plan.tiling.tile_n <= 128
+                               ? costs.rows_tile + costs.rows_per_col * cols
+                               : costs.background_tile +
+                                     costs.background_per_col * tile.cols * (d.aligned ? 1 : costs.background_odd) +
+                                     costs.background_turn * std::max(0, kTurns - plan.tiling.steps);
+    return writing + activation + (d.reads_c ? costs.c_tile + costs.c_per_col * cols : 0);
   }
   if (in_place && plan.writes_transposed() && d.aligned && !d.reads_c)
     return costs.columns_tile + costs.columns_per_col * cols + activation;
   const bool scattered = plan.swap && !plan.writes_transposed();
-  return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) + activation +
-         (d.reads_c ? costs.finish_c_per_col * tile.cols : 0) +
+  return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) *
+             (plan.writes_transposed() ? costs.finish_transposed : 1) +
+         activation + (d.reads_c ? costs.finish_c_per_col * tile.cols : 0) +
          (scattered ? costs.scatter_per_element * tile.rows * tile.cols : 0);
 }
 
@@ -217,17 +232,30 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
   const double shared_rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
+  const auto stream = [&](const InputProfile& input, bool repacked, int extent, int tile_extent, int readers) {
+    // Memory is faster where a step's lines are neighbours, and where it fetches no line of L2 for half of its bytes.
+    const bool short_runs = input.major_as_read(repacked) == Major::mn && extent > tile_extent;
+    const double waste = (short_runs ? costs.short_run / (tile_extent * profile.element_bytes) : 0) +
+                         (repacked || input.whole_lines ? 0 : costs.straddling_memory);
+    return operand_bytes(profile, input, extent) * (1 + waste) / (readers > 1 ? shared_rate : memory_rate);
+  };
+  // Blocks that have no tile in the last wave leave their share of the path to memory unused.
+  const double evenness = 1.0 * tiling.items() / (ceil_div(tiling.items(), plan.clusters) * plan.clusters);
+  const int blocks = plan.clusters * tiling.cluster.size();
+  const double in_use = evenness * blocks / profile.target.sms;
   const double memory =
-      operand_bytes(profile, input_a(profile, plan), tiling.m) / (tiling.unit_cols() > 1 ? shared_rate : memory_rate) +
-      operand_bytes(profile, input_b(profile, plan), tiling.n) / (tiling.unit_rows() > 1 ? shared_rate : memory_rate) +
-      output_bytes / memory_rate;
+      (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
+       stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
+       output_bytes * costs.writing / memory_rate) *
+      (1 + costs.idle_share * std::max(0.0, 1 - in_use) + costs.per_wave * std::log2(whole_waves + split_waves));
 
-  const double launch =
-      costs.launch + costs.launch_per_block * std::min(plan.clusters * tiling.cluster.size(), profile.target.sms / 2) +
-      (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step;
+  const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +
+                        (2 * blocks > profile.target.sms ? costs.launch_without_room : 0) +
+                        (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step +
+                        costs.last_finish * finish_time(profile, plan, tile) +
+                        (plan.row().needs_tma() ? 0 : costs.launch_portable);
   const double multiply = launch + soft_max<3>(waves, memory) + costs.unhidden_share * std::min(waves, memory);
   // Blocks that start early go wherever there is room, and so may fill some GPCs and leave the others' paths idle.
-  const int blocks = plan.clusters * tiling.cluster.size();
   const double packed = launch + input_bytes(profile) / (blocks * costs.bytes_into_packed_block);
   const bool may_pack = 2 * blocks > kSmsInGpc && !plan.repack_a && !plan.repack_b;
   const double delay = may_pack ? costs.packed_share * std::max(0.0, packed - multiply) : 0;

@@ -22,7 +22,7 @@ struct Target {
   int sms = 0;
   int shared_bytes = 0;          ///< The most that one block may have.
   double memory_peak = 3.352e6;  ///< Bytes in a microsecond; by default an H100's.
-  const CostModel* costs = &kH100Costs;
+  const CostModel* costs = &kHopperCosts;
   Forced forced;
   const char* advice = "";  ///< What the GPU's user should know; see plumb_device_advice().
 

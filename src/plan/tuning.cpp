@@ -99,11 +99,15 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
   // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
   constexpr double kStreamBytes = 16e6;
   const bool streams = estimate.memory_bound && input_bytes(profile) > kStreamBytes;
+  // Nor should a smaller one push out the code of the kernels around it.
+  const bool passes = input_bytes(profile) > kStreamBytes / 4 && tiling.batch == 1;
   // FP4's lines may be shorter than those of L2, whose other half the next step needs.
   const bool whole_lines = line_bytes_a(plan.row()) >= 128;
   const bool one_wave = tiling.items() <= plan.clusters;
   plan.evict_a = streams && whole_lines && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
   plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
+  if (passes && whole_lines && tiling.unit_cols() == 1 && tiling.m > 8 * tiling.n) plan.evict_a = Eviction::first;
+  if (passes && tiling.unit_rows() == 1 && tiling.n > 8 * tiling.m) plan.evict_b = Eviction::first;
 
   // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
   // anyway.

@@ -33,7 +33,22 @@ TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
   EXPECT_EQ(kernel_of(problem), "hopper-grouped 128x(..256)x64");
   EXPECT_EQ(kernel_of(problem, kA100), "portable-grouped 128x128");
   problem.a.row_stride += 1;
-  EXPECT_EQ(kernel_of(problem), "hopper-grouped 128x(..256)x64 + portable-grouped 128x128");
+  EXPECT_EQ(kernel_of(problem), "repack A + hopper-grouped 128x(..256)x64");
+  const Plan tight = plan(problem, kH100, {0, plan(experts(512), kH100).workspace_bytes});
+  EXPECT_EQ(explain(tight).kernel, "hopper-grouped 128x(..256)x64 + portable-grouped 128x128");
+  EXPECT_TRUE(tight.short_of_workspace);
+}
+
+TEST(GroupedPlan, FloatsTakeTheWidthOfTheirGroupsUnlessBitsMustNotDependOnIt) {
+  const auto in_floats = [](Problem problem, Options options) {
+    problem.a.type = problem.b.type = problem.output.d.type = DType::f32;
+    problem.options = options;
+    return kernel_of(problem);
+  };
+  EXPECT_EQ(in_floats(experts(512), {}), "hopper-grouped-fp32 128x(..32)x32");
+  EXPECT_EQ(in_floats(experts(65536), {}), "hopper-grouped-fp32 128x(..128)x32");
+  EXPECT_EQ(in_floats(experts(65536), {.tf32 = true}), "hopper-grouped-tf32 128x(..256)x32");
+  EXPECT_EQ(in_floats(experts(512), {.batch_invariant = true}), "portable-grouped-fp32 128x128");
 }
 
 Problem gated(Problem problem, GateOrder order = GateOrder::gate_first) {

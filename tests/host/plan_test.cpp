@@ -70,8 +70,10 @@ TEST(Plan, EveryCandidateKeepsToItsGpuAndItsOptions) {
         ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
         ASSERT_TRUE(problem.options.sm_limit == 0 ||
                     plan.clusters * plan.tiling.cluster.size() <= problem.options.sm_limit);
-        ASSERT_TRUE(plan.tiling.splits == 1 ||
-                    (!problem.options.batch_invariant && plan.tiling.splits <= plan.tiling.steps));
+        const int splits = plan.tiling.splits * plan.tiling.cluster.k;
+        ASSERT_TRUE(splits == 1 || (!problem.options.batch_invariant && splits <= plan.tiling.steps));
+        ASSERT_TRUE(plan.row().direct() || plan.clusters <= plan.tiling.items());
+        ASSERT_TRUE(plan.tiling.cluster.k == 1 || plan.clusters == plan.tiling.items());
         ASSERT_EQ(plan.tiling.splits > 1, plan.tiling.split_units > 0);
       }
     }

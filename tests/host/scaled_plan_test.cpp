@@ -60,9 +60,9 @@ TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
       ASSERT_EQ(plan.row().loop, fp8 ? Loop::wgmma_fp8 : Loop::wgmma_fp4);
       ASSERT_TRUE(fp8 || (is_fp4(input_a(profile, plan).format) && plan.tiling.cluster.n == 1));
       ASSERT_FALSE(plan.repack_a || plan.repack_b);
-      ASSERT_LE(plan.tiling.cluster.size(), 2);
+      ASSERT_LE(plan.tiling.cluster.tiles(), 2);
       ASSERT_EQ(plan.tiling.steps, ceil_div(problem.k, plan.row().tile_k));
-      ASSERT_LE(plan.tiling.splits, problem.options.batch_invariant ? 1 : plan.tiling.steps);
+      ASSERT_LE(plan.tiling.splits * plan.tiling.cluster.k, problem.options.batch_invariant ? 1 : plan.tiling.steps);
       ASSERT_TRUE(plan.clusters > 0 && std::isfinite(plan.microseconds) && plan.microseconds > 0);
     }
     ASSERT_TRUE(std::isfinite(fastest(profile, 0).microseconds)) << "no plan without workspace";

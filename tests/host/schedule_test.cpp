@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <map>
 #include <random>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "plumb/gemm/dense_schedule.hpp"
 
@@ -31,10 +33,9 @@ Tiling random_tiling(std::mt19937& random) {
                 .steps = between(1, 12),
                 .tile_m = 64 * between(1, 2),
                 .tile_n = 16 * between(3, 16),
-                .cluster = {between(1, 2), between(1, 2)},
                 .band = between(1, 9),
                 .across = between(0, 1) == 1};
-  if (between(0, 4) == 0) tiling.cluster = between(0, 1) == 0 ? ClusterShape{4, 1} : ClusterShape{1, 4};
+  tiling.cluster = std::array<ClusterShape, 3>{{{1, 1}, {2, 1}, {1, 2}}}[between(0, 2)];
   tiling.splits = between(1, tiling.steps);
   if (tiling.splits > 1) tiling.split_units = between(1, tiling.units());
   return tiling;
@@ -43,7 +44,11 @@ Tiling random_tiling(std::mt19937& random) {
 TEST(DenseSchedule, CoversEveryElementAndStepOnce) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 300; ++trial) {
-    const Tiling tiling = random_tiling(random);
+    Tiling tiling = random_tiling(random);
+    if (trial % 4 == 0) {
+      tiling.cluster = {.k = std::exchange(tiling.splits, 1)};
+      tiling.split_units = 0;
+    }
     const DenseSchedule schedule(tiling);
     std::map<std::tuple<int, int, int>, int> steps_done;
     std::set<int> slots;
@@ -53,7 +58,7 @@ TEST(DenseSchedule, CoversEveryElementAndStepOnce) {
         const WorkItem work = schedule.at(index, rank);
         const OutputTile& tile = work.output;
         ASSERT_GT(work.steps, 0);
-        ASSERT_EQ(tile.partial < 0, work.steps == tiling.steps);
+        ASSERT_EQ(tile.partial < 0 && tiling.cluster.k == 1, work.steps == tiling.steps);
         ASSERT_LT(tile.partial, tiling.split_units * tiling.cluster.size() * tiling.splits);
         ASSERT_TRUE(tile.partial < 0 || slots.insert(tile.partial).second);
         if (tile.rows <= 0 || tile.cols <= 0) continue;

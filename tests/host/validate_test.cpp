@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 #include <thread>
+#include <tuple>
 
 #include "api/guarded.hpp"
 #include "plumb/plumb.hpp"
@@ -41,6 +42,26 @@ class Validate : public testing::Test {
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
 };
+
+TEST_F(Validate, ABatchWalkPicksMatricesWithinTheOperands) {
+  Matmul walking{matrix(0, 1, 1), matrix(16, 1, 1), matrix(32, 1, 1), PLUMB_HOST};
+  std::tie(walking.a.batch, walking.b.batch, walking.d.batch) = std::tuple(13, 3, 8);
+  walking.a.batch_stride = walking.b.batch_stride = walking.d.batch_stride = 1;
+  walking.batch_walk = {.extents = {2, 2}, .a_steps = {5, 1, 6}, .b_steps = {0, 2, 0}};
+  args = walking;
+  expect_accepted();
+  const std::array<float, 8> expected{0 * 16, 5 * 16, 1 * 18, 6 * 18, 6 * 16, 11 * 16, 7 * 18, 12 * 18};
+  EXPECT_TRUE(std::equal(expected.begin(), expected.end(), &memory[32]));
+
+  (args = walking).a.batch = 12;
+  expect_refused("a has shape [12, 1, 1]; batch_walk reaches its matrix 12");
+  (args = walking).batch_walk.b_steps[1] = -2;
+  expect_refused("batch_walk.b_steps[1] is -2; it must not be negative");
+  (args = walking).d.batch = 6;
+  expect_refused("batch_walk.extents are 2 and 2, and d has shape [6, 1, 1]");
+  (args = walking).d.data = &memory[10];
+  expect_refused("the output must share no memory with an input");
+}
 
 TEST_F(Validate, Shapes) {
   args.b.rows = 4;

@@ -32,6 +32,14 @@ def test_an_activation_of_infinity(device, dtype, activation):
     assert plumb.grouped_mm(a, b[None], torch.tensor([8], device=device), activation=activation).isposinf().all()
 
 
+def test_gelu_is_as_accurate_as_fp32_allows(device):
+    x = torch.cat([torch.linspace(-12, 12, 20001), torch.tensor([-3e38, -1e10, 1e-30, 1e10, 3e38])]).to(device)
+    found = plumb.matmul(x[:, None], x.new_ones(1, 1), activation="gelu")[:, 0]
+    expected = x.double() * torch.special.ndtr(x.double())
+    assert ((found - expected).abs() <= 2e-7 * x.abs()).all()
+    assert (found[x < -10].abs() < 1e-20).all()
+
+
 def mxfp4_weights(scale_bytes, device):
     """Two matrices `[64, 128]`, whose rows take the scale bytes in turn."""
     codes = torch.randint(256, (2, 64, 64), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

@@ -82,8 +82,15 @@ def test_random_views_with_bias_and_c(xp, rng):
         ((2, 3, 4, 8), (0, 1, 2, 3), (2, 3, 8, 5), 1),
         ((2, 3, 4, 8), (0, 1, 2, 3), (2, 1, 8, 5), 1),  # Grouped-query attention: one dimension folds into the rows.
         ((2, 3, 4, 8), (0, 1, 3, 2), (4, 5), 1),
-        ((2, 4, 3, 8), (0, 2, 1, 3), (2, 3, 8, 5), 2),  # The longer dimension is the batch, and the other a loop.
-        ((5, 1, 4, 8), (0, 1, 2, 3), (3, 8, 5), 3),
+        ((2, 4, 3, 8), (0, 2, 1, 3), (2, 3, 8, 5), 1),  # Heads that lie between the rows.
+        ((5, 1, 4, 8), (0, 1, 2, 3), (3, 8, 5), 1),
+        ((3, 70, 2, 4, 64), (0, 2, 3, 1, 4), (3, 2, 1, 64, 40), 1),
+        (
+            (2, 4, 3, 2, 5, 8),
+            (0, 2, 3, 4, 1, 5),
+            (2, 1, 2, 1, 8, 5),
+            12,
+        ),  # The longest is the batch, and the rest a loop.
     ],
     ids=str,
 )

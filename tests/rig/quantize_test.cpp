@@ -90,6 +90,17 @@ INSTANTIATE_TEST_SUITE_P(Format, Quantize, testing::ValuesIn(codings()),
 
 using QuantizeRows = RigTest;
 
+// A row has from 8 to 512 threads, which hold one run or four.
+TEST_F(QuantizeRows, OfAlignedActivations) {
+  for (const plumb_format format : {PLUMB_FP8_ROW, PLUMB_FP8_1X128}) {
+    for (const auto& [rows, k] : {std::pair{37, 48}, {9, 400}, {5, 1040}, {3, 8208}, {2100, 1008}}) {
+      ConversionCase problem{.coding = coded(format), .rows = rows, .k = k, .type = k < 500 ? PLUMB_F16 : PLUMB_BF16};
+      problem.special = rows < 10;
+      expect_same_bits(problem);
+    }
+  }
+}
+
 // A row fits a tile, or the tiles of a band run together, or there are too many of them for that.
 TEST_F(QuantizeRows, OfAnyLength) {
   for (const auto& [order, rows, k] : {std::tuple{Order::row, 3, 16384},

@@ -88,6 +88,12 @@ TEST_F(Simulated, Conversions) {
       expect_same_bits(problem);
     }
   }
+  // Aligned activations, of which a thread holds one run or four.
+  for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16}) {
+    for (const std::int64_t k : {1040, 8208})
+      expect_same_bits(
+          {.coding = coded(type == PLUMB_BF16 ? PLUMB_FP8_ROW : PLUMB_FP8_1X128), .rows = 3, .k = k, .type = type});
+  }
   // Rows that span several tiles, whose blocks meet at a tally.
   for (const std::int64_t k : {400, 1400}) {
     expect_same_bits(

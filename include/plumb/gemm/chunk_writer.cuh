@@ -22,15 +22,12 @@ class ChunkWriter {
   static constexpr int kStagedRows = Staged::rows_within(ScratchBytes);
 
  public:
-  /// Wider tiles that are not transposed are written in the background.
-  static constexpr bool kTakesRows = Cols <= 128;
-
   /// False if the tile is not in whole chunks.
   PLUMB_DEVICE bool aim(const Operand& output, bool transposed, const OutputTile& tile, WarpRows rows) {
     const auto d = aligned_rows<Half>(output);
     if (!d || (transposed ? tile.rows : tile.cols) % 8 != 0) return false;
     const int lane = epilogue_lane();
-    if (transposed || !kTakesRows) {
+    if (transposed) {
       const int first = rows.first + lane % 2 * 8;
       to_ = d->at(tile.batch, tile.col + lane / 2, ((tile.row + first) >> 3) * Constant<8>{});
       stride_ = 16 * d->row_stride;
@@ -50,9 +47,9 @@ class ChunkWriter {
   PLUMB_DEVICE void write_rows(const Accumulator<Cols>& sums, WarpRows rows, Memory scratch) const {
     typename Staged::EightRows halves[2];
     pack_rows<Type>(sums, halves);
-    const int lane = ptx::lane_index();
+    const int lane = epilogue_lane();
     const auto mine = scratch + (lane / Staged::kLanesPerRow * Constant<Staged::kPitch>{} +
-                                 lane % Staged::kLanesPerRow * Constant<8>{});
+                                 min(lane % Staged::kLanesPerRow, Cols / 8 - 1) * Constant<8>{});
 #pragma unroll
     for (int first = 0; first < 16; first += kStagedRows) {
       Staged::template stage<0>(scratch, halves[first / 8]);

@@ -26,12 +26,27 @@ class DenseScheduler {
 
   template <class Body>
   PLUMB_DEVICE void for_each(Body body) const {
-    for (int index = ptx::cluster_index(); index < schedule_.items(); index += ptx::cluster_count()) {
-      body(schedule_.at(index, ptx::cluster_rank()));
+    for (int index = ptx::cluster_index(); index < schedule_.items(); index += ptx::cluster_count()) body(at(index));
+  }
+
+  /// The same in two calls, the first of which may precede the grid wait. Every cluster has an item.
+  [[nodiscard]] PLUMB_DEVICE WorkItem first() const { return at(ptx::cluster_index()); }
+
+  template <class Body>
+  PLUMB_DEVICE void for_each_from(WorkItem work, Body body) const {
+    for (int index = ptx::cluster_index();; work = at(index += ptx::cluster_count())) {
+      body(work);
+      if (work.output.last) return;
     }
   }
 
  private:
+  [[nodiscard]] PLUMB_DEVICE WorkItem at(int index) const {
+    WorkItem work = schedule_.at(index, ptx::cluster_rank());
+    work.output.last = index >= schedule_.items() - ptx::cluster_count();
+    return work;
+  }
+
   const Schedule& schedule_;
 };
 

@@ -66,7 +66,6 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
       for (int other = writer - Loader::kWriters; other < kThreadWriters; other += 4 - Loader::kWriters) {
         if (ptx::elect_one()) Loader::prefetch(params.math, other, params.schedule);
       }
-      __syncwarp();
       if (writer == Loader::kWriters) scheduler.serve(grid_wait());
     } else if (writer < kThreadWriters && ptx::elect_one()) {
       scheduler.for_each([&](const auto& work)
@@ -79,13 +78,17 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
+    // Four warpgroups have no registers to spare for this.
+    constexpr bool kStartsAhead = kConfig.tile_m <= 128 && requires { scheduler.first(); };
+    WorkItem first{};
+    if constexpr (kStartsAhead) first = scheduler.first();
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);
     detail::WithDefaults<Ending> epilogue{
         Ending(params.epilogue, waited, math.rows(),
                shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
-    scheduler.for_each([&](const auto& work) PLUMB_INLINE_LAMBDA {
+    const auto multiply = [&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
       epilogue.begin(work);
       math.begin(sums, work);
@@ -104,7 +107,12 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
         epilogue.prepare(work);
       }
       epilogue.own.take(sums, work);
-    });
+    };
+    if constexpr (kStartsAhead) {
+      scheduler.for_each_from(first, multiply);
+    } else {
+      scheduler.for_each(multiply);
+    }
     epilogue.finish();
   }
 }

@@ -11,7 +11,8 @@
 
 namespace plumb {
 
-/// for_each() gives each role the block's work, one tile at a time. A spare warp may serve() it.
+/// for_each() gives each role the block's work, one tile at a time. A spare warp may serve() it. One that knows its
+/// work before the grid wait also has first() and for_each_from().
 template <class S>
 concept GemmScheduler = DependentParameter<typename S::Schedule> && std::derived_from<typename S::Work, WorkItem> &&
                         requires(const S scheduler, const typename S::Schedule& schedule, Scratch shared,

@@ -81,8 +81,9 @@ class RowFinisher {
     chunks_ = {};
     Way way = Way::piecewise;
     if (tile.partial < 0 && (to.plain || to.in_place(tile))) {
+      // A wide tile leaves in the background, if another follows.
       const bool at_once =
-          (to.transposed || chunks_.kTakesRows) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
+          (to.transposed || Cols <= 128 || tile.last) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
       if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
     }
     way_ = static_cast<Way>(ptx::opaque(static_cast<int>(way)));
@@ -123,9 +124,7 @@ class RowFinisher {
   PLUMB_DEVICE void write(const Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) {
     const Operand& d = to.output.d;
     if (way_ == Way::columns) return chunks_.template write_columns<Type>(sums, scratch_.as<Half>());
-    if constexpr (decltype(chunks_)::kTakesRows) {
-      if (way_ == Way::rows) return chunks_.template write_rows<Type>(sums, rows_, scratch_.as<Half>());
-    }
+    if (way_ == Way::rows) return chunks_.template write_rows<Type>(sums, rows_, scratch_.as<Half>());
     EightRows halves[2];
     pack_rows<Type>(sums, halves);
     const auto corner = unsafe_assume<Half, Space::global>(d.address_of(tile.batch, tile.row, tile.col));

@@ -17,6 +17,7 @@ struct OutputTile {
   int rows,
       cols;     ///< How much of the tile lies inside the output; not positive for a tile that only serves its cluster.
   int partial;  ///< The slot that takes these sums when K is split, else -1.
+  bool last = false;  ///< It is known that the block has no further tile.
 };
 
 struct WorkItem {
