@@ -262,20 +262,47 @@ TEST(CheckRandomKernels, ProofsContractsAndWitnessesAgreeWithRunningThem) {
   EXPECT_GT(total.faults, 50U);
 }
 
-// The replay cannot work out a population count, so it guesses at branches on one. Its guesses must agree.
+// %r3 is an aligned address unless %p1 holds, and is loaded from only if %p2 does.
+uint64_t faults_past(const std::string& tests) {
+  return check_ptx(kernel("popc.b32 %r2, %r0; " + tests + R"(
+                          mov.u32 %r3, %r1; @%p1 bra SET;
+                          shl.b32 %r3, %r1, 2; st.shared.u32 [%r3], %r0;
+                          SET: @!%p2 bra END;
+                          ld.shared.u32 %r4, [%r3]; st.global.u32 [%rd0], %r4;
+                          END:)"))
+      .coverage.faults;
+}
+
+// The replay follows neither population counts nor floats, so it cannot tell that these tests exclude each other.
 TEST(CheckWitness, TakesNoPathThatContradictsItself) {
-  const auto faults = [](const std::string& second_test) {
-    return check_ptx(kernel(R"(popc.b32 %r2, %r0; mov.u32 %r3, %r1;
-                               setp.eq.u32 %p1, %r2, 0; @%p1 bra SET;
-                               shl.b32 %r3, %r1, 2; st.shared.u32 [%r3], %r0;
-                               SET: )" +
-                            second_test + R"(; @%p2 bra END;
+  const std::string by_zero = "setp.eq.u32 %p1, %r5, 0; setp.ge.u32 %p2, %r5, 2;";
+  EXPECT_EQ(faults_past("mov.u32 %r5, %r2;" + by_zero), 0U);
+  EXPECT_EQ(faults_past("setp.lt.u32 %p3, %r2, 9; selp.u32 %r5, %r0, 0, %p3;" + by_zero), 0U);
+  EXPECT_EQ(faults_past("setp.lt.f32 %p3, %r0, 0f3F800000; selp.u32 %r5, %r0, 0, %p3;" + by_zero), 0U);
+  EXPECT_EQ(faults_past("setp.lt.u32 %p1, %r2, 3; add.u32 %r5, %r2, 1; setp.gt.u32 %p2, %r5, 3;"), 0U);
+  EXPECT_EQ(faults_past("setp.lt.f32 %p1, %r0, 0f3F800000; setp.gt.f32 %p2, %r0, 0f40000000;"), 0U);
+}
+
+TEST(CheckWitness, GuessesItsWayToAnAddressThatNoGuessPicks) {
+  EXPECT_EQ(faults_past("setp.lt.u32 %p1, %r1, 3; setp.eq.u32 %p2, %r2, 0;"), 1U);
+  EXPECT_EQ(faults_past("setp.lt.u32 %p1, %r1, 3; setp.ge.u32 %p2, %r2, 2;"), 1U);
+  EXPECT_EQ(faults_past("setp.lt.u32 %p1, %r1, 3; setp.gt.f32 %p2, %r0, 0f40000000;"), 1U);
+}
+
+// After x trips of one byte each, a word is loaded if x has the given remainder.
+TEST(CheckWitness, RunsALoopAsOftenAsLaterTestsOfItsBoundSay) {
+  const auto faults = [](const std::string& remainder) {
+    return check_ptx(kernel(R"(popc.b32 %r2, %r0; add.u32 %r2, %r2, 1; mov.u32 %r3, 0; mov.u32 %r6, 0;
+                               LOOP: st.shared.u8 [%r3], %r0; add.u32 %r3, %r3, 1; add.u32 %r6, %r6, 3;
+                               mul.lo.u32 %r7, %r2, 3; setp.lt.u32 %p1, %r6, %r7; @%p1 bra LOOP;
+                               and.b32 %r5, %r2, 3; setp.ne.u32 %p2, %r5, )" +
+                            remainder + R"(; @%p2 bra END;
                                ld.shared.u32 %r4, [%r3]; st.global.u32 [%rd0], %r4;
                                END:)"))
         .coverage.faults;
   };
-  EXPECT_EQ(faults("setp.lt.u32 %p2, %r2, 2"), 0U);
-  EXPECT_EQ(faults("setp.ge.u32 %p2, %r2, 2"), 1U);
+  EXPECT_EQ(faults("0"), 0U);
+  EXPECT_EQ(faults("2"), 1U);
 }
 
 class CheckRandomSass : public InFolder {};

@@ -7,13 +7,14 @@
 namespace plumb::check {
 namespace {
 
-// Samples for what no fact fixes: one for the values that addresses depend on, one for the rest.
+// Samples for what no fact fixes.
 struct Trial {
-  uint64_t in_address;
-  uint64_t elsewhere;
+  uint64_t in_address;  // the inputs that addresses depend on
+  uint64_t elsewhere;   // the other inputs
+  uint64_t opaque;      // integers that the kernel computes in ways that are not followed
 };
 
-constexpr Trial kTrials[] = {{0x1000, 0x1000}, {0x100, 8}, {0x100, 1}, {0x100, 0}};
+constexpr Trial kTrials[] = {{0x1000, 0x1000, 0}, {0x100, 8, 4}, {0x100, 1, 1}, {0x100, 0, 0x100}};
 constexpr int kSampleAlignmentBits = 8;
 constexpr size_t kStepsPerTrial = 40000, kStepsPerInstruction = 4, kStepsPerRun = 3000;
 
@@ -42,7 +43,7 @@ class Replay {
       if (run_each(near_runs_) || run_each(far_runs_)) return;
     }
     for (const uint64_t value : cases()) {
-      begin({0x100, value});
+      begin({0x100, value, value});
       if (run_each(std::span(near_runs_).first(std::min(kRunsPerCase, near_runs_.size())))) return;
     }
   }
@@ -50,6 +51,7 @@ class Replay {
  private:
   struct Code {
     bool useful = false;  // a suspect lies ahead
+    size_t visit = 0;     // the number of the latest
     std::vector<NodeId> phis, nodes;
     std::vector<uint32_t> suspects;
   };
@@ -117,6 +119,11 @@ class Replay {
       ++size_;
     }
     trusted_ = concrete_;
+    guessed_.resize(graph_.size());
+    tests_phase_.resize(graph_.size());
+    for (const Event& event : kernel_.events) {
+      if (event.is(Sync::kMbarrierTest)) tests_phase_[event.result] = true;
+    }
   }
 
   void choose_runs() {
@@ -218,8 +225,7 @@ class Replay {
       const Fact* fact = fact_about(node, values_.facts);
       if (fact && fact->bits < kSampleAlignmentBits) sample |= uint64_t{1} << fact->bits;
     } else if (node.op != Op::kLoad || node.points_to == kAnyStack) {
-      concrete_[id] = trusted_[id] = stated;
-      return;
+      return set_opaque(id);
     }
     sample = (sample & ~stated.zero) | stated.one;
     const KnownBits low = KnownBits::congruent(node.width, trusted_bits, sample);
@@ -227,46 +233,58 @@ class Replay {
     trusted_[id] = {low.zero | stated.zero, low.one | stated.one};
   }
 
+  // An integer gets one value, so that all tests of it agree. A condition stays open until a branch needs it.
+  void set_opaque(NodeId id) {
+    const Node& node = graph_[id];
+    const KnownBits stated = values_.bits(id);
+    concrete_[id] = trusted_[id] = stated;
+    // Every phase of an mbarrier ends in time, and warps stay together.
+    const bool foreseen = tests_phase_[id] || (node.op == Op::kOpaque && node.index != kUnknownIfConverged);
+    guessed_[id] = !stated.is_constant() && !foreseen;
+    if (foreseen) {
+      concrete_[id] = KnownBits::constant(tests_phase_[id] || node.index == kTrueIfConverged);
+    } else if (node.width > 1) {
+      const uint64_t sample = node.op == Op::kShuffle ? concrete_[node.a].one : trial_.opaque;
+      concrete_[id] = KnownBits::constant((sample & ~stated.zero) | stated.one);
+    }
+  }
+
+  bool rests_on_guess(const Node& node) const {
+    if (node.op == Op::kSelect && is_certain(node.a)) return guessed_[concrete_[node.a].one ? node.b : node.c];
+    if (node.width == 1 && (node.op == Op::kAnd || node.op == Op::kOr)) {
+      const auto decides = [&](NodeId id) { return is_certain(id) && concrete_[id].one == (node.op == Op::kOr); };
+      if (decides(node.a) || decides(node.b)) return false;
+    }
+    return guessed_[node.a] || guessed_[node.b] || guessed_[node.c];
+  }
+
+  bool is_certain(NodeId id) const { return concrete_[id].is_constant() && !guessed_[id]; }
+
   void evaluate(NodeId id) {
     const Node& node = graph_[id];
     if (node.op == Op::kVoteAll || node.op == Op::kVoteAny) {
       const bool decisive = concrete_[node.a] == KnownBits::constant(node.op == Op::kVoteAny);
-      concrete_[id] = trusted_[id] = decisive ? concrete_[node.a] : node.bits;
+      concrete_[id] = decisive ? concrete_[node.a] : node.bits;
+      guessed_[id] = !decisive || guessed_[node.a];
+      trusted_[id] = guessed_[id] ? node.bits : concrete_[id];
     } else if (is_arithmetic(node.op)) {
       const int from = graph_[node.a].width;
       concrete_[id] = transfer(node.op, node.width, from, concrete_[node.a], concrete_[node.b], concrete_[node.c]);
+      guessed_[id] = !concrete_[id].is_constant() || rests_on_guess(node);
       if (!in_address_[id]) return;
-      const KnownBits first = node.op == Op::kSelect ? concrete_[node.a] : trusted_[node.a];
+      const KnownBits first = node.op == Op::kSelect && !guessed_[node.a] ? concrete_[node.a] : trusted_[node.a];
       trusted_[id] = transfer(node.op, node.width, from, first, trusted_[node.b], trusted_[node.c]);
     } else {
       set_leaf(id);
     }
   }
 
-  // Gives a comparison's unknown side a value that fits the guess, so that a later guess cannot contradict it.
-  void settle_operand(const Node& comparison, KnownBits outcome) {
-    KnownBits &left = concrete_[comparison.a], &right = concrete_[comparison.b];
-    if (left.is_constant() == right.is_constant()) return;
-    KnownBits& open = left.is_constant() ? right : left;
-    const KnownBits known = open;
-    const uint64_t bound = (left.is_constant() ? left : right).one;
-    const int width = graph_[comparison.a].width;
-    for (const uint64_t value : {bound + 8, bound - 1, bound}) {
-      open = KnownBits::constant((value & low_mask(width) & ~known.zero) | known.one);
-      if (fold(comparison.op, comparison.width, width, left.one, right.one, 0) == outcome.one) return;
-    }
-    open = known;
-  }
-
   // A condition that nothing decides, such as one on floats, goes either way, and then stays that way.
   bool decide(NodeId condition, bool preferred) {
-    const bool compares = is_comparison(graph_[condition].op);
-    if (compares && !concrete_[condition].is_constant()) evaluate(condition);  // A guess may have settled it since.
     if (!concrete_[condition].is_constant()) {
-      concrete_[condition] = KnownBits::constant(preferred);
-      if (const NodeId positive = graph_.negation_of(condition))
-        concrete_[condition] = KnownBits::constant(!decide(positive, !preferred));
-      if (compares) settle_operand(graph_[condition], concrete_[condition]);
+      const NodeId positive = graph_.negation_of(condition);
+      concrete_[condition] = KnownBits::constant(positive ? !decide(positive, !preferred) : preferred);
+      guessed_[condition] = true;
     }
     return concrete_[condition].one;
   }
@@ -325,26 +343,55 @@ class Replay {
     return found;
   }
 
+  bool has_rival(NodeId phi, const Edge& taken) const {
+    const auto inputs = graph_.inputs(phi);
+    return std::ranges::any_of(flow_.in(taken.to), [&](uint32_t number) {
+      const Edge& other = flow_.edges[number];
+      return other.retreats() == taken.retreats() &&
+             inputs[kernel_.input_position(other)] != inputs[kernel_.input_position(taken)];
+    });
+  }
+
+  // Two guesses may exclude each other, and a register may then hold what the compiler left in it for a path that no
+  // thread takes. So a value that a guess picked is good to steer by, but not to judge by.
+  void cross(const Edge& edge) {
+    const uint32_t fork = edge.retreats() ? edge.to : flow_.blocks[edge.to].dominator;
+    const bool after_guess = latest_guess_ >= code_[fork].visit;
+    const auto& phis = code_[edge.to].phis;
+    incoming_.clear();
+    for (const NodeId phi : phis) {
+      const NodeId input = graph_.inputs(phi)[kernel_.input_position(edge)];
+      const KnownBits unknown = KnownBits::unknown(graph_[phi].width);
+      if (!input) {
+        incoming_.emplace_back(unknown, unknown, true);
+      } else if (after_guess && has_rival(phi, edge)) {
+        incoming_.emplace_back(concrete_[input], values_.bits(phi), true);
+      } else {
+        incoming_.emplace_back(concrete_[input], trusted_[input], guessed_[input]);
+      }
+    }
+    for (size_t i = 0; i < phis.size(); ++i)
+      std::tie(concrete_[phis[i]], trusted_[phis[i]], guessed_[phis[i]]) = incoming_[i];
+  }
+
   // Returns the steps taken.
   size_t run() {
     size_t steps = 0;
     for (uint32_t block = 0; steps < kStepsPerRun + 4 * size_;) {
-      const Code& code = code_[block];
+      Code& code = code_[block];
+      code.visit = ++visits_;
       for (const NodeId id : code.nodes) evaluate(id);
       for (const uint32_t suspect : code.suspects) observe(suspect);
       steps += 1 + code.nodes.size() + code.phis.size() + code.suspects.size();
       const Edge* edge = choose_edge(block);
       if (!edge || !code_[edge->to].useful) break;
+      const BlockValues& branch = kernel_.values[block];
+      const auto is_useful = [&](const Edge& way) { return code_[way.to].useful; };
+      if ((guessed_[branch.condition] || guessed_[branch.selector]) &&
+          std::ranges::count_if(flow_.out(block), is_useful) > 1)
+        latest_guess_ = visits_;
+      cross(*edge);
       block = edge->to;
-
-      const auto& phis = code_[block].phis;
-      incoming_.clear();
-      for (const NodeId phi : phis) {
-        const NodeId input = graph_.inputs(phi)[kernel_.input_position(*edge)];
-        const KnownBits unknown = KnownBits::unknown(graph_[phi].width);
-        incoming_.emplace_back(input ? concrete_[input] : unknown, input ? trusted_[input] : unknown);
-      }
-      for (size_t i = 0; i < phis.size(); ++i) std::tie(concrete_[phis[i]], trusted_[phis[i]]) = incoming_[i];
     }
     return steps;
   }
@@ -355,7 +402,7 @@ class Replay {
   const Flow& flow_;
   std::span<Suspect> suspects_;
   std::vector<Code> code_;
-  std::vector<bool> in_address_, used_;
+  std::vector<bool> in_address_, used_, tests_phase_;
   size_t size_ = 0;
   std::vector<Run> near_runs_, far_runs_;
 
@@ -363,7 +410,9 @@ class Replay {
   Run run_;
   uint32_t noise_ = 1;
   std::vector<KnownBits> concrete_, trusted_;
-  std::vector<std::pair<KnownBits, KnownBits>> incoming_;
+  std::vector<uint8_t> guessed_;          // the concrete value rests on an opaque one
+  size_t visits_ = 0, latest_guess_ = 0;  // visits to blocks are numbered through all runs
+  std::vector<std::tuple<KnownBits, KnownBits, bool>> incoming_;
   std::vector<uint32_t> first_residue_;
 };
 
