@@ -33,6 +33,29 @@ TEST_F(CheckCompleteness, AWaitThatSomeBlockSizeSkipsNeedsTheSize) {
     EXPECT_EQ(code_of("", std::string("--assume ") + facts), 2) << facts;
 }
 
+TEST_F(CheckCompleteness, AJumpTableSendsEachWarpToItsOwnArm) {
+  const auto roles = [](const std::string& selector) {
+    return selector + "; T: .branchtargets WAITS, READS, END; brx.idx %r2, T; WAITS: " + kWait +
+           "bar.arrive 1, 64; bra END; READS: bar.sync 1, 64;" + kRead + "END:";
+  };
+  EXPECT_EQ(code_of(roles("shr.u32 %r2, %r1, 5; min.u32 %r2, %r2, 2")), 0);
+  EXPECT_EQ(code_of(roles("shr.u32 %r2, %r1, 6; min.u32 %r2, %r2, 2")), 1);  // Two warps read, and need no other.
+}
+
+TEST_F(CheckCompleteness, BlamesOnlyALoopThatComesBeforeTheAccess) {
+  const std::string read = "setp.lt.s32 %p1, %r0, 1; @%p1 bra READ;" + kRead + "READ: ";
+  const std::string loop = "mov.u32 %r8, 0; setp.lt.s32 %p2, %r0, 9; @%p2 bra DONE; INNER: " + kWait +
+                           "add.u32 %r8, %r8, 1; setp.lt.s32 %p2, %r8, %r0; @%p2 bra INNER; DONE: ";
+  const auto report = [&](const std::string& tile) {
+    EXPECT_EQ(code_of("mov.u32 %r9, 0; OUTER: setp.eq.u32 %p4, %r1, 9; @%p4 ret; " + tile + kWait +
+                      "add.u32 %r9, %r9, 1; setp.lt.s32 %p3, %r9, %r0; @%p3 bra OUTER;"),
+              1);
+    return check("k.ptx").out;
+  };
+  EXPECT_TRUE(says(report(loop + read), "runs zero times"));
+  EXPECT_FALSE(says(report(read + loop), "runs zero times"));
+}
+
 TEST_F(CheckCompleteness, CodeThatItCannotReadIsIncompleteUntilAllowed) {
   EXPECT_EQ(code_of("frobnicate.global [%rd0];"), 3);
   write("plumb.toml", "[[allow]]\nrule = 'misaligned-access'\nkernel = 'k'\nreason = 'r'");

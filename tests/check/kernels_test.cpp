@@ -110,17 +110,19 @@ TEST_P(CheckVariations, HaveErrorsOnTheMarkedLinesOnly) {
   EXPECT_EQ(errors_in(check("--config facts.toml k.cubin")), expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Builds, CheckVariations,
-    testing::Values("alignment_80", "alignment_90a", "alignment_120", "alignment_80_G", "alignment_120_G", "order_90a",
-                    "order_100a", "order_120", "order_90a_G", "order_120_G", "tensor_maps_90a", "tensor_maps_100a",
-                    "tensor_maps_120a", "tensor_maps_90a_G", "field_alignment_80", "field_alignment_90a",
-                    "field_alignment_120a", "field_maps_90a", "field_maps_100a_G", "field_order_90a",
-                    "field_order_120a", "field_order_100a_G", "promises_90a", "promises_120", "promises_90a_G",
-                    "turns_90a", "turns_120", "corners_80", "corners_90a", "corners_120", "bulk_90a", "bulk_100a",
-                    "leaving_90a", "built_maps_90a", "built_maps_100a", "blackwell_100a", "offsets_80", "offsets_120",
-                    "races_80", "races_120", "copies_90a", "copies_100a", "barriers_80", "barriers_120"),
-    [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Builds, CheckVariations,
+                         testing::Values("alignment_80", "alignment_90a", "alignment_120", "alignment_80_G",
+                                         "alignment_120_G", "order_90a", "order_100a", "order_120", "order_90a_G",
+                                         "order_120_G", "tensor_maps_90a", "tensor_maps_100a", "tensor_maps_120a",
+                                         "tensor_maps_90a_G", "field_alignment_80", "field_alignment_90a",
+                                         "field_alignment_120a", "field_maps_90a", "field_maps_100a_G",
+                                         "field_order_90a", "field_order_120a", "field_order_100a_G", "promises_90a",
+                                         "promises_120", "promises_90a_G", "turns_90a", "turns_120", "corners_80",
+                                         "corners_90a", "corners_120", "bulk_90a", "bulk_100a", "leaving_90a",
+                                         "built_maps_90a", "built_maps_100a", "blackwell_100a", "offsets_80",
+                                         "offsets_120", "races_80", "races_120", "copies_90a", "copies_100a",
+                                         "barriers_80", "barriers_120", "roles_90a", "roles_100a"),
+                         [](const auto& test) { return test.param; });
 
 class CheckContainers : public Compiled {};
 

@@ -53,6 +53,7 @@ ThreadSet Order::escapes(uint32_t event) {
   if (sync == Sync::kMbarrierTest) return escapes_mbarrier(event);
   if (sync == Sync::kWarpSync) return escapes_warp(event);
   if (sync == Sync::kClusterWait) return escapes_cluster(event);
+  if (!has_known_id(event) && falls_short_under_any_id(event)) return {};
   ThreadSet escaping;
   for (uint32_t id = 0; id < kBarrierIds; ++id) {
     if (values_.bits(kernel_.events[event].a).may_be(id)) escaping |= escapes_named(event, id);
@@ -74,6 +75,28 @@ ThreadSet Order::escapes_warp(uint32_t event) {
   }
   // A lane that is picked by the thread's rank in the block is known only of the first row and the samples.
   return ThreadSet::range(kRowThreads, 2 * kRowThreads).covers(escaping & early_.at(event)) ? ThreadSet{} : escaping;
+}
+
+bool Order::has_known_id(uint32_t event) const {
+  const NodeId operand = kernel_.events[event].a;
+  return values_.bits(operand).is_constant() || threads_.decides(operand);
+}
+
+// Where the id changes with the stage, it is not known who meets whom. But the unordered threads may be too few.
+bool Order::falls_short_under_any_id(uint32_t event) {
+  const Event& barrier = kernel_.events[event];
+  const KnownBits count = values_.bits(barrier.b);
+  if (!barrier.b || !count.is_constant()) return false;
+  ThreadSet users;
+  for (uint32_t id = 0; id < kBarrierIds; ++id) {
+    if (!values_.bits(barrier.a).may_be(id)) continue;
+    ThreadSet early;
+    for (const uint32_t other : named_) early |= early_.at(other) & with_id(other, id);
+    if (early.count_in_first_row() >= count.one || !ThreadSet::range(0, kRowThreads).covers(early)) return false;
+    users |= users_of(id);
+  }
+  // If the barrier may be for the whole block, those that have exited count as arrived.
+  return users.count_in_first_row() >= count.one && users != threads_.all();
 }
 
 ThreadSet Order::with_id(uint32_t event, uint32_t id) {
@@ -123,9 +146,7 @@ ThreadSet Order::escapes_named(uint32_t event, uint32_t id) {
   ThreadSet early = early_.at(event) & users, all = here;
   if (early.none()) return {};
   // Threads that never come here meet these at another instruction, on their same turn.
-  const NodeId operand = kernel_.events[event].a;
-  if (here != threads_.all() && here != users_of(id) &&
-      (values_.bits(operand).is_constant() || threads_.decides(operand))) {
+  if (here != threads_.all() && here != users_of(id) && has_known_id(event)) {
     const std::vector<uint32_t>& turn = turns(id);
     for (const uint32_t other : named_) {
       if (turn[other] < turn[event] && !early_.in_loop(kernel_.events[other].block)) continue;

@@ -43,6 +43,8 @@ class Order {
   ThreadSet escapes_warp(uint32_t event);
   ThreadSet escapes_named(uint32_t event, uint32_t id);
   ThreadSet escapes_cluster(uint32_t event);
+  bool has_known_id(uint32_t event) const;
+  bool falls_short_under_any_id(uint32_t event);
   ThreadSet with_id(uint32_t event, uint32_t id);
   const std::vector<uint32_t>& turns(uint32_t id);
   const ThreadSet& users_of(uint32_t id);

@@ -74,7 +74,10 @@ KnownBits PathLogic::evaluate(const PathState& state, NodeId id, int& budget) co
   if (!is_arithmetic(node.op)) return always;
   const KnownBits a = evaluate(state, node.a, budget), b = evaluate(state, node.b, budget);
   const KnownBits result = transfer(node.op, node.width, graph_[node.a].width, a, b, evaluate(state, node.c, budget));
-  return is_comparison(node.op) && !result.is_constant() ? compare(state, node, a, b) : result;
+  if (result.is_constant()) return result;
+  if (is_comparison(node.op)) return compare(state, node, a, b);
+  const Node* equality = node.width == 1 ? graph_.equality_behind(id) : nullptr;
+  return equality ? compare(state, *equality, values_.bits(equality->a), graph_[equality->b].bits) : result;
 }
 
 // Decides a comparison by the ranges that earlier comparisons with constants have left.
@@ -210,7 +213,8 @@ void PathLogic::record(PathState& state, NodeId predicate, bool value, int depth
     if (both || threads_where(state, node.a, value).none()) record(state, node.b, value, depth);
   }
   if (const NodeId input = state.input_of(predicate)) record(state, input, value, depth);
-  if (node.op == Op::kEqual && value && graph_.is_constant(node.b)) state.bind(node.a, graph_[node.b].value);
+  const Node* equality = node.op == Op::kEqual ? &node : graph_.equality_behind(predicate);
+  if (equality && value && graph_.is_constant(equality->b)) state.bind(equality->a, graph_[equality->b].value);
   state.bind(predicate, value);
 }
 

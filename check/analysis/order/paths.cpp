@@ -90,6 +90,7 @@ void Paths::find_lifetimes() {
       if (id == Graph::kAbsent || last_use_[id] != 0) continue;
       last_use_[id] = block;
       graph_.for_operands(id, [&](NodeId operand) { pending.push_back(operand); });
+      if (const Node* equality = graph_.equality_behind(id)) pending.push_back(equality->a);
     }
   }
   for (uint32_t block = 0; block < blocks; ++block) earliest_[block] = earliest_[earliest_[block]];
@@ -131,8 +132,11 @@ void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
     leaving_anywhere_ |= leaving_[block];
   }
   const auto edges = kernel_.flow.out(block);
+  if (edges.size() > 1 && edges[0].when == Edge::kAlways && threads_.decides(values.selector))
+    state.threads -= take_arms(block, state);
+  if (state.threads.none()) return;
   for (const Edge& edge : edges) {
-    if (!values_.possible(edge) || !kernel_.values[edge.to].live || earliest_[edge.to] > last_event_) continue;
+    if (!is_worth_crossing(edge)) continue;
     PathState next;
     if (&edge == &edges.back()) {
       std::swap(next, state);
@@ -142,6 +146,22 @@ void Paths::walk(uint32_t block, uint32_t first_event, PathState state) {
     if (edge.when == Edge::kAlways || logic_.assume(next, values.condition, edge.when == Edge::kIfTaken))
       cross(edge, std::move(next));
   }
+}
+
+bool Paths::is_worth_crossing(const Edge& edge) const {
+  return values_.possible(edge) && kernel_.values[edge.to].live && earliest_[edge.to] <= last_event_;
+}
+
+// A switch on the warp's number may be a jump table. Returns the threads that have found their arms.
+ThreadSet Paths::take_arms(uint32_t block, const PathState& state) {
+  const auto arms = kernel_.flow.out(block);
+  ThreadSet placed;
+  for (size_t arm = 0; arm < arms.size(); ++arm) {
+    const ThreadSet taking = state.threads & threads_.where(kernel_.values[block].selector, arm);
+    placed |= taking;
+    if (taking.any() && is_worth_crossing(arms[arm])) cross(arms[arm], {state.known, taking, state.chosen});
+  }
+  return placed;
 }
 
 // False if no thread gets past the event.

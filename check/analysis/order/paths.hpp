@@ -42,6 +42,8 @@ class Paths {
   void find_lifetimes();
   void run();
   void walk(uint32_t block, uint32_t first_event, PathState state);
+  bool is_worth_crossing(const Edge& edge) const;
+  ThreadSet take_arms(uint32_t block, const PathState& state);
   static bool keep(std::vector<Entry>& entries, PathState&& state);
   bool pass(uint32_t index, PathState& state);
   KnownBits parity_of(const Event& test, const PathState& state) const;

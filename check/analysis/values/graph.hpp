@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <unordered_map>
 
 #include "analysis/values/known_bits.hpp"
 
@@ -46,6 +47,11 @@ class Graph {
   }
   // The predicate that this one negates, or kAbsent.
   NodeId negation_of(NodeId id) const;
+  // The comparison of a selected value with a constant that was taken apart into this predicate, or null.
+  const Node* equality_behind(NodeId id) const {
+    const auto found = equalities_.find(id);
+    return found == equalities_.end() ? nullptr : &found->second;
+  }
   std::pair<NodeId, int32_t> base_and_offset(NodeId id) const;
 
   // Calls visit(operand) for each value that the node is computed from.
@@ -93,6 +99,7 @@ class Graph {
   // Of each node, the first interned node whose newest operand it is. Most have no other, which spares the table.
   std::vector<NodeId> first_user_;
   std::vector<NodeId> table_;  // open addressing, over the other interned nodes
+  std::unordered_map<NodeId, Node> equalities_;
   size_t interned_ = 0;
   int depth_ = 0;  // of simplifications within simplifications
 };

@@ -104,7 +104,10 @@ NodeId Graph::simplify_equal(NodeId a, uint64_t b) {
   if (x.op == Op::kAdd && is_constant(x.b)) return equal(x.a, b - nodes_[x.b].value);
   if (x.op == Op::kSelect && (is_constant(x.b) || is_constant(x.c))) {
     const NodeId yes = equal(x.b, b);
-    return make(Op::kSelect, 1, x.a, yes, equal(x.c, b));
+    const NodeId parts = make(Op::kSelect, 1, x.a, yes, equal(x.c, b));
+    if (nodes_[parts].op == Op::kAnd || nodes_[parts].op == Op::kOr)
+      equalities_.try_emplace(parts, Node{.op = Op::kEqual, .width = 1, .a = a, .b = constant(x.width, b)});
+    return parts;
   }
   return kAbsent;
 }

@@ -69,7 +69,8 @@ const Event* Bypasses::in_skipped_loop(const Event& access) const {
     // The branch is the loop's own test, or its other side leads into the loop.
     for (const Edge& other : flow.out(block)) {
       const auto loop = in_loop_.lower_bound(in_loop_.contains(block) ? block : other.to);
-      if (&other == &edge || loop == in_loop_.end() || loops_.contains(loop->first, access.block)) continue;
+      if (&other == &edge || loop == in_loop_.end()) continue;
+      if (loop->first > access.block || loops_.contains(loop->first, access.block)) continue;
       if (loop->first == block || flow.dominates(other.to, loop->first)) return loop->second;
     }
   }
