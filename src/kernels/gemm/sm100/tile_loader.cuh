@@ -21,6 +21,35 @@ struct Sources {
   }
 };
 
+/// A block's boxes of an operand whose layout is a constant: one along K, or up to `MostStrips` across it.
+template <class T, Major Contiguous, int MostStrips>
+class FixedBoxes {
+ public:
+  PLUMB_DEVICE FixedBoxes(const Pending<FeedMapOf<T>>& map, FeedGeometry geometry, int strips)
+      : map_(map), geometry_(geometry), strips_(strips) {}
+
+  [[nodiscard]] PLUMB_DEVICE Cursor<T> start(Origin origin, int step) const {
+    return {Contiguous, origin, geometry_.batch_mask, step};
+  }
+  [[nodiscard]] PLUMB_DEVICE int bytes() const { return geometry_.bytes; }
+  [[nodiscard]] PLUMB_DEVICE Eviction eviction() const { return geometry_.eviction; }
+
+  template <class Visit>
+  PLUMB_DEVICE void for_each(const Cursor<T>& at, Visit visit) const {
+#pragma unroll
+    for (int strip = 0; strip < (Contiguous == Major::k ? 1 : MostStrips); ++strip) {
+      if (strip > 0 && strip >= strips_) break;
+      const auto across = strip * Constant<64>{};
+      visit(map_, across * Constant<64>{}, Tuple{at.batch, at.line, (at.along + across) * Constant<2 / sizeof(T)>{}});
+    }
+  }
+
+ private:
+  const Pending<FeedMapOf<T>>& map_;
+  FeedGeometry geometry_;
+  int strips_;
+};
+
 /// A stage holds 128 bytes of K, and offsets count pairs of bytes whatever `T` is.
 template <KernelRow Row, class Params, class T>
 class TileLoader {
@@ -45,23 +74,13 @@ class TileLoader {
   PLUMB_DEVICE void load(const Work& work) const {
     const Sources<T> from = sources(work);
     const Multiple<16> cols = from.cols();
-    const auto strips = [](const Pending<FeedMapOf<T>>& map, FeedGeometry boxes, Major major, int count) {
-      boxes.major = major;
-      boxes.strips = major == Major::k ? 1 : count;
-      return StripBoxes<T>(map, boxes, {.part = 0});
+    const auto beside = [&](const auto& a) PLUMB_INLINE_LAMBDA {
+      with_boxes<Row.tile_n / 2>(from.b, from.boxes_b, cols.value() >> 7,
+                                 [&](const auto& b) PLUMB_INLINE_LAMBDA { load_steps(a, b, cols, work); });
     };
-    const auto beside = [&](const auto& a, Major major_b) PLUMB_INLINE_LAMBDA {
-      load_steps(a, strips(from.b, from.boxes_b, major_b, cols.value() >> 7), cols, work);
-    };
-    constexpr bool kOnlyAlongK = sizeof(T) == 1;
-    if (Row.may_gate() && from.bands.up_gap != 0) {
-      return beside(BandBoxes<T, Row.tile_m, RowBands::kRows>(from.a, from.bands, from.boxes_a.eviction),
-                    kOnlyAlongK ? Major::k : from.boxes_b.major);
-    }
-    // The commonest layouts, as constants.
-    if (kOnlyAlongK || (from.boxes_a.major == Major::k && from.boxes_b.major == Major::k))
-      return beside(strips(from.a, from.boxes_a, Major::k, 1), Major::k);
-    beside(strips(from.a, from.boxes_a, from.boxes_a.major, from.boxes_a.strips), from.boxes_b.major);
+    if (Row.may_gate() && from.bands.up_gap != 0)
+      return beside(BandBoxes<T, Row.tile_m, RowBands::kRows>(from.a, from.bands, from.boxes_a.eviction));
+    with_boxes<Row.tile_m>(from.a, from.boxes_a, from.boxes_a.strips, beside);
   }
 
  protected:
@@ -82,8 +101,17 @@ class TileLoader {
   Pipeline& pipeline_;
 
  private:
-  template <class BoxesA>
-  PLUMB_DEVICE void load_steps(const BoxesA& a, const StripBoxes<T>& b, Multiple<16> cols, const WorkItem& work) const {
+  /// Each layout gets its own loop, which is a third shorter than one for all. A block holds `Extent` rows.
+  template <int Extent, class Body>
+  PLUMB_DEVICE static void with_boxes(const Pending<FeedMapOf<T>>& map, FeedGeometry boxes, int strips, Body body) {
+    if constexpr (sizeof(T) == 2 && Extent % 64 == 0) {
+      if (boxes.major == Major::mn) return body(FixedBoxes<T, Major::mn, Extent / 64>(map, boxes, strips));
+    }
+    body(FixedBoxes<T, Major::k, 1>(map, boxes, 1));
+  }
+
+  template <class BoxesA, class BoxesB>
+  PLUMB_DEVICE void load_steps(const BoxesA& a, const BoxesB& b, Multiple<16> cols, const WorkItem& work) const {
     const auto own_half = ptx::cluster_rank() * (cols.value() >> 4) * Constant<8>{};
     auto at_a = a.start(work.a, work.first_step);
     auto at_b = b.start({work.b.batch, work.b.first + own_half}, work.first_step);
