@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from plumb import Quantized
 
-Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4"]
+Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8"]
 Operand = Tensor | Quantized
 
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -22,6 +22,7 @@ BYTES: dict[Format | None, float] = {
     "fp8_128x128": 1 + 4 / 128**2,
     "nvfp4": 1 / 2 + 1 / 16,
     "mxfp4": 1 / 2 + 1 / 32,
+    "mxfp8": 1 + 1 / 32,
 }
 
 
@@ -29,7 +30,7 @@ def _blocks(values: Tensor, form: str) -> Tensor:
     """[..., blocks of rows, rows in one, blocks of K, K in one], padded with zeros."""
     rows, k = values.shape[-2:]
     height = {"fp8_tensor": rows, "fp8_128x128": 128}.get(form, 1)
-    width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32}.get(form, 128)
+    width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32, "mxfp8": 32}.get(form, 128)
     if rows % height or k % width:
         values = functional.pad(values, (0, -k % width, 0, -rows % height))
     return torch.unflatten(torch.unflatten(values, -1, (-1, width)), -3, (-1, height))
@@ -65,10 +66,11 @@ def encode(values: Tensor, form: Format) -> Quantized:
         whole = _over(amax.amax((-2, -1), keepdim=True), 6 * 448)
         scales = (amax / (6 * whole)).clamp(max=448).to(E4M3).contiguous()
         return Quantized(form, _e2m1_bytes(over_blocks(scales.float() * whole)), scales, whole[..., 0, 0])
-    if form == "mxfp4":
-        significand, exponent = torch.frexp(_over(amax, 6))
+    if form in ("mxfp4", "mxfp8"):
+        significand, exponent = torch.frexp(_over(amax, 6 if form == "mxfp4" else 448))
         scales = (exponent + 127 - (significand == 0.5).int()).byte().contiguous()
-        return Quantized(form, _e2m1_bytes(over_blocks(_powers_of_two(scales))), scales)
+        scaled = over_blocks(_powers_of_two(scales))
+        return Quantized(form, _e2m1_bytes(scaled) if form == "mxfp4" else scaled.to(E4M3).contiguous(), scales)
     scales = _over(amax, 448)
     codes = over_blocks(scales).to(E4M3).contiguous()
     # Plumb and cuBLASLt both want an activation's scales with the rows contiguous.
@@ -90,7 +92,7 @@ def decode(operand: Operand) -> Tensor:
     else:
         codes = data.float()
     blocks = _blocks(codes, operand.format)
-    factors = _powers_of_two(scales) if operand.format == "mxfp4" else scales.float()
+    factors = _powers_of_two(scales) if operand.format in ("mxfp4", "mxfp8") else scales.float()
     blocks *= factors.reshape(*blocks.shape[:-3], 1, -1, 1)
     values = _matrix(blocks, *codes.shape[-2:])
     if operand.global_scale is not None:

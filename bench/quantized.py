@@ -57,6 +57,13 @@ def with_16_bit_cublas(data: Data) -> Rival:
     return dense.with_cublas(dense.Data(data.problem, data.settings))
 
 
+def with_cublaslt_on_hopper(data: Data) -> Rival:
+    """PyTorch refuses FP32 block scales on other GPUs, so there the rival is cuBLAS in BF16."""
+    if data.settings.device == "cuda" and torch.cuda.get_device_capability()[0] != 9:
+        return replace(with_16_bit_cublas(data), name="BF16")
+    return with_cublaslt(data)
+
+
 def case(
     problem: dense.Problem, formats: Formats, peers: Sequence[Callable[[Data], Rival]], note: str = "", group: str = ""
 ) -> Case:

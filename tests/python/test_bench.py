@@ -187,6 +187,15 @@ def test_scaled_mm_gets_the_strides_that_it_demands():
     assert (scale_a.shape, scale_b.shape) == ((64, 4), (4, 2))
 
 
+@pytest.mark.parametrize(("major", "peer"), [(9, "cuBLAS"), (10, "BF16"), (12, "BF16")])
+def test_block_scales_get_a_peer_that_the_gpu_has(monkeypatch, major, peer):
+    data = quantized.Data(Problem(8, 256, 512), CPU, fp8.BLOCKS)
+    monkeypatch.setattr(quantized, "with_16_bit_cublas", lambda _: with_cublas(Data(PROBLEM, CPU)))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (major, 0))
+    data.settings = replace(CPU, device="cuda")
+    assert quantized.with_cublaslt_on_hopper(data).name == peer
+
+
 def test_a_wrong_gradient_of_the_layer_is_caught():
     data = layer.Data(layer.Layer(16, 64, 32), 96, True, CPU)
     outputs = [data.rival("peer", "grouped_mm", 1).call(number) for number in range(data.sets)]
