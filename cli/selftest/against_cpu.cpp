@@ -33,11 +33,15 @@ class Memory {
     return detail::cpu::load(DType::bf16, address(slot) + 2 * index);
   }
 
-  void randomise(int slot, float largest) {
+  /// With a `block`, each run of so many values is divided by its own power of two, up to 8.
+  void randomise(int slot, float largest, std::size_t block = 0) {
     std::mt19937 random(slot);
     std::uniform_real_distribution<float> uniform(-largest, largest);
-    for (std::size_t at = 0; at < kSlotBytes; at += 2)
-      detail::cpu::store(DType::bf16, address(slot) + at, uniform(random));
+    int exponent = 0;
+    for (std::size_t index = 0; index < kSlotBytes / 2; ++index) {
+      if (block != 0 && index % block == 0) exponent = -static_cast<int>(random() % 4);
+      detail::cpu::store(DType::bf16, address(slot) + 2 * index, std::ldexp(uniform(random), exponent));
+    }
   }
 
   void run(int device, const std::function<void(std::byte*, int)>& call) {
@@ -96,6 +100,39 @@ Finding check_conversion(plumb_format format, bool transposing, int device) {
   return {kernel, same ? "" : "the bits differ from the CPU back end's"};
 }
 
+/// Blackwell's kernels read such scales where they lie.
+Finding check_tiled_product(plumb_format format, int rows, int device) {
+  enum Slot { values_a, codes_a, scales_a, values_b, codes_b, scales_b, d };
+  constexpr int kCols = 264, kDepth = 640;
+  std::string kernel;
+  const auto multiply = [&](std::byte* base, int on_device) {
+    const auto quantized = [&](int count, Slot values, Slot codes, Slot scales) {
+      const MatrixRef coded = MatrixRef::strided(nullptr, element_type(kind_of(format)), count, kDepth, kDepth, 1);
+      const plumb_matrix blocks = Memory::in_slot(base, scales, describe_scales(format, coded).scales);
+      const Quantization call(Memory::in_slot(base, values, bf16_matrices(1, count, kDepth)),
+                              Memory::in_slot(base, codes, coded), Scales::of(format, blocks, PLUMB_SCALES_128X4),
+                              on_device);
+      call.quantize(Memory::workspace(base), Memory::kWorkspaceBytes);
+      return call;
+    };
+    const Quantization a = quantized(rows, values_a, codes_a, scales_a);
+    const Quantization b = quantized(kCols, values_b, codes_b, scales_b);
+    Matmul product(a.codes, MatrixRef{b.codes}.transposed(), Memory::in_slot(base, d, bf16_matrices(1, rows, kCols)),
+                   on_device);
+    product.a_scaling = a.scaling;
+    product.b_scaling = b.scaling;
+    kernel = product.explain(Memory::kWorkspaceBytes).kernel;
+    product.run(Memory::workspace(base), Memory::kWorkspaceBytes);
+  };
+  Memory expected;
+  for (const Slot slot : {values_a, values_b}) expected.randomise(slot, 5, 32);
+  Memory got = expected;
+  expected.run(PLUMB_HOST, multiply);
+  got.run(device, multiply);
+  const bool near = got.is_near(d, expected, d, static_cast<std::size_t>(rows) * kCols, 0.01);
+  return {kernel, near ? "" : "the result differs from the CPU back end's"};
+}
+
 Finding check_moe(int tokens, int device) {
   enum Slot { x, ids, weights, gate_up, down, d_y, pre_activation, y, d_x, d_weights, d_gate_up, d_down };
   constexpr int kTop = 2, kExperts = 4, kHidden = 128, kInner = 64;
@@ -144,6 +181,12 @@ std::vector<Check> checks_against_cpu() {
       checks.push_back(
           {fmt::format("{}, there and back{}", kKindNames[kind_of(format)], transposing ? ", transposing" : ""),
            [=](int device) { return check_conversion(format, transposing, device); }});
+    }
+  }
+  for (const plumb_format format : {PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_MXFP8}) {
+    for (const int rows : {7, 300}) {
+      checks.push_back({fmt::format("{}, scales in 128x4 tiles, {} rows", kKindNames[kind_of(format)], rows),
+                        [=](int device) { return check_tiled_product(format, rows, device); }, true});
     }
   }
   // Other kernels sort more than 1024 slots.

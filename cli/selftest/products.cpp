@@ -69,10 +69,12 @@ std::vector<Check> product_checks(bool full_size) {
   products.add(weights(PLUMB_F16, PLUMB_MXFP4), "streamed", {.m = 13, .n = 1024, .k = 2880});
   products.add(weights(PLUMB_BF16, PLUMB_NVFP4), "streamed groups",
                {.m = 24, .n = 512, .k = 512, .grouping = PLUMB_SPLIT_M, .sizes = {3, 0, 1, 17}});
-  for (const Kinds kinds : {kFp8Blocks, weights(PLUMB_BF16, PLUMB_NVFP4)}) {
+  for (const Kinds kinds :
+       {kBf16, kFp8Blocks, weights(PLUMB_BF16, PLUMB_NVFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP8)}) {
     products.add(kinds, "small groups",
                  {.m = 150, .n = 520, .k = 512, .grouping = PLUMB_SPLIT_M, .sizes = {40, 0, 3, 100}});
   }
+  products.add(kBf16, "transposed", {.m = 1032, .n = 1048, .k = 520, .a = {.col_major = true}, .b = {}});
   products.add(kBf16, "repacked", {.m = 1025, .n = 1027, .k = 1029});
   products.add(kBf16, "odd weights", {.m = 16, .n = 4096, .k = 2049});
   products.add(kBf16, "odd and column-major", {.m = 4097, .n = 16, .k = 2048, .a = {.col_major = true}});

@@ -103,7 +103,7 @@ TEST(GemmCommand, VerificationFindsAWrongScale) {
 TEST(SelftestCommand, SaysThatItChecksOnlyTheCpu) {
   const auto [status, output] = run("selftest --device cpu");
   EXPECT_EQ(status, 0) << output;
-  for (const char* part : {"only the CPU back end is checked", "ok      nvfp4, ragged", "0 failed, 2 skipped"}) {
+  for (const char* part : {"only the CPU back end is checked", "ok      nvfp4, ragged", "0 failed, 8 skipped"}) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, part, output);
   }
 }
@@ -116,7 +116,7 @@ TEST(SelftestCommand, ChecksThatNeedAGpuMakeValidCalls) {
     EXPECT_EQ(check.run(PLUMB_HOST).fault, "") << check.name;
     ++count;
   }
-  EXPECT_EQ(count, 2);
+  EXPECT_EQ(count, 8);
 }
 
 TEST(SelftestCommand, ReportsFaultsAndGoesOn) {
