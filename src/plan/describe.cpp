@@ -147,6 +147,8 @@ Explanation explain(const Plan& plan) {
                 [&](const GroupedGemm& step) {
                   if (kKernels[step.kernel].needs_tma()) {
                     last = {name_of(step), "every group is 16-byte aligned; each gets the tile width that fits it"};
+                  } else if (kKernels[step.kernel].sm120()) {
+                    last = {name_of(step), "the operands are 16-byte aligned, and the tile suits the mean group"};
                   } else if (last.kernel == "none") {
                     last = {name_of(step), "no faster kernel on this GPU reads these operands"};
                   } else {

@@ -50,16 +50,36 @@ int tma_kernel(const Problem& problem, const Target& target) {
     if (serves(kKernels[forced])) return forced;
   }
   if (problem.a.type == DType::f32) return float_kernel(problem, target);
-  const bool narrow = has_narrow_groups(problem);
+  const bool narrow = problem.quantized() && has_narrow_groups(problem);
   return find_kernel([&](const KernelRow& row) {
     return serves(row) && row.needs_tma() && (row.tile_n < kWidestGroupTile) == narrow;
   });
 }
 
+/// SM120's kernel has one map for each whole operand, so offsets may move only along its lines' index.
+int sm120_kernel(const Problem& problem, const Target& target) {
+  const Grouping grouping = problem.groups.grouping;
+  if (target.arch != Arch::sm120 || !is_in(grouping, kByRowsOrColumns) || problem.empty() || problem.k == 0)
+    return kNoKernel;
+  const Lines rows = grouping == Grouping::split_n ? lines_of_b(problem) : lines_of_a(problem);
+  if (!tma_can_read(problem) || rows.major != Major::k) return kNoKernel;
+  const bool narrow = has_narrow_groups(problem);
+  return find_kernel([&](const KernelRow& row) {
+    return row.sm120() && row.serves(target.arch, reads_of(problem), kGroups) &&
+           (row.tile_n < kPortableGroupTileN) == narrow;
+  });
+}
+
 int other_kernel(const Problem& problem, const Target& target) {
-  const auto serves = serving(problem, target);
-  return find_kernel(
-      [&](const KernelRow& row) { return serves(row) && !row.needs_tma() && row.loop != Loop::fp4_stream; });
+  const int own = sm120_kernel(problem, target);
+  const auto can_run = [&, serves = serving(problem, target)](const KernelRow& row) {
+    return serves(row) && !row.needs_tma() && row.loop != Loop::fp4_stream && (!row.sm120() || own != kNoKernel);
+  };
+  if (const int forced = target.forced.kernel; forced != kNoKernel && can_run(kKernels[forced])) return forced;
+  if (own == kNoKernel) return find_kernel(can_run);
+  if (!problem.gate.present()) return own;
+  // It has no gate. A pass for that costs few rows next to nothing, and in FP8 the portable kernel rounds differently.
+  return problem.quantized() || has_narrow_groups(problem) ? kNoKernel : find_kernel(can_run);
 }
 
 bool tma_takes_every_group(const Problem& problem, int least_k) {
@@ -171,10 +191,11 @@ bool suits_gate(const Problem& problem) {
 
 bool add_grouped_in_place(Planner& planner, const Problem& problem) {
   const int tma = tma_kernel(problem, planner.target);
-  const GroupKernels kernels = kernels_for(planner, problem, tma);
+  GroupKernels kernels = kernels_for(planner, problem, tma);
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
   const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
+  if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
   const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
   if (!rows) return false;
 

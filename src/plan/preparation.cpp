@@ -31,7 +31,8 @@ class Preparer {
     const auto decodes = [](Preparation x) { return x == Preparation::dequantize || x == Preparation::repeat; };
     if ((decodes(route.a) || !is_fp4(format(Side::a))) && (decodes(route.b) || !is_fp4(format(Side::b))))
       move_global_scales_to_alpha();
-    for_each(Preparation::align, [&](Side side) { align(side, route.reads_tiles); });
+    for_each(Preparation::align,
+             [&](Side side) { align(side, side == Side::a ? route.reads_tiles_of_a : route.reads_tiles_of_b); });
     for_each(Preparation::split, [&](Side side) { split(side); });
     if (copies_.count > 0) add_relayout(planner_, copies_);
     for_each(Preparation::round_trip, quantize_for_other);
@@ -82,11 +83,9 @@ class Preparer {
                side, false};
   }
 
-  /// Whether scales in the 128x4 layout have no padding along K, which may be NaN, and no group starts within a tile.
+  /// Whether scales in the 128x4 layout have no padding along K, which may be NaN, and TMA can read them.
   [[nodiscard]] bool has_whole_tiles(Side side, std::int64_t cols) const {
-    const bool divided = problem_.groups.grouping == (side == Side::a ? Grouping::split_m : Grouping::split_n);
-    return cols % 4 == 0 && !divided &&
-           is_aligned_along_k(lines_of_tiles(scaling(side), problem_.batch, rows(side), cols));
+    return cols % 4 == 0 && is_aligned_along_k(lines_of_tiles(scaling(side), problem_.batch, rows(side), cols));
   }
 
   void align(Side side, bool reads_tiles) {

@@ -30,7 +30,14 @@ Routes::Routes(const Problem& problem, const Target& target) {
 
 void Routes::add_for_block_scales(const Problem& problem, const Target& target) {
   const auto prepared = [](const Scaling& own) { return own.present() ? Preparation::align : Preparation::quantize; };
-  add({.a = prepared(problem.a_scaling), .b = prepared(problem.b_scaling), .reads_tiles = is_in(target.arch, kSm120)});
+  // The rows that a kernel takes must lie within one tile of the layout, or start one. Offsets rule that out, and so
+  // does SM100's choice of a width for each group.
+  const Grouping grouping = problem.groups.grouping;
+  const bool straddles = grouping == Grouping::split_m || (grouping == Grouping::masked && target.arch == Arch::sm100);
+  add({.a = prepared(problem.a_scaling),
+       .b = prepared(problem.b_scaling),
+       .reads_tiles_of_a = !straddles,
+       .reads_tiles_of_b = grouping != Grouping::split_n});
 }
 
 void Routes::add_for_fp8(const Problem& problem, const Target& target) {
@@ -40,7 +47,7 @@ void Routes::add_for_fp8(const Problem& problem, const Target& target) {
   };
   add(with_codes(Preparation::align));
   // The portable kernel reads any strides. But it rounds differently, and whether A needs a copy depends on M.
-  const bool one_kernel = target.has_wgmma() && problem.options.batch_invariant;
+  const bool one_kernel = is_in(target.arch, kHopper | kSm120) && problem.options.batch_invariant;
   if (!problem.groups.present() && !one_kernel) add(with_codes(Preparation::none));
 }
 
@@ -90,7 +97,7 @@ bool has_narrow_groups(const Problem& problem) {
   const Grouping grouping = problem.groups.grouping;
   const int most_rows = is_fp8(problem.a_scaling.format) ? 48 : 64;
   const bool rows_are_the_kernels_n = keeps_sides(problem, grouping) == (grouping == Grouping::split_n);
-  if (!problem.quantized() || !rows_are_the_kernels_n) return false;
+  if (!rows_are_the_kernels_n) return false;
   if (problem.groups.has_tail()) return problem.axis() <= most_rows * problem.batch;
   return grouping == Grouping::masked && problem.m <= 2 * most_rows;
 }

@@ -22,7 +22,7 @@ enum class Preparation : std::uint8_t {
 struct Route {
   Preparation a = Preparation::none, b = Preparation::none;
   bool only_streamed = false;
-  bool reads_tiles = false;  ///< The kernel can read scales in the 128x4 layout.
+  bool reads_tiles_of_a = false, reads_tiles_of_b = false;  ///< The kernel can read scales in the 128x4 layout.
 };
 
 /// The fastest first. A later one needs less workspace.

@@ -33,9 +33,7 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
   return worth || (profile.target.forced.kernel != kNoKernel && row == kKernels[profile.target.forced.kernel]);
 }
 
-bool is_aligned_along_k(const InputProfile& input, bool repacked) {
-  return (repacked || input.fit == Fit::aligned) && input.major_as_read(repacked) == Major::k;
-}
+bool is_aligned_along_k(const InputProfile& input) { return input.fit == Fit::aligned && input.major == Major::k; }
 
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
 bool can_read(const Profile& profile, const Candidate& plan) {
@@ -49,8 +47,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
 
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
-  if (row.sm120()) return is_aligned_along_k(a, plan.repack_a) && is_aligned_along_k(b, plan.repack_b);
-  if (row.scaled()) return is_aligned_along_k(a, false) && is_aligned_along_k(b, false) && a.format != Format::none;
+  if (row.scaled()) return is_aligned_along_k(a) && is_aligned_along_k(b) && a.format != Format::none;
   if (row.wgmma_floats()) {
     // These round otherwise than the portable kernels do, which take over where K is short or TMA cannot count it.
     const bool short_k = row.loop == Loop::wgmma_pieces && profile.k < kLeastKForPieces;

@@ -31,7 +31,7 @@ bool has_tcgen05(int major) { return major == 10 || major == 11; }
 
 Arch arch_of(int major) {
   if (switched_on("PLUMB_FORCE_PORTABLE")) return Arch::sm80;
-  if (major == 9) return switched_on("PLUMB_EMULATE_SM120") ? Arch::sm120_emulated : Arch::sm90;
+  if (major == 9) return switched_on("PLUMB_EMULATE_SM120") ? Arch::sm120 : Arch::sm90;
   if (has_tcgen05(major) && switched_on("PLUMB_ENABLE_SM100")) return Arch::sm100;
   return major == 12 ? Arch::sm120 : Arch::sm80;
 }

@@ -45,18 +45,27 @@ Fp4Weights<StepK> weights_of(const GemmInput& input, std::int64_t batch, Multipl
           .format = input.scaling.format};
 }
 
+/// A box holds the scales of `rows` rows, or of their whole tile.
+TensorMap<TiledScales, 3> map_of_tiles(Lines scales, int rows) {
+  scales.element_bytes = sizeof(TiledScales::Element);
+  for (std::int64_t* bytes : {&scales.length, &scales.pitch, &scales.batch_stride}) *bytes /= scales.element_bytes;
+  return map_of<TiledScales>(scales, ceil_div(rows, 128));
+}
+
 template <class T, int Rows>
 sm120::Input<T, Rows> sm120_input(const GemmInput& input, std::int64_t batch) {
-  sm120::Input<T, Rows> maps{.codes = map_of<sm120::OperandTile<T, Rows>>(input.lines),
-                             .shared_codes = input.lines.batch == 1,
-                             .tiled = input.scaling.tiled};
-  if (!input.scaling.present()) return maps;
-  Lines scales = scale_lines(input, batch);
+  sm120::Input<T, Rows> maps{
+      .shared_codes = input.lines.batch == 1, .major = input.lines.major, .tiled = input.scaling.tiled};
+  if (maps.major == Major::k) {
+    maps.codes = map_of<sm120::OperandTile<T, Rows>>(input.lines);
+  } else {
+    maps.strips = map_of<sm120::Strip>(input.lines);
+  }
+  if (!is_block_scaled(input.scaling.format)) return maps;
+  const Lines scales = scale_lines(input, batch);
   maps.shared_scales = scales.batch == 1;
   if (maps.tiled) {
-    scales.element_bytes = sizeof(sm120::TiledScales::Element);
-    for (std::int64_t* bytes : {&scales.length, &scales.pitch, &scales.batch_stride}) *bytes /= scales.element_bytes;
-    maps.tiled_scales = map_of<sm120::TiledScales>(scales);
+    maps.tiled_scales = map_of_tiles(scales, Rows);
   } else {
     maps.row_scales = map_of<sm120::RowScales<Rows>>(scales);
   }
@@ -74,16 +83,25 @@ GemmParams<Row> sm120_params(const GemmInput& a, const GemmInput& b, std::int64_
           a.type,
           b.type,
           a.scaling.format,
+          has_k_blocks(a.scaling.format) || has_k_blocks(b.scaling.format),
           release_early};
 }
 
 /// A block loads its rows of A and half of B, but the scales of all of B.
 template <KernelRow Row>
 sm100::BlockScaledInputs sm100_inputs(const GemmInput& a, const GemmInput& b, std::int64_t batch, Eviction evict_a) {
-  const auto input_of = [&](const GemmInput& input, int code_rows, int scale_rows) -> sm100::BlockScaledInput {
+  const auto input_of = [&](const GemmInput& input, int code_rows, int scale_rows) {
     const Lines scales = scale_lines(input, batch);
-    return {map_of<FeedBoxOf<Byte>>(input.lines, code_rows), map_of<sm100::ScaleBand>(scales, scale_rows),
-            input.lines.batch > 1 ? -1 : 0, scales.batch > 1 ? -1 : 0};
+    sm100::BlockScaledInput maps{.codes = map_of<FeedBoxOf<Byte>>(input.lines, code_rows),
+                                 .codes_batch_mask = input.lines.batch > 1 ? -1 : 0,
+                                 .scales_batch_mask = scales.batch > 1 ? -1 : 0,
+                                 .tiled = input.scaling.tiled};
+    if (maps.tiled) {
+      maps.tiled_scales = map_of_tiles(scales, scale_rows);
+    } else {
+      maps.row_scales = map_of<sm100::ScaleBand>(scales, scale_rows);
+    }
+    return maps;
   };
   return {{input_of(a, Row.tile_m, Row.tile_m), input_of(b, Row.tile_n / 2, Row.tile_n)},
           {a.scaling, b.scaling},
@@ -158,9 +176,7 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   if constexpr (Row.needs_tma()) {
     return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early};
   } else if constexpr (Row.sm120()) {
-    DenseItems items = items_of(step);
-    for (Scaling& scaling : items.record.scalings) scaling.first_row = 0;  // The maps begin at these rows.
-    return sm120_params<Row>(step.a, step.b, tiling.batch, items, partials_of(step.outputs), release_early);
+    return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
   } else if constexpr (Row.direct()) {
     using Input = direct::Input<direct::Element<Row>>;
     return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step.outputs),

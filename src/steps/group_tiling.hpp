@@ -22,7 +22,7 @@ constexpr bool has_weights_as_b(const KernelRow& row) {
 struct GroupKernels {
   bool hopper = false;            ///< There is one for the groups that TMA can read.
   int cluster = 1;                ///< Blocks, one below the other, that share their B.
-  int widest = kWidestGroupTile;  ///< This and the next are powers of two.
+  int widest = kWidestGroupTile;  ///< That one's tile, or else the other's. Like the next, a power of two.
   int step_k = 64;
   bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;        ///< The weights are loaded in bands from either half, for a gate.
@@ -89,13 +89,14 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
                  .hopper = kernels.hopper && tma_can_read(group) && (group.k == 0 || group.k >= kernels.least_k),
                  .tiling = {}};
   const auto rows = static_cast<int>(group.m);
+  const int other_width = kernels.hopper || kernels.widest > kPortableGroupTileN ? kPortableGroupTileN : kernels.widest;
   const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) >> plan.b.element_bytes / 2;
   plan.tiling = {.m = static_cast<int>(group.n),
                  .n = rows,
                  .steps = ceil_div_by_power(static_cast<int>(group.k), plan.hopper ? kernels.step_k : portable_step_k),
                  .tile_m = kGroupTileM,
                  .tile_n = !plan.hopper
-                               ? kPortableGroupTileN
+                               ? other_width
                                : (weights_as_b ? kernels.widest : group_tile_width(rows, plan.b.major, kernels.widest)),
                  .cluster = {plan.hopper ? kernels.cluster : 1, 1},
                  .across = true};

@@ -14,13 +14,12 @@ enum class Arch : std::uint8_t {
   host,
   sm80,  // And any later GPU that has no kernels of its own.
   sm90,
-  sm120,
-  sm120_emulated,  // Hopper, with SM120's kernel as well.
-  sm100,           // Also sm_103 and sm_110, and only where its user has asked for it.
+  sm120,  // Or a Hopper GPU that emulates it.
+  sm100,  // Also sm_103 and sm_110, and only where its user has asked for it.
 };
 
-inline constexpr Set kHopper = set_of(Arch::sm90, Arch::sm120_emulated);
-inline constexpr Set kSm120 = set_of(Arch::sm120, Arch::sm120_emulated);
+inline constexpr Set kHopper = set_of(Arch::sm90);
+inline constexpr Set kSm120 = set_of(Arch::sm120);
 inline constexpr Set kSm100 = set_of(Arch::sm100);
 inline constexpr Set kEveryGpu = set_of(Arch::sm80) | kHopper | kSm120 | kSm100;
 
@@ -54,6 +53,7 @@ enum class Loop : std::uint8_t {
   tcgen05_fp4,
   tcgen05_mxfp8,
   sm120,
+  sm120_fp8,
   sm120_fp4,
   sm120_mxfp8,
 };
@@ -86,6 +86,7 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"tcgen05-fp4", kSm100, Reads::fp4_by_fp4, false, true},
     {"tcgen05-mxfp8", kSm100, Reads::mxfp8, false, true},
     {"sm120", kSm120, Reads::halves, false, true},
+    {"sm120-fp8", kSm120, Reads::fp8_by_fp8, false, true},
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, true},
     {"sm120-mxfp8", kSm120, Reads::mxfp8, false, true},
 });
@@ -143,7 +144,7 @@ struct KernelRow {
   /// It is an instance of sm100_gemm. Two blocks, one below the other, multiply together, and each loads half of B.
   [[nodiscard]] constexpr bool paired() const { return loop_row().archs == kSm100; }
   [[nodiscard]] constexpr bool needs_tma() const { return wgmma() || paired(); }
-  /// It is an instance of sm120_gemm, whose maps the host makes of aligned lines along K.
+  /// It is an instance of sm120_gemm, whose maps the host makes of whole, aligned operands.
   [[nodiscard]] constexpr bool sm120() const { return loop_row().archs == kSm120; }
   /// An N-major B needs a tile that is a multiple of this wide.
   [[nodiscard]] constexpr int strip_cols() const { return paired() ? 128 : 64; }
@@ -153,7 +154,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool wgmma_floats() const { return loop == Loop::wgmma_tf32 || loop == Loop::wgmma_pieces; }
   [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
   [[nodiscard]] constexpr bool scaled() const {
-    return needs_tma() && loop_row().reads != Reads::halves && !wgmma_floats();
+    return (needs_tma() || sm120()) && loop_row().reads != Reads::halves && !wgmma_floats();
   }
   [[nodiscard]] constexpr bool block_scaled() const {
     return loop_row().reads == Reads::fp4_by_fp4 || loop_row().reads == Reads::mxfp8;
@@ -285,12 +286,20 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::tcgen05_mxfp8, 128, 256, 128, 5, kGroups, Unit::sm100_block_scaled},
     {Loop::sm120, 128, 128, 64, 2, kDense, Unit::sm120},
     {Loop::sm120, 128, 32, 64, 3, kDense, Unit::sm120},
+    {Loop::sm120, 128, 128, 64, 2, kGroups, Unit::sm120},
+    {Loop::sm120, 128, 32, 64, 3, kGroups, Unit::sm120},
+    {Loop::sm120_fp8, 128, 128, 128, 2, kDense, Unit::sm120},
+    {Loop::sm120_fp8, 128, 32, 128, 3, kDense, Unit::sm120},
+    {Loop::sm120_fp8, 128, 128, 128, 2, kGroups, Unit::sm120},
+    {Loop::sm120_fp8, 128, 32, 128, 3, kGroups, Unit::sm120},
     {Loop::sm120_fp4, 128, 128, 256, 2, kDense, Unit::sm120},
     {Loop::sm120_fp4, 128, 32, 256, 3, kDense, Unit::sm120},
     {Loop::sm120_fp4, 128, 128, 256, 2, kGroups, Unit::sm120},
+    {Loop::sm120_fp4, 128, 32, 256, 3, kGroups, Unit::sm120},
     {Loop::sm120_mxfp8, 128, 128, 128, 2, kDense, Unit::sm120},
     {Loop::sm120_mxfp8, 128, 32, 128, 3, kDense, Unit::sm120},
     {Loop::sm120_mxfp8, 128, 128, 128, 2, kGroups, Unit::sm120},
+    {Loop::sm120_mxfp8, 128, 32, 128, 3, kGroups, Unit::sm120},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -20,7 +20,8 @@ add_gpu_test(gpu.suite.portable plumb-gpu-tests PLUMB_FORCE_PORTABLE=1)
 
 add_executable(plumb-gpu-row-tests rows_test.cpp)
 target_link_libraries(plumb-gpu-row-tests PRIVATE plumb_gpu_rig plumb_rig plumb_internal)
-add_gpu_test(gpu.every_kernel plumb-gpu-row-tests PLUMB_EMULATE_SM120=1)
+add_gpu_test(gpu.every_kernel plumb-gpu-row-tests)
+add_gpu_test(gpu.every_kernel.sm120 plumb-gpu-row-tests PLUMB_EMULATE_SM120=1)
 
 add_test(NAME gpu.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh $<TARGET_FILE:plumb-gpu-tests>
                                    --gtest_filter=Sanitize*)

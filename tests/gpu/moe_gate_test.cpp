@@ -9,10 +9,16 @@
 namespace plumb::rig {
 namespace {
 
-bool runs_hopper_kernels() {
-  const char* forced = std::getenv("PLUMB_FORCE_PORTABLE");
-  return device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
-         (forced == nullptr || std::string_view(forced) != "1");
+bool switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+/// The major capability whose kernels run, or 8 for the portable ones.
+int kernels_major() {
+  const int major = device_attribute(cudaDevAttrComputeCapabilityMajor);
+  if (switched_on("PLUMB_FORCE_PORTABLE")) return 8;
+  return major == 9 && switched_on("PLUMB_EMULATE_SM120") ? 12 : major;
 }
 
 void expect_fused(const LayerShape& shape, bool gathers = false) {
@@ -25,13 +31,14 @@ void expect_fused(const LayerShape& shape, bool gathers = false) {
   const Outcome dropped = layer.run(std::nullopt);
   EXPECT_GT(std::set(apart.y.begin(), apart.y.begin() + shape.hidden).size(), 16)
       << "results that are all NaN would compare equal";
-  EXPECT_EQ(kept.graph->kernels(), apart.graph->kernels() - 1);
-  EXPECT_EQ(dropped.graph->kernels(), apart.graph->kernels() - 1);
+  const int saved = apart.graph->kernels() - kept.graph->kernels();
+  EXPECT_TRUE(saved == 1 || (saved == 0 && kernels_major() == 12)) << saved;  // SM120's own kernel has no gate.
+  EXPECT_EQ(dropped.graph->kernels(), kept.graph->kernels());
   EXPECT_TRUE(kept.pre_activation == apart.pre_activation);
   EXPECT_TRUE(kept.y == apart.y);
   EXPECT_TRUE(dropped.y == apart.y);
   EXPECT_FALSE(apart.graph->launches("GatheringMath"));
-  EXPECT_EQ(kept.graph->launches("GatheringMath"), gathers && runs_hopper_kernels());
+  EXPECT_EQ(kept.graph->launches("GatheringMath"), gathers && kernels_major() == 9);
   EXPECT_EQ(dropped.graph->launches("GatheringMath"), kept.graph->launches("GatheringMath"));
 }
 

@@ -95,6 +95,35 @@ TEST(Routes, OneRowIsSpreadOverSm120) {
   }
 }
 
+TEST(Routes, Sm120GroupsGetTheTileThatSuitsTheirRows) {
+  for (const auto& [format, name] : {std::pair{Format::none, ""},
+                                     {Format::fp8_row, "-fp8"},
+                                     {Format::fp8_1x128, "-fp8"},
+                                     {Format::nvfp4, "-fp4"},
+                                     {Format::mxfp8, "-mxfp8"}}) {
+    for (const auto& [rows, tile] : {std::pair{8, " 128x32"}, {200, " 128x128"}}) {
+      const Problem problem = in_groups(product(format, format, 16 * rows, 512), Grouping::split_m, 16);
+      EXPECT_EQ(kernel_of(problem, kRtx5090), std::string("sm120-grouped") + name + tile);
+    }
+  }
+}
+
+TEST(Routes, Sm120LeavesGroupsThatNoOneMapCanServe) {
+  Problem problem = in_groups(product(Format::none, Format::none, 512, 512), Grouping::split_k, 4);
+  EXPECT_EQ(route_of(problem, kRtx5090), "portable-grouped");
+  problem.groups.grouping = Grouping::split_m;
+  problem.a = {problem.a.address, 0, 1, 512, DType::f16};  // A group would start within a line.
+  EXPECT_EQ(route_of(problem, kRtx5090), "portable-grouped");
+}
+
+TEST(Routes, OddFp8ReachesSm120OnlyByACopy) {
+  Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
+  EXPECT_EQ(route_of(problem, kRtx5090), "repack A + repack B + sm120-fp8");
+  EXPECT_EQ(route_of(problem, kRtx5090, 0), "portable-fp8");
+  problem.options.batch_invariant = true;
+  EXPECT_EQ(route_of(problem, kRtx5090, 0), "repack A + repack B + sm120-fp8");
+}
+
 TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
   const Problem problem = product(Format::none, Format::mxfp8, 512, 512);
   EXPECT_EQ(route_of(problem, kB200), "quantise A + tcgen05-mxfp8");

@@ -15,9 +15,9 @@ add_test(NAME mma.sm120_same_source COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/sam
 plumb_add_checked_program(mma.instruction instruction.cu ARCHITECTURES 90a 120f)
 target_link_libraries(plumb-mma-instruction PRIVATE plumb_sources)
 
-add_gpu_test(gpu.sm120_emulated plumb-gpu-tests PLUMB_EMULATE_SM120=1 GTEST_FILTER=*Fp4*:*Mxfp8*)
+add_gpu_test(gpu.sm120_emulated plumb-gpu-tests PLUMB_EMULATE_SM120=1 GTEST_FILTER=*Fp4*:*Fp8*:*Mxfp8*:*Grouped*:*Gate*)
 add_test(NAME gpu.sm120_emulated.memcheck COMMAND sh ${PROJECT_SOURCE_DIR}/examples/memcheck.sh
-                                                  $<TARGET_FILE:plumb-gpu-tests> --gtest_filter=SanitizeScaled.Fp4)
+                                                  $<TARGET_FILE:plumb-gpu-tests> --gtest_filter=SanitizeScaled.*:SanitizeGroup*)
 set_tests_properties(gpu.sm120_emulated.memcheck PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
                      ENVIRONMENT PLUMB_EMULATE_SM120=1
                      ENVIRONMENT_MODIFICATION PATH=path_list_append:${CUDAToolkit_BIN_DIR})

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: same-source.sh ROOT nvcc
-# After preprocessing, the SM120 kernel and its emulation may differ only in scaled_mma() and mxfp8_mma(). Their PTX
+# After preprocessing, the SM120 kernel and its emulation may differ only in the functions of their MMAs. Their PTX
 # cannot be compared instead, since nvcc uses a different optimiser for each.
 set -eo pipefail
 root=$1 nvcc=$2
@@ -10,7 +10,7 @@ own_lines() {
     "$root/src/kernels/gemm/sm120/gemm.cu" |
     awk -F'"' -v root="$root" '
       /^# [0-9]/ { own = index($2, root "/include/") == 1 || index($2, root "/src/") == 1; next }
-      /void (scaled|mxfp8)_mma\(/ { skipping = 1 }
+      /void (scaled_mma|mxfp8_mma|fastest_mma_fp8)\(/ { skipping = 1 }
       own && NF { print (skipping ? "mma: " : "") $0 }
       /^}/ { skipping = 0 }'
 }

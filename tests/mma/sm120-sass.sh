@@ -13,6 +13,6 @@ PATH=$(dirname "$1"):$PATH # cuobjdump runs nvdisasm.
   /USETMAXREG/ && !moves[kernels]++ { budgets++ }
   / (LDL|STL|CALL\.ABS)[ .]/ { print; unwanted++ }
   END {
-    printf "%d kernels: %d multiply NVFP4, %d MXFP4, %d MXFP8, %d 16-bit values\n", kernels, nvfp4, mxfp4, mxfp8, halves
+    printf "%d kernels: %d multiply NVFP4, %d MXFP4, %d FP8 or MXFP8, %d 16-bit values\n", kernels, nvfp4, mxfp4, mxfp8, halves
     exit !(nvfp4 > 0 && nvfp4 == mxfp4 && mxfp8 > 0 && nvfp4 + mxfp8 + halves == kernels && budgets == kernels && !unwanted)
   }'

@@ -63,7 +63,7 @@ std::unique_ptr<Trial> draw(Dice& dice, const KernelRow& row) {
     problem.sm_limit = dice.pick({0, 2, 3});
   };
   const auto sizes = [&] { return random_sizes(dice, dice.between(2, 5), dice.pick({12, 60, 400})); };
-  if (row.scaled() || row.block_scaled()) {
+  if (row.scaled()) {
     const Pair pair = any_of(dice, pairs_for(row.loop_row().reads));
     const int grouping = row.runs == detail::kDense ? kDense : any_of(dice, groupings_for(pair));
     ScaledCase problem = random_scaled_case(dice, pair, grouping, oddness, 0);
@@ -94,10 +94,10 @@ std::unique_ptr<Trial> draw_for(Dice& dice, const KernelRow& row) {
   throw std::runtime_error("no plan has " + name_of(row));
 }
 
-std::uint64_t launches_of_sm100_kernels() {
+std::uint64_t launches_of(const char* kernel) {
   std::uint64_t launches = 0;
   for (const sim::KernelUse& use : sim::kernel_uses())
-    launches += use.name.find("sm100_gemm") != std::string::npos ? use.launches : 0;
+    launches += use.name.find(kernel) != std::string::npos ? use.launches : 0;
   return launches;
 }
 
@@ -141,6 +141,62 @@ class Blackwell : public RigTest {
     }
   }
 
+  void expect_layouts_right(const char* plan) const {
+    for (int index = 0; index < 8; ++index) {
+      SCOPED_TRACE(use_schedule(index));
+      const Case shape{.m = 250, .n = 250, .k = 70, .input = index < 4 ? PLUMB_BF16 : PLUMB_F16, .sm_limit = 2};
+      const Trial trial(with_aligned_lines(with_layout(shape, index % 4)));
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, plan, trial.description());
+      EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "repack", trial.description());
+      expect_right(trial);
+    }
+  }
+
+  void expect_tiled_scales_right(const char* kernel, const char* copies_if_masked) const {
+    int index = 0;
+    for (Coding tiled : {coded(PLUMB_NVFP4), negative_nvfp4(), coded(PLUMB_MXFP4), coded(PLUMB_MXFP8)}) {
+      const Coding in_rows = coded(tiled.format);
+      tiled.tiled = true;
+      const Pair pair{tiled, tiled};
+      ScaledCase batch = scaled(pair, 130, 200, 384), in_passes = scaled(pair, 40, 70, 1280);
+      batch.base.batch = 2;
+      in_passes.base.wide_d = true;
+      for (const auto& [problem, copies] :
+           {std::pair{batch, ""},
+            {in_passes, ""},
+            {scaled(pair, 90, 100, 640), ""},  // Narrow tiles, which start within those of the scales.
+            {scaled(pair, 3, 300, 896), ""},
+            {scaled({tiled, in_rows}, 260, 520, 128), ""},
+            {scaled({in_rows, tiled}, 260, 520, 128), ""},
+            {scaled_groups(pair, PLUMB_MASKED, {140, 0, 9}, 136, 128), copies_if_masked},
+            {scaled_groups(pair, PLUMB_MASKED, {100, 0, 9}, 136, 128), copies_if_masked},
+            {scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 140}, 136, 128), "repack A's scales + "},
+            {scaled_groups(pair, PLUMB_SPLIT_N, {21, 0, 140}, 136, 128), "repack B's scales + "},
+            {scaled(pair, 40, 40, 160), "repack A's scales + repack B's scales + "}}) {
+        SCOPED_TRACE(use_schedule(index++));
+        const ScaledTrial trial(problem);
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "plan: " + std::string(copies) + kernel, trial.description());
+        expect_right(trial);
+      }
+    }
+  }
+
+  /// Each runs the kernel at least so often.
+  void expect_layers_right(const char* kernel, int launches) {
+    int index = 0;
+    for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
+      for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128, PLUMB_MXFP4, PLUMB_MXFP8}) {
+        SCOPED_TRACE(use_schedule(index++));
+        const plumb_dtype type = order == PLUMB_UP_FIRST ? PLUMB_F16 : PLUMB_BF16;
+        const std::int64_t tokens = order == PLUMB_GATE_FIRST ? dice_.between(300, 400) : dice_.between(50, 70);
+        const LayerCase layer{tokens, 160, 8 * dice_.between(5, 20), type, format, order};
+        const std::uint64_t before = launches_of(kernel);
+        EXPECT_EQ(run_layer(layer), "") << layer;
+        EXPECT_GE(launches_of(kernel) - before, launches) << layer;
+      }
+    }
+  }
+
   const std::uint64_t first_seed_ = sim::settings().seed;
   Dice dice_{first_seed_};
 };
@@ -151,68 +207,63 @@ using Sm120 = Blackwell;
 TEST_F(Sm120, EveryRowIsRight) { expect_rows_right(detail::kSm120); }
 
 TEST_F(Sm120, EveryPairOfCodesIsRight) {
-  expect_codes_right("sm120", {PLUMB_NVFP4, PLUMB_MXFP8});
-  expect_codes_right("portable", {PLUMB_FP8_ROW});
+  expect_codes_right("sm120", {PLUMB_FP8_ROW, PLUMB_FP8_1X128, PLUMB_NVFP4, PLUMB_MXFP8});
 }
 
-TEST_F(Sm120, TiledScalesAreReadInPlaceUnlessPaddedOrDivided) {
-  int index = 0;
-  for (const plumb_format format : {PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_MXFP8}) {
-    Coding tiled = coded(format);
-    tiled.tiled = true;
-    const Pair pair{tiled, tiled};
-    ScaledCase batch = scaled(pair, 130, 200, 384), in_passes = scaled(pair, 40, 70, 1280);
-    batch.base.batch = 2;
-    in_passes.base.wide_d = true;
-    for (const auto& [problem, copies] :
-         {std::pair{batch, ""},
-          {in_passes, ""},
-          {scaled(pair, 90, 100, 640), ""},  // Narrow tiles, which start within those of the scales.
-          {scaled(pair, 3, 300, 896), ""},
-          {scaled_groups(pair, PLUMB_MASKED, {140, 0, 9}, 136, 128), ""},
-          {scaled_groups(pair, PLUMB_SPLIT_M, {21, 0, 140}, 136, 128), "repack A's scales + "},
-          {scaled_groups(pair, PLUMB_SPLIT_N, {21, 0, 140}, 136, 128), "repack B's scales + "},
-          {scaled(pair, 40, 40, 160), "repack A's scales + repack B's scales + "}}) {
-      SCOPED_TRACE(use_schedule(index++));
+TEST_F(Sm120, EveryTypeAndLayoutIsRight) {
+  expect_layouts_right("plan: sm120");
+  for (int index = 0; index < 8; ++index) {
+    SCOPED_TRACE(use_schedule(index));
+    GroupedCase problem = grouped(PLUMB_SPLIT_M, {21, 0, index % 2 == 0 ? 35 : 190}, 150, 70);
+    problem.base.input = index < 4 ? PLUMB_BF16 : PLUMB_F16;
+    problem.base = with_aligned_lines(with_layout(problem.base, index & 2));
+    const GroupedTrial trial(problem);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                        index % 2 == 0 ? "plan: sm120-grouped 128x32" : "plan: sm120-grouped 128x128",
+                        trial.description());
+    expect_right(trial);
+  }
+}
+
+TEST_F(Sm120, TiledScalesAreReadInPlaceUnlessPaddedOrDivided) { expect_tiled_scales_right("sm120", ""); }
+
+TEST_F(Sm120, LayersAreRight) { expect_layers_right("sm120_gemm", 1); }
+
+TEST_F(Sm120, InvariantFp8KeepsItsBitsWhateverTheRows) {
+  for (const plumb_format format : {PLUMB_FP8_ROW, PLUMB_FP8_1X128}) {
+    std::vector<std::uint32_t> tallest;
+    std::set<bool> narrow;
+    for (const int m : {256, 1, 17}) {
+      ScaledCase problem = scaled({coded(format), coded(format)}, m, 256, 640);
+      problem.base.values = Fill::reals;
+      problem.base.wide_d = problem.base.batch_invariant = true;
       const ScaledTrial trial(problem);
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, "plan: " + std::string(copies) + "sm120", trial.description());
-      expect_right(trial);
+      narrow.insert(trial.description().find("sm120-fp8 128x32") != std::string::npos);
+      trial.prepare();
+      trial.launch();
+      const std::vector<std::uint32_t> bits = trial.output_bits();
+      if (tallest.empty()) tallest = bits;
+      EXPECT_TRUE(std::equal(bits.begin(), bits.end(), tallest.begin())) << trial.description();
     }
+    EXPECT_EQ(narrow.size(), 2);
   }
 }
 
 TEST_F(Sm100, EveryRowIsRight) { expect_rows_right(detail::kSm100); }
 
-TEST_F(Sm100, EveryTypeAndLayoutIsRight) {
-  for (int index = 0; index < 8; ++index) {
-    SCOPED_TRACE(use_schedule(index));
-    const Case shape{.m = 250, .n = 250, .k = 70, .input = index < 4 ? PLUMB_BF16 : PLUMB_F16, .sm_limit = 2};
-    const Trial trial(with_aligned_lines(with_layout(shape, index % 4)));
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, "plan: tcgen05", trial.description());
-    expect_right(trial);
-  }
+TEST_F(Sm100, EveryTypeAndLayoutIsRight) { expect_layouts_right("plan: tcgen05"); }
+
+TEST_F(Sm100, TiledScalesAreReadInPlaceUnlessPaddedOrOfAGroupsRows) {
+  expect_tiled_scales_right("tcgen05", "repack A's scales + ");
 }
 
 TEST_F(Sm100, EveryPairOfCodesIsRight) { expect_codes_right("tcgen05", {PLUMB_FP8_ROW, PLUMB_NVFP4, PLUMB_MXFP8}); }
 
-TEST_F(Sm100, LayersAreRight) {
-  int index = 0;
-  for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
-    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128, PLUMB_MXFP4, PLUMB_MXFP8}) {
-      SCOPED_TRACE(use_schedule(index++));
-      const plumb_dtype type = order == PLUMB_UP_FIRST ? PLUMB_F16 : PLUMB_BF16;
-      const std::int64_t tokens = order == PLUMB_GATE_FIRST ? dice_.between(300, 400) : dice_.between(50, 70);
-      const LayerCase layer{tokens, 160, 8 * dice_.between(5, 20), type, format, order};
-      const std::uint64_t before = launches_of_sm100_kernels();
-      EXPECT_EQ(run_layer(layer), "") << layer;
-      EXPECT_GE(launches_of_sm100_kernels() - before, 2) << layer;
-    }
-  }
-}
+TEST_F(Sm100, LayersAreRight) { expect_layers_right("sm100_gemm", 2); }
 
 TEST_F(Sm100, OptionsThatRuleOutPairsGetThePortableKernel) {
   for (const Case& options : {Case{.batch_invariant = true}, Case{.sm_limit = 1}}) {
-    const std::uint64_t before = launches_of_sm100_kernels();
+    const std::uint64_t before = launches_of("sm100_gemm");
     Case dense = options;
     dense.m = dense.n = dense.k = 136;
     expect_right(dense);
@@ -224,7 +275,7 @@ TEST_F(Sm100, OptionsThatRuleOutPairsGetThePortableKernel) {
       std::tie(codes.base.batch_invariant, codes.base.sm_limit) = std::tie(options.batch_invariant, options.sm_limit);
       expect_right(codes);
     }
-    EXPECT_EQ(launches_of_sm100_kernels(), before);
+    EXPECT_EQ(launches_of("sm100_gemm"), before);
   }
 }
 

@@ -58,6 +58,17 @@ PLUMB_DEVICE void mma_mxfp8(float (&d)[4], const std::uint32_t (&a)[4], const st
   if constexpr (B == MmaInput::e5m2) PLUMB_SCALED_MMA("m16n8k32", "mxf8f6f4", "1X", "e4m3.e5m2", "ue8m0");
 }
 
+/// The sums of mma_fp8(). GeForce cards run that at half the rate of the instruction with scales.
+template <MmaInput A, MmaInput B>
+PLUMB_DEVICE void fastest_mma_fp8(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
+#if __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1200
+  constexpr std::uint32_t kOne = 127;
+  mma_mxfp8<A, B>(d, a, b, kOne, kOne);
+#else
+  mma_fp8<A, B>(d, a, b);
+#endif
+}
+
 #undef PLUMB_SCALED_MMA
 #undef PLUMB_MIXED_MMA
 

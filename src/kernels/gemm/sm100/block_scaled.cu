@@ -1,6 +1,6 @@
-// The main loop for two FP4 or two MXFP8 operands, whose block scales the tensor cores apply. TMA brings each row's
-// scales as they lie, so a tile may start at any row. A warp turns them into the 128x4 layout, and the thread that
-// multiplies copies that to tensor memory.
+// The main loop for two FP4 or two MXFP8 operands, whose block scales the tensor cores apply. TMA brings the scales
+// as they lie, in rows or in the 128x4 layout. A warp arranges the step's own in that layout, from the tile's first row
+// on, and the thread that multiplies copies them to tensor memory.
 #include "kernels/gemm/sm100/kernel.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/gemm/plain_math.cuh"
@@ -35,6 +35,7 @@ class BlockScaledLoop {
   using CodesA = SharedTile<Byte, Row.tile_m, 128>;
   using CodesB = SharedTile<Byte, kCols / 2, 128>;
   using Band = ScaleBand;
+  static_assert(Row.runs != kDense || kCols == 32 || kCols % 128 == 0, "tiled scales are read by runs or by bands");
 
  public:
   static constexpr KernelRow kRow = Row;
@@ -52,7 +53,7 @@ class BlockScaledLoop {
 #pragma unroll
     for (const BlockScaledInput& input : params.inputs) {
       prefetch_map(input.codes);
-      prefetch_map(input.scales);
+      input.tiled ? prefetch_map(input.tiled_scales) : prefetch_map(input.row_scales);
     }
   }
 
@@ -64,19 +65,23 @@ class BlockScaledLoop {
     const int own_col = place.col + ptx::cluster_rank() * half_of(work);
     const LoadOptions codes_a{.l2_policy = l2_policy(params_.evict_a)};
     const int chunk_shift = kBits == 8 ? 2 : int{params_.format == Format::mxfp4};
+    const int bytes =
+        CodesA::kBytes + CodesB::kBytes + Band::kBytes + (tiled(1) ? (kBands - 1) * Band::kBytes : 16 * kCols);
+    with_scale_loader(0, place.matrix, place.row, [&](const auto& load_scales_of_a) PLUMB_INLINE_LAMBDA {
+      with_scale_loader(1, place.matrix, place.col, [&](const auto& load_scales_of_b) PLUMB_INLINE_LAMBDA {
 #pragma unroll 1
-    for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
-      const auto [stage, landed] = pipeline_.acquire(CodesA::kBytes + CodesB::kBytes + 16 * (Row.tile_m + kCols));
-      const auto byte = step * Constant<128>{};
-      const auto scale = (step >> chunk_shift) * Constant<16>{};
-      const auto box = [&](auto to, const auto& map, int batch_mask, int row, auto col, LoadOptions options) {
-        tma_load_box(to.data(), map.open(waited_), Tuple{place.matrix & batch_mask, row, col}, landed, options);
-      };
-      box(codes_of_a(stage), a.codes, a.codes_batch_mask, place.row, byte, codes_a);
-      box(codes_of_b(stage), b.codes, b.codes_batch_mask, own_col, byte, {});
-      box(band(stage, 0), a.scales, a.scales_batch_mask, place.row, scale, {});
-      box(band(stage, 1), b.scales, b.scales_batch_mask, place.col, scale, {});
-    }
+        for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
+          const auto [stage, landed] = pipeline_.acquire(bytes);
+          const auto byte = step * Constant<128>{};
+          tma_load_box(codes_of_a(stage).data(), a.codes.open(waited_),
+                       Tuple{place.matrix & a.codes_batch_mask, place.row, byte}, landed, codes_a);
+          tma_load_box(codes_of_b(stage).data(), b.codes.open(waited_),
+                       Tuple{place.matrix & b.codes_batch_mask, own_col, byte}, landed);
+          load_scales_of_a(stage, step >> chunk_shift, landed);
+          load_scales_of_b(stage, step >> chunk_shift, landed);
+        }
+      });
+    });
   }
 
   PLUMB_DEVICE void bring_scales(const WorkItem& work) const {
@@ -118,6 +123,40 @@ class BlockScaledLoop {
                 (Constant<CodesA::kBytes + CodesB::kBytes>{} + index * Constant<Band::kBytes>{}));
   }
 
+  /// Whether the scales of a band lie in the 128x4 layout.
+  [[nodiscard]] PLUMB_DEVICE bool tiled(int index) const {
+    return index == 0 ? params_.inputs[0].tiled : Row.runs == kDense && params_.inputs[1].tiled;
+  }
+
+  /// Calls `body(load)` with the function for the layout of an operand's scales, so that no step has to choose.
+  template <class Body>
+  PLUMB_DEVICE void with_scale_loader(int operand, int matrix, int row, Body body) const {
+    const BlockScaledInput& input = params_.inputs[operand];
+    matrix &= input.scales_batch_mask;
+    if (tiled(operand)) {
+      return body([&](int stage, int chunk, Mbarrier landed) PLUMB_INLINE_LAMBDA {
+        tma_load_box(band(stage, operand).data().template as<TiledScales::Element>(), input.tiled_scales.open(waited_),
+                     Tuple{matrix, row >> 7, chunk * Constant<TiledScales::kCols>{}}, landed);
+      });
+    }
+    body([&](int stage, int chunk, Mbarrier landed) PLUMB_INLINE_LAMBDA {
+      tma_load_box(band(stage, operand).data(), input.row_scales.open(waited_),
+                   Tuple{matrix, row, chunk * Constant<Band::kCols>{}}, landed);
+    });
+  }
+
+  /// A band as TMA leaves it.
+  struct Landed {
+    Band scales;
+    bool tiled;
+    int first_run;  ///< The run of 32 rows, in a tile of the 128x4 layout, at which a narrow tile starts.
+
+    /// Four scales of row `32 * run + lane`.
+    [[nodiscard]] PLUMB_DEVICE auto at(int run, int word) const {
+      return scales.at(32 * (tiled ? word : run) + ptx::lane_index(), (tiled ? first_run + run : word) * Constant<4>{});
+    }
+  };
+
   /// `Block` values share a scale, so a step has 4, 2 or 1 words of them for each row.
   template <int Block>
   PLUMB_DEVICE void arrange_steps(const WorkItem& work) const {
@@ -125,48 +164,64 @@ class BlockScaledLoop {
     for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
       pipeline_.arrange([&](int stage) PLUMB_INLINE_LAMBDA {
 #pragma unroll 1
-        for (int index = 0; index < kBands; ++index) arrange_band<Block>(stage, index, step, half_of(work));
+        for (int index = 0; index < kBands; ++index) arrange_band<Block>(stage, index, step, work);
       });
     }
   }
 
-  /// In place, from 16 bytes for each row to a ScaleBlock for each word of a row.
+  /// In place, from 16 scales for each row to a ScaleBlock for each of the step's words.
   template <int Block>
-  PLUMB_DEVICE void arrange_band(int stage, int index, int step, int half) const {
-    constexpr int kScales = Row.tile_k / Block;
+  PLUMB_DEVICE void arrange_band(int stage, int index, int step, const WorkItem& work) const {
+    constexpr int kWords = Row.tile_k / Block / 4;
     constexpr std::uint32_t kSigns = Block == 16 ? 0x80808080 : 0;
-    const int lane = ptx::lane_index();
-    const int rows = index == 0 ? Row.tile_m : std::min(kCols, 128);
-    const Band scales = band(stage, index);
-    Fragment<Byte, kScales> own[4] = {};
+    const int runs = index == 0 ? 4 : std::min(kCols / 32, 4);
+    const Landed landed{band(stage, index), tiled(index), index > 0 && kCols < 128 ? work.output.col >> 5 & 3 : 0};
+    const int first_word = step & (4 / kWords - 1);
+    Fragment<Byte, 16> columns[kWords] = {};
+    // Either layout is read in whole chunks where it can be, since words 16 bytes apart would meet in the banks.
+    if (!landed.tiled) {
+#pragma unroll
+      for (int run = 0; run < 4; ++run) {
+        if (run >= runs) break;
+        const auto own = plumb::load<4 * kWords>(
+            landed.scales.at(32 * run + ptx::lane_index(), first_word * Constant<4 * kWords>{}));
+#pragma unroll
+        for (int word = 0; word < kWords; ++word) columns[word].words[run] = own.word(word);
+      }
+    } else {
+#pragma unroll
+      for (int word = 0; word < kWords; ++word) {
+        if (runs == 4) {
+          columns[word] =
+              plumb::load<16>(landed.scales.at(32 * (kWords * first_word + word) + ptx::lane_index(), Constant<0>{}));
+        } else {
+          columns[word].words[0] = plumb::load<4>(landed.at(0, kWords * first_word + word)).word(0);
+        }
+      }
+    }
     std::uint32_t signs = 0;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (32 * i >= rows) break;
-      own[i] = plumb::load<kScales>(scales.at(32 * i + lane, (step & (16 / kScales - 1)) * Constant<kScales>{}));
-#pragma unroll
-      for (int word = 0; word < kScales / 4; ++word) signs |= own[i].word(word) & kSigns;
+    for (int i = 0; i < 4 * kWords; ++i) {
+      signs |= columns[i / 4].words[i % 4] & kSigns;
+      columns[i / 4].words[i % 4] &= ~kSigns;
     }
-    if (Block == 16 && signs != 0) move_signs_to_codes(stage, index, rows, half);
+    if (Block == 16 && signs != 0) move_signs_to_codes(landed, stage, index, runs, half_of(work));
     __syncwarp();
 #pragma unroll
-    for (int word = 0; word < kScales / 4; ++word) {
-      Fragment<Byte, 16> column;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) column.words[i] = own[i].word(word) & ~kSigns;
-      store(scales.at(32 * word + lane, Constant<0>{}), column);
-    }
+    for (int word = 0; word < kWords; ++word)
+      store(landed.scales.at(32 * word + ptx::lane_index(), Constant<0>{}), columns[word]);
   }
 
   /// The instruction's E4M3 has no sign, so a negative scale, which is rare, passes its own to its 16 codes.
-  PLUMB_DEVICE void move_signs_to_codes(int stage, int index, int rows, int half) const {
+  PLUMB_DEVICE void move_signs_to_codes(const Landed& landed, int stage, int index, int runs, int half) const {
 #pragma unroll 1
-    for (int row = ptx::lane_index(); row < rows; row += 32) {
+    for (int run = 0; run < runs; ++run) {
+      const int row = 32 * run + ptx::lane_index();
       const int col = 128 * (index - 1) + row - ptx::cluster_rank() * half;
       if (index > 0 && (col < 0 || col >= half)) continue;
 #pragma unroll 1
       for (int block = 0; block < 16; ++block) {
-        if (plumb::load(band(stage, index).at(row, block)) < 0x80) continue;
+        if (plumb::load(landed.at(run, block >> 2) + (block & 3)) < 0x80) continue;
         const auto byte = block * Constant<8>{};
         const auto codes = index == 0 ? codes_of_a(stage).at(row, byte) : codes_of_b(stage).at(col, byte);
         const auto before = plumb::load<8>(codes);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/gemm/tiled_scales.hpp"
 #include "plumb/gemm/feed.hpp"
 #include "problem/scaling.hpp"
 
@@ -15,8 +16,10 @@ using ScaleBand = SharedTile<Byte, 128, 16, 0>;
 /// A whole operand, as [matrices, rows, bytes]. TMA gives zeros past K, for codes and scales alike.
 struct BlockScaledInput {
   Pending<FeedMapOf<Byte>> codes;
-  Pending<TensorMap<ScaleBand, 3>> scales;
+  Pending<TensorMap<ScaleBand, 3>> row_scales;
+  Pending<TensorMap<TiledScales, 3>> tiled_scales;
   int codes_batch_mask, scales_batch_mask;
+  bool tiled;  ///< Which map has the scales. A group's tiles of B may straddle those of the layout, so never there.
 };
 
 struct BlockScaledInputs {

@@ -2,11 +2,10 @@
 // tiles in turn, so that one writes its results while the other multiplies. It uses nothing but the block-scaled
 // mma.sync that Hopper lacks, so that it can be tested there.
 #include "kernels/gemm/epilogue/plain_rows.cuh"
-#include "kernels/gemm/items.cuh"
-#include "kernels/gemm/sm120/math.cuh"
+#include "kernels/gemm/sm120/fp8_math.cuh"
+#include "kernels/gemm/sm120/loader.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/tile/pdl.cuh"
-#include "plumb/tile/tma.cuh"
 
 namespace plumb::detail {
 namespace sm120 {
@@ -15,9 +14,9 @@ constexpr int kConsumerWarps = 8;
 constexpr int kThreads = 32 * (kConsumerWarps + 4);  // Registers move between whole warpgroups.
 
 template <KernelRow Row>
-using Shared =
-    SharedStruct<typename Stages<Row>::A[Row.stages], typename Stages<Row>::B[Row.stages], typename Stages<Row>::Scales,
-                 std::byte[kConsumerWarps * kPieceBytes], Ring<Row.stages>, std::uint64_t[2]>;
+using Shared = SharedStruct<typename Stages<Row>::A[Row.stages], typename Stages<Row>::B[Row.stages],
+                            typename Stages<Row>::Scales, std::byte[FloatScalesOf<Row>::kBytes],
+                            std::byte[kConsumerWarps * kPieceBytes], Ring<Row.stages>, std::uint64_t[2]>;
 
 /// Which warpgroup may read the ring. A stage's parity cannot tell its laps apart, so neither may run ahead.
 class Turns {
@@ -43,101 +42,53 @@ class Turns {
   int warpgroup_;
 };
 
-/// Starts the loads of one operand's part of a stage.
-template <class T, int Rows>
-class Feeder {
- public:
-  PLUMB_DEVICE Feeder(const Input<T, Rows>& input, int matrix, int row)
-      : input_(input),
-        codes_matrix_(input.shared_codes ? 0 : matrix),
-        scales_matrix_(input.shared_scales ? 0 : matrix),
-        row_(row) {}
-
-  [[nodiscard]] PLUMB_DEVICE int bytes() const {
-    const int scales = input_.tiled ? TiledScales::kBytes : RowScales<Rows>::kBytes;
-    return OperandTile<T, Rows>::kBytes + (sizeof(T) == 1 ? scales : 0);
+/// Calls `body.operator()<Major>()` with the operand's as a constant.
+template <bool MayCrossK, class Body>
+PLUMB_DEVICE void with_major(Major major, Body body) {
+  if constexpr (MayCrossK) {
+    if (major == Major::mn) return body.template operator()<Major::mn>();
   }
-
-  PLUMB_DEVICE void load_codes(OperandTile<T, Rows> to, int step, Mbarrier barrier) const {
-    tma_load_local(to, input_.codes, Tuple{codes_matrix_, row_, step * Constant<OperandTile<T, Rows>::kCols>{}},
-                   barrier);
-  }
-
-  /// Calls `body(load_scales)` with the function for the scales' layout, so that no step has to choose.
-  template <class Body>
-  PLUMB_DEVICE void with_scale_loader(Body body) const {
-    if (input_.tiled) {
-      body([&](TiledScales to, int chunk, Mbarrier barrier) PLUMB_INLINE_LAMBDA {
-        tma_load_local(to, input_.tiled_scales,
-                       Tuple{scales_matrix_, row_ >> 7, chunk * Constant<TiledScales::kCols>{}}, barrier);
-      });
-    } else {
-      body([&](TiledScales to, int chunk, Mbarrier barrier) PLUMB_INLINE_LAMBDA {
-        tma_load_local(RowScales<Rows>(to.data().as<std::uint8_t>()), input_.row_scales,
-                       Tuple{scales_matrix_, row_, chunk * Constant<kScaleBytes>{}}, barrier);
-      });
-    }
-  }
-
- private:
-  const Input<T, Rows>& input_;
-  int codes_matrix_, scales_matrix_, row_;
-};
-
-/// Rows past an item's last may be another group's. They reach only sums that are not written.
-template <KernelRow Row, class Items>
-PLUMB_DEVICE void feed(const Params<Row, Items>& params, const GridToken& waited, Stages<Row> stages,
-                       Ring<Row.stages>& ring) {
-  for_each_item(params.items.open(waited), [&](const GroupRecord& record, const WorkItem& work, int group) {
-    const int matrix = work.output.batch + group;
-    const Feeder a(params.a.open(waited), matrix, static_cast<int>(record.scalings[0].first_row) + work.output.row);
-    const Feeder b(params.b.open(waited), matrix, static_cast<int>(record.scalings[1].first_row) + work.output.col);
-    const auto load_steps = [&](const auto& load_scales) PLUMB_INLINE_LAMBDA {
-#pragma unroll 1
-      for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
-        const auto filling = ring.acquire(a.bytes() + b.bytes());
-        ptx::fence_proxy_async();  // For the readers' loads. Here it holds up no MMA.
-        a.load_codes(stages.a[filling.stage], step, filling.barrier);
-        b.load_codes(stages.b[filling.stage], step, filling.barrier);
-        load_scales(filling.stage, step, filling.barrier);
-      }
-    };
-    if constexpr (Row.block_scaled()) {
-      const int scales_per_mma =
-          Row.tile_k / 4 / (Row.loop == Loop::sm120_fp4 && params.format == Format::nvfp4 ? 16 : 32);
-      a.with_scale_loader([&](const auto& load_a) PLUMB_INLINE_LAMBDA {
-        b.with_scale_loader([&](const auto& load_b) PLUMB_INLINE_LAMBDA {
-          load_steps([&](int stage, int step, Mbarrier barrier) PLUMB_INLINE_LAMBDA {
-            load_a(stages.scales[2 * stage], scale_chunk(scales_per_mma, step), barrier);
-            load_b(stages.scales[2 * stage + 1], scale_chunk(scales_per_mma, step), barrier);
-          });
-        });
-      });
-    } else {
-      load_steps([](int /*stage*/, int /*step*/, Mbarrier /*barrier*/) {});
-    }
-  });
+  body.template operator()<Major::k>();
 }
 
-/// Types are immediates of the instruction, so there is a loop for each.
+/// At most one operand is E5M2.
+template <template <ptx::MmaInput, ptx::MmaInput> class Mma, class Body>
+PLUMB_DEVICE void with_fp8_types(DType a, DType b, Body body) {
+  using enum ptx::MmaInput;
+  if (a == DType::e5m2) return body(Mma<e5m2, e4m3>{});
+  b == DType::e5m2 ? body(Mma<e4m3, e5m2>{}) : body(Mma<e4m3, e4m3>{});
+}
+
+/// Types and layouts are immediates of the instructions, so there is a loop for each.
 template <KernelRow Row, class Items>
 PLUMB_DEVICE void multiply(typename WarpTile<Row>::Sums& sums, const Params<Row, Items>& params,
-                           const GridToken& waited, const WorkItem& work, Stages<Row> stages, Ring<Row.stages>& ring) {
-  using enum ptx::MmaInput;
+                           const GridToken& waited, const WorkItem& work, Stages<Row> stages, Ring<Row.stages>& ring,
+                           [[maybe_unused]] FloatScalesOf<Row>& float_scales) {
   using Tile = WarpTile<Row>;
   const int lane = ptx::lane_index();
-  const ScaleReader a(params.a.open(waited).tiled, work.output.row, Tile::first_row(), scale_row_of_a(lane));
-  const ScaleReader b(params.b.open(waited).tiled, work.output.col, Tile::first_col(), scale_row_of_b(lane));
+  const auto& a = params.a.open(waited);
+  const auto& b = params.b.open(waited);
+  const ScaleReader scales_a(a.tiled, work.output.row, Tile::first_row(), scale_row_of_a(lane));
+  const ScaleReader scales_b(b.tiled, work.output.col, Tile::first_col(), scale_row_of_b(lane));
   const auto with = [&]<class Mma>(Mma /*instruction*/) PLUMB_INLINE_LAMBDA {
-    WarpLoop<Row, Mma>(stages, a, b).multiply(sums, work.first_step, work.steps, ring);
+    if constexpr (Row.loop == Loop::sm120_fp8) {
+      float_scales.template multiply<Mma>(sums, stages, work, ring);
+    } else {
+      with_major<kMayCrossK<Row, Side::a>>(a.major, [&]<Major A>() PLUMB_INLINE_LAMBDA {
+        with_major<kMayCrossK<Row, Side::b>>(b.major, [&]<Major B>() PLUMB_INLINE_LAMBDA {
+          WarpLoop<Row, Mma, A, B>(stages, scales_a, scales_b).multiply(sums, work.first_step, work.steps, ring);
+        });
+      });
+    }
   };
   if constexpr (Row.loop == Loop::sm120_fp4) {
     params.format == Format::nvfp4 ? with(Fp4Mma<16>{}) : with(Fp4Mma<32>{});
   } else if constexpr (Row.loop == Loop::sm120_mxfp8) {
-    if (params.type_a == DType::e5m2) return with(Mxfp8Mma<e5m2, e4m3>{});
-    params.type_b == DType::e5m2 ? with(Mxfp8Mma<e4m3, e5m2>{}) : with(Mxfp8Mma<e4m3, e4m3>{});
+    with_fp8_types<Mxfp8Mma>(params.type_a, params.type_b, with);
+  } else if constexpr (Row.loop == Loop::sm120_fp8) {
+    with_fp8_types<Fp8Mma>(params.type_a, params.type_b, with);
   } else {
-    params.type_a == DType::bf16 ? with(HalfMma<bf16>{}) : with(HalfMma<f16>{});
+    params.type_a == DType::bf16 ? with(HalfMma<ptx::MmaInput::bf16>{}) : with(HalfMma<ptx::MmaInput::f16>{});
   }
 }
 
@@ -167,34 +118,47 @@ PLUMB_DEVICE void finish(const typename Tile::Sums& sums, ScaleProduct scales, c
 /// The row comes inside `Tile`, since nvcc cannot launch a kernel that has a struct for a template argument.
 template <class Tile, class Parameters>
 __global__ void __launch_bounds__(kThreads, 1) sm120_gemm(const __grid_constant__ Parameters params) {
-  const auto [a, b, scales, scratch, ring_barriers, turn_barriers] = Shared<Tile::kRow>::bind();
+  const auto [a, b, scales, float_memory, scratch, ring_barriers, turn_barriers] = Shared<Tile::kRow>::bind();
   const Stages<Tile::kRow> stages{a, b, scales};
   const int warp = ptx::warp_index();
   const Turns turns(turn_barriers, warp / 4);
   Ring<Tile::kRow.stages> ring(ring_barriers, kConsumerWarps / 2);
+  FloatScalesOf<Tile::kRow> float_scales(float_memory, params.scales_change);
 
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
 
   if (warp >= kConsumerWarps) {
-    ptx::shrink_registers<56>();
+    ptx::shrink_registers<40>();
     if (warp == kConsumerWarps && ptx::elect_one()) feed(params, waited, stages, ring);
+    if constexpr (Tile::kRow.loop == Loop::sm120_fp8) {
+      if (warp != kConsumerWarps + 1) return;
+      for_each_item(params.items.open(waited), [&](const GroupRecord& record, const WorkItem& work, int /*group*/) {
+        float_scales.bring(record, work, waited);
+      });
+    }
     return;
   }
-  ptx::grow_registers<224>();
+  ptx::grow_registers<232>();
   int item = -1;
   const auto take_item = [&](const GroupRecord& record, const WorkItem& work, int /*group*/) PLUMB_INLINE_LAMBDA {
-    if (!turns.is_own(++item)) return ring.skip(work.steps);
+    if (!turns.is_own(++item)) {
+      ring.skip(work.steps);
+      return float_scales.skip(work);
+    }
     const OutputTile& tile = work.output;
     turns.wait(item);
     if (Tile::first_row() >= tile.rows || Tile::first_col() >= tile.cols) {
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step) ring.release(ring.wait());
+      for (int left = work.steps; left > 0; --left) {
+        ring.release(ring.wait());
+        float_scales.drop(left == 1);
+      }
       return turns.pass();
     }
     typename Tile::Sums sums = {};
-    if (work.steps > 0) multiply(sums, params, waited, work, stages, ring);
-    turns.pass();
+    if (work.steps > 0) multiply(sums, params, waited, work, stages, ring, float_scales);
+    float_scales.finish(sums, work, [&] { turns.pass(); });
 
     ScaleProduct scales;
     if (Tile::kRow.loop == Loop::sm120_fp4 && work.steps > 0) {
@@ -213,7 +177,7 @@ struct Kernels {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
     static_assert(Shared<Row>::kBytes <= kLeastSharedBytes);
-    static_assert(Row.runs == kDense || (Row.tile_m == kGroupTileM && Row.tile_n == kPortableGroupTileN));
+    static_assert(Row.runs == kDense || (Row.tile_m == kGroupTileM && Row.tile_n <= kPortableGroupTileN));
     return {sm120_gemm<WarpTile<Row>, GemmParams<Row>>, kThreads, Shared<Row>::kBytes};
   }
 };

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/gemm/sm120/fragments.hpp"
+#include "kernels/gemm/tiled_scales.hpp"
 #include "plumb/core/operand.hpp"
 #include "plumb/tile/pending.hpp"
 #include "plumb/tile/tensor_map.hpp"
@@ -13,30 +14,32 @@
 namespace plumb::detail::sm120 {
 
 template <KernelRow Row>
-using Element = std::conditional_t<Row.block_scaled(), std::uint8_t, Half>;
+using Element = std::conditional_t<Row.loop == Loop::sm120, Half, std::uint8_t>;
 
 /// A step is 128 bytes of each row.
 template <class T, int Rows>
 using OperandTile = SharedTile<T, Rows, 128 / sizeof(T)>;
 
+/// A step of 64 rows of a 16-bit operand whose lines run across K.
+using Strip = SharedTile<Half, 64, 64>;
+
 /// A chunk of each row's scales, as they lie row by row.
 template <int Rows>
 using RowScales = SharedTile<std::uint8_t, Rows, kScaleBytes>;
-
-/// The same of 128 rows in the 128x4 layout. Only in words this wide is that one box.
-using TiledScales = SharedTile<std::uint64_t, 1, 128 * kScaleBytes / 8, 0>;
 
 /// A whole operand, as [matrices, rows, K]. TMA gives zeros past K, for codes and scales alike.
 template <class T, int Rows>
 struct Input {
   TensorMap<OperandTile<T, Rows>, 3> codes;
+  TensorMap<Strip, 3> strips;  ///< As [matrices, K, rows].
   TensorMap<RowScales<Rows>, 3> row_scales;
   TensorMap<TiledScales, 3> tiled_scales;
   bool shared_codes, shared_scales;  ///< One matrix serves every batch and group.
-  bool tiled;                        ///< Which map has the scales, if there are any.
+  Major major;                       ///< Which of the first two maps has the codes.
+  bool tiled;                        ///< Which of the others has the block scales, if there are any.
 };
 
-/// `Items` is DenseItems or GroupTable. An item's rows in an input count from the `first_row` of its record's scaling.
+/// `Items` is DenseItems or GroupTable. An item's rows in B count from its record's `begin`.
 template <KernelRow Row, class Items>
 struct Params {
   Pending<Input<Element<Row>, Row.tile_m>> a;  ///< Both are unused if no item has a step.
@@ -45,6 +48,7 @@ struct Params {
   Pending<Output> partials;  ///< Of a split K.
   DType type_a, type_b;
   Format format;
+  bool scales_change;  ///< Along K.
   bool release_early;
 };
 

@@ -25,6 +25,12 @@ struct WarpTile {
   PLUMB_DEVICE static int first_col() { return static_cast<int>(threadIdx.x / 32 % kAcross * kCols); }
 };
 
+/// Whether an operand's lines may run across K. Only 16-bit ones can be transposed as they are read, a strip at a time.
+/// A group's rows start anywhere, which TMA cannot do within a line.
+template <KernelRow Row, Side Operand>
+inline constexpr bool kMayCrossK =
+    Row.loop == Loop::sm120 && (Operand == Side::a || (Row.runs == kDense && Row.tile_n % Strip::kCols == 0));
+
 template <KernelRow Row>
 struct Stages {
   using A = OperandTile<Element<Row>, Row.tile_m>;
@@ -50,6 +56,14 @@ struct Mxfp8Mma {
   PLUMB_DEVICE static void add(auto&... operands) { mxfp8_mma<A, B>(operands...); }
 };
 
+template <ptx::MmaInput A, ptx::MmaInput B>
+struct Fp8Mma {
+  static constexpr int kScales = 0;
+  PLUMB_DEVICE static void add(auto& sums, auto& a, auto& b, auto&... /*scales*/) {
+    ptx::fastest_mma_fp8<A, B>(sums, a, b);
+  }
+};
+
 template <ptx::MmaInput Type>
 struct HalfMma {
   static constexpr int kScales = 0;
@@ -60,6 +74,8 @@ struct HalfMma {
 /// word of the row, the other has the next run.
 class ScaleReader {
  public:
+  ScaleReader() = default;
+
   /// The tile starts at row `origin` of the operand, and the warp at its row `first`.
   PLUMB_DEVICE ScaleReader(bool tiled, int origin, int first, int lane_row)
       : run_words_(tiled ? 1 : 128),
@@ -74,10 +90,10 @@ class ScaleReader {
   }
 
  private:
-  int run_words_, next_word_, own_word_;
+  int run_words_ = 0, next_word_ = 0, own_word_ = 0;
 };
 
-template <KernelRow Row, class Mma>
+template <KernelRow Row, class Mma, Major MajorA = Major::k, Major MajorB = Major::k>
 class WarpLoop {
   using Tile = WarpTile<Row>;
   using T = Element<Row>;
@@ -88,8 +104,8 @@ class WarpLoop {
       : stages_(stages),
         scales_a_(scales_a),
         scales_b_(scales_b),
-        lane_a_(lane_byte<T>(Side::a, Major::k, true, Tile::first_row())),
-        lane_b_(lane_byte<T>(Side::b, Major::k, true, Tile::first_col())) {}
+        lane_a_(lane_byte<T>(Side::a, MajorA, true, Tile::first_row())),
+        lane_b_(lane_byte<T>(Side::b, MajorB, true, Tile::first_col())) {}
 
   /// Reads run one quarter ahead of the MMAs, across stages too, which hides their latency and frees a stage early.
   PLUMB_DEVICE void multiply(typename Tile::Sums& sums, int step, int steps, Ring<Row.stages>& ring) {
@@ -141,10 +157,10 @@ class WarpLoop {
   }
 
   [[nodiscard]] PLUMB_DEVICE auto reader_of_a(int stage) const {
-    return StageReader<T, Side::a, Major::k>(stages_.a[stage].data(), lane_a_);
+    return StageReader<T, Side::a, MajorA>(stages_.a[stage].data(), lane_a_);
   }
   [[nodiscard]] PLUMB_DEVICE auto reader_of_b(int stage) const {
-    return StageReader<T, Side::b, Major::k>(stages_.b[stage].data(), lane_b_);
+    return StageReader<T, Side::b, MajorB>(stages_.b[stage].data(), lane_b_);
   }
 
   [[nodiscard]] PLUMB_DEVICE Scales read_scales([[maybe_unused]] Quarter at) const {

@@ -29,12 +29,7 @@ PLUMB_DEVICE void add_fp8_product(float (&dots)[4], const std::uint32_t (&a)[4],
   if constexpr (ptx::kHasFp8Mma) {
     constexpr MmaInput kA = A == DType::e4m3 ? MmaInput::e4m3 : MmaInput::e5m2;
     constexpr MmaInput kB = B == DType::e4m3 ? MmaInput::e4m3 : MmaInput::e5m2;
-#if __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1200
-    constexpr std::uint32_t kOne = 127;  // GeForce runs the plain instruction at half of this one's rate.
-    ptx::mma_mxfp8<kA, kB>(dots, a, b, kOne, kOne);
-#else
-    ptx::mma_fp8<kA, kB>(dots, a, b);
-#endif
+    ptx::fastest_mma_fp8<kA, kB>(dots, a, b);
   } else {
     // Both operands take K in the same new order, so nothing moves between lanes.
 #pragma unroll
