@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from plumb import Quantized
 
-Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8"]
+Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8", "int4"]
 Operand = Tensor | Quantized
 
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -23,6 +23,7 @@ BYTES: dict[Format | None, float] = {
     "nvfp4": 1 / 2 + 1 / 16,
     "mxfp4": 1 / 2 + 1 / 32,
     "mxfp8": 1 + 1 / 32,
+    "int4": 1 / 2 + 2 / 128,
 }
 
 
@@ -31,6 +32,8 @@ def _blocks(values: Tensor, form: str) -> Tensor:
     rows, k = values.shape[-2:]
     height = {"fp8_tensor": rows, "fp8_128x128": 128}.get(form, 1)
     width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32, "mxfp8": 32}.get(form, 128)
+    if form == "int4" and k % width:
+        width = k
     if rows % height or k % width:
         values = functional.pad(values, (0, -k % width, 0, -rows % height))
     return torch.unflatten(torch.unflatten(values, -1, (-1, width)), -3, (-1, height))
@@ -50,6 +53,10 @@ def _e2m1_bytes(values: Tensor) -> Tensor:
     midpoints = values.new_tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])
     midpoints[1::2] = midpoints[1::2].nextafter(values.new_zeros(()))
     codes = torch.bucketize(values.abs().contiguous(), midpoints, out_int32=True).byte() + 8 * values.signbit().byte()
+    return _paired(codes)
+
+
+def _paired(codes: Tensor) -> Tensor:
     return (codes[..., 0::2] + 16 * codes[..., 1::2]).contiguous()
 
 
@@ -71,6 +78,12 @@ def encode(values: Tensor, form: Format) -> Quantized:
         scales = (exponent + 127 - (significand == 0.5).int()).byte().contiguous()
         scaled = over_blocks(_powers_of_two(scales))
         return Quantized(form, _e2m1_bytes(scaled) if form == "mxfp4" else scaled.to(E4M3).contiguous(), scales)
+    if form == "int4":
+        # With four bits in a scale, 16 hold every weight, and the reference need not know how they are rounded.
+        significand, exponent = torch.frexp(_over(amax, 7))
+        scales = torch.ldexp((16 * significand).ceil() / 16, exponent)
+        codes = (over_blocks(scales).round() + 8).byte()
+        return Quantized(form, _paired(codes), scales.to(values.dtype).contiguous())
     scales = _over(amax, 448)
     codes = over_blocks(scales).to(E4M3).contiguous()
     # Plumb and cuBLASLt both want an activation's scales with the rows contiguous.
@@ -86,8 +99,9 @@ def decode(operand: Operand) -> Tensor:
     if isinstance(operand, Tensor):
         return operand
     data, scales = operand.data, operand.scales
-    if operand.format in ("nvfp4", "mxfp4"):
-        table = torch.tensor([*E2M1, *(-value for value in E2M1)], device=data.device)
+    if operand.format in ("nvfp4", "mxfp4", "int4"):
+        meanings = range(-8, 8) if operand.format == "int4" else [*E2M1, *(-value for value in E2M1)]
+        table = torch.tensor(meanings, dtype=torch.float32, device=data.device)
         codes = table[torch.stack([data & 15, data >> 4], -1).flatten(-2).int()]
     else:
         codes = data.float()

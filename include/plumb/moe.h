@@ -43,8 +43,9 @@ typedef struct plumb_moe_args {
   /* With g = min(gate, limit) and u = clamp(up, -limit, limit), gate() is (u + up_offset) * act(alpha g) / alpha. */
   int32_t activation; /* PLUMB_SILU or PLUMB_GELU_TANH. */
   float alpha, limit, up_offset;
-  int32_t device, pdl, sm_limit; /* As in plumb_matmul_args. */
-  int32_t batch_invariant;       /* A token's bits do not depend on the other tokens. */
+  int32_t device, pdl, sm_limit;                      /* As in plumb_matmul_args. */
+  int32_t batch_invariant;                            /* A token's bits do not depend on the other tokens. */
+  plumb_matrix gate_up_zero_points, down_zero_points; /* Optional, for PLUMB_INT4. */
 } plumb_moe_args;
 
 /* No operands, gate first, SiLU, alpha 1, no limit, 4-byte ids, device 0, PDL on. */

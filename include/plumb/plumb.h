@@ -34,7 +34,9 @@ typedef enum plumb_dtype {
   PLUMB_E4M3 = 5, /* This and the rest are for quantised operands and their scales. */
   PLUMB_E5M2 = 6,
   PLUMB_E2M1 = 7, /* Two to a byte along K, the first in the low half. Extents count values, and strides bytes. */
-  PLUMB_E8M0 = 8
+  PLUMB_E8M0 = 8,
+  PLUMB_U4 = 9, /* Unsigned integers, packed as PLUMB_E2M1 is. */
+  PLUMB_U8 = 10
 } plumb_dtype;
 
 typedef enum plumb_activation {
@@ -74,7 +76,10 @@ typedef enum plumb_format {
   PLUMB_FP8_128X128 = 4, /* 128 of K in 128 rows. */
   PLUMB_NVFP4 = 5,       /* 16 of K in one row; E2M1 codes and E4M3 scales. */
   PLUMB_MXFP4 = 6,       /* 32 of K in one row; E2M1 codes and E8M0 scales. */
-  PLUMB_MXFP8 = 7        /* 32 of K in one row; E4M3 or E5M2 codes and E8M0 scales. */
+  PLUMB_MXFP8 = 7,       /* 32 of K in one row; E4M3 or E5M2 codes and E8M0 scales. */
+  /* 32, 64 or 128 of K in one row, or the whole row, as the scales' shape tells; U4 codes, and BF16 or FP16 scales.
+   * A value is (code - zero point) * scale. Zero points are U8 of the scales' shape, and 8 if they are absent. */
+  PLUMB_INT4 = 8
 } plumb_format;
 
 typedef enum plumb_scale_layout {
@@ -118,6 +123,7 @@ typedef struct plumb_matmul_args {
   /* With either of these, A and B are both FP8, both MXFP8 or both FP4, or one is BF16 or FP16; and D, C and the bias
    * may each be BF16, FP16 or FP32. A 16-bit operand beside an 8-bit one is quantised to E4M3 inside the call. */
   plumb_scaling a_scaling, b_scaling;
+  plumb_matrix a_zero_points, b_zero_points; /* Optional, for PLUMB_INT4, whose partner is BF16 or FP16. */
   plumb_batch_walk batch_walk; /* Not with groups or quantised operands. */
 } plumb_matmul_args;
 
@@ -233,8 +239,9 @@ typedef struct plumb_quantize_args {
   const plumb_groups* groups;
   int32_t device;
   int32_t no_pdl;
-  int32_t rounding;     /* A plumb_rounding. */
-  int32_t given_global; /* The global scale is read. Otherwise, if there is one, it is written: largest / 2688. */
+  int32_t rounding;         /* A plumb_rounding. */
+  int32_t given_global;     /* The global scale is read. Otherwise, if there is one, it is written: largest / 2688. */
+  plumb_matrix zero_points; /* Optional, for plumb_dequantize of PLUMB_INT4. Quantising is symmetric. */
 } plumb_quantize_args;
 
 /* Writes codes and scales from values. It needs the whole queried workspace, which may lie anywhere. */

@@ -55,7 +55,7 @@ struct Scales : plumb_scaling {
 /// Converts between values and codes, both [batch, rows, K]. Set the inherited fields for anything more.
 struct Quantization : plumb_quantize_args {
   Quantization(const plumb_matrix& plain, const plumb_matrix& coded, const plumb_scaling& scales, int on_device)
-      : plumb_quantize_args{sizeof(plumb_quantize_args), plain, coded, scales, nullptr, on_device, 0, 0, 0} {}
+      : plumb_quantize_args{sizeof(plumb_quantize_args), plain, coded, scales, nullptr, on_device, 0, 0, 0, {}} {}
 
   [[nodiscard]] std::size_t workspace_size() const {
     std::size_t bytes = 0;

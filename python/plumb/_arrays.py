@@ -76,7 +76,7 @@ class _NdArray(Framework):
             return array
         if isinstance(array, Quantized):
             fields = array.__tvm_ffi_value__()
-            return (*(self._describe(name, part) for part in fields[:4]), *fields[4:])
+            return (*(self._describe(name, part) for part in fields[:5]), *fields[5:])
         dtype = _ffi_dtype(self.checked(name, array).dtype)
         if dtype is None:
             raise TypeError(f"{name} is {array.dtype}; Plumb multiplies bfloat16, float16 and float32")

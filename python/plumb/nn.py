@@ -12,9 +12,9 @@ from torch.nn import Module
 
 import plumb._torch.moe
 import plumb._torch.operators  # noqa: F401
-from plumb._base.formats import FORMATS, Format, require_choice
+from plumb._base.formats import FORMATS, Format, only_for, require_choice
 from plumb._base.quantized import Quantized
-from plumb._nn.layer import STORED_PARTS, LinearLayer, quantized_for
+from plumb._nn.layer import LinearLayer, quantized_for, stored_parts
 from plumb._nn.weight import QuantizedWeight
 
 __all__ = ["Linear", "QuantizedWeight", "quantized_state_dict", "swap_linears"]
@@ -38,14 +38,17 @@ class Linear(LinearLayer, torch.nn.Linear):
     """`torch.nn.Linear`, computed by `plumb.matmul`. Assigning a `Quantized` to `weight` makes it quantised.
 
     A quantised layer keeps its codes, scales and global scale in the buffers `weight_codes`, `weight_scale` and
-    `weight_scale_2`, and its `weight` is a `QuantizedWeight`. It rounds an FP32 input to BF16, and returns FP32 for it.
+    `weight_scale_2`, or INT4's zero points in `weight_zero_point`, and its `weight` is a `QuantizedWeight`.
+    It rounds an FP32 input to BF16, and returns FP32 for it.
     """
 
     def _operand_shape(self) -> tuple[int, int]:
         return self.out_features, self.in_features
 
 
-def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Iterable[str] = ()) -> ModuleT:
+def swap_linears(
+    model: ModuleT, *, format: Format | None = None, group_size: int | None = None, skip: Iterable[str] = ()
+) -> ModuleT:
     """Turns each `torch.nn.Linear` and transformers' `Conv1D` of a model into Plumb's, in place, and returns the model.
 
     Parameters, ties, hooks and `state_dict` keys stay as they are. Subclasses may compute anything, and are left alone.
@@ -54,10 +57,13 @@ def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Iterable
     Args:
         format: Quantises the weights that are not quantised yet, except those of adapters. A module of another kind
             that shares one keeps the original.
+        group_size: For INT4, as in `plumb.quantize`.
         skip: Modules to leave alone with all that they hold, named as `named_modules()` names them.
     """
     if not isinstance(model, Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    if group_size is not None and format != "int4":
+        raise only_for("group_size", lambda blocks: blocks.integer, str(format))
     modules = dict(model.named_modules(remove_duplicate=False))
     skip = [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in modules]:
@@ -67,7 +73,7 @@ def swap_linears(model: ModuleT, *, format: Format | None = None, skip: Iterable
     classes = _plumb_classes()
     layers = {module: classes[type(module)] for module in names if type(module) in classes}
     # Everything is quantised before anything is changed, so that a failure leaves the model as it was.
-    operands = {} if format is None else _quantized_operands(model, layers, names, format)
+    operands = {} if format is None else _quantized_operands(model, layers, names, format, group_size)
     _warn_of_other_weights(names, layers)
     for layer, kind in layers.items():
         _change_class(layer, kind)
@@ -80,7 +86,7 @@ def quantized_state_dict(model: Module) -> dict[str, Any]:
     """`model.state_dict()` in plain tensors, for a safetensors file that is as small as the model.
 
     Each quantised layer gives its codes, `[outputs, inputs]`, as `weight`, and its scales as `weight_scale` and
-    `weight_scale_2`. Load it only into a model that is quantised alike.
+    `weight_scale_2` or `weight_zero_point`. Load it only into a model that is quantised alike.
     """
     state = {}
     for key, value in model.state_dict().items():
@@ -88,7 +94,7 @@ def quantized_state_dict(model: Module) -> dict[str, Any]:
             state[key] = value
             continue
         operand, prefix = value._operand(), key.removesuffix("weight")
-        for name, part in zip(STORED_PARTS, (operand.data, operand.scales, operand.global_scale), strict=True):
+        for name, part in stored_parts(operand).items():
             if part is not None:  # The kernels' layout is private, and safetensors refuses it.
                 state[prefix + name] = part.contiguous()
     return state
@@ -112,7 +118,7 @@ def _change_class(layer: Any, kind: type[LinearLayer]) -> None:
 
 
 def _quantized_operands(
-    model: Module, layers: dict[Any, type[LinearLayer]], names: dict[Any, str], format: Format
+    model: Module, layers: dict[Any, type[LinearLayer]], names: dict[Any, str], format: Format, group_size: int | None
 ) -> dict[Any, Quantized]:
     require_choice("format", format, tuple(FORMATS))
     unquantized = [layer for layer in layers if getattr(layer, "_form", None) is None]
@@ -127,7 +133,7 @@ def _quantized_operands(
             if weight.is_meta and hooked:
                 raise ValueError("its weight is offloaded; quantise the model before it is dispatched")
             if (id(weight), transposed) not in of_weight:
-                of_weight[id(weight), transposed] = quantized_for(transposed, weight, format)
+                of_weight[id(weight), transposed] = quantized_for(transposed, weight, format, group_size)
         except (TypeError, ValueError) as error:
             raise type(error)(f"layer {names[layer]!r} cannot be quantised, so skip it: {error}") from None
         operands[layer] = of_weight[id(weight), transposed]

@@ -33,6 +33,7 @@ inline std::string device_name(int device) {
 }
 
 inline constexpr DLDataType kPairOfE2m1{kDLFloat4_e2m1fn, 4, 2};
+inline constexpr DLDataType kPairOfU4{kDLUInt, 4, 2};
 
 inline plumb_dtype dtype_of(DLDataType type) {
   if (type == DLDataType{kDLBfloat, 16, 1}) return PLUMB_BF16;
@@ -42,6 +43,7 @@ inline plumb_dtype dtype_of(DLDataType type) {
   if (type == DLDataType{kDLFloat8_e4m3fn, 8, 1}) return PLUMB_E4M3;
   if (type == DLDataType{kDLFloat8_e5m2, 8, 1}) return PLUMB_E5M2;
   if (type == DLDataType{kDLFloat8_e8m0fnu, 8, 1}) return PLUMB_E8M0;
+  if (type == kPairOfU4) return PLUMB_U4;
   return type == kPairOfE2m1 ? PLUMB_E2M1 : PLUMB_NO_DTYPE;
 }
 

@@ -26,7 +26,7 @@ inline constexpr const char* kValueError = "ValueError";
 /// What Python calls an argument of the C interface. Other words stay as they are.
 inline std::string python_name(std::string word) {
   constexpr std::string_view kScaling = "_scaling";
-  if (word == "d") return "out";
+  if (word == "d" || word == "y") return "out";
   if (word == "groups.data") return "offs or counts";
   if (word == "scaling.global_scale") return "global_scale";
   if (word == "groups.a_offsets") return "a.offs";

@@ -72,6 +72,8 @@ inline void describe(const Operands& operands, const GroupedShape& shape, plumb_
   args.d = as_matrix(out);
   args.a_scaling = as_scaling(a);
   args.b_scaling = as_scaling(b);
+  args.a_zero_points = zero_points_of(a);
+  args.b_zero_points = zero_points_of(b);
   if (c) {
     operands.require_broadcast(*c);
     args.c = as_matrix(*c);
@@ -140,7 +142,7 @@ inline plumb_group_scales as_group_scales(const Operands& operands) {
   const auto scales_of = [](const Operand& operand, std::int64_t rows, std::int64_t k) {
     const Format format = operand.format();
     if (!operand.scaling || !is_in(Grouping::host_list, groupings_of(format, format))) {
-      fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4 or MXFP8");
+      fail(kTypeError, operand.name, " is not FP8; a list of quantised operands cannot hold FP4, INT4 or MXFP8");
     }
     const plumb_matrix scales = as_matrix(operand.scaling->scales);
     if (scales.rows != scale_rows(format, rows) || scales.cols != scale_cols(format, k)) {

@@ -72,7 +72,10 @@ class LayerCall {
   }
 
   std::int64_t forward() {
-    args_.y = optional("the output", kY);
+    const Array y = read_array("out", values_[kY]);
+    require_shape(y, {x_.shape[0], x_.shape[1]}, "[T, H]");
+    require_like_x(y);
+    args_.y = as_matrix(y);
     std::size_t bytes = 0;
     check(plumb_moe_workspace_size(&args_, &bytes));
     return launch(bytes, [&](void* workspace, std::size_t size, void* stream) {
@@ -154,6 +157,8 @@ class LayerCall {
     args_.down = as_matrix(down);
     args_.gate_up_scaling = as_scaling(gate_up);
     args_.down_scaling = as_scaling(down);
+    args_.gate_up_zero_points = zero_points_of(gate_up);
+    args_.down_zero_points = zero_points_of(down);
 
     const auto read_bias = [&](const char* name, int index, std::int64_t width, const char* form) {
       const auto bias = read_optional_array(name, values_[index]);

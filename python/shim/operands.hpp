@@ -46,7 +46,8 @@ struct Operands {
     }
     if (groupings_of(a.format(), b.format()) == 0) {
       fail(kTypeError, "a is ", family_name(a.format()), " and b is ", family_name(b.format()),
-           "; dequantise one of them");
+           "; dequantise one of them",
+           a.format() == Format::int4 || b.format() == Format::int4 ? ", since INT4 takes BF16 or FP16" : "");
     }
     if (a.dtype() == PLUMB_E5M2 && b.dtype() == PLUMB_E5M2) {
       fail(kTypeError, "a and b are both E5M2; one of them must be E4M3");

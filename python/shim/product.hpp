@@ -64,25 +64,26 @@ class Product {
     args.b = matrix(operands_.b, kB, depth_, cols_);
     if (walks()) std::tie(args.batch_walk, args.a.batch, args.b.batch) = std::tie(walk_, walked_[kA], walked_[kB]);
     args.d = matrix(operands_.out, kOut, rows_, cols_);
-    const auto scaling = [&](const Operand& operand, Role scales, Role global) {
-      plumb_scaling described = as_scaling(operand);
-      if (!operand.scaling) return described;
+    const auto describe_scales = [&](const Operand& operand, ScaleRoles roles, plumb_scaling& described,
+                                     plumb_matrix& zero_points) {
+      described = as_scaling(operand);
+      zero_points = zero_points_of(operand);
+      if (!operand.scaling) return;
       const auto place = [&](plumb_matrix& part, const Array& array, Role role) {
         part.data = array.element(offsets[role]);
         part.batch = batch_.extent;
         part.batch_stride = batch_.strides[role];
+        if (&operand != &operands_.a || role == roles.global || !operand.scaling->per_row()) return;
+        part.rows = rows_.extent;  // Batch dimensions may have joined the rows.
+        part.row_stride = rows_.strides[role];
       };
-      place(described.scales, operand.scaling->scales, scales);
-      if (operand.scaling->global) place(described.global_scale, *operand.scaling->global, global);
-      return described;
+      place(described.scales, operand.scaling->scales, roles.scales);
+      if (operand.scaling->global) place(described.global_scale, *operand.scaling->global, roles.global);
+      if (operand.scaling->zero_points) place(zero_points, *operand.scaling->zero_points, roles.zeros);
     };
     if (operands_.quantized()) {
-      args.a_scaling = scaling(operands_.a, kAScales, kAGlobal);
-      args.b_scaling = scaling(operands_.b, kBScales, kBGlobal);
-      if (operands_.a.scaling && operands_.a.scaling->per_row()) {  // Batch dimensions may have joined the rows.
-        args.a_scaling.scales.rows = rows_.extent;
-        args.a_scaling.scales.row_stride = rows_.strides[kAScales];
-      }
+      describe_scales(operands_.a, kOfA, args.a_scaling, args.a_zero_points);
+      describe_scales(operands_.b, kOfB, args.b_scaling, args.b_zero_points);
     }
     if (operands_.c) args.c = matrix(*operands_.c, kC, rows_, cols_);
     if (operands_.bias) {
@@ -92,7 +93,11 @@ class Product {
   }
 
  private:
-  enum Role { kA, kB, kOut, kC, kBias, kAScales, kAGlobal, kBScales, kBGlobal, kRoleCount };
+  enum Role { kA, kB, kOut, kC, kBias, kAScales, kAGlobal, kAZeros, kBScales, kBGlobal, kBZeros, kRoleCount };
+  struct ScaleRoles {
+    Role scales, global, zeros;
+  };
+  static constexpr ScaleRoles kOfA{kAScales, kAGlobal, kAZeros}, kOfB{kBScales, kBGlobal, kBZeros};
   using PerRole = std::array<std::int64_t, kRoleCount>;
 
   /// An index of the product, and how far a step of it moves in each operand: 0 where the operand is broadcast.
@@ -128,9 +133,10 @@ class Product {
     const int b_batches = std::max(b.rank() - 2, 0);
     broadcast(a, kA, a_batches);
     broadcast(b, kB, b_batches);
-    if (a.scaling) lay_out_scales(*a.scaling, kAScales, kAGlobal);
-    if (b.scaling) lay_out_scales(*b.scaling, kBScales, kBGlobal);
+    if (a.scaling) lay_out_scales(*a.scaling, kOfA);
+    if (b.scaling) lay_out_scales(*b.scaling, kOfB);
     if (a.scaling && a.scaling->per_row()) rows_.strides[kAScales] = step(a.scaling->scales, a_batches);
+    if (a.scaling && a.scaling->zero_points) rows_.strides[kAZeros] = step(*a.scaling->zero_points, a_batches);
     depth_ = {a.shape.back(), {step(a, a.rank() - 1), step(b, b_batches)}};
     if (bias && !bias_is_vector(rows_)) {
       fail(kValueError, "bias has shape ", to_text(bias->shape),
@@ -138,9 +144,10 @@ class Product {
     }
   }
 
-  void lay_out_scales(const Scaling& scaling, Role scales, Role global) {
-    broadcast(scaling.scales, scales, scaling.scales.rank() - 2);
-    if (scaling.global) broadcast(*scaling.global, global, scaling.global->rank() - 2);
+  void lay_out_scales(const Scaling& scaling, ScaleRoles roles) {
+    broadcast(scaling.scales, roles.scales, scaling.scales.rank() - 2);
+    if (scaling.global) broadcast(*scaling.global, roles.global, scaling.global->rank() - 2);
+    if (scaling.zero_points) broadcast(*scaling.zero_points, roles.zeros, scaling.zero_points->rank() - 2);
   }
 
   /// Lines the array's first `count` axes up with the last dimensions.
@@ -159,8 +166,8 @@ class Product {
         !scaling || scaling->per_row() || (scaling->row().block_rows == kWhole && rows.strides[kAScales] == 0);
     const auto fixed = [&](Role role) { return rows.strides[role] == 0; };
     const bool has_halves = scaling && scaling->global && !scaling->global->single();
-    return scales_follow && !has_halves && std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kAGlobal}, fixed) &&
-           bias_is_vector(rows);
+    return scales_follow && !has_halves &&
+           std::ranges::all_of(std::array{kB, kBScales, kBGlobal, kBZeros, kAGlobal}, fixed) && bias_is_vector(rows);
   }
 
   /// The one dimension that walks both, if every operand's `outer` step carries on where `inner` ends.

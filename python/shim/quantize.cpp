@@ -27,11 +27,13 @@ class Conversion {
       plumb_quantize_args args{sizeof args, as_matrix(values_), as_matrix(quantized_), as_scaling(quantized_)};
       args.groups = groups_ ? &*groups_ : nullptr;
       args.device = device();
+      args.zero_points = zero_points_of(quantized_);
       args.values.data = stack(values_, index);
       args.codes.data = stack(quantized_, index);
       if (const auto& scaling = quantized_.scaling) {
         args.scaling.scales.data = stack(scaling->scales, index);
         if (scaling->global) args.scaling.global_scale.data = stack(*scaling->global, index);
+        if (scaling->zero_points) args.zero_points.data = stack(*scaling->zero_points, index);
       }
       call(args);
     }

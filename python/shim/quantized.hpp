@@ -12,10 +12,11 @@ struct Scaling {
   /// Both have the rank of the codes: [..., blocks of rows, blocks of K] and [..., 1, 1].
   Array scales;
   std::optional<Array> global;
-  std::optional<Array> offs;  ///< The ends of the groups of K with which the blocks restart.
+  std::optional<Array> offs;         ///< The ends of the groups of K with which the blocks restart.
+  std::optional<Array> zero_points;  ///< Of the scales' shape.
 
   [[nodiscard]] const FormatRow& row() const { return row_of(format); }
-  [[nodiscard]] bool fp4() const { return is_fp4(format); }
+  [[nodiscard]] bool packed() const { return is_4_bit(format); }
   [[nodiscard]] bool tiled() const { return layout == PLUMB_SCALES_128X4; }
   [[nodiscard]] bool per_row() const { return !tiled() && row().block_rows == 1; }
 };
@@ -76,19 +77,23 @@ inline Array as_tiles(Array bytes, const Array& codes, Format format) {
   return bytes;
 }
 
-/// From (data, scales, global scale or None, offs or None, plumb_format, plumb_scale_layout, whether it is transposed).
+/// From (data, scales, global scale or None, offs or None, zero points or None, plumb_format, plumb_scale_layout,
+/// whether it is transposed).
 inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, DepthAxis depth) {
-  enum Part : std::uint8_t { kData, kScales, kGlobal, kOffs, kFormat, kLayout, kTransposed };
+  enum Part : std::uint8_t { kData, kScales, kGlobal, kOffs, kZeroPoints, kFormat, kLayout, kTransposed };
   Operand codes{read_array(name, parts[kData])};
   if (codes.rank() < 2) fail(kValueError, name, " has data of shape ", to_text(codes.shape), "; it must be a matrix");
   const int format = parts[kFormat].cast<int>();
   if (!has_row(kFormats, format)) fail(kValueError, name, " has format ", format, ", which the library does not know");
-  Scaling scaling{static_cast<Format>(format), static_cast<plumb_scale_layout>(parts[kLayout].cast<int>()),
-                  read_array(name, parts[kScales]), read_optional_array(name, parts[kGlobal]),
-                  read_optional_array("offs", parts[kOffs])};
-  if (scaling.fp4()) {
+  Scaling scaling{static_cast<Format>(format),
+                  static_cast<plumb_scale_layout>(parts[kLayout].cast<int>()),
+                  read_array(name, parts[kScales]),
+                  read_optional_array(name, parts[kGlobal]),
+                  read_optional_array("offs", parts[kOffs]),
+                  read_optional_array(name, parts[kZeroPoints])};
+  if (scaling.packed()) {
     if (codes.element_bytes() != 1) fail(kTypeError, name, " has data of ", codes.type_name(), "; it must be uint8");
-    codes.type = kPairOfE2m1;
+    codes.type = is_fp4(scaling.format) ? kPairOfE2m1 : kPairOfU4;
     codes.shape.back() *= 2;
   }
   name_bytes(codes, kDLFloat8_e4m3fn);
@@ -99,6 +104,11 @@ inline Operand from_parts(const char* name, const ffi::Array<ffi::Any>& parts, D
     fail(kValueError, name, " has scales of shape ", to_text(scaling.scales.shape), ", which do not match its rows");
   }
   if (scaling.global) scaling.global = lined_up(std::move(*scaling.global), codes);
+  if (auto& zeros = scaling.zero_points; zeros) {
+    zeros = lined_up(std::move(*zeros), codes);
+    if (zeros->type != DLDataType{kDLUInt, 8, 1} || zeros->shape != scaling.scales.shape)
+      fail(kValueError, name, " has zero points that are not uint8 of its scales' shape");
+  }
 
   const bool transposed = parts[kTransposed].cast<bool>();
   if (transposed != (depth == DepthAxis::second_last)) {
@@ -123,15 +133,22 @@ inline Operand read_operand(const char* name, ffi::AnyView value, DepthAxis dept
 /// With as_matrix(operand), the library's description of an operand of at most 3 dimensions.
 inline plumb_scaling as_scaling(const Operand& operand) {
   if (!operand.scaling) return {};
-  const auto& [format, layout, scales, global, offs] = *operand.scaling;
+  const auto& [format, layout, scales, global, offs, zero_points] = *operand.scaling;
   return {static_cast<std::int32_t>(format), layout, as_matrix(scales), global ? as_matrix(*global) : plumb_matrix{}};
+}
+
+inline plumb_matrix zero_points_of(const Operand& operand) {
+  if (!operand.scaling || !operand.scaling->zero_points) return {};
+  plumb_matrix matrix = as_matrix(*operand.scaling->zero_points);
+  matrix.dtype = PLUMB_U8;
+  return matrix;
 }
 
 /// The memory that an operand occupies, as plain arrays.
 inline std::vector<Array> stored_parts(const Operand& operand, DepthAxis depth) {
   std::vector<Array> parts{static_cast<const Array&>(operand)};
   if (!operand.scaling) return parts;
-  if (operand.scaling->fp4()) parts[0].shape[operand.rank() - (depth == DepthAxis::last ? 1 : 2)] /= 2;
+  if (operand.scaling->packed()) parts[0].shape[operand.rank() - (depth == DepthAxis::last ? 1 : 2)] /= 2;
   Array& scales = parts.emplace_back(operand.scaling->scales);
   if (operand.scaling->tiled()) {
     std::int64_t& rows = scales.shape[scales.rank() - 2];
@@ -140,6 +157,7 @@ inline std::vector<Array> stored_parts(const Operand& operand, DepthAxis depth) 
     scales.strides.back() = 1;
   }
   if (operand.scaling->global) parts.push_back(*operand.scaling->global);
+  if (operand.scaling->zero_points) parts.push_back(*operand.scaling->zero_points);
   return parts;
 }
 

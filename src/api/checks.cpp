@@ -23,7 +23,8 @@ void check_quantized_types(const plumb_matmul_args& args) {
     }
   } else if (groupings_of(a, b) == 0) {
     refuse("a is ", row_of(a).name, " and b is ", row_of(b).name, "; ", family_name(a), " cannot be multiplied by ",
-           family_name(b), ", so dequantise one");
+           family_name(b), ", so dequantise one",
+           a == Format::int4 || b == Format::int4 ? "; INT4 takes BF16 or FP16" : "");
   } else if (args.a.dtype == PLUMB_E5M2 && args.b.dtype == PLUMB_E5M2) {
     refuse("a and b both have type E5M2; one of them must be E4M3");
   }
@@ -180,8 +181,8 @@ Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char
                   .batch_invariant = args.batch_invariant != 0,
                   .tf32 = args.tf32 != 0 && args.a.dtype == PLUMB_F32},
       .device = args.device,
-      .a_scaling = to_scaling(kNamesOfA, args.a, args.a_scaling, k_groups),
-      .b_scaling = to_scaling(kNamesOfB, transposed(args.b), args.b_scaling, k_groups),
+      .a_scaling = to_scaling(kNamesOfA, args.a, args.a_scaling, args.a_zero_points, k_groups),
+      .b_scaling = to_scaling(kNamesOfB, transposed(args.b), args.b_scaling, args.b_zero_points, k_groups),
   };
   require_distinct_elements("d", args.d, problem.output.d);
   return problem;
@@ -196,7 +197,9 @@ Regions::Regions(const plumb_matmul_args& args, const Problem& problem)
              reads_inputs(problem) ? scales_region(kNamesOfA, args.a_scaling, problem.a_scaling) : Region{},
              reads_inputs(problem) ? scales_region(kNamesOfB, args.b_scaling, problem.b_scaling) : Region{},
              region(kNamesOfA.global, args.a_scaling.global_scale, problem.a_scaling.global),
-             region(kNamesOfB.global, args.b_scaling.global_scale, problem.b_scaling.global)},
+             region(kNamesOfB.global, args.b_scaling.global_scale, problem.b_scaling.global),
+             region(kNamesOfA.zero_points, args.a_zero_points, problem.a_scaling.zero_points),
+             region(kNamesOfB.zero_points, args.b_zero_points, problem.b_scaling.zero_points)},
       c(region("c", args.c, problem.output.c)),
       d(region("d", args.d, problem.output.d)) {
   for (const Region& input : inputs) {

@@ -53,7 +53,7 @@ Problem to_problem(const plumb_matmul_args& args, std::int64_t batch, const char
 struct Regions {
   Regions(const plumb_matmul_args& args, const Problem& problem);
 
-  std::array<Region, 9> inputs;
+  std::array<Region, 11> inputs;
   Region c, d;
 };
 

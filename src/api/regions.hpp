@@ -11,7 +11,7 @@ namespace plumb::detail {
 
 inline bool present(const plumb_matrix& matrix) { return matrix.dtype != PLUMB_NO_DTYPE; }
 
-/// Checks the alignment and the span of a matrix whose type and extents are sound. E2M1 must come as_bytes().
+/// Checks the alignment and the span of a matrix whose type and extents are sound. 4-bit codes must come as_bytes().
 Operand to_operand(const char* name, const plumb_matrix& matrix);
 Scalar to_scalar(const char* name, const plumb_scalar& scalar);
 

@@ -17,6 +17,8 @@ void require_operands(const Problem& problem, Residence residence) {
     require("b.data", problem.b);
     require("a_scaling.scales.data", problem.a_scaling.scales);
     require("b_scaling.scales.data", problem.b_scaling.scales);
+    require("a_zero_points.data", problem.a_scaling.zero_points);
+    require("b_zero_points.data", problem.b_scaling.zero_points);
   }
   require("a_scaling.global_scale.data", problem.a_scaling.global);
   require("b_scaling.global_scale.data", problem.b_scaling.global);
@@ -60,6 +62,7 @@ void require_resident(const Conversion& conversion, void* stream) {
   require_memory("codes.data", conversion.codes.address, residence);
   if (scaling.scales.address != 0) require_memory("scaling.scales.data", scaling.scales.address, residence);
   if (scaling.global.present()) require_memory("scaling.global_scale.data", scaling.global.address, residence);
+  if (scaling.zero_points.present()) require_memory("zero_points.data", scaling.zero_points.address, residence);
   if (conversion.offsets.count > 0) require_memory("groups.data", conversion.offsets.address, residence);
 }
 

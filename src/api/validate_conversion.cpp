@@ -9,7 +9,7 @@
 namespace plumb::detail {
 namespace {
 
-constexpr OperandNames kNames{"codes", "scaling", "scaling.scales", "scaling.global_scale"};
+constexpr OperandNames kNames{"codes", "scaling", "scaling.scales", "scaling.global_scale", "zero_points"};
 
 plumb_quantize_args read_args(const plumb_quantize_args* given) {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_quantize_args, given_global) + sizeof(std::int32_t);
@@ -59,7 +59,7 @@ Conversion to_conversion(const plumb_quantize_args& args) {
           .k = args.values.cols,
           .values = to_operand("values", args.values),
           .codes = to_operand("codes", as_bytes(args.codes)),
-          .scaling = to_scaling(kNames, args.codes, args.scaling, offsets.count),
+          .scaling = to_scaling(kNames, args.codes, args.scaling, args.zero_points, offsets.count),
           .offsets = offsets,
           .rounding = static_cast<Rounding>(args.rounding),
           .given_global = args.given_global != 0,
@@ -75,6 +75,7 @@ Conversion to_quantization(const plumb_quantize_args& args) {
     refuse(kNames.scales, " has shape ", Shape{args.scaling.scales}, "; to be written it must have the codes' batch, ",
            conversion.batch);
   }
+  if (scaling.zero_points.present()) refuse(kNames.zero_points, " is given, but int4 is quantised without any");
   if (conversion.given_global && !scaling.global.present())
     refuse("given_global is set, but there is no ", kNames.global);
   if (args.scaling.global_scale.rows == 2)
@@ -97,9 +98,10 @@ struct Parts {
         codes(region("codes", as_bytes(args.codes), conversion.codes)),
         scales(scales_region(kNames, args.scaling, conversion.scaling)),
         global(region(kNames.global, args.scaling.global_scale, conversion.scaling.global)),
+        zero_points(region(kNames.zero_points, args.zero_points, conversion.scaling.zero_points)),
         offsets(offsets_region("groups.data", conversion.offsets)) {}
 
-  Region values, codes, scales, global, offsets;
+  Region values, codes, scales, global, zero_points, offsets;
 };
 
 /// The first `written` regions must share no memory with any other.
@@ -131,7 +133,8 @@ Conversion validate_dequantize(const plumb_quantize_args* args) {
   conversion.to_values = true;
   require_distinct_elements("values", given.values, conversion.values);
   const Parts parts(given, conversion);
-  require_outputs_apart(std::array{parts.values, parts.codes, parts.scales, parts.global, parts.offsets}, 1);
+  require_outputs_apart(
+      std::array{parts.values, parts.codes, parts.scales, parts.global, parts.zero_points, parts.offsets}, 1);
   return conversion;
 }
 

@@ -11,8 +11,9 @@ namespace plumb::detail::moe {
 namespace {
 
 constexpr OperandNames kGateUpNames{"gate_up", "gate_up_scaling", "gate_up_scaling.scales",
-                                    "gate_up_scaling.global_scale"};
-constexpr OperandNames kDownNames{"down", "down_scaling", "down_scaling.scales", "down_scaling.global_scale"};
+                                    "gate_up_scaling.global_scale", "gate_up_zero_points"};
+constexpr OperandNames kDownNames{"down", "down_scaling", "down_scaling.scales", "down_scaling.global_scale",
+                                  "down_zero_points"};
 
 enum class Types : std::uint8_t { like_x, like_x_or_fp32 };
 
@@ -152,8 +153,8 @@ Layer to_layer(const plumb_moe_args& args) {
           .gate_up_bias = forms.optional("gate_up_bias", args.gate_up_bias, forms.gate_up_bias),
           .down_bias = forms.optional("down_bias", args.down_bias, forms.down_bias),
           .pre_activation = forms.optional("pre_activation", args.pre_activation, forms.pre_activation),
-          .gate_up_scaling = to_scaling(kGateUpNames, args.gate_up, args.gate_up_scaling),
-          .down_scaling = to_scaling(kDownNames, args.down, args.down_scaling),
+          .gate_up_scaling = to_scaling(kGateUpNames, args.gate_up, args.gate_up_scaling, args.gate_up_zero_points),
+          .down_scaling = to_scaling(kDownNames, args.down, args.down_scaling, args.down_zero_points),
           .options = {.sm_limit = args.sm_limit, .pdl = args.pdl != 0, .batch_invariant = args.batch_invariant != 0},
           .device = args.device};
 }
@@ -230,6 +231,8 @@ std::span<const Region> Call::checked_regions(const void* workspace, std::size_t
   read("topk_weights", args_.topk_weights, layer_.weights);
   read_weights(kGateUpNames, args_.gate_up, layer_.gate_up, args_.gate_up_scaling, layer_.gate_up_scaling);
   read_weights(kDownNames, args_.down, layer_.down, args_.down_scaling, layer_.down_scaling);
+  read(kGateUpNames.zero_points, args_.gate_up_zero_points, layer_.gate_up_scaling.zero_points);
+  read(kDownNames.zero_points, args_.down_zero_points, layer_.down_scaling.zero_points);
   read("gate_up_bias", args_.gate_up_bias, layer_.gate_up_bias);
   read("down_bias", args_.down_bias, layer_.down_bias);
   if (const auto& gradients = layer_.gradients) {

@@ -27,7 +27,7 @@ class Call {
   plumb_moe_args args_;
   plumb_moe_gradients gradients_{};
   Layer layer_;
-  std::array<Region, 20> regions_;
+  std::array<Region, 24> regions_;
   std::size_t region_count_ = 0;
 };
 

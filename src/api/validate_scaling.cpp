@@ -39,6 +39,7 @@ struct Expectation {
     for (const bool with_type : {true, false}) {
       for (std::size_t row = 1; row < kFormats.size(); ++row) {
         const auto other = static_cast<Format>(row);
+        if (other == Format::int4) continue;  // No other format has its codes.
         if (other == (codes.dtype == PLUMB_E2M1 ? Format::mxfp8 : Format::mxfp4)) continue;  // Their scales are alike.
         if (shape_fits(other, scales) && (with_type ? type_fits(other, scales) : !shape_fits(format, scales)))
           return std::string(with_type ? "; they would fit " : "; their shape would fit ") + kFormats[row].name;
@@ -63,6 +64,41 @@ void check_global(const OperandNames& names, const plumb_matrix& codes, Format f
     refuse(names.global, " has a value for each half of ", names.codes, "'s ", codes.rows,
            " rows, so those must be a multiple of ", unit);
   }
+}
+
+/// The power of two that the shape of INT4's scales gives its groups.
+int checked_group_shift(const OperandNames& names, const plumb_matrix& codes, const plumb_matrix& scales) {
+  const std::int64_t k = codes.cols;
+  if (k % 2 != 0) refuse(names.codes, " has K = ", k, "; for int4 it must be even");
+  if ((scales.batch == codes.batch || scales.batch == 1) && scales.rows == codes.rows &&
+      type_fits(Format::int4, scales)) {
+    if (scales.cols == 1) return kWholeRowShift;
+    for (const int size : kInt4Groups) {
+      if (k % size == 0 && scales.cols == k / size) return log2_of_block(size);
+    }
+  }
+  std::string choices;
+  for (const int size : kInt4Groups) {
+    if (k % size == 0 && k > size)
+      choices += std::to_string(k / size) + " for groups of " + std::to_string(size) + ", ";
+  }
+  refuse(names.scales, " has type ", TypeName{scales.dtype}, " and shape ", Shape{scales}, "; int4 with ", codes.rows,
+         " rows and K = ", k, " needs ", Names{kDTypes, row_of(Format::int4).scales}, " scales of shape [", codes.batch,
+         ", ", codes.rows, ", G], where G is ", choices.c_str(), choices.empty() ? "" : "or ", "1 for whole rows");
+}
+
+void check_zero_points(const OperandNames& names, const plumb_matrix& codes, const plumb_scaling& scaling,
+                       const plumb_matrix& zero_points) {
+  if (!present(zero_points) && zero_points.data == nullptr) return;
+  if (scaling.format != PLUMB_INT4)
+    refuse(names.zero_points, " is given, but ", names.codes, " is ", kFormats[scaling.format].name,
+           "; only int4 has zero points");
+  const plumb_matrix& scales = scaling.scales;
+  const bool batch_fits = zero_points.batch == codes.batch || zero_points.batch == 1;
+  if (zero_points.dtype == PLUMB_U8 && batch_fits && zero_points.rows == scales.rows && zero_points.cols == scales.cols)
+    return;
+  refuse(names.zero_points, " has type ", TypeName{zero_points.dtype}, " and shape ", Shape{zero_points},
+         "; it must be U8 of the scales' shape, ", Shape{scales});
 }
 
 }  // namespace
@@ -96,8 +132,10 @@ Format checked_format(const OperandNames& names, const plumb_matrix& codes, cons
 }
 
 Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const plumb_scaling& scaling,
-                   std::int64_t k_groups) {
+                   const plumb_matrix& zero_points, std::int64_t k_groups) {
   const auto format = static_cast<Format>(scaling.format);
+  const int group_shift = format == Format::int4 ? checked_group_shift(names, codes, scaling.scales) : 0;
+  check_zero_points(names, codes, scaling, zero_points);
   if (format == Format::none) return {};
   if (codes.rows > std::int64_t{1} << 40 || codes.cols > std::int64_t{1} << 30) {
     refuse(names.codes, " has ", codes.rows, " rows and K = ", codes.cols,
@@ -109,7 +147,7 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
   }
   const Expectation expected{codes, k_groups};
   const plumb_matrix& scales = scaling.scales;
-  if (!expected.shape_fits(format, scales) || !type_fits(format, scales)) {
+  if (format != Format::int4 && (!expected.shape_fits(format, scales) || !type_fits(format, scales))) {
     refuse(names.scales, " has type ", TypeName{scales.dtype}, " and shape ", Shape{scales}, "; ", row_of(format).name,
            " with ", codes.rows, " rows and K = ", codes.cols, " needs ", Names{kDTypes, row_of(format).scales},
            " scales of shape ", Shape{expected.shape(format)}, expected.hint(format, scales).c_str());
@@ -119,8 +157,10 @@ Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const p
   const plumb_matrix stored = stored_scales(scaling);
   Scaling result{.scales = to_operand(names.scales, stored),
                  .global = to_operand(names.global, scaling.global_scale),
+                 .zero_points = to_operand(names.zero_points, zero_points),
                  .format = format,
-                 .tiled = scaling.layout == PLUMB_SCALES_128X4};
+                 .tiled = scaling.layout == PLUMB_SCALES_128X4,
+                 .group_shift = static_cast<std::uint8_t>(group_shift)};
   if (result.tiled) result.scales.row_stride = stored.row_stride;
   if (!within_scale_span(result, codes.rows)) {
     refuse(names.scales, " has ", scales.rows, " rows with stride ", scales.row_stride,

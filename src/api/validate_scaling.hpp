@@ -10,21 +10,23 @@ namespace plumb::detail {
 
 /// What messages call the parts of an operand.
 struct OperandNames {
-  const char *codes, *scaling, *scales, *global;
+  const char *codes, *scaling, *scales, *global, *zero_points;
 };
-inline constexpr OperandNames kNamesOfA{"a", "a_scaling", "a_scaling.scales", "a_scaling.global_scale"};
-inline constexpr OperandNames kNamesOfB{"b", "b_scaling", "b_scaling.scales", "b_scaling.global_scale"};
+inline constexpr OperandNames kNamesOfA{"a", "a_scaling", "a_scaling.scales", "a_scaling.global_scale",
+                                        "a_zero_points"};
+inline constexpr OperandNames kNamesOfB{"b", "b_scaling", "b_scaling.scales", "b_scaling.global_scale",
+                                        "b_zero_points"};
 
 /// Checks that the format, the layout and the type of the codes go together.
 Format checked_format(const OperandNames& names, const plumb_matrix& codes, const plumb_scaling& scaling);
 
 /// Checks the scales of an operand that has passed checked_format() and has no negative extent.
 Scaling to_scaling(const OperandNames& names, const plumb_matrix& codes, const plumb_scaling& scaling,
-                   std::int64_t k_groups = kUnsplit);
+                   const plumb_matrix& zero_points, std::int64_t k_groups = kUnsplit);
 
-/// E2M1 codes with their columns counted in bytes, and any other matrix as it is.
+/// 4-bit codes with their columns counted in bytes, and any other matrix as it is.
 inline plumb_matrix as_bytes(plumb_matrix codes) {
-  if (codes.dtype == PLUMB_E2M1) codes.cols /= 2;
+  if (codes.dtype == PLUMB_E2M1 || codes.dtype == PLUMB_U4) codes.cols /= 2;
   return codes;
 }
 

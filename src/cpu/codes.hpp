@@ -64,7 +64,7 @@ constexpr const CodeType& code_type(DType type) {
   return type == DType::e4m3 ? kE4m3 : kE5m2;
 }
 
-/// The value of each code of E4M3, E5M2, E2M1 or E8M0. For E2M1 the low half of the index counts.
+/// The value of each code of E4M3, E5M2, E2M1, E8M0 or U4. For 4 bits, the low half of the index counts.
 inline const std::array<float, 256>& code_values(DType type) {
   static constexpr auto kValues = [] {
     std::array<std::array<float, 256>, kDTypes.size()> values{};
@@ -73,6 +73,7 @@ inline const std::array<float, 256>& code_values(DType type) {
       values[PLUMB_E5M2][code] = decode(kE5m2, code);
       values[PLUMB_E2M1][code] = decode(kE2m1, code);
       values[PLUMB_E8M0][code] = from_e8m0(code);
+      values[PLUMB_U4][code] = static_cast<float>(code % 16);
     }
     return values;
   }();

@@ -56,7 +56,7 @@ void pack_as(const Operand& from, const Block& block, float* panels) {
   }
 }
 
-/// Likewise for codes. Block-scaled ones are multiplied by their scale, which is exact; FP8 codes are not.
+/// Likewise for codes. All but FP8's are multiplied by their scale, which is exact.
 template <std::int64_t Width>
 void pack_codes(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
   const auto& values = code_values(from.type);
@@ -72,6 +72,16 @@ void pack_codes(const Operand& from, const Scaling& scaling, const Block& block,
       for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = 0;
     } else if (is_fp8(scaling.format)) {
       for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = values[byte(block.col + col)];
+    } else if (scaling.format == Format::int4) {
+      for (std::int64_t col = 0, group = scaling.column_of(block.col); col < block.cols; ++group) {
+        const float scale = scale_of(group);
+        const auto zero = static_cast<float>(zero_point(scaling, block.batch, block.row + row, group));
+        for (const std::int64_t end = std::min(block.cols, col + (1 << scaling.group_shift)); col < end; col += 2) {
+          const std::uint8_t codes = byte((block.col + col) / 2);
+          to[col * Width] = (values[codes] - zero) * scale;
+          to[(col + 1) * Width] = (values[codes >> 4] - zero) * scale;
+        }
+      }
     } else if (scaling.format == Format::mxfp8) {
       for (std::int64_t col = 0, index = block.col / width; col < block.cols; ++index) {
         const float scale = scale_of(index);

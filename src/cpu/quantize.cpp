@@ -24,8 +24,11 @@ struct Columns {
 Columns columns_of(const Conversion& conversion) {
   const Format format = conversion.scaling.format;
   const Offsets& offsets = conversion.offsets;
-  Columns columns{std::vector<Range>(scale_cols(format, conversion.k, offsets.count))};
-  const std::int64_t width = has_k_blocks(format) ? block_k(format) : conversion.k;
+  const bool int4 = format == Format::int4;
+  Columns columns{std::vector<Range>(int4 ? conversion.scaling.columns(conversion.k)
+                                          : scale_cols(format, conversion.k, offsets.count))};
+  const std::int64_t usual_width = has_k_blocks(format) ? block_k(format) : conversion.k;
+  const std::int64_t width = int4 ? std::int64_t{1} << conversion.scaling.group_shift : usual_width;
   const auto add_group = [&](std::int64_t column, std::int64_t end) {
     for (; columns.used < end; ++column) {
       columns.ranges[column] = {columns.used, std::min(columns.used + width, end)};
@@ -166,7 +169,44 @@ void quantize_block_scaled(const Conversion& conversion) {
   }
 }
 
+// ---- INT4
+
+void quantize_group(const Conversion& conversion, std::int64_t matrix, std::int64_t row, Range cols,
+                    std::uintptr_t scale_address) {
+  const Operand values = conversion.values, codes = conversion.codes;
+  const DType type = conversion.scaling.scales.type;
+  const auto value = [&](std::int64_t k) { return load(values.type, values.address_of(matrix, row, k)); };
+  float amax = 0;
+  for (std::int64_t k = cols.begin; k < cols.end; ++k)
+    amax = std::isfinite(value(k)) ? std::max(amax, std::abs(value(k))) : INFINITY;
+  const float ideal = std::isfinite(amax) ? std::min(amax / kLargestInt4, largest_int4_scale(type)) : NAN;
+  store(type, scale_address, ideal);
+  // A subnormal scale may have been rounded so far down that values would clip.
+  if (ideal < 1 && (kLargestInt4 + 0.5F) * load(type, scale_address) < amax)
+    write<std::uint16_t>(scale_address, read<std::uint16_t>(scale_address) + 1);
+
+  const float scale = load(type, scale_address);
+  const auto code = [&](std::int64_t k) {
+    const float steps = scale > 0 ? std::clamp(value(k) / scale, -kLargestInt4, kLargestInt4) : 0;
+    return kDefaultZeroPoint + static_cast<int>(std::nearbyint(steps));
+  };
+  for (std::int64_t k = cols.begin; k < cols.end; k += 2)
+    write<std::uint8_t>(codes.address_of(matrix, row, k / 2), code(k) | code(k + 1) << 4);
+}
+
+void quantize_int4(const Conversion& conversion) {
+  const Columns columns = columns_of(conversion);
+  for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
+    for (std::int64_t row = 0; row < conversion.rows; ++row) {
+      for (std::int64_t group = 0; group < std::ssize(columns.ranges); ++group)
+        quantize_group(conversion, matrix, row, columns.ranges[group],
+                       conversion.scaling.address_of(matrix, row, group));
+    }
+  }
+}
+
 void quantize_any(const Conversion& conversion) {
+  if (conversion.scaling.format == Format::int4) return quantize_int4(conversion);
   (is_fp8(conversion.scaling.format) ? quantize_fp8 : quantize_block_scaled)(conversion);
 }
 
@@ -183,15 +223,17 @@ void dequantize(const Conversion& conversion) {
   const Scaling& scaling = conversion.scaling;
   const Columns columns = columns_of(conversion);
   const auto& decoded = code_values(codes.type);
-  const int packed = codes.type == DType::e2m1 ? 1 : 0;
+  const int packed = is_4_bit(codes.type) ? 1 : 0;
   for (std::int64_t matrix = 0; matrix < conversion.batch; ++matrix) {
     const float global = global_scale(scaling, matrix);
     for (std::int64_t row = 0; row < conversion.rows; ++row) {
       for (std::int64_t column = 0; column < std::ssize(columns.ranges); ++column) {
         const float scale = load_scale(scaling.scales.type, scaling.address_of(matrix, row, column));
+        const auto zero =
+            static_cast<float>(scaling.format == Format::int4 ? zero_point(scaling, matrix, row, column) : 0);
         for (std::int64_t k = columns.ranges[column].begin; k < columns.ranges[column].end; ++k) {
           const int code = read<std::uint8_t>(codes.address_of(matrix, row, k >> packed)) >> 4 * (k & packed);
-          store(values.type, values.address_of(matrix, row, k), decoded[code] * scale * global);
+          store(values.type, values.address_of(matrix, row, k), (decoded[code] - zero) * scale * global);
         }
       }
       for (std::int64_t k = columns.used; k < conversion.k; ++k)

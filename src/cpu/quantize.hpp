@@ -14,6 +14,11 @@ inline float global_scale(const Scaling& scaling, std::int64_t matrix) {
   return scaling.global.present() ? read<float>(scaling.global.address_of(matrix, 0, 0)) : 1;
 }
 
+inline int zero_point(const Scaling& scaling, std::int64_t matrix, std::int64_t row, std::int64_t group) {
+  return scaling.zero_points.present() ? read<std::uint8_t>(scaling.zero_point_address(matrix, row, group))
+                                       : kDefaultZeroPoint;
+}
+
 void quantize(const Conversion& conversion);
 void dequantize(const Conversion& conversion);
 

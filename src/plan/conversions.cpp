@@ -137,6 +137,15 @@ void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
   add(Pass::write, {});
 }
 
+void add_quantize_int4(Planner& planner, const Conversion& conversion) {
+  constexpr int kMostBlocks = 1 << 20;
+  const std::int64_t groups = conversion.scaling.columns(conversion.k);
+  const std::int64_t blocks = ceil_div(conversion.batch * conversion.rows * groups, QuantizeInt4::kWarps);
+  planner.add(QuantizeInt4{conversion.values, conversion.codes, conversion.scaling, conversion.batch, conversion.rows,
+                           static_cast<int>(groups), static_cast<int>(conversion.k / groups),
+                           planner.blocks_for(blocks, kMostBlocks)});
+}
+
 void add_dequantize(Planner& planner, const Conversion& conversion, Side side) {
   const Operand& values = conversion.values;
   const bool by_rows = magnitude(values.col_stride) <= magnitude(values.row_stride) || values.row_stride == 0;
@@ -182,7 +191,9 @@ void add_conversion(Planner& planner, const Conversion& conversion, convert::Sid
   }
   if (planner.target.arch == Arch::host) return planner.add(HostConversion{{}, conversion});
   require_gpu_format(conversion.scaling.format);
-  (conversion.to_values ? convert::add_dequantize : convert::add_quantize)(planner, conversion, side);
+  if (conversion.to_values) return convert::add_dequantize(planner, conversion, side);
+  if (conversion.scaling.format == Format::int4) return convert::add_quantize_int4(planner, conversion);
+  convert::add_quantize(planner, conversion, side);
 }
 
 void add_relayout(Planner& planner, convert::Relayout step) {

@@ -15,7 +15,8 @@ constexpr int kTurns = 8;  // The steps of the next tile that hide a wide one's 
 
 double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
   constexpr double kFp4Bytes = 0.5625;
-  const double value_bytes = is_fp4(input.format) ? kFp4Bytes : (is_fp4(profile.a.format) ? 2 : profile.element_bytes);
+  const double value_bytes =
+      is_4_bit(input.format) ? kFp4Bytes : (is_4_bit(profile.a.format) ? 2 : profile.element_bytes);
   return extent * (input.broadcast ? 1 : profile.batch) * profile.k * value_bytes;
 }
 
@@ -28,7 +29,7 @@ struct Filled {
 double tensor_cycles(const KernelRow& row) {
   if (row.loop == Loop::wgmma_pieces) return row.tile_m * row.tile_n / 32.0 * 3;
   if (row.paired()) return 2.0 * row.tile_n;
-  return row.tile_m * row.tile_n / 32.0 * (row.loop == Loop::wgmma_fp4 ? row.tile_k / 64 : 1);
+  return row.tile_m * row.tile_n / 32.0 * (row.decodes() ? row.tile_k / 64 : 1);
 }
 
 /// Consumers prepare a step's operands while the tensor cores work on the one before.
@@ -50,7 +51,7 @@ double float_cycles(const Profile& profile, const Candidate& plan) {
 double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
-  if (row.loop == Loop::wgmma_fp4)
+  if (row.decodes())
     return costs.fp4_step + soft_max<2>(tensor_cycles(row), costs.fp4_per_value * row.tile_m * row.tile_k *
                                                                 (row.tile_m > 128 ? costs.fp4_more_warps : 1));
   if (row.wgmma_floats()) return float_cycles(profile, plan);
@@ -208,11 +209,11 @@ int resident_blocks(const Profile& profile, const KernelRow& row) {
 }
 
 int line_bytes_a(const KernelRow& row) {
-  if (row.loop == Loop::wgmma_fp4) return row.tile_k / 2 + 16;
+  if (row.decodes()) return row.tile_k / 2 + 16;
   return row.loop == Loop::wgmma_fp8 ? 136 : 128;
 }
 
-int line_bytes_b(const KernelRow& row) { return row.loop == Loop::wgmma_fp4 ? 2 * row.tile_k : line_bytes_a(row); }
+int line_bytes_b(const KernelRow& row) { return row.decodes() ? 2 * row.tile_k : line_bytes_a(row); }
 
 double input_bytes(const Profile& profile) {
   return operand_bytes(profile, profile.a, profile.m) + operand_bytes(profile, profile.b, profile.n);

@@ -57,7 +57,7 @@ std::string name_of(const GroupedGemm& step) {
 }
 
 std::string name_of(const stream::Gemm& step) {
-  const KernelRow& row = kKernels[stream::kKernel];
+  const KernelRow& row = kKernels[stream::kernel_for(step.shape.format)];
   const int splits = step.shape.splits.value();
   return (step.shape.groups == 0 ? row.loop_row().name : grouped_name(row)) +
          (splits > 1 ? text(" split-k ", splits) : "");
@@ -103,9 +103,9 @@ class Preparations {
 
   [[nodiscard]] std::string reasons() const {
     constexpr const char* kAligned = "the kernel reads 16-byte aligned lines; ";
-    constexpr std::array kReasons{
-        "a 16-bit operand beside FP8 is quantised first; ", "codes are decoded once, into the workspace; ",
-        "FP16 cannot hold every MXFP4 value, so it becomes two BF16 pieces; ", kAligned, kAligned};
+    constexpr std::array kReasons{"a 16-bit operand beside FP8 is quantised first; ",
+                                  "codes are decoded once, into the workspace; ",
+                                  "FP16 cannot hold every weight, so it becomes two BF16 pieces; ", kAligned, kAligned};
     std::string reasons;
     for (const auto& [side, kind] : done_) {
       if (reasons.find(kReasons[kind]) == std::string::npos) reasons += kReasons[kind];
@@ -187,6 +187,7 @@ std::string list_steps(const Plan& plan) {
         return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
       },
       [&](const convert::QuantizeRows& step) { return in_blocks("quantise rows", step.blocks); },
+      [&](const convert::QuantizeInt4& step) { return in_blocks("quantise", step.blocks); },
       [&](const convert::Dequantize& step) { return in_blocks("dequantise", step.blocks); },
       [&](const convert::ScaleAlphas& step) { return in_blocks("scale alphas", step.blocks); },
       [&](const moe::SortBySpans& step) { return in_blocks("sort", step.span_blocks); },

@@ -25,12 +25,29 @@ std::optional<ScaleRows> scale_rows_of(const Scaling& scaling) {
   return ScaleRows{*first, *batch_stride, x.row_stride};
 }
 
+/// Without the distances between rounds.
+std::optional<GroupScales> group_scales_of(const Scaling& scaling, std::int64_t k) {
+  const std::int64_t groups = scaling.columns(k);
+  if (!has_contiguous_rows(scaling.scales, groups) || !has_contiguous_rows(scaling.zero_points, groups))
+    return std::nullopt;
+  const GroupScales found{.scales = word_rows(scaling.scales, scaling.first_row, groups),
+                          .zero_points = word_rows(scaling.zero_points, scaling.first_row, groups),
+                          .type = scaling.scales.type};
+  const auto in_slice = static_cast<int>(scaling.columns(kSliceK));
+  const auto fits = [](const WordRows& rows, int bytes, int room) {
+    return rows.batch_stride % 4 == 0 && 4 * rows.words_for(bytes) <= room;
+  };
+  if (!fits(found.scales, 2 * in_slice, kScaleBytes) || !fits(found.zero_points, in_slice, kZeroPointBytes))
+    return std::nullopt;
+  return found;
+}
+
 /// The weights are `problem`'s A.
 std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, int groups) {
   const bool whole = problem.m % kTileRows == 0 && problem.m <= kMostExtent && problem.m * problem.n <= kMostOutputs &&
                      problem.k % 32 == 0 && problem.k >= kLeastK && problem.k <= kMostExtent;
   const auto fits = [&](int held_rounds) {
-    return std::cmp_less_equal(SharedPlan(held_rounds).bytes(), planner.target.shared_bytes);
+    return std::cmp_less_equal(SharedPlan(problem.a_scaling.format, held_rounds).bytes(), planner.target.shared_bytes);
   };
   if (!whole || !fits(kFewestHeldRounds)) return std::nullopt;
   const int sms = planner.sms();
@@ -49,6 +66,8 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
                .k = static_cast<int>(problem.k),
                .groups = groups,
                .format = problem.a_scaling.format,
+               .group_shift = problem.a_scaling.group_shift,
+               .has_zero_points = problem.a_scaling.zero_points.present(),
                .ways = ways,
                .held_rounds = fits(kMostHeldRounds) ? kMostHeldRounds : kFewestHeldRounds,
                .slices = Divisor(slices),
@@ -59,42 +78,51 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
 
 std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
   const bool grouped = given.groups.present();
-  const Problem problem = grouped || is_fp4(given.b_scaling.format) ? given.transposed() : given;
-  if (!is_fp4(problem.a_scaling.format) || (given.gate.present() && !suits_gate(given))) return std::nullopt;
+  const Problem problem = grouped || is_4_bit(given.b_scaling.format) ? given.transposed() : given;
+  if (!is_4_bit(problem.a_scaling.format) || (given.gate.present() && !suits_gate(given))) return std::nullopt;
   const auto codes = aligned_rows<Byte>(problem.a);
-  const auto scales = scale_rows_of(problem.a_scaling);
+  const bool int4 = problem.a_scaling.format == Format::int4;
+  const auto scales = int4 ? ScaleRows{} : scale_rows_of(problem.a_scaling);
+  auto groups = int4 ? group_scales_of(problem.a_scaling, problem.k) : GroupScales{};
   const auto activations = aligned_rows<Half>(problem.b.transposed());
   auto shape = shape_of(planner, problem, grouped ? static_cast<int>(given.batch) : 0);
-  if (!codes || !scales || !activations || !shape) return std::nullopt;
+  if (!codes || !scales || !groups || !activations || !shape) return std::nullopt;
 
   const RowBands bands = given.gate.bands(problem.m);
   shape->tile_step = bands.row<kTileRows / 2>(kTileRows, 0);
   shape->index_bytes = given.groups.index_bytes;
   const auto round_rows = as_multiple<8>(shape->ways * shape->tile_step).value();
   const auto lower_row = as_multiple<8>(bands.row<kTileRows / 2>(0, 1)).value();
+  const std::int64_t scale_stride = int4 ? groups->scales.row_stride : scales->row_stride;
+  groups->zeros_per_round = groups->zero_points.row_stride * round_rows;
+  groups->lower_zeros = groups->zero_points.row_stride * lower_row;
   return Gemm{{.codes = *codes,
                .scales = *scales,
                .activations = *activations,
                .type = problem.b.type,
                .codes_per_round = codes->row_stride * round_rows,
                .lower_codes = codes->row_stride * lower_row,
-               .scales_per_round = scales->row_stride * round_rows,
-               .lower_scales = scales->row_stride * lower_row,
+               .scales_per_round = scale_stride * round_rows,
+               .lower_scales = scale_stride * lower_row,
                .globals = {problem.a_scaling.global, problem.b_scaling.global},
                .output = problem.output,
                .plain = problem.output.transposed().plain() && problem.output.d.batch_stride == 0,
                .offsets = given.groups.data,
                .status = given.groups.status},
               given.gate,
-              *shape};
+              *shape,
+              *groups};
 }
 
 }  // namespace
 }  // namespace stream
 
+bool streams_scales(const Scaling& scaling) { return stream::scale_rows_of(scaling).has_value(); }
+
 bool add_streamed(Planner& planner, const Problem& problem) {
   const int forced = planner.target.forced.kernel;
-  if (reads_of(problem) != Reads::fp4_by_halves || (forced != kNoKernel && forced != stream::kKernel)) return false;
+  const bool by_halves = is_in(reads_of(problem), set_of(Reads::fp4_by_halves, Reads::int4_by_halves));
+  if (!by_halves || (forced != kNoKernel && !kKernels[forced].streams())) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {
     const stream::Shape& shape = step->shape;

@@ -15,8 +15,11 @@ Set kind_of(const Problem& problem) {
 
 /// Tells whether a row of the kernel table can take this product.
 auto serving(const Problem& problem, const Target& target) {
-  return [arch = target.arch, reads = reads_of(problem), kind = kind_of(problem)](const KernelRow& row) {
-    return row.serves(arch, reads, kind);
+  const WeightScales scales = is_4_bit(problem.a_scaling.format)
+                                  ? weight_scales_of(problem.a_scaling, problem.batch, problem.m, problem.k)
+                                  : weight_scales_of(problem.b_scaling, problem.batch, problem.n, problem.k);
+  return [arch = target.arch, reads = reads_of(problem), kind = kind_of(problem), scales](const KernelRow& row) {
+    return row.serves(arch, reads, kind) && row.suits(scales);
   };
 }
 
@@ -73,7 +76,7 @@ int sm120_kernel(const Problem& problem, const Target& target) {
 int other_kernel(const Problem& problem, const Target& target) {
   const int own = sm120_kernel(problem, target);
   const auto can_run = [&, serves = serving(problem, target)](const KernelRow& row) {
-    return serves(row) && !row.needs_tma() && row.loop != Loop::fp4_stream && (!row.sm120() || own != kNoKernel);
+    return serves(row) && !row.needs_tma() && !row.streams() && (!row.sm120() || own != kNoKernel);
   };
   if (const int forced = target.forced.kernel; forced != kNoKernel && can_run(kKernels[forced])) return forced;
   if (own == kNoKernel) return find_kernel(can_run);
@@ -183,7 +186,7 @@ GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels ker
 bool suits_gate(const Problem& problem) {
   const Output& output = problem.output;
   const bool only_bias = !output.c.present() && output.bias.row_stride == 0 && output.activation == Activation::none;
-  return problem.groups.grouping == Grouping::split_m && !is_fp4(problem.a_scaling.format) && only_bias &&
+  return problem.groups.grouping == Grouping::split_m && !is_4_bit(problem.a_scaling.format) && only_bias &&
          problem.n % 16 == 0 && aligned_rows<std::byte>(output.d) && !has_column_major_output(problem) &&
          aligned_rows<std::byte>(problem.gate.gated) &&
          (!problem.gate.in_halves() || lines_of_b(problem).major == Major::k);

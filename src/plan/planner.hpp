@@ -96,6 +96,9 @@ bool add_grouped(Planner& planner, const Problem& problem);
 bool add_grouped_in_place(Planner& planner, const Problem& problem);
 bool add_streamed(Planner& planner, const Problem& problem);
 
+/// Whether the streaming kernel can read an FP4 operand's scales where they lie.
+bool streams_scales(const Scaling& scaling);
+
 /// Refuses, by name, a format that only the CPU has.
 void require_gpu_format(Format format);
 

@@ -31,8 +31,7 @@ class Preparer {
     const auto decodes = [](Preparation x) { return x == Preparation::dequantize || x == Preparation::repeat; };
     if ((decodes(route.a) || !is_fp4(format(Side::a))) && (decodes(route.b) || !is_fp4(format(Side::b))))
       move_global_scales_to_alpha();
-    for_each(Preparation::align,
-             [&](Side side) { align(side, side == Side::a ? route.reads_tiles_of_a : route.reads_tiles_of_b); });
+    for_each(Preparation::align, [&](Side side) { align(side, route); });
     for_each(Preparation::split, [&](Side side) { split(side); });
     if (copies_.count > 0) add_relayout(planner_, copies_);
     for_each(Preparation::round_trip, quantize_for_other);
@@ -45,7 +44,7 @@ class Preparer {
     if (splits) problem_.k *= 2;
     if (problem_.groups.present() && problem_.k > kGroupLimit)
       refuse<PLUMB_UNSUPPORTED>("K is ", problem_.k / 2,
-                                "; on this GPU, groups of mxfp4 beside FP16 may have at most 2^29");
+                                "; on this GPU, groups of 4-bit weights beside FP16 may have at most 2^29");
   }
 
  private:
@@ -73,7 +72,7 @@ class Preparer {
   }
 
   convert::RelayoutJob& copy(Side side, Operand from, std::int64_t length, Operand to, bool tiled = false) {
-    if (from.type == DType::e2m1) from.type = DType::e8m0;  // Its elements are the bytes.
+    if (is_4_bit(from.type)) from.type = DType::u8;  // Its elements are the bytes.
     to.col_stride = 1;
     const convert::Source source = convert::source_of(from, batch_of(from), rows(side), length);
     const convert::Grid grid =
@@ -88,22 +87,36 @@ class Preparer {
     return cols % 4 == 0 && is_aligned_along_k(lines_of_tiles(scaling(side), problem_.batch, rows(side), cols));
   }
 
-  void align(Side side, bool reads_tiles) {
+  void align(Side side, Route route) {
     const Operand from = operand(side);
     if (offsets_.count != kUnsplit || !is_aligned_along_k(lines_of(from, problem_.batch, rows(side), problem_.k))) {
-      const std::int64_t length = from.type == DType::e2m1 ? problem_.k / 2 : problem_.k;
+      const std::int64_t length = is_4_bit(from.type) ? problem_.k / 2 : problem_.k;
       redirect(side, allocate(from.type, batch_of(from), rows(side), spread(length)));
       copy(side, from, length, operand(side));
     }
+    if (format(side) == Format::int4) return make_groups_contiguous(side);
     if (!is_block_scaled(format(side))) return;
     Scaling& own = scaling(side);
     const std::int64_t cols = scale_cols(own.format, problem_.k);
     if (!own.tiled && is_aligned_along_k(lines_of(own.scales, problem_.batch, rows(side), cols))) return;
+    if (!own.tiled && route.reads_words && has_contiguous_rows(own.scales, cols)) return;
+    const bool reads_tiles = side == Side::a ? route.reads_tiles_of_a : route.reads_tiles_of_b;
     if (own.tiled && reads_tiles && has_whole_tiles(side, cols)) return;
     const Operand to = allocate(own.scales.type, batch_of(own.scales), rows(side), cols);
     copy(side, own.scales, cols, to, own.tiled).scales = true;
     own.scales = to;
     own.tiled = false;
+  }
+
+  void make_groups_contiguous(Side side) {
+    Scaling& own = scaling(side);
+    const std::int64_t cols = own.columns(problem_.k);
+    for (Operand* part : {&own.scales, &own.zero_points}) {
+      if (has_contiguous_rows(*part, cols)) continue;
+      const Operand to = allocate(part->type, batch_of(*part), rows(side), cols);
+      copy(side, *part, cols, to).scales = true;
+      *part = to;
+    }
   }
 
   void split(Side side) {
@@ -131,7 +144,8 @@ class Preparer {
     const Operand codes = operand(side);
     Scaling& own = scaling(side);
     const Operand global = in_alpha_[side == Side::a ? 0 : 1];
-    const std::int64_t batch = std::max({batch_of(codes), batch_of(own.scales), batch_of(global)});
+    const std::int64_t batch =
+        std::max({batch_of(codes), batch_of(own.scales), batch_of(own.zero_points), batch_of(global)});
     redirect(side, allocate(type, batch, rows(side), times * problem_.k));
     Conversion step = conversion(batch, side, operand(side), codes);
     step.scaling.global = global;

@@ -24,10 +24,10 @@ Problem matrix_of(const Problem& batch, std::int64_t index) {
 }
 
 /// Tensor cores cut their sums towards zero, so on data of one sign the error grows with K and not with its root. An
-/// FP32 result can show that, and FP4 promises the root. So it is summed in passes over K, which meet in D.
+/// FP32 result can show that, and 4-bit formats promise the root. So it is summed in passes over K, which meet in D.
 std::int64_t k_of_a_pass(const Problem& given, const Problem& ready) {
-  const bool fp4 = is_fp4(given.a_scaling.format) || is_fp4(given.b_scaling.format);
-  if (!fp4 || ready.output.d.type != DType::f32) return ready.k;
+  const bool packed = is_4_bit(given.a_scaling.format) || is_4_bit(given.b_scaling.format);
+  if (!packed || ready.output.d.type != DType::f32) return ready.k;
   const auto passes = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(ready.k)) / 32));
   return round_up<512>(ceil_div(ready.k, std::max<std::int64_t>(passes, 1))).value();  // Scales stay aligned.
 }
@@ -35,11 +35,13 @@ std::int64_t k_of_a_pass(const Problem& given, const Problem& ready) {
 Problem pass_of(const Problem& whole, std::int64_t first, std::int64_t length) {
   Problem pass = whole;
   pass.k = std::min(length, whole.k - first);
-  const auto elements = [&](const Operand& x) { return x.type == DType::e2m1 ? first / 2 : first; };
+  const auto elements = [&](const Operand& x) { return is_4_bit(x.type) ? first / 2 : first; };
   pass.a.address = whole.a.address_of(0, 0, elements(whole.a));
   pass.b.address = whole.b.address_of(0, elements(whole.b), 0);
-  for (Scaling* x : {&pass.a_scaling, &pass.b_scaling})
-    x->scales.address += x->address_of(0, 0, first >> k_shift(x->format)) - x->address_of(0, 0, 0);
+  for (Scaling* x : {&pass.a_scaling, &pass.b_scaling}) {
+    x->scales.address += x->address_of(0, 0, x->column_of(first)) - x->address_of(0, 0, 0);
+    x->zero_points.address = x->zero_points.address_of(0, 0, x->column_of(first));
+  }
   Output& output = pass.output;
   if (first > 0)
     output = {

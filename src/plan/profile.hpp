@@ -12,6 +12,7 @@ namespace plumb::detail {
 struct InputProfile {
   std::int64_t repacked_bytes = 0;
   Format format = Format::none;
+  WeightScales weight_scales;
   bool whole_blocks = true;  ///< Its first row is the first of a block of scales.
   Fit fit = Fit::aligned;
   Major major = Major::k;
@@ -58,6 +59,9 @@ struct Profile {
 
   [[nodiscard]] int sms() const { return target.sms_within(options.sm_limit); }
 };
+
+/// Of a 4-bit operand `[batch, rows, K]`; the default for any other.
+WeightScales weight_scales_of(const Scaling& scaling, std::int64_t batch, std::int64_t rows, std::int64_t k);
 
 /// What a kernel must read to multiply the operands as they are.
 Reads reads_of(const Problem& problem);

@@ -1,5 +1,7 @@
 #include "plan/routes.hpp"
 
+#include "plan/profile.hpp"
+
 namespace plumb::detail {
 namespace {
 
@@ -10,6 +12,11 @@ bool has_mxfp8(const Problem& problem) {
 bool tensor_cores_take_scales(const Problem& problem, const Target& target) {
   const bool one_format = problem.a_scaling.format == problem.b_scaling.format || has_mxfp8(problem);
   return one_format && (is_in(target.arch, kSm120) || target.runs_pairs(problem.options));
+}
+
+/// Whether scales have more range than the FP16 beside them.
+bool outranges(const Scaling& scaling, const Operand& other) {
+  return other.type == DType::f16 && is_in(scaling.scales.type, set_of(DType::e8m0, DType::bf16));
 }
 
 }  // namespace
@@ -24,7 +31,7 @@ Routes::Routes(const Problem& problem, const Target& target) {
   } else if (has_mxfp8(problem)) {
     add_for_mxfp8(problem);
   } else {
-    add_for_fp4(problem, target);
+    add_for_4_bits(problem, target);
   }
 }
 
@@ -59,29 +66,35 @@ void Routes::add_for_mxfp8(const Problem& problem) {
   add({decoded(problem.a_scaling), decoded(problem.b_scaling)});
 }
 
-void Routes::add_for_fp4(const Problem& problem, const Target& target) {
+void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
-  const bool pair = is_fp4(a) && is_fp4(b);
+  const bool pair = is_4_bit(a) && is_4_bit(b);
   const bool invariant = problem.options.batch_invariant;
-  // The streaming kernel reads scales that the others need aligned.
   if (!pair && has_few_rows_to_stream(problem)) add({.only_streamed = true});
 
-  // FP16 is too narrow for MXFP4's values.
-  const bool splits =
-      (a == Format::mxfp4 && problem.b.type == DType::f16) || (b == Format::mxfp4 && problem.a.type == DType::f16);
+  const bool splits = outranges(problem.a_scaling, problem.b) || outranges(problem.b_scaling, problem.a);
   const auto decoded_once = [&](Format own) {
-    if (splits) return is_fp4(own) ? Preparation::repeat : Preparation::split;
-    return is_fp4(own) ? Preparation::dequantize : Preparation::none;
+    if (splits) return is_4_bit(own) ? Preparation::repeat : Preparation::split;
+    return is_4_bit(own) ? Preparation::dequantize : Preparation::none;
   };
   if (!target.has_wgmma()) return add({decoded_once(a), decoded_once(b)});
 
   // Hopper decodes one operand, the weights, beside 16-bit rows. Under batch_invariant nothing may depend on M.
-  bool b_has_the_rows = pair ? !invariant && problem.n < problem.m : is_fp4(a);
+  bool b_has_the_rows = pair ? !invariant && problem.n < problem.m : is_4_bit(a);
   if (problem.groups.present()) b_has_the_rows = problem.groups.grouping == Grouping::split_n;
   const bool many_rows = !problem.groups.present() && (b_has_the_rows ? problem.n : problem.m) > kMostRowsForFp4Kernel;
-  if (many_rows && !invariant && !splits) add({decoded_once(a), decoded_once(b)});
+  // INT4's kernel has room for any weight beside FP16, and a copy in FP16 has not.
+  const bool int4_by_fp16 =
+      reads_of(problem) == Reads::int4_by_halves && (is_4_bit(a) ? problem.b : problem.a).type == DType::f16;
+  if (many_rows && !invariant && !splits && !int4_by_fp16) add({decoded_once(a), decoded_once(b)});
   const Preparation rows = pair ? Preparation::dequantize : Preparation::align;
-  add(b_has_the_rows ? Route{Preparation::align, rows} : Route{rows, Preparation::align});
+  Route route = b_has_the_rows ? Route{Preparation::align, rows} : Route{rows, Preparation::align};
+  Problem ready = problem;
+  if (pair) (b_has_the_rows ? ready.b_scaling : ready.a_scaling) = {};
+  // The streaming kernel is worth a copy of the few scales that it cannot read.
+  route.reads_words =
+      !has_few_rows_to_stream(ready) || streams_scales(ready.a_scaling.present() ? ready.a_scaling : ready.b_scaling);
+  add(route);
 }
 
 bool has_few_rows_to_stream(const Problem& problem) {
@@ -90,7 +103,7 @@ bool has_few_rows_to_stream(const Problem& problem) {
     return problem.groups.grouping == Grouping::split_m && problem.batch <= stream::kMostGroups &&
            problem.m <= stream::kMostMeanRows * problem.batch;
   }
-  return problem.batch == 1 && (is_fp4(problem.a_scaling.format) ? problem.n : problem.m) <= stream::kBandRows;
+  return problem.batch == 1 && (is_4_bit(problem.a_scaling.format) ? problem.n : problem.m) <= stream::kBandRows;
 }
 
 bool has_narrow_groups(const Problem& problem) {

@@ -16,13 +16,14 @@ enum class Preparation : std::uint8_t {
   dequantize,  // To the other operand's type, or to BF16.
   round_trip,  // It is quantised, and then dequantised to BF16.
   split,       // FP16 becomes two BF16 pieces, one after the other along K ...
-  repeat,      // ... and the FP4 operand beside it is dequantised once for each.
+  repeat,      // ... and the 4-bit operand beside it is dequantised once for each.
 };
 
 struct Route {
   Preparation a = Preparation::none, b = Preparation::none;
   bool only_streamed = false;
   bool reads_tiles_of_a = false, reads_tiles_of_b = false;  ///< The kernel can read scales in the 128x4 layout.
+  bool reads_words = false;  ///< It can read FP4's rows of scales at any address and pitch.
 };
 
 /// The fastest first. A later one needs less workspace.
@@ -37,7 +38,7 @@ class Routes {
   void add_for_block_scales(const Problem& problem, const Target& target);
   void add_for_fp8(const Problem& problem, const Target& target);
   void add_for_mxfp8(const Problem& problem);
-  void add_for_fp4(const Problem& problem, const Target& target);
+  void add_for_4_bits(const Problem& problem, const Target& target);
 
   Route routes_[3];
   int count_ = 0;
@@ -53,7 +54,7 @@ Prepared add_preparation(Planner& planner, const Problem& problem, Route route);
 
 // ---- Named rules
 
-/// Beside more rows than this, an FP4 operand of a dense product is decoded once, not by every tile.
+/// Beside more rows than this, a 4-bit operand of a dense product is decoded once, not by every tile.
 inline constexpr std::int64_t kMostRowsForFp4Kernel = 2048;
 
 /// Whether the rows are so few that the streaming kernel beats the others, if it can read the operands.

@@ -47,6 +47,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
 
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
+  if (!row.suits(a.weight_scales)) return false;
   if (row.scaled()) return is_aligned_along_k(a) && is_aligned_along_k(b) && a.format != Format::none;
   if (row.wgmma_floats()) {
     // These round otherwise than the portable kernels do, which take over where K is short or TMA cannot count it.
@@ -184,7 +185,7 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {
     tiling.cluster = pair;
-    if (pair.n > 1 && row.loop == Loop::wgmma_fp4) continue;  // Codes are too few bytes to be worth sharing.
+    if (pair.n > 1 && row.decodes()) continue;  // Codes are too few bytes to be worth sharing.
     if (pairs_well(tiling) || profile.target.forced.cluster == 2) for_each_split(profile, plan, visit);
   }
 }

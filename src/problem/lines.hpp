@@ -36,9 +36,9 @@ enum class Fit : std::uint8_t {
 
 constexpr std::int64_t magnitude(std::int64_t stride) { return stride < 0 ? -stride : stride; }
 
-/// `operand` is [batch, extent, k]: A as it is, or B transposed. Lines of E2M1 are counted in bytes.
+/// `operand` is [batch, extent, k]: A as it is, or B transposed. Lines of 4-bit codes are counted in bytes.
 constexpr Lines lines_of(const Operand& operand, std::int64_t batch, std::int64_t extent, std::int64_t k) {
-  if (operand.type == DType::e2m1) k /= 2;
+  if (is_4_bit(operand.type)) k /= 2;
   const Lines along_k{.address = operand.address,
                       .batch = operand.batch_stride == 0 ? 1 : batch,
                       .count = extent,

@@ -52,6 +52,26 @@ TensorMap<TiledScales, 3> map_of_tiles(Lines scales, int rows) {
   return map_of<TiledScales>(scales, ceil_div(rows, 128));
 }
 
+template <int StepK>
+WordWeights<StepK> word_weights_of(const GemmInput& input, Multiple<8> box_rows, Eviction eviction) {
+  const Scaling& scaling = input.scaling;
+  const std::int64_t groups = scaling.columns(2 * input.lines.length);
+  const WordRows scales = word_rows(scaling.scales, scaling.first_row, groups);
+  const WordRows zero_points = word_rows(scaling.zero_points, scaling.first_row, groups);
+  const auto in_step = static_cast<int>(scaling.columns(StepK));
+  return {.codes = map_of<typename WordWeights<StepK>::Codes>(input.lines, box_rows.value()),
+          .scales = scales,
+          .zero_points = zero_points,
+          .box_rows = box_rows,
+          .codes_batch_mask = input.lines.batch > 1 ? -1 : 0,
+          .rows = static_cast<int>(input.lines.count),
+          .group_shift = scaling.depth_shift(),
+          .scale_words = scales.words_for(size_of(scaling.scales.type) * in_step),
+          .zero_words = zero_points.words_for(in_step),
+          .eviction = eviction,
+          .scale_type = scaling.scales.type};
+}
+
 template <class T, int Rows>
 sm120::Input<T, Rows> sm120_input(const GemmInput& input, std::int64_t batch) {
   sm120::Input<T, Rows> maps{
@@ -134,6 +154,14 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             cluster,
             b.type,
             choice.prefetch_steps};
+  } else if constexpr (Row.by_words()) {
+    const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
+    return {word_weights_of<Row.tile_k>(a, box_rows, choice.evict_a),
+            feed_of(b, shape_b),
+            {a.scaling, b.scaling},
+            cluster,
+            b.type,
+            choice.prefetch_steps};
   } else if constexpr (Row.wgmma_floats()) {
     using T = FloatElement<Row>;
     const auto gathers = [](const GemmInput& input) { return fit_of(input.lines) != Fit::aligned; };
@@ -204,13 +232,20 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
     return sm120_params<Row>(step.a, step.b, step.batch, step.table, {}, release_early);
   } else if constexpr (!Row.needs_tma()) {
     return {step.table, gate, step.b.type, release_early};
-  } else if constexpr (Row.loop == Loop::wgmma_fp4) {
+  } else if constexpr (Row.decodes()) {
     const int rows = step.gate.in_halves() ? RowBands::kRows
                                            : static_cast<int>(std::min<std::int64_t>(step.a.lines.count, Row.tile_m));
-    return {{weights_of<Row.tile_k>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
-            step.table,
-            gate,
-            release_early};
+    if constexpr (Row.by_words()) {
+      return {{word_weights_of<Row.tile_k>(step.a, round_up<8>(rows), step.evict_a), groups},
+              step.table,
+              gate,
+              release_early};
+    } else {
+      return {{weights_of<Row.tile_k>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
+              step.table,
+              gate,
+              release_early};
+    }
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return {sm100_inputs<Row>(step.a, step.b, step.batch, step.evict_a), step.table, gate, release_early};
   } else if constexpr (Row.runs == kGathering) {
@@ -225,7 +260,7 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
 template <class Step, int Index>
 void launch_row(const Step& step, const Queue& queue, LaunchShape shape) {
   constexpr KernelRow kRow = kKernels[Index];
-  if constexpr (kRow.loop != Loop::fp4_stream && (kRow.runs == kDense) == std::is_same_v<Step, Gemm>) {
+  if constexpr (!kRow.streams() && (kRow.runs == kDense) == std::is_same_v<Step, Gemm>) {
     const GemmParams<kRow> params = params_for<kRow>(step, queue.release_early());
     launch_entry(entry_in<kRow.unit>(Index), queue, shape, &params);
   }

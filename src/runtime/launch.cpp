@@ -46,13 +46,14 @@ void launch_step(const Upload& step, const Queue& queue) {
 stream::Params params_for(const stream::Gemm& step, const Queue& queue) {
   const int n = step.shape.tiles * stream::kTileRows;
   return {step.operands, step.shape, queue.release_early(),
-          gate_params(step.gate, step.operands.output.d.transposed(), n)};
+          gate_params(step.gate, step.operands.output.d.transposed(), n), step.int4};
 }
 
 void launch_step(const stream::Gemm& step, const Queue& queue) {
   const stream::Params params = params_for(step, queue);
-  launch_entry(entry_in<Unit::fp4_stream>(stream::kKernel), queue,
-               {.blocks = step.shape.blocks(), .shared_bytes = stream::SharedPlan(step.shape.held_rounds).bytes()},
+  const stream::Shape& shape = step.shape;
+  launch_entry(entry_in<Unit::fp4_stream>(stream::kernel_for(shape.format)), queue,
+               {.blocks = shape.blocks(), .shared_bytes = stream::SharedPlan(shape.format, shape.held_rounds).bytes()},
                &params);
 }
 
@@ -72,6 +73,10 @@ void launch_step(const convert::QuantizeRows& step, const Queue& queue) {
   launch(convert::quantize_rows_entry(step.value_type, step.runs), queue,
          {.blocks = step.blocks, .threads = step.threads},
          {step.values, step.codes, step.scales, step.shape, step.code_type, queue.release_early()});
+}
+
+void launch_step(const convert::QuantizeInt4& step, const Queue& queue) {
+  launch_with(convert::kQuantizeInt4, queue, {step.blocks}, step);
 }
 
 void launch_step(const convert::Dequantize& step, const Queue& queue) {

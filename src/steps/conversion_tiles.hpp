@@ -133,7 +133,7 @@ constexpr ScaleReach scale_reach(const Scaling& scaling, const Grid& grid, const
   return {rows, grid.split() ? (tile.column + 1 < grid.across.value() ? 1 : 0) : tile.length};
 }
 
-/// The column of scales for this K of a tile.
+/// The column of scales for this K of a tile. INT4's is Scaling::column_of().
 constexpr std::int64_t block_of(Format format, const Grid& grid, const Region& tile, int k) {
   if (grid.split()) return tile.column;
   return (tile.k + k) >> k_shift(format);

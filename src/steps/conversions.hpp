@@ -69,6 +69,17 @@ struct QuantizeRows {
   Side side;
 };
 
+/// A warp takes one group at a time.
+struct QuantizeInt4 {
+  static constexpr int kWarps = 8;
+
+  Operand values, codes;
+  Scaling scaling;
+  std::int64_t batch, rows;
+  int groups, group_size;  ///< In a row.
+  int blocks;
+};
+
 struct DequantizeJob {
   Grid grid;
   Operand values, codes;

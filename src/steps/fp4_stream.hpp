@@ -1,4 +1,4 @@
-// The steps of the streaming kernel: FP4 weights as stored, by so few rows that only the weights' bytes count.
+// The steps of the streaming kernel: 4-bit weights as stored, by so few rows that only the weights' bytes count.
 // A warp keeps one slice of K of the activations in registers, and multiplies that slice of one tile of weights in
 // each round. A block's warps cover a tile's slices, and several tiles if K is short. Where gates and ups are
 // halves, a tile has eight rows of each.
@@ -11,10 +11,16 @@
 #include "plumb/core/divisor.hpp"
 #include "problem/groups.hpp"
 #include "steps/kernels.hpp"
+#include "steps/word_rows.hpp"
 
 namespace plumb::detail::stream {
 
-inline constexpr int kKernel = find_kernel([](const KernelRow& row) { return row.loop == Loop::fp4_stream; });
+constexpr int kernel_for(Format format) {
+  const Loop loop = format == Format::int4 ? Loop::int4_stream : Loop::fp4_stream;
+  return find_kernel([&](const KernelRow& row) { return row.loop == loop; });
+}
+
+inline constexpr int kKernel = kernel_for(Format::nvfp4);  ///< INT4's has the same shape.
 inline constexpr int kWarps = 16;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kTileRows = kKernels[kKernel].tile_m;  ///< Of weights.
@@ -26,12 +32,17 @@ inline constexpr int kMostMeanRows = 10;
 inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kBandRows;
 
 inline constexpr int kCodeBytes = kTileRows * kSliceK / 2;
-inline constexpr int kSlotBytes = kCodeBytes + kTileRows * 16;  ///< A warp's codes and scales for one round.
-inline constexpr int kHalfSumBytes = kTileRows * 8 * 4;         ///< A warp's sums for eight rows of a band.
+inline constexpr int kScaleBytes = 16, kZeroPointBytes = 8;  ///< The room for those of a row's slice.
+inline constexpr int kHalfSumBytes = kTileRows * 8 * 4;      ///< A warp's sums for eight rows of a band.
 /// Rounds of weights on their way. More would only delay the activations.
 inline constexpr int kStages = kKernels[kKernel].stages;
 
 inline constexpr int kFewestHeldRounds = 1, kMostHeldRounds = 7;
+
+/// A warp's codes, scales and zero points for one round.
+constexpr int slot_bytes(Format format) {
+  return kCodeBytes + kTileRows * (kScaleBytes + (format == Format::int4 ? kZeroPointBytes : 0));
+}
 
 struct SharedPlan {
   static constexpr int kTableBytes = 4096;
@@ -40,15 +51,15 @@ struct SharedPlan {
   Slot<std::byte, 128> table, ring, held;
 
   /// The block adds its warps' sums after `held_rounds` rounds of a full band.
-  PLUMB_HOST_DEVICE constexpr explicit SharedPlan(int held_rounds)
+  PLUMB_HOST_DEVICE constexpr SharedPlan(Format format, int held_rounds)
       : table(arena.add<std::byte, 128>(kTableBytes)),
-        ring(arena.add<std::byte, 128>(kStages * kWarps * kSlotBytes)),
+        ring(arena.add<std::byte, 128>(kStages * kWarps * slot_bytes(format))),
         held(arena.add<std::byte, 128>(held_rounds * kWarps * 2 * kHalfSumBytes)) {}
 
   [[nodiscard]] constexpr std::size_t bytes() const { return arena.bytes(); }
 };
 
-/// Scales are copied as aligned words, four for a row's slice. That leaves MXFP4's rows room to start anywhere.
+/// FP4's scales are copied as aligned words, four for a row's slice. That leaves MXFP4's rows room to start anywhere.
 struct ScaleRows {
   Ptr<Byte, Space::global, 4> first;
   Multiple<4, std::int64_t> batch_stride;
@@ -85,6 +96,13 @@ struct Operands {
   }
 };
 
+/// What INT4 has in place of Operands::scales. Matrices lie whole words apart.
+struct GroupScales {
+  WordRows scales, zero_points;
+  Multiple<8, std::int64_t> zeros_per_round, lower_zeros;  ///< As for the scales in Operands.
+  DType type = DType::none;
+};
+
 struct Steps {
   int first, count;
 };
@@ -94,6 +112,8 @@ struct Shape {
   int groups = 0;  ///< 0 in a dense product.
   int index_bytes = 4;
   Format format = Format::none;
+  std::uint8_t group_shift = 0;  ///< As in Scaling.
+  bool has_zero_points = false;
   int ways = 1;               ///< Tiles in a round.
   int tile_step = kTileRows;  ///< The rows from one tile to the next.
   int held_rounds = 1;        ///< See SharedPlan.
@@ -116,6 +136,7 @@ struct Gemm {
   Operands operands;
   Gate gate;
   Shape shape;
+  GroupScales int4;
 };
 
 /// Adds the splits of K in order and finishes them. A thread takes four columns at a time.

@@ -20,9 +20,9 @@ enum class Promotion : std::uint8_t {
   at_end,      // Neither changes along K: one, and the last step scales the sums.
 };
 
-/// Whether the tiles that a kernel writes in the background are the swapped ones. FP4 weights are wgmma's A, and most
+/// Whether the tiles that a kernel writes in the background are the swapped ones. 4-bit weights are wgmma's A, and most
 /// often the product's B.
-constexpr bool writes_columns(const KernelRow& row) { return row.loop == Loop::wgmma_fp4 && row.tile_n >= 128; }
+constexpr bool writes_columns(const KernelRow& row) { return row.decodes() && row.tile_n >= 128; }
 
 /// The threads of a block of the direct kernel that share a tile's K. They differ in `bits` bits of their index.
 struct Ways {

@@ -62,10 +62,10 @@ constexpr int group_tile_width(int extent, Major major, int widest = kWidestGrou
   return major == Major::k ? round_up<16>(share).value() : std::min(round_up<64>(share).value(), widest);
 }
 
-/// Whether the kernels' A is the problem's own, not its B. A lone FP4 operand must be, to be decoded in registers.
+/// Whether the kernels' A is the problem's own, not its B. A lone 4-bit operand must be, to be decoded in registers.
 constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
-  const bool fp4_a = is_fp4(problem.a_scaling.format);
-  return fp4_a != is_fp4(problem.b_scaling.format) ? fp4_a : grouping == Grouping::split_n;
+  const bool packed_a = is_4_bit(problem.a_scaling.format);
+  return packed_a != is_4_bit(problem.b_scaling.format) ? packed_a : grouping == Grouping::split_n;
 }
 
 /// For a runnable group that is not empty.

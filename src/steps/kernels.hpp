@@ -27,11 +27,21 @@ inline constexpr Set kEveryGpu = set_of(Arch::sm80) | kHopper | kSm120 | kSm100;
 inline constexpr int kLeastSharedBytes = 101376;
 
 /// The formats that the GPU's kernels know, for products and conversions alike.
-inline constexpr Set kGpuFormats = set_of(Format::none, Format::fp8_tensor, Format::fp8_row, Format::fp8_1x128,
-                                          Format::fp8_128x128, Format::nvfp4, Format::mxfp4, Format::mxfp8);
+inline constexpr Set kGpuFormats =
+    set_of(Format::none, Format::fp8_tensor, Format::fp8_row, Format::fp8_1x128, Format::fp8_128x128, Format::nvfp4,
+           Format::mxfp4, Format::mxfp8, Format::int4);
 
 /// A kernel's A and B.
-enum class Reads : std::uint8_t { halves, floats, floats_as_tf32, fp8_by_fp8, fp4_by_halves, fp4_by_fp4, mxfp8 };
+enum class Reads : std::uint8_t {
+  halves,
+  floats,
+  floats_as_tf32,
+  fp8_by_fp8,
+  fp4_by_halves,
+  fp4_by_fp4,
+  mxfp8,
+  int4_by_halves
+};
 
 enum class Loop : std::uint8_t {
   wgmma,
@@ -44,6 +54,9 @@ enum class Loop : std::uint8_t {
   ffma,
   mma_fp8,
   fp4_stream,
+  wgmma_fp4_words,  // Its scales may have any alignment.
+  wgmma_int4,
+  int4_stream,
   wgmma_tf32,
   wgmma_pieces,  // FP32 as three BF16 pieces.
   direct,
@@ -77,6 +90,9 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"portable-fp32", kEveryGpu, Reads::floats, false, true},
     {"portable-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
     {"stream-fp4", kEveryGpu, Reads::fp4_by_halves, false, false},
+    {"hopper-fp4-words", kHopper, Reads::fp4_by_halves, true, true},
+    {"hopper-int4", kHopper, Reads::int4_by_halves, true, true},
+    {"stream-int4", kEveryGpu, Reads::int4_by_halves, false, false},
     {"hopper-tf32", kHopper, Reads::floats_as_tf32, true, true},
     {"hopper-fp32", kHopper, Reads::floats, true, true},
     {"direct", kEveryGpu, Reads::halves, false, true},
@@ -122,6 +138,10 @@ enum class Unit : std::uint8_t {
   sm80_grouped,
   sm80_fp8,
   fp4_stream,
+  fp4_words,
+  grouped_fp4_words,
+  int4,
+  grouped_int4,
   tf32,
   fp32_pieces,
   direct,
@@ -129,6 +149,17 @@ enum class Unit : std::uint8_t {
   sm100_fp8,
   sm100_block_scaled,
   sm120,
+};
+
+/// The INT4 scales of one row that a step of Hopper's loop can hold.
+inline constexpr int kMostGroupsInStep = 4;
+
+/// What decides which of Hopper's kernels read a 4-bit operand's scales.
+struct WeightScales {
+  std::uint8_t group_shift = 0;  ///< As in Scaling.
+  bool aligned = false;          ///< TMA can read them.
+
+  bool operator==(const WeightScales&) const = default;
 };
 
 struct KernelRow {
@@ -158,6 +189,15 @@ struct KernelRow {
   }
   [[nodiscard]] constexpr bool block_scaled() const {
     return loop_row().reads == Reads::fp4_by_fp4 || loop_row().reads == Reads::mxfp8;
+  }
+  /// A warp brings its A's scales, as the aligned words round them.
+  [[nodiscard]] constexpr bool by_words() const { return loop == Loop::wgmma_fp4_words || loop == Loop::wgmma_int4; }
+  /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
+  [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
+  [[nodiscard]] constexpr bool streams() const { return loop == Loop::fp4_stream || loop == Loop::int4_stream; }
+  [[nodiscard]] constexpr bool suits(WeightScales scales) const {
+    if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
+    return !decodes() || by_words() != scales.aligned;
   }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
 
@@ -245,6 +285,22 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::mma_fp8, 128, 128, 128, 3, kDense, Unit::sm80_fp8},
     {Loop::mma_fp8, 128, 128, 128, 3, kGroups | kGated, Unit::sm80_fp8},
     {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::int4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::wgmma_fp4_words, 128, 256, 64, 4, kDense, Unit::fp4_words},
+    {Loop::wgmma_fp4_words, 128, 128, 128, 4, kDense, Unit::fp4_words},
+    {Loop::wgmma_fp4_words, 128, 64, 256, 4, kDense, Unit::fp4_words},
+    {Loop::wgmma_fp4_words, 128, 32, 256, 5, kDense, Unit::fp4_words},
+    {Loop::wgmma_fp4_words, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_fp4_words},
+    {Loop::wgmma_fp4_words, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_fp4_words},
+    {Loop::wgmma_int4, 128, 256, 64, 4, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 128, 128, 4, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 64, 256, 4, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 32, 256, 5, kDense, Unit::int4},
+    {Loop::wgmma_int4, 256, 64, 128, 5, kDense, Unit::int4},
+    {Loop::wgmma_int4, 256, 32, 128, 6, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_int4},
+    {Loop::wgmma_int4, 128, 64, 128, 7, kGroups | kGated, Unit::grouped_int4},
+    {Loop::wgmma_int4, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_int4},
     {Loop::wgmma_tf32, 128, 256, 32, 4, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 128, 32, 6, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 64, 32, 8, kDense, Unit::tf32},

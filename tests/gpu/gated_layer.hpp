@@ -102,6 +102,11 @@ class GatedLayer {
       args.codes.row_stride /= 2;
       args.scaling.scales =
           describe(room(kExperts * rows * cols), format == PLUMB_NVFP4 ? PLUMB_E4M3 : PLUMB_E8M0, kExperts, rows, cols);
+      if (format == PLUMB_INT4) {
+        args.codes.dtype = PLUMB_U4;
+        const std::int64_t groups = k / (k % 64 == 0 ? 64 : 32);
+        args.scaling.scales = describe(room(2 * kExperts * rows * groups), PLUMB_BF16, kExperts, rows, groups);
+      }
       if (format == PLUMB_NVFP4) args.scaling.global_scale = describe(room(4 * kExperts), PLUMB_F32, kExperts, 1, 1);
     } else {
       const std::int64_t lines =

@@ -70,7 +70,7 @@ TEST_P(FusedGate, SavesAKernelAndKeepsTheBits) {
 
 INSTANTIATE_TEST_SUITE_P(Formats, FusedGate,
                          testing::Values(PLUMB_UNQUANTIZED, PLUMB_FP8_TENSOR, PLUMB_FP8_ROW, PLUMB_FP8_1X128,
-                                         PLUMB_FP8_128X128, PLUMB_NVFP4, PLUMB_MXFP4));
+                                         PLUMB_FP8_128X128, PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_INT4));
 
 using FusedGather = RigTest;
 

@@ -61,6 +61,16 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     if (reads_ == Reads::fp8_by_fp8) return {main_fp8_pairs()[0], main_fp8_pairs()[2]};
     if (reads_ == Reads::mxfp8) return {main_mxfp8_pairs()[0]};
     if (reads_ == Reads::fp4_by_fp4) return {main_fp4_pairs()[4], main_fp4_pairs()[5]};
+    if (reads_ == Reads::int4_by_halves) {
+      std::vector<Pair> found = main_int4_pairs();
+      if (row_.tile_k > 128) found[2].b.group = 64;  // Its step cannot hold groups of 32, nor stream them off the grid.
+      return found;
+    }
+    if (row_.by_words()) {
+      std::vector found{main_fp4_pairs()[0], main_fp4_pairs()[3]};
+      for (Pair& pair : found) pair.b.scales = {.offset = 1};
+      return found;
+    }
     return reads_ == Reads::fp4_by_halves ? std::vector{main_fp4_pairs()[0], main_fp4_pairs()[3]} : std::vector<Pair>{};
   }
 
@@ -68,7 +78,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   /// The kernel's A has `m` rows, and its B `n` columns. More than three steps of K are for clusters that split it.
   void try_dense(std::int64_t m, std::int64_t n, bool swap, int steps = 3) const {
-    const bool streams = row_.loop == Loop::fp4_stream;
+    const bool streams = row_.streams();
     const auto tried = [&](Case problem) {
       problem.batch = streams ? 1 : 3;
       problem.sm_limit = steps > 3 ? 0 : 2;
@@ -77,7 +87,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     };
     const std::int64_t k = steps * row_.tile_k + (row_.shifted() ? 0 : 32);
     for (Pair pair : pairs()) {
-      if (!swap && reads_ == Reads::fp4_by_halves) std::swap(pair.a, pair.b);
+      if (!swap && (row_.decodes() || streams)) std::swap(pair.a, pair.b);
       ScaledCase problem = swap ? scaled(pair, n, m, k) : scaled(pair, m, n, k);
       problem.base = tried(problem.base);
       if (row_.loop == Loop::mma_fp8) {  // Hopper runs it for operands that it can neither read nor copy.
@@ -99,7 +109,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   }
 
   void try_groups() const {
-    const bool streams = row_.loop == Loop::fp4_stream;
+    const bool streams = row_.streams();
     const Sizes sizes = streams ? Sizes{17, 0, 2, 9} : Sizes{2 * row_.tile_n + 20, 0, 2, row_.tile_n, 37, 7};
     for (const std::int64_t columns : {streams ? 48 : 276, streams ? 16 : 4}) {
       for (const Pair& pair : pairs()) {
@@ -118,9 +128,12 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   void try_gate() const {
     const plumb_format format =
-        reads_ == Reads::fp8_by_fp8 ? PLUMB_FP8_ROW : (pairs().empty() ? PLUMB_UNQUANTIZED : PLUMB_NVFP4);
-    const std::int64_t tokens = row_.loop == Loop::fp4_stream ? 20 : (row_.runs == detail::kGathering ? 2900 : 500);
-    GatedLayer layer({tokens, 256, 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true});
+        reads_ == Reads::fp8_by_fp8
+            ? PLUMB_FP8_ROW
+            : (pairs().empty() ? PLUMB_UNQUANTIZED : (reads_ == Reads::int4_by_halves ? PLUMB_INT4 : PLUMB_NVFP4));
+    const std::int64_t hidden = row_.by_words() ? 320 : 256;  // Its rows of scales are then off the grid.
+    const std::int64_t tokens = row_.streams() ? 20 : (row_.runs == detail::kGathering ? 2900 : 500);
+    GatedLayer layer({tokens, hidden, 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true});
     const Outcome apart = layer.run(1);
     EXPECT_GT(std::set(apart.y.begin(), apart.y.end()).size(), 16) << "results that are all NaN would compare equal";
     for (const bool late : {false, true}) {
@@ -138,7 +151,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 };
 
 TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
-  const bool streams = row_.loop == Loop::fp4_stream;
+  const bool streams = row_.streams();
   for (const bool swap : {false, true}) {
     if ((row_.runs & detail::kDense) == 0 || (swap && !row_.loop_row().tuned && !streams)) break;
     for_each_cluster(swap, [&] {

@@ -13,7 +13,7 @@ std::vector<ScaledCase> cases_for(const Pair& pair) {
   problems.back().base.a.offset = problems.back().base.b.offset = 1;
   for (const int grouping : groupings_for(pair))
     problems.push_back(scaled_groups(pair, grouping, {40, 0, 133}, 136, 288));
-  if (pair.b.is_fp4()) {  // The streaming kernel, with and without a split of K.
+  if (pair.b.is_4_bit()) {  // The streaming kernel, with and without a split of K.
     problems.push_back(scaled(pair, 9, 48, 4352));
     problems.push_back(scaled_groups(pair, PLUMB_SPLIT_M, {3, 0, 18}, 48, 512));
   }
@@ -67,6 +67,7 @@ TEST_P(ScaledStreams, ScalesInHostMemoryAreRefused) {
 std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of(info.param); }
 INSTANTIATE_TEST_SUITE_P(Fp8, ScaledStreams, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, ScaledStreams, testing::ValuesIn(main_fp4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(Int4, ScaledStreams, testing::ValuesIn(main_int4_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Mxfp8, ScaledStreams, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
 
 using QuantizeBesideAHog = RigTest;
@@ -98,6 +99,7 @@ using SanitizeScaled = RigTest;
 
 TEST_F(SanitizeScaled, Fp8) { expect_each_plan_right(main_fp8_pairs()); }
 TEST_F(SanitizeScaled, Fp4) { expect_each_plan_right(main_fp4_pairs()); }
+TEST_F(SanitizeScaled, Int4) { expect_each_plan_right(main_int4_pairs()); }
 TEST_F(SanitizeScaled, Mxfp8) { expect_each_plan_right(main_mxfp8_pairs()); }
 
 TEST_F(SanitizeScaled, Quantize) {

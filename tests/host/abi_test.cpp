@@ -44,8 +44,8 @@ TEST(Abi, TheArgumentsOfProductsStayInPlace) {
   using Args = plumb_matmul_args;
   EXPECT_EQ(offsets(&Args::a, &Args::b, &Args::d, &Args::c, &Args::bias, &Args::alpha, &Args::beta, &Args::device,
                     &Args::activation, &Args::pdl, &Args::batch_invariant, &Args::sm_limit, &Args::tf32,
-                    &Args::a_scaling, &Args::b_scaling),
-            (Offsets{8, 72, 136, 200, 264, 328, 344, 360, 364, 368, 372, 376, 380, 384, 520}));
+                    &Args::a_scaling, &Args::b_scaling, &Args::a_zero_points, &Args::b_zero_points),
+            (Offsets{8, 72, 136, 200, 264, 328, 344, 360, 364, 368, 372, 376, 380, 384, 520, 656, 720}));
   using Groups = plumb_groups;
   EXPECT_EQ(
       offsets(&Groups::grouping, &Groups::index_bytes, &Groups::count, &Groups::data, &Groups::status, &Groups::scales,
@@ -58,8 +58,8 @@ TEST(Abi, TheArgumentsOfProductsStayInPlace) {
 TEST(Abi, TheArgumentsOfConversionsStayInPlace) {
   using Args = plumb_quantize_args;
   EXPECT_EQ(offsets(&Args::values, &Args::codes, &Args::scaling, &Args::groups, &Args::device, &Args::no_pdl,
-                    &Args::rounding, &Args::given_global),
-            (Offsets{8, 72, 136, 272, 280, 284, 288, 292}));
+                    &Args::rounding, &Args::given_global, &Args::zero_points),
+            (Offsets{8, 72, 136, 272, 280, 284, 288, 292, 296}));
 }
 
 TEST(Abi, TheArgumentsOfTheLayerStayInPlace) {
@@ -68,9 +68,10 @@ TEST(Abi, TheArgumentsOfTheLayerStayInPlace) {
                     &Args::id_col_stride, &Args::gate_up, &Args::down, &Args::gate_up_bias, &Args::down_bias, &Args::y,
                     &Args::pre_activation, &Args::gate_up_scaling, &Args::down_scaling),
             (Offsets{8, 72, 136, 144, 152, 160, 168, 232, 296, 360, 424, 488, 552, 688}));
-  EXPECT_EQ(offsets(&Args::gate_order, &Args::activation, &Args::alpha, &Args::limit, &Args::up_offset, &Args::device,
-                    &Args::pdl, &Args::sm_limit, &Args::batch_invariant),
-            (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856}));
+  EXPECT_EQ(
+      offsets(&Args::gate_order, &Args::activation, &Args::alpha, &Args::limit, &Args::up_offset, &Args::device,
+              &Args::pdl, &Args::sm_limit, &Args::batch_invariant, &Args::gate_up_zero_points, &Args::down_zero_points),
+      (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856, 864, 928}));
   using Gradients = plumb_moe_gradients;
   EXPECT_EQ(offsets(&Gradients::y, &Gradients::x, &Gradients::topk_weights, &Gradients::gate_up, &Gradients::down,
                     &Gradients::gate_up_bias, &Gradients::down_bias),
@@ -85,10 +86,10 @@ constexpr bool count_from(int first, Values... values) {
 static_assert(count_from(0, PLUMB_OK, PLUMB_INVALID_ARGUMENT, PLUMB_UNSUPPORTED, PLUMB_CUDA_ERROR,
                          PLUMB_INTERNAL_ERROR));
 static_assert(count_from(0, PLUMB_NO_DTYPE, PLUMB_BF16, PLUMB_F16, PLUMB_F32, PLUMB_F64, PLUMB_E4M3, PLUMB_E5M2,
-                         PLUMB_E2M1, PLUMB_E8M0));
+                         PLUMB_E2M1, PLUMB_E8M0, PLUMB_U4, PLUMB_U8));
 static_assert(count_from(0, PLUMB_NO_ACTIVATION, PLUMB_RELU, PLUMB_GELU, PLUMB_GELU_TANH, PLUMB_SILU));
 static_assert(count_from(0, PLUMB_UNQUANTIZED, PLUMB_FP8_TENSOR, PLUMB_FP8_ROW, PLUMB_FP8_1X128, PLUMB_FP8_128X128,
-                         PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_MXFP8));
+                         PLUMB_NVFP4, PLUMB_MXFP4, PLUMB_MXFP8, PLUMB_INT4));
 static_assert(count_from(0, PLUMB_SCALES_STRIDED, PLUMB_SCALES_128X4));
 static_assert(count_from(0, PLUMB_ROUND_CEIL, PLUMB_ROUND_FLOOR, PLUMB_ROUND_EVEN));
 static_assert(count_from(1, PLUMB_SPLIT_M, PLUMB_SPLIT_N, PLUMB_SPLIT_K, PLUMB_MASKED, PLUMB_LIST, PLUMB_HOST_LIST));

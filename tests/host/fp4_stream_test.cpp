@@ -40,7 +40,7 @@ TEST(Fp4Stream, TakesDecodeShapesAsCheckpointsStoreThem) {
       const Shape shape = step_of<Gemm>(problem, target).shape;
       EXPECT_EQ(plan(problem, target).steps.size(), 1);
       EXPECT_EQ(shape.tiles * kTileRows, problem.n);
-      EXPECT_LE(SharedPlan(shape.held_rounds).bytes(), target.shared_bytes);
+      EXPECT_LE(SharedPlan(shape.format, shape.held_rounds).bytes(), target.shared_bytes);
       EXPECT_TRUE(streams(problem.transposed(), target));
     }
     EXPECT_TRUE(streams(groups_of(128, product(512, 2048, 768)), target));
@@ -80,7 +80,7 @@ TEST(Fp4Stream, ReadsACopyOfUnalignedWeights) {
 TEST(Fp4Stream, ALongKNeedsItsWorkspace) {
   const Problem problem = product(16, 4096, 14336);
   const std::size_t bytes = plan(problem, kH100).workspace_bytes;
-  const auto [operands, gate, shape] = step_of<Gemm>(problem, kH100, {4097, bytes});
+  const auto [operands, gate, shape, int4] = step_of<Gemm>(problem, kH100, {4097, bytes});
   EXPECT_EQ(shape.splits.value(), 4);
   EXPECT_GE(operands.row_groups.address(), (operands.partials + 4 * 16 * 4096).address());
   EXPECT_LE((operands.row_groups + 16).address(), 4097 + bytes);

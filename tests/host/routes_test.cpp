@@ -82,7 +82,40 @@ TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   EXPECT_FALSE(step_of<convert::Dequantize>(pair).job.scaling.global.present());
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
   // gpt-oss has 90 scales in a row.
-  EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "repack B's scales + hopper-fp4");
+  EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "hopper-fp4-words");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::nvfp4, 8, 64, 2880)), "dequantise A + stream-fp4");
+  EXPECT_EQ(route_of(in_groups(product(Format::none, Format::mxfp4, 320, 64, 2880), Grouping::split_m, 4)),
+            "hopper-grouped-fp4-words");
+}
+
+Problem int4_product(std::int64_t m, DType rows, DType scales, int group_shift = 7) {
+  constexpr std::int64_t kDepth = 768;
+  Problem problem = product(Format::none, Format::mxfp4, m, 256, kDepth);
+  problem.a.type = rows;
+  problem.b.type = DType::u4;
+  problem.b_scaling = {.scales = {1 << 29, 0, kDepth >> group_shift, 1, scales},
+                       .zero_points = {1 << 27, 0, kDepth >> group_shift, 1, DType::u8},
+                       .format = Format::int4,
+                       .group_shift = static_cast<std::uint8_t>(group_shift)};
+  return problem;
+}
+
+TEST(Routes, Int4IsReadInPlaceInEveryGroupSize) {
+  for (const int shift : {5, 6, 7}) {
+    const auto by = [&](std::int64_t rows) { return int4_product(rows, DType::bf16, DType::f16, shift); };
+    for (const Target& target : {kA100, kH100, kB200, kRtx5090}) EXPECT_EQ(route_of(by(16), target), "stream-int4");
+    for (const int rows : {17, 64, 500}) EXPECT_EQ(route_of(by(rows)), "hopper-int4");
+    for (const int rows : {100, 1000})
+      EXPECT_EQ(route_of(in_groups(by(rows), Grouping::split_m, 4)), "hopper-grouped-int4");
+  }
+}
+
+TEST(Routes, Int4BesideManyRowsKeepsItsRange) {
+  constexpr std::int64_t kMany = kMostRowsForFp4Kernel + 1;
+  EXPECT_EQ(route_of(int4_product(kMany, DType::bf16, DType::bf16)), "dequantise B + hopper");
+  EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::f16)), "hopper-int4");
+  EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::f16), kA100), "dequantise B + portable");
+  EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::bf16), kA100), "split A + dequantise B + portable");
 }
 
 TEST(Routes, OneRowIsSpreadOverSm120) {

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 #include <set>
@@ -20,6 +21,7 @@ constexpr Format kFp8Formats[] = {Format::fp8_tensor, Format::fp8_row, Format::f
 Problem linear(std::int64_t m, std::int64_t n, std::int64_t k, Format x, Format w) {
   const auto type = [](Format format, DType fp8) {
     if (format == Format::none) return DType::bf16;
+    if (format == Format::int4) return DType::u4;
     return is_fp4(format) ? DType::e2m1 : fp8;
   };
   const std::int64_t pitch = round_up<16>(k).value();
@@ -39,12 +41,16 @@ Problem random_problem(std::mt19937& random, double largest_power) {
   Format w = kFp8Formats[random() % 4];
   if (random() % 2 == 0) {
     x = Format::none;
-    w = random() % 2 == 0 ? Format::nvfp4 : Format::mxfp4;
+    w = std::array{Format::nvfp4, Format::mxfp4, Format::int4}[random() % 3];
   }
   if (random() % 2 == 0) std::swap(x, w);
   const std::int64_t m = extent();
   const std::int64_t n = extent();
-  return linear(m, n, 32 * extent(), x, w);
+  Problem problem = linear(m, n, 32 * extent(), x, w);
+  Scaling& weights = is_4_bit(x) ? problem.a_scaling : problem.b_scaling;
+  if (weights.format == Format::int4) weights.group_shift = kWholeRowShift;
+  if (is_fp4(weights.format)) weights.scales = {6ULL << 40, 0, problem.k + (random() % 2 == 0 ? 0 : 1), 1, DType::e4m3};
+  return problem;
 }
 
 TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
@@ -57,8 +63,9 @@ TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
     const bool fp8 = is_fp8(profile.a.format);
     for (const Candidate& plan : candidates(profile)) {
       kernels.insert(plan.kernel);
-      ASSERT_EQ(plan.row().loop, fp8 ? Loop::wgmma_fp8 : Loop::wgmma_fp4);
-      ASSERT_TRUE(fp8 || (is_fp4(input_a(profile, plan).format) && plan.tiling.cluster.n == 1));
+      ASSERT_TRUE(plan.row().wgmma() && plan.row().loop_row().reads == profile.reads);
+      ASSERT_EQ(plan.row().loop == Loop::wgmma_fp4, input_a(profile, plan).weight_scales.aligned);
+      ASSERT_TRUE(fp8 || (is_4_bit(input_a(profile, plan).format) && plan.tiling.cluster.n == 1));
       ASSERT_FALSE(plan.repack_a || plan.repack_b);
       ASSERT_LE(plan.tiling.cluster.tiles(), 2);
       ASSERT_EQ(plan.tiling.steps, ceil_div(problem.k, plan.row().tile_k));

@@ -85,8 +85,8 @@ TEST_F(QuantizedValidate, ScalesOfTheWrongShapeOrTypeNameTheFormatThatFits) {
 }
 
 TEST_F(QuantizedValidate, FormatsAndTypes) {
-  args.a_scaling.format = 8;
-  expect_refused("a_scaling.format is 8; it must be a plumb_format");
+  args.a_scaling.format = 99;
+  expect_refused("a_scaling.format is 99; it must be a plumb_format");
   args.a_scaling = args.b_scaling = {};
   expect_refused("a has type E4M3 but a_scaling.format is PLUMB_UNQUANTIZED");
   args.a.dtype = PLUMB_BF16;

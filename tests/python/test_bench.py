@@ -166,12 +166,20 @@ def test_a_sets_figure_is_the_geometric_mean_of_median_ratios():
     assert line.split()[-3:] == ["2.000", "(min", "0.500)"]
 
 
-@pytest.mark.parametrize("form", [form for form in formats.BYTES if form])
+@pytest.mark.parametrize("form", [form for form in formats.BYTES if form not in (None, "int4")])
 def test_the_harness_and_plumb_agree_on_each_format(form):
     values = torch.randn(2, 130, 288, generator=torch.Generator().manual_seed(0)).bfloat16()
     encoded = formats.encode(values, form)
     assert torch.equal(formats.decode(encoded.mT), plumb.quantize(values, form).dequantize(torch.float32).mT)
     assert (formats.decode(encoded) - values).norm() / values.norm() < (0.03 if "fp8" in form else 0.13)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_harness_makes_int4_weights_that_need_no_rounding(dtype):
+    values = torch.randn(2, 130, 256, generator=torch.Generator().manual_seed(0)).to(dtype)
+    encoded = formats.encode(values, "int4")
+    assert torch.equal(formats.decode(encoded.mT), encoded.dequantize(dtype).float().mT)
+    assert (formats.decode(encoded) - values).norm() / values.float().norm() < 0.14
 
 
 def test_a_wrong_block_scale_is_caught():

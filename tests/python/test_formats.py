@@ -16,6 +16,7 @@ HELD_IN = {
     "E4M3": {"float8_e4m3fn", "uint8"},
     "E5M2": {"float8_e5m2"},
     "E2M1": {"float4_e2m1fn_x2", "uint8"},
+    "U4": {"uint8"},
     "E8M0": {"float8_e8m0fnu", "uint8"},
 }
 

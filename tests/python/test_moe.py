@@ -116,8 +116,8 @@ def test_a_layer_that_was_exported_for_inference_has_gradients():
     assert same_bits(results(exported, arrays), results(Layer(), arrays))
 
 
-def quantized(arrays, format):
-    return arrays | {name: plumb.quantize(arrays[name], format) for name in ("gate_up", "down")}
+def quantized(arrays, format, **options):
+    return arrays | {name: plumb.quantize(arrays[name], format, **options) for name in ("gate_up", "down")}
 
 
 @pytest.mark.parametrize("format", ["fp8_128x128", "fp8_row", "nvfp4", "mxfp4", "mxfp8"])
@@ -146,7 +146,7 @@ def test_quantised_weights(format, case, device):
 
 @pytest.mark.parametrize("format", [None, *get_args(Format)])
 def test_an_invariant_token_keeps_its_bits_in_any_batch(format, device):
-    counts, hidden = ((1, 17, 257, 2048), 1024) if device == "cuda" else ((1, 5), 128)
+    counts, hidden = ((1, 17, 257, 2048), 1024) if device == "cuda" else ((1, 5), 256)
     arrays = Case(tokens=counts[-1], top_k=2, experts=4, hidden=hidden, inner=hidden // 2, biased=True).draw(device)
     arrays["topk_ids"][0] = torch.tensor([0, 3])
     if format is not None:
@@ -173,11 +173,50 @@ def test_batch_invariant_passes_through_the_operators(invariant, device):
     assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y in (eager, compiled)))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("format", "frozen"), [("int4", "gate_up down"), ("nvfp4", "gate_up down"), ("mxfp4", "down")])
+def test_frozen_quantised_experts_pass_gradients_on(device, format, frozen, compiled):
+    arrays = Case(hidden=128, inner=128, biased=True).draw(device)
+    weights = {name: plumb.quantize(arrays[name], format) for name in frozen.split()}
+    values = {name: weight.dequantize() for name, weight in weights.items()}
+    moe = torch.compile(plumb.moe, fullgraph=True, backend="aot_eager") if compiled else plumb.moe
+    for wanted in ([name for name in ARRAYS if name not in weights], ["topk_weights"]):
+        found, expected = results(moe, arrays | weights, wanted), results(reference, arrays | values, wanted)
+        assert not faults(found, expected, TOLERANCES[torch.bfloat16])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_result_goes_to_out(device, compiled):
+    arrays = Case().draw(device)
+    moe = torch.compile(plumb.moe, fullgraph=True, backend="aot_eager") if compiled else plumb.moe
+    wide = torch.full((13, 70), 5, device=device, dtype=torch.bfloat16)
+    out = wide[:, 1:65:2]
+    assert moe(**arrays, out=out).data_ptr() == out.data_ptr()
+    assert torch.equal(out, plumb.moe(**arrays))
+    assert (wide[:, ::2] == 5).all()
+
+
+def test_a_bad_out_is_refused():
+    arrays = Case().draw("cpu")
+    x = arrays["x"]
+    for out, error, message in (
+        (x[1:].clone(), ValueError, r"out has shape \[12, 32\].*\[13, 32\]"),
+        (x.float(), TypeError, "out is float32"),
+        (x, ValueError, "out .* overlaps x"),
+        (x.clone().requires_grad_(), ValueError, "out requires grad"),
+        (x.float().numpy(), TypeError, "out is a numpy.ndarray"),
+    ):
+        with pytest.raises(error, match=message):
+            plumb.moe(**arrays, out=out)
+
+
 def test_what_has_no_gradient_says_so():
     arrays = Case(inner=32).draw("cpu")
     x = arrays["x"].requires_grad_()
-    with pytest.raises(NotImplementedError, match="quantised gate_up has no gradient"):
-        plumb.moe(**quantized(arrays, "nvfp4")).sum().backward()
+    frozen = quantized(arrays, "int4", group_size=32)
+    frozen["gate_up"].scales.requires_grad_()
+    with pytest.raises(NotImplementedError, match="gate_up, which is quantised, has no gradient"):
+        plumb.moe(**frozen).sum().backward()
     (gradient,) = torch.autograd.grad(plumb.moe(**arrays).sum(), x, create_graph=True)
     with pytest.raises(NotImplementedError, match=r"backward of plumb.moe has no gradient"):
         gradient.sum().backward()

@@ -64,7 +64,7 @@ def test_what_it_cannot_do_is_refused(xp, rng):
     for call, error, message in [
         (lambda: plumb.matmul(mx, fp8.mT), TypeError, "a is MXFP8 and b is FP8"),
         (lambda: plumb.matmul(fp4, mx.mT), TypeError, "a is FP4 and b is MXFP8"),
-        (lambda: plumb.grouped_mm([mx], [mx.mT]), TypeError, "cannot hold FP4 or MXFP8"),
+        (lambda: plumb.grouped_mm([mx], [mx.mT]), TypeError, "cannot hold FP4, INT4 or MXFP8"),
         (lambda: plumb.grouped_mm(mx, mx.mT, offs), ValueError, "mxfp8; these cannot be multiplied with PLUMB_SPLIT_K"),
         (lambda: plumb.quantize(x, "mxfp8"), ValueError, "x has K = 48; in mxfp8 it must be a multiple of 32"),
         (lambda: plumb.quantize(x[:, :32], "mxfp8", offs=offs), ValueError, "offs is for .* not mxfp8"),

@@ -40,6 +40,10 @@ struct Palette {
         values[i] = kind == Fill::integers ? i % 7 - 3 : round_to(type, real / 1.01);
         continue;
       }
+      if (type == PLUMB_U4) {
+        values[i] = codes[i] = i % 16;
+        continue;
+      }
       const cpu::CodeType& code = cpu::code_type(static_cast<DType>(type));
       codes[i] = type == PLUMB_E2M1 ? i % 16 : cpu::encode(code, kind == Fill::integers ? i % 7 - 3 : 448 * real);
       values[i] = cpu::decode(code, codes[i]);
@@ -49,8 +53,13 @@ struct Palette {
 
 }  // namespace
 
-std::vector<Stretch> stretches_of(plumb_format format, std::int64_t k, const Sizes* k_sizes) {
+std::vector<Stretch> stretches_of(plumb_format format, std::int64_t k, const Sizes* k_sizes, int group_size) {
   std::vector<Stretch> stretches;
+  if (format == PLUMB_INT4) {
+    const std::int64_t width = group_size == 0 ? k : group_size;
+    for (std::int64_t first = 0; first < k; first += width) stretches.push_back({first / width, first, first + width});
+    return stretches;
+  }
   std::int64_t begin = 0;
   std::int64_t group = 0;
   for (const std::int64_t size : k_sizes != nullptr ? *k_sizes : Sizes{k}) {
@@ -67,7 +76,7 @@ std::vector<Stretch> stretches_of(plumb_format format, std::int64_t k, const Siz
 
 CodedOperand::CodedOperand(const Coding& coding, const Storage& storage, std::int64_t batch, std::int64_t rows,
                            std::int64_t k, const Sizes* k_sizes)
-    : codes(storage, coding.type, batch, rows, coding.is_fp4() ? k / 2 : k),
+    : codes(storage, coding.type, batch, rows, coding.is_4_bit() ? k / 2 : k),
       coding_(coding),
       rows_(rows),
       k_(k),
@@ -76,6 +85,8 @@ CodedOperand::CodedOperand(const Coding& coding, const Storage& storage, std::in
   batch = codes.matrix.batch;
   columns_ = k_sizes != nullptr ? k / 128 + std::ssize(*k_sizes) : blocks_in(k, width_of(coding.format));
   if (!has_blocks(coding.format)) columns_ = 1;
+  if (coding.is_int4()) columns_ = coding.group == 0 ? 1 : k / coding.group;
+  if (coding.zeros != Zeros::none) zero_points = {coding.scales, PLUMB_U8, batch, rows, columns_};
   if (coding.tiled) {
     const Storage& given = coding.scales;
     scales = {{.offset = given.offset, .place = given.place, .batch_pad = given.batch_pad, .shared = given.shared},
@@ -123,6 +134,11 @@ float CodedOperand::draw_scale(Position block, Fill::Kind kind, std::uint64_t se
     store(coding_.scale_type, address, scale);
     return scale;
   }
+  if (coding_.is_int4()) {
+    const double scale = int4_scale(block.row, kind, random);
+    store(coding_.scale_type, address, scale);
+    return scale;
+  }
   auto& code = at<std::uint8_t>(address);
   if (coding_.last_scale >= coding_.first_scale) {
     code = coding_.first_scale + block.row % (coding_.last_scale - coding_.first_scale + 1);
@@ -132,6 +148,22 @@ float CodedOperand::draw_scale(Position block, Fill::Kind kind, std::uint64_t se
     code = cpu::encode(cpu::kE4m3, integers ? 0.25 * (1 + random % 15) : power * significand(random));
   }
   return cpu::code_values(static_cast<DType>(coding_.scale_type))[code];
+}
+
+double CodedOperand::int4_scale(std::int64_t row, Fill::Kind kind, std::uint64_t random) const {
+  if (const int range = coding_.last_scale - coding_.first_scale + 1; range > 0)
+    return std::ldexp(random % 3 == 0 ? -1 : 1, coding_.first_scale + static_cast<int>(row % range));
+  const double power = std::ldexp(random % 5 == 0 ? -1 : 1, static_cast<int>(random % 4) - 6);
+  if (coding_.rounded_to != PLUMB_NO_DTYPE) return round_to(coding_.scale_type, power * significand(random));
+  if (coding_.zeros == Zeros::bytes) return power;
+  return (kind == Fill::integers ? 0.125 : power) * static_cast<double>(random >> 32 & 15);
+}
+
+int CodedOperand::draw_zero_point(Position block, std::uint64_t seed) {
+  if (coding_.zeros == Zeros::none) return coding_.is_int4() ? 8 : 0;
+  if (zero_points.matrix.batch == 1) block.batch = 0;
+  return at<std::uint8_t>(zero_points.matrix.address(block)) =
+             random_at(~seed, block) % (coding_.zeros == Zeros::bytes ? 256 : 16);
 }
 
 float CodedOperand::draw_global(std::int64_t matrix, Fill::Kind kind, std::uint64_t seed) {
@@ -144,10 +176,9 @@ float CodedOperand::draw_global(std::int64_t matrix, Fill::Kind kind, std::uint6
 
 Image CodedOperand::fill(const Sizes& used_rows, Fill::Kind kind, std::uint64_t seed, plumb_format in_call) {
   const bool is_plain = coding_.is_plain();
-  const bool is_fp4 = coding_.is_fp4();
   const bool hides_fp8 = is_plain && in_call != PLUMB_UNQUANTIZED;
   const Palette palette(hides_fp8 ? PLUMB_E4M3 : coding_.type, kind);
-  const std::vector<Stretch> stretches = stretches_of(is_plain ? in_call : coding_.format, k_, k_sizes_);
+  const std::vector<Stretch> stretches = stretches_of(is_plain ? in_call : coding_.format, k_, k_sizes_, coding_.group);
   const std::int64_t step = codes.matrix.col_stride * bytes_of(coding_.type);
   Image values({}, PLUMB_F32, codes.matrix.batch, rows_, k_);
   for (std::int64_t matrix = 0; matrix < codes.matrix.batch; ++matrix) {
@@ -160,14 +191,15 @@ Image CodedOperand::fill(const Sizes& used_rows, Fill::Kind kind, std::uint64_t 
         int exponent = coding_.exponent;
         if (hides_fp8) exponent = static_cast<int>(scramble(row_seed - column) % 4) - (kind == Fill::integers ? 2 : 11);
         const float scale = is_plain ? std::ldexp(1.0F, exponent) : draw_scale({matrix, row, column}, kind, seed);
+        const auto zero = static_cast<float>(draw_zero_point({matrix, row, column}, seed));
         for (std::int64_t k = begin; k < end; ++k) {
           const auto pick = static_cast<std::uint8_t>(scramble(row_seed + k));
           // The largest code pins the scale that the library will choose.
-          const float value = (hides_fp8 && k == begin ? 448 : palette.values[pick]) * scale * global_scale;
-          at<float>(to + 4 * k) = value;
+          const float value = (hides_fp8 && k == begin ? 448 : palette.values[pick] - zero) * scale * global_scale;
+          at<float>(to + 4 * k) = coding_.rounded_to == PLUMB_NO_DTYPE ? value : round_to(coding_.rounded_to, value);
           if (is_plain) {
             store(coding_.type, from + k * step, value);
-          } else if (is_fp4) {
+          } else if (coding_.is_4_bit()) {
             auto& byte = at<std::uint8_t>(from + k / 2 * step);
             byte = k % 2 == 0 ? palette.codes[pick] : byte | palette.codes[pick] << 4;
           } else {

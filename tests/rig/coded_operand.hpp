@@ -13,8 +13,8 @@ struct Stretch {
   std::int64_t column, begin, end;
 };
 
-/// `k_sizes` are the groups that split K, or null.
-std::vector<Stretch> stretches_of(plumb_format format, std::int64_t k, const Sizes* k_sizes);
+/// `k_sizes` are the groups that split K, or null. `group_size` is INT4's.
+std::vector<Stretch> stretches_of(plumb_format format, std::int64_t k, const Sizes* k_sizes, int group_size = 0);
 
 /// Starts as POISON.
 class CodedOperand {
@@ -32,10 +32,12 @@ class CodedOperand {
   [[nodiscard]] plumb_matrix describe_codes(plumb_matrix placed) const;
   [[nodiscard]] plumb_scaling describe_scaling(plumb_matrix placed, const plumb_matrix& placed_global) const;
 
-  Image codes, scales, global;
+  Image codes, scales, global, zero_points;
 
  private:
   float draw_scale(Position block, Fill::Kind kind, std::uint64_t seed);
+  [[nodiscard]] double int4_scale(std::int64_t row, Fill::Kind kind, std::uint64_t random) const;
+  int draw_zero_point(Position block, std::uint64_t seed);
   float draw_global(std::int64_t matrix, Fill::Kind kind, std::uint64_t seed);
 
   Coding coding_;

@@ -8,7 +8,8 @@ namespace {
 
 std::int64_t legal_k(const Pair& pair, std::int64_t k) {
   const int last = std::max(pair.a.format, pair.b.format);
-  const std::int64_t block = last >= PLUMB_MXFP4 ? 32 : (last == PLUMB_NVFP4 ? 16 : 1);
+  std::int64_t block = last >= PLUMB_MXFP4 ? 32 : (last == PLUMB_NVFP4 ? 16 : 1);
+  if (last == PLUMB_INT4) block = std::max({pair.a.group, pair.b.group, 2});
   return (k + block - 1) / block * block;
 }
 
@@ -30,6 +31,8 @@ void vary(Dice& dice, Oddness oddness, Coding& coding, Storage& codes, Order k_m
   if (oddness != Oddness::aligned) coding.scales = for_codes(random_features(dice, oddness, {}).a);
   if (coding.is_fp8()) {
     coding.scale_type = dice.pick({PLUMB_F32, PLUMB_BF16});
+  } else if (coding.is_int4()) {
+    coding.zeros = dice.pick({Zeros::none, Zeros::nibbles, Zeros::bytes});
   } else {
     coding.tiled = dice.one_in(4);
     if (coding.is_fp4()) coding.globals = dice.pick({Globals::none, Globals::one, Globals::each});
@@ -41,12 +44,17 @@ void vary(Dice& dice, Oddness oddness, Coding& coding, Storage& codes, Order k_m
 Coding coded(plumb_format format) {
   if (format == PLUMB_NVFP4) return {format, PLUMB_E2M1, PLUMB_E4M3, {.align = 16}, false, kPoisonByte, Globals::each};
   if (format == PLUMB_MXFP4) return {format, PLUMB_E2M1, PLUMB_E8M0, {.align = 16}};
+  if (format == PLUMB_INT4) return int4(32);
   if (format == PLUMB_MXFP8) return {format, PLUMB_E4M3, PLUMB_E8M0, {.align = 16}};
   return {format, PLUMB_E4M3, PLUMB_F32, {.order = format == PLUMB_FP8_1X128 ? Order::col : Order::row}};
 }
 
 std::string name_of(const Coding& coding) {
   if (coding.is_plain()) return coding.type == PLUMB_BF16 ? "bf16" : "fp16";
+  if (coding.is_int4()) {
+    return "int4_" + (coding.group == 0 ? "row" : std::to_string(coding.group)) + '_' +
+           name_of(plain(coding.scale_type)) + (coding.zeros == Zeros::none ? "" : "_zeros");
+  }
   const std::string name =
       std::array{"tensor", "row", "1x128", "128x128", "nvfp4", "mxfp4", "mxfp8"}[coding.format - 1];
   return name + (coding.type == PLUMB_E5M2 ? "_e5m2" : "") + (coding.tiled ? "_128x4" : "");
@@ -70,6 +78,13 @@ std::vector<Pair> main_fp4_pairs() {
 
 std::vector<Pair> main_mxfp8_pairs() {
   return {{coded(PLUMB_MXFP8), coded(PLUMB_MXFP8)}, {plain(PLUMB_F16), coded(PLUMB_MXFP8)}};
+}
+
+std::vector<Pair> main_int4_pairs() {
+  return {{plain(PLUMB_BF16), int4(128)},
+          {plain(PLUMB_F16), int4(64, PLUMB_F16, Zeros::nibbles)},
+          {plain(PLUMB_BF16), int4(32, PLUMB_F16, Zeros::bytes)},
+          {plain(PLUMB_F16), int4(0, PLUMB_BF16, Zeros::bytes)}};
 }
 
 ScaledCase scaled(const Pair& pair, std::int64_t m, std::int64_t n, std::int64_t k) {

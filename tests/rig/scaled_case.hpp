@@ -10,6 +10,7 @@
 namespace plumb::rig {
 
 enum class Globals { none, one, each };
+enum class Zeros { none, nibbles, bytes };  // The range of INT4's zero points.
 
 /// How one operand is quantised. The Case has the storage of its codes.
 struct Coding {
@@ -22,16 +23,26 @@ struct Coding {
   Globals globals = Globals::none;
   int first_scale = 0, last_scale = -1;  // FP4: if this range is not empty, the rows take its scale codes in turn.
   int exponent = 0;                      // Plain values beside FP4 are multiplied by this power of two.
+  // INT4's zero points lie as its scales do. Its range of scales counts exponents.
+  int group = 0;  // 0 for whole rows.
+  Zeros zeros = Zeros::none;
+  // If this is set, scales use all their bits, and the weights are rounded to it. Otherwise BF16 holds every weight.
+  plumb_dtype rounded_to = PLUMB_NO_DTYPE;
 
   [[nodiscard]] bool is_plain() const { return format == PLUMB_UNQUANTIZED; }
   [[nodiscard]] bool is_fp4() const { return type == PLUMB_E2M1; }
-  [[nodiscard]] bool is_block_scaled() const { return format >= PLUMB_NVFP4; }
-  [[nodiscard]] bool is_fp8() const { return !is_plain() && !is_block_scaled(); }
-  [[nodiscard]] bool has_byte_codes() const { return !is_plain() && !is_fp4(); }
+  [[nodiscard]] bool is_int4() const { return type == PLUMB_U4; }
+  [[nodiscard]] bool is_4_bit() const { return is_fp4() || is_int4(); }
+  [[nodiscard]] bool is_block_scaled() const { return is_fp4() || format == PLUMB_MXFP8; }
+  [[nodiscard]] bool is_fp8() const { return has_byte_codes() && !is_block_scaled(); }
+  [[nodiscard]] bool has_byte_codes() const { return !is_plain() && !is_4_bit(); }
 };
 
 /// With the scales laid out as the fastest kernels read them.
 Coding coded(plumb_format format);
+inline Coding int4(int group, plumb_dtype scales = PLUMB_BF16, Zeros zeros = Zeros::none) {
+  return {.format = PLUMB_INT4, .type = PLUMB_U4, .scale_type = scales, .group = group, .zeros = zeros};
+}
 inline Coding plain(plumb_dtype type) { return {.type = type}; }
 std::string name_of(const Coding& coding);
 inline void PrintTo(const Coding& coding, std::ostream* out) { *out << name_of(coding); }
@@ -46,6 +57,7 @@ inline void PrintTo(const Pair& pair, std::ostream* out) { *out << name_of(pair)
 std::vector<Pair> main_fp8_pairs();
 std::vector<Pair> main_fp4_pairs();
 std::vector<Pair> main_mxfp8_pairs();
+std::vector<Pair> main_int4_pairs();
 
 inline constexpr int kDense = 0;  // In place of a plumb_grouping.
 

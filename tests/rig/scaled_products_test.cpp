@@ -1,4 +1,4 @@
-// FP8 and FP4 products. With integers they are exact, and every block has a scale of its own.
+// FP8, FP4 and INT4 products. With integers they are exact, and every block has a scale of its own.
 #include <numeric>
 
 #include "rig/scaled_trial.hpp"
@@ -54,7 +54,7 @@ TEST_P(Scaled, EveryTileWidth) {
 // On one multiprocessor the planner takes the tile that has the product's shape. K goes round the longest ring.
 TEST_P(Scaled, EveryTileShape) {
   // The streaming kernel would take 128 rows of FP4 weights.
-  for (const int height : {61, GetParam().b.is_fp4() ? 127 : 128}) {
+  for (const int height : {61, GetParam().b.is_4_bit() ? 127 : 128}) {
     for (const int width : {16, 29, 64, 125, 192, 250}) {
       for (const bool swapped : {false, true}) {
         ScaledCase problem = dense(swapped ? width : height, swapped ? height : width, on_gpu() ? 2200 : 32);
@@ -236,6 +236,7 @@ std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of
 INSTANTIATE_TEST_SUITE_P(Fp8, Scaled, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, Scaled, testing::ValuesIn(main_fp4_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Mxfp8, Scaled, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(Int4, Scaled, testing::ValuesIn(main_int4_pairs()), pair_name);
 
 void expect_every_pair(const std::vector<Coding>& codings) {
   for (const Coding& a : codings) {
@@ -339,6 +340,7 @@ TEST_F(Fp4, EveryMxfp4ScaleWhoseWeightsAreFinite) {
 // Few rows by whole tiles of 16 weights go to the streaming kernel. Most other tests have ragged weights, which do not.
 class Streamed : public Scaled {};
 INSTANTIATE_TEST_SUITE_P(Fp4, Streamed, testing::ValuesIn(main_fp4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(Int4, Streamed, testing::ValuesIn(main_int4_pairs()), pair_name);
 
 TEST_P(Streamed, Dense) {
   for (const auto& [m, n, k] :

@@ -54,8 +54,10 @@ ScaledTrial::ScaledTrial(const ScaledCase& problem)
     : Trial(without_inputs(whole_of(problem)), backend::main_stream(), WithoutWorkspace{}), scaled_(problem) {
   scaled_.base = problem_ = whole_of(problem);
   divide();
-  a_values_ = add_operand({Input::a, Input::a_scales, Input::a_global}, args.a, args.a_scaling);
-  b_values_ = {transposed(add_operand({Input::b, Input::b_scales, Input::b_global}, args.b, args.b_scaling))};
+  a_values_ = add_operand({Input::a, Input::a_scales, Input::a_global, Input::a_zeros}, args.a, args.a_scaling,
+                          args.a_zero_points);
+  b_values_ = {transposed(add_operand({Input::b, Input::b_scales, Input::b_global, Input::b_zeros}, args.b,
+                                      args.b_scaling, args.b_zero_points))};
   args.b = transposed(args.b);
 
   std::size_t bytes = 0;  // A refusal shows again at the launch, and is reported there.
@@ -84,7 +86,8 @@ void ScaledTrial::divide() {
   }
 }
 
-Elements ScaledTrial::add_operand(const Side& side, plumb_matrix& codes, plumb_scaling& scaling) {
+Elements ScaledTrial::add_operand(const Side& side, plumb_matrix& codes, plumb_scaling& scaling,
+                                  plumb_matrix& zero_points) {
   const bool is_a = side.codes == Input::a;
   const int grouping = scaled_.grouping;
   Storage storage = is_a ? problem_.a : problem_.b;
@@ -103,6 +106,7 @@ Elements ScaledTrial::add_operand(const Side& side, plumb_matrix& codes, plumb_s
                                     other.has_byte_codes() ? in_call : PLUMB_UNQUANTIZED);
   codes = operand.describe_codes(add_image(side.codes, operand.codes));
   scaling = operand.describe_scaling(add_image(side.scales, operand.scales), add_image(side.global, operand.global));
+  zero_points = add_image(side.zeros, operand.zero_points);
   const Elements reference{values.place(originals_)};
   values.upload(originals_.back());
   return reference;

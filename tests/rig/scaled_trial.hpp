@@ -25,7 +25,7 @@ class ScaledTrial : public Trial {
     std::int64_t group, row, col, depth, m, n, k;
   };
   struct Side {
-    Input codes, scales, global;
+    Input codes, scales, global, zeros;
   };
 
   [[nodiscard]] Job filler(Input input) const override;
@@ -33,7 +33,7 @@ class ScaledTrial : public Trial {
 
   void divide();
   /// Returns the operand's values.
-  Elements add_operand(const Side& side, plumb_matrix& codes, plumb_scaling& scaling);
+  Elements add_operand(const Side& side, plumb_matrix& codes, plumb_scaling& scaling, plumb_matrix& zero_points);
   plumb_matrix add_image(Input input, const Image& image);
   void add_indices();
   void add_list();

@@ -55,6 +55,8 @@ const char* name_of(Input input) {
                     "the groups",
                     "a's scales",
                     "b's scales",
+                    "a's zero points",
+                    "b's zero points",
                     "a's global scale",
                     "b's global scale"}[static_cast<int>(input)];
 }

@@ -13,7 +13,7 @@
 
 namespace plumb::rig {
 
-enum class Input { a, b, c, bias, alpha, beta, groups, a_scales, b_scales, a_global, b_global };
+enum class Input { a, b, c, bias, alpha, beta, groups, a_scales, b_scales, a_zeros, b_zeros, a_global, b_global };
 inline constexpr int kInputKinds = static_cast<int>(Input::b_global) + 1;
 inline constexpr std::array kInputs{Input::a, Input::b, Input::c, Input::bias, Input::alpha, Input::beta};
 const char* name_of(Input input);

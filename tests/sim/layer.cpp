@@ -17,7 +17,8 @@ constexpr std::int64_t kExperts = 3, kChoices = 2;
 class Buffers {
  public:
   plumb_matrix add(plumb_dtype dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols, int offset = 0) {
-    const std::int64_t pitch = dtype == PLUMB_E2M1 ? cols / 2 : cols, size = dtype >= PLUMB_E4M3 ? 1 : bytes_of(dtype);
+    const std::int64_t pitch = dtype == PLUMB_E2M1 || dtype == PLUMB_U4 ? cols / 2 : cols,
+                       size = dtype >= PLUMB_E4M3 ? 1 : bytes_of(dtype);
     Buffer& buffer = buffers_.emplace_back((batch * rows * pitch + offset) * size, offset * size);
     return {buffer.host.data() + buffer.offset, dtype, batch, rows, cols, rows * pitch, pitch, 1};
   }
@@ -55,13 +56,20 @@ class Buffers {
 void quantize_gate_up(Buffers& buffers, plumb_moe_args& layer, plumb_format format) {
   const std::int64_t rows = layer.gate_up.rows, k = layer.gate_up.cols;
   plumb_quantize_args args{.size = sizeof args, .values = layer.gate_up, .device = PLUMB_HOST};
-  args.codes = buffers.add(format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3, kExperts, rows, k);
+  const bool int4 = format == PLUMB_INT4;
+  args.codes = buffers.add(int4 ? PLUMB_U4 : (format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3), kExperts, rows, k);
   args.scaling.format = format;
-  args.scaling.scales = format >= PLUMB_MXFP4 ? buffers.add(PLUMB_E8M0, kExperts, rows, k / 32)
+  args.scaling.scales = format >= PLUMB_MXFP4 ? buffers.add(int4 ? PLUMB_F16 : PLUMB_E8M0, kExperts, rows,
+                                                            k / (int4 && k % 64 == 0 ? 64 : 32))
                                               : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
   throw_if_failed(plumb_quantize(&args, nullptr, 0, nullptr));
   layer.gate_up = args.codes;
   layer.gate_up_scaling = args.scaling;
+  if (!int4) return;
+  const Elements zero_points{buffers.add(PLUMB_U8, kExperts, rows, args.scaling.scales.cols)};
+  for (std::int64_t i = 0; i < zero_points.count(); ++i)
+    at<std::uint8_t>(zero_points.address({}) + i) = 7 + scramble(i) % 3;
+  layer.gate_up_zero_points = zero_points;
 }
 
 struct Layer {
@@ -119,8 +127,9 @@ struct Layer {
   }
 
   void move_to_back_end(const Buffers& buffers) {
-    for (plumb_matrix* input : {&args.x, &args.topk_weights, &args.gate_up, &args.down, &args.gate_up_bias,
-                                &args.down_bias, &args.gate_up_scaling.scales, &gradients.y}) {
+    for (plumb_matrix* input :
+         {&args.x, &args.topk_weights, &args.gate_up, &args.down, &args.gate_up_bias, &args.down_bias,
+          &args.gate_up_scaling.scales, &args.gate_up_zero_points, &gradients.y}) {
       input->data = buffers.upload(input->data);
     }
     for (const auto& [name, result] : results()) result->data = buffers.upload(result->data);
@@ -196,6 +205,10 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   // With a single step of K, a tile's rows are still in scratch when the next tile's bias comes.
   cases.push_back(
       {.tokens = dice.between(400, 450), .hidden = 128, .inner = 128, .format = PLUMB_FP8_128X128, .sm_limit = 2});
+  for (const plumb_gate_order order : {PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
+    for (const auto& [tokens, hidden] : {std::pair{7, 320}, {60, 320}, {60, 288}, {200, 320}})
+      cases.push_back({tokens, hidden, 72, PLUMB_BF16, PLUMB_INT4, order, 0, 2});
+  }
   return cases;
 }
 

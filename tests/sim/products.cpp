@@ -83,6 +83,7 @@ std::vector<Pair> main_pairs() {
   std::vector<Pair> pairs = main_fp8_pairs();
   for (const Pair& pair : main_fp4_pairs()) pairs.push_back(pair);
   for (const Pair& pair : main_mxfp8_pairs()) pairs.push_back(pair);
+  for (const Pair& pair : main_int4_pairs()) pairs.push_back(pair);
   return pairs;
 }
 

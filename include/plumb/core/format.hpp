@@ -20,6 +20,8 @@ enum class DType : std::uint8_t {
   e5m2 = PLUMB_E5M2,
   e2m1 = PLUMB_E2M1,
   e8m0 = PLUMB_E8M0,
+  u4 = PLUMB_U4,
+  u8 = PLUMB_U8,
 };
 
 enum class Activation : std::uint8_t {
@@ -41,6 +43,7 @@ enum class Format : std::uint8_t {
   nvfp4 = PLUMB_NVFP4,
   mxfp4 = PLUMB_MXFP4,
   mxfp8 = PLUMB_MXFP8,
+  int4 = PLUMB_INT4,
 };
 
 enum class Grouping : std::uint8_t {
@@ -76,7 +79,7 @@ PLUMB_HOST_DEVICE constexpr bool is_one_of(std::int32_t given, Set set) {
 
 struct DTypeRow {
   const char* name;
-  int bytes;    ///< An element of E2M1 is a byte: two values.
+  int bytes;    ///< An element of E2M1 or U4 is a byte: two values.
   bool value;   ///< Of an unquantised operand or a result.
   bool scalar;  ///< Of an alpha or a beta in memory.
 };
@@ -91,6 +94,8 @@ inline constexpr auto kDTypes = std::to_array<DTypeRow>({
     {"E5M2", 1, false, false},
     {"E2M1", 1, false, false},
     {"E8M0", 1, false, false},
+    {"U4", 1, false, false},
+    {"U8", 1, false, false},
 });
 
 struct ActivationRow {
@@ -110,10 +115,10 @@ inline constexpr auto kActivations = std::to_array<ActivationRow>({
 /// A block's extent, where it is all of the operand's.
 inline constexpr int kWhole = 0;
 
-/// Formats that the same kernels multiply. FP8's scales are floats, and those of the last two are bytes.
-enum class Family : std::uint8_t { plain, fp8, fp4, mxfp8 };
+/// Formats that the same kernels multiply. The scales of FP4 and MXFP8 are bytes, and the others' are floats.
+enum class Family : std::uint8_t { plain, fp8, fp4, mxfp8, int4 };
 
-inline constexpr auto kFamilyNames = std::to_array<const char*>({"unquantised", "FP8", "FP4", "MXFP8"});
+inline constexpr auto kFamilyNames = std::to_array<const char*>({"unquantised", "FP8", "FP4", "MXFP8", "INT4"});
 
 struct FormatRow {
   const char* name;  ///< As Python spells it.
@@ -139,7 +144,13 @@ inline constexpr auto kFormats = std::to_array<FormatRow>({
     {"nvfp4", Family::fp4, set_of(DType::e2m1), 4, 1, 16, set_of(DType::e4m3), true, true, Format::none},
     {"mxfp4", Family::fp4, set_of(DType::e2m1), 4, 1, 32, set_of(DType::e8m0), true, true, Format::none},
     {"mxfp8", Family::mxfp8, kFp8Codes, 8, 1, 32, set_of(DType::e8m0), false, true, Format::mxfp8},
+    {"int4", Family::int4, set_of(DType::u4), 4, 1, kWhole, set_of(DType::bf16, DType::f16), false, false,
+     Format::none},
 });
+
+/// The shorter groups that an INT4 operand's scales may cover, in place of its whole rows.
+inline constexpr auto kInt4Groups = std::to_array({32, 64, 128});
+inline constexpr int kDefaultZeroPoint = 8;
 
 struct GroupingRow {
   const char* name;
@@ -174,6 +185,7 @@ inline constexpr auto kPairs = std::to_array<PairRow>({
     {Family::fp4, Family::plain, kByRowsOrColumns},
     {Family::mxfp8, Family::mxfp8, kByRowsOrColumns},
     {Family::mxfp8, Family::plain, kByRowsOrColumns},
+    {Family::int4, Family::plain, kByRowsOrColumns},
 });
 
 // ---- Reading them on the host
@@ -223,6 +235,7 @@ inline constexpr Set kScalarTypes = pack_column<1>(kDTypes, [](auto row) { retur
 inline constexpr Set kCheapActivations = pack_column<1>(kActivations, [](auto row) { return row.cheap; });
 inline constexpr Set kFp8Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp8; });
 inline constexpr Set kFp4Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp4; });
+inline constexpr Set k4BitFormats = pack_column<1>(kFormats, [](auto row) { return row.bits == 4; });
 inline constexpr Set kBlockScaled = pack_column<1>(kFormats, [](auto row) { return row.tiled; });
 inline constexpr Set kBlockedRows = pack_column<1>(kFormats, [](auto row) { return row.block_rows != kWhole; });
 inline constexpr Set kBlockedK = pack_column<1>(kFormats, [](auto row) { return row.block_k != kWhole; });
@@ -234,11 +247,13 @@ PLUMB_HOST_DEVICE constexpr int size_of(DType type) { return nibble_of(kTypeByte
 PLUMB_HOST_DEVICE constexpr bool is_cheap(Activation activation) { return is_in(activation, kCheapActivations); }
 PLUMB_HOST_DEVICE constexpr bool is_fp8(Format format) { return is_in(format, kFp8Formats); }
 PLUMB_HOST_DEVICE constexpr bool is_fp4(Format format) { return is_in(format, kFp4Formats); }
+PLUMB_HOST_DEVICE constexpr bool is_4_bit(Format format) { return is_in(format, k4BitFormats); }
+PLUMB_HOST_DEVICE constexpr bool is_4_bit(DType type) { return type == DType::e2m1 || type == DType::u4; }
 
 /// FP4 and MXFP8: K is a whole number of blocks, and Blackwell's tensor cores apply their scales.
 PLUMB_HOST_DEVICE constexpr bool is_block_scaled(Format format) { return is_in(format, kBlockScaled); }
 
-/// Whether scales change along K.
+/// Whether the format makes scales change along K. An INT4 operand's may too.
 PLUMB_HOST_DEVICE constexpr bool has_k_blocks(Format format) { return is_in(format, kBlockedK); }
 
 /// A block's extents, as powers of two. They are 0 for kWhole, along which scales have stride 0.

@@ -32,6 +32,26 @@ PLUMB_DEVICE std::uint32_t select_bits(std::uint32_t a, std::uint32_t b) {
   return mixed;
 }
 
+/// `(bits & mask) ^ flips`. Written in C++ with two constants, it would take two instructions.
+PLUMB_DEVICE std::uint32_t mask_and_flip(std::uint32_t bits, std::uint32_t mask, std::uint32_t flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
+  return bits;
+}
+
+PLUMB_DEVICE std::uint32_t add_bf16x2(std::uint32_t a, std::uint32_t b) {
+#if __CUDA_ARCH__ >= 900
+  asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+#else
+  return fma_bf16x2(a, 0x3F803F80U, b);
+#endif
+}
+
+PLUMB_DEVICE std::uint32_t add_f16x2(std::uint32_t a, std::uint32_t b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// It keeps a NaN.
 PLUMB_DEVICE std::uint32_t max_nan_bf16x2(std::uint32_t a, std::uint32_t b) {
   std::uint32_t larger = 0;

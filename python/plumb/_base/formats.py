@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8"]
+Format = Literal["fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8", "int4"]
 ScaleLayout = Literal["row_major", "128x4"]
 Shape = tuple[int, ...]
 
@@ -27,12 +27,17 @@ class Blocks(NamedTuple):
 
     @property
     def fp4(self) -> bool:
-        return self.bits == 4
+        return self.data_types == _E2M1
+
+    @property
+    def integer(self) -> bool:
+        """INT4: its scales' shape gives the block, and it may have zero points."""
+        return self.data_types == _U4
 
     @property
     def block_scaled(self) -> bool:
         """FP4 and MXFP8: a scale is a byte, and K is a whole number of blocks."""
-        return self.scale_types != _FLOATS
+        return self.scale_types in (_E4M3, _E8M0)
 
     @property
     def per_byte(self) -> int:
@@ -64,7 +69,9 @@ class Blocks(NamedTuple):
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2", "uint8")
 _E2M1 = ("uint8", "float4_e2m1fn_x2")
+_U4 = ("uint8",)
 _FLOATS = ("float32", "bfloat16")
+_HALVES = ("bfloat16", "float16")
 _E4M3 = ("float8_e4m3fn", "uint8")
 _E8M0 = ("float8_e8m0fnu", "uint8")
 # A copy, since importing plumb loads no library.
@@ -76,7 +83,11 @@ FORMATS = {
     "nvfp4": Blocks(5, _E2M1, 4, 1, 16, _E4M3, True, True, None),
     "mxfp4": Blocks(6, _E2M1, 4, 1, 32, _E8M0, True, True, None),
     "mxfp8": Blocks(7, _FP8, 8, 1, 32, _E8M0, False, True, "mxfp8"),
+    "int4": Blocks(8, _U4, 4, 1, None, _HALVES, False, False, None),
 }
+INT4_GROUPS = (32, 64, 128)
+"""What an INT4 scale may cover of K, besides all of it."""
+DEFAULT_ZERO_POINT = 8
 LAYOUTS = ("row_major", "128x4")
 VALUE_TYPES = ("bfloat16", "float16", "float32")
 
@@ -112,6 +123,8 @@ def check_recipe(name: str, shape: Shape, format: str, layout: str, global_scale
         raise ValueError(f"{name} has {len(shape)} dimensions; it must be [..., rows, K]")
     if blocks.depth and shape[-1] % blocks.depth and blocks.block_scaled:
         raise ValueError(f"{name} has K = {shape[-1]}; in {format} it must be a multiple of {blocks.depth}")
+    if shape[-1] % blocks.per_byte:
+        raise ValueError(f"{name} has K = {shape[-1]}; in {format} it must be even")
     if layout == "128x4" and not blocks.may_be_tiled:
         raise only_for("scale_layout '128x4'", lambda other: other.may_be_tiled, format)
     if global_scale is not None:
@@ -136,13 +149,33 @@ def check_scales(format: str, data: Any, scales: Any, layout: str, offs: Any) ->
     blocks = FORMATS[format]
     if type_name(scales.dtype) in blocks.scale_types and _shape_fits(blocks, data, scales, layout, groups):
         return
-    expected = list(blocks.scale_shape(value_shape(blocks, data), layout, groups))
+    shape = value_shape(blocks, data)
+    expected = str(list(blocks.scale_shape(shape, layout, groups)))
+    if blocks.integer:
+        sizes = group_sizes(shape[-1])[:-1]
+        choices = [f"{[*shape[:-1], shape[-1] // size]} for groups of {size}" for size in sizes]
+        expected = ", or ".join([*choices, f"{expected} for whole rows"])
     remark = _other_fits(data, scales)
     require_type("scales", scales.dtype, blocks.scale_types, f" in {format}, with shape {expected}{remark}")
     raise ValueError(
         f"scales has shape {list(scales.shape)}; for {format} data of shape {list(data.shape)} it must be "
         f"{expected}{remark}"
     )
+
+
+def check_zero_points(format: str, scales: Any, zero_points: Any) -> None:
+    if not FORMATS[format].integer:
+        raise only_for("zero_points", lambda other: other.integer, format)
+    require_type("zero_points", zero_points.dtype, ("uint8",), f", with the scales' shape, {list(scales.shape)}")
+    if tuple(zero_points.shape) != tuple(scales.shape):
+        raise ValueError(
+            f"zero_points has shape {list(zero_points.shape)}; it must have the scales' shape, {list(scales.shape)}"
+        )
+
+
+def group_sizes(k: int) -> list[int]:
+    """Those that an INT4 operand may have. The last is its whole row."""
+    return [*(size for size in INT4_GROUPS if k % size == 0 and size < k), k]
 
 
 def value_shape(blocks: Blocks, data: Any) -> Shape:
@@ -159,6 +192,10 @@ def _shape_fits(blocks: Blocks, data: Any, scales: Any, layout: str, groups: int
     expected = blocks.scale_shape(shape, layout, groups)
     if layout == "128x4":
         return prod(given) == prod(expected)
+    if blocks.integer:
+        return given[:-1] == shape[:-1] and (
+            given == expected or any(given[-1] * size == shape[-1] > 0 for size in INT4_GROUPS)
+        )
     if blocks.rows is None:
         return _one_for_each_matrix(given, shape)
     return given == expected or (blocks.depth is None and given == expected[:-1])

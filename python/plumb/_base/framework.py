@@ -89,8 +89,8 @@ class Framework(ABC):
     def dequantize(self, operand: Any, dtype: Any, run: Callable[..., Any]) -> Any:
         return run(self, operand, dtype)
 
-    def moe(self, layer: Any, options: Values, run: Callable[..., Any]) -> Any:
-        return run(self, layer, options)
+    def moe(self, layer: Any, options: Values, out: Any, run: Callable[..., Any]) -> Any:
+        return run(self, layer, options, out)
 
     def checked(self, name: str, value: Any, first: str = "a") -> Any:
         if not isinstance(value, self.array_type):

@@ -14,8 +14,10 @@ from plumb._base.formats import (
     ScaleLayout,
     check_recipe,
     check_scales,
+    check_zero_points,
     require_choice,
     require_type,
+    type_name,
     value_shape,
 )
 from plumb._base.framework import Framework, framework_of
@@ -28,16 +30,19 @@ _LEAST_FP32, _LARGEST_FP32 = 2.0**-149, 2.0**128 - 2.0**104
 class Quantized:
     """Matrices `[..., rows, K]` whose values are `data * scales * global_scale`, with blocks of scales along K.
 
+    INT4's are `(data - zero_points) * scales`, and it is written `Quantized("int4", data, scales, zero_points)`.
     The arrays but `offs` are kept as given, with any strides. uint8 may stand for E4M3 and E8M0.
 
     Args:
         format: What one scale covers. In "fp8_tensor" a matrix, in "fp8_row" a row, and in "fp8_1x128" and
             "fp8_128x128" a block of that many rows by K. In "nvfp4" 16 values of a row, and in "mxfp4" and
-            "mxfp8" 32.
-        data: `[..., rows, K]` of E4M3 or E5M2; or, for FP4, uint8 `[..., rows, K / 2]`, low half first.
-        scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, E4M3 for NVFP4, and otherwise E8M0.
+            "mxfp8" 32. In "int4" 32, 64 or 128, or the whole row, as the scales' shape tells.
+        data: `[..., rows, K]` of E4M3 or E5M2; or, for 4 bits, uint8 `[..., rows, K / 2]`, low half first.
+        scales: `[..., blocks of rows, blocks of K]`. FP32 or BF16 for FP8, BF16 or FP16 for INT4, E4M3 for NVFP4,
+            and otherwise E8M0.
         global_scale: For FP4: a number, or FP32 with one element, one for each matrix, or `[..., 2]`, one for
             each half of a matrix's rows. It multiplies.
+        zero_points: For INT4: uint8 of the scales' shape. Without them each is 8.
         scale_layout: "128x4" for FP4's or MXFP8's scales in Blackwell's padded tiles.
         offs: The ends of the groups of K with which the blocks restart, as in `quantize`. They are copied.
     """
@@ -48,6 +53,7 @@ class Quantized:
     data: Any
     scales: Any
     global_scale: Any
+    zero_points: Any = None
     scale_layout: ScaleLayout
     offs: Any
     transposed: bool
@@ -60,20 +66,28 @@ class Quantized:
         scales: Any,
         global_scale: Any = None,
         *,
+        zero_points: Any = None,
         scale_layout: ScaleLayout = "row_major",
         offs: Any = None,
     ) -> None:
         require_choice("format", format, tuple(FORMATS))
         framework = framework_of(type(data), "data")
+        if FORMATS[format].integer and zero_points is None and _may_be_zero_points(global_scale):
+            global_scale, zero_points = None, global_scale
         global_scale = as_global_scale(framework, data, global_scale)
         framework.checked("scales", scales, "data")
-        require_beside(framework, "data", data, scales=scales, global_scale=global_scale, offs=offs)
+        require_beside(
+            framework, "data", data, scales=scales, global_scale=global_scale, zero_points=zero_points, offs=offs
+        )
         require_type("data", data.dtype, FORMATS[format].data_types, f" in {format}")
         check_recipe("data", value_shape(FORMATS[format], data), format, scale_layout, global_scale, offs)
         check_scales(format, data, scales, scale_layout, offs)
+        if zero_points is not None:
+            check_zero_points(format, scales, zero_points)
         for value in () if global_scale is None else framework.host_values(global_scale):
             _check_global_scale(value)
-        _fill(self, format, scale_layout, False, data, scales, global_scale, own_offsets(framework, offs))
+        modifier = global_scale if zero_points is None else zero_points
+        _fill(self, format, scale_layout, False, data, scales, modifier, own_offsets(framework, offs))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,15 +100,18 @@ class Quantized:
         return len(self.data.shape)
 
     @property
+    def group_size(self) -> int | None:
+        """What an INT4 scale covers of K. None in the other formats."""
+        return 2 * self.data.shape[-1] // self.scales.shape[-1] if FORMATS[self.format].integer else None
+
+    @property
     def device(self) -> Any:
         return self.data.device
 
     @property
     def mT(self) -> "Quantized":  # noqa: N802
         """The same memory, with the last two dimensions swapped."""
-        return assemble(
-            self.format, self.scale_layout, not self.transposed, self.data, self.scales, self.global_scale, self.offs
-        )
+        return assemble(self.format, self.scale_layout, not self.transposed, *parts_of(self))
 
     def dequantize(self, dtype: Any = None) -> Any:
         """The values, as a new array of BF16 (the default), FP16 or FP32."""
@@ -130,8 +147,8 @@ class Quantized:
             return part if part is None or prod(part.shape) == 1 else part[which, ...]
 
         scales = per_matrix(scales) if blocks.rows is None else scales[which]
-        data, global_scale = self.data[which], per_matrix(self.global_scale)
-        return assemble(self.format, self.scale_layout, self.transposed, data, scales, global_scale)
+        modifier = per_matrix(self.global_scale) if self.zero_points is None else self.zero_points[which]
+        return assemble(self.format, self.scale_layout, self.transposed, self.data[which], scales, modifier)
 
     def __iter__(self) -> Iterator["Quantized"]:
         if self.ndim == 2:
@@ -149,6 +166,7 @@ class Quantized:
             self.scales,
             self.global_scale,
             self.offs,
+            self.zero_points,
             FORMATS[self.format].code,
             layout,
             self.transposed,
@@ -156,29 +174,38 @@ class Quantized:
 
 
 def _fill(
-    self: Quantized, format: Any, layout: Any, transposed: bool, data: Any, scales: Any, global_scale: Any, offs: Any
+    self: Quantized, format: Any, layout: Any, transposed: bool, data: Any, scales: Any, modifier: Any, offs: Any
 ) -> Quantized:
     self.format = format
     self.scale_layout = layout
     self.transposed = transposed
     self.data = data
     self.scales = scales
-    self.global_scale = global_scale
+    self.global_scale, self.zero_points = (None, modifier) if format == "int4" else (modifier, None)
     self.offs = offs
     return self
 
 
 def assemble(
-    format: str, layout: str, transposed: bool, data: Any, scales: Any, global_scale: Any = None, offs: Any = None
+    format: str, layout: str, transposed: bool, data: Any, scales: Any, modifier: Any = None, offs: Any = None
 ) -> Quantized:
     """From parts that are known to fit."""
-    return _fill(object.__new__(Quantized), format, layout, transposed, data, scales, global_scale, offs)
+    return _fill(object.__new__(Quantized), format, layout, transposed, data, scales, modifier, offs)
+
+
+def modifier_of(operand: Quantized) -> Any:
+    """Its global scale or its zero points, or None. No format has both, so flat forms give them one place."""
+    return operand.global_scale if operand.zero_points is None else operand.zero_points
+
+
+def _may_be_zero_points(fourth: Any) -> bool:
+    return getattr(fourth, "ndim", 0) > 1 or type_name(getattr(fourth, "dtype", None)) == "uint8"
 
 
 def parts_of(operand: Any) -> tuple[Any, ...]:
     """An operand's arrays, some of which may be None."""
     if isinstance(operand, Quantized):
-        return (operand.data, operand.scales, operand.global_scale, operand.offs)
+        return (operand.data, operand.scales, modifier_of(operand), operand.offs)
     return (operand,)
 
 

@@ -9,16 +9,22 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from plumb._base.formats import FORMATS
-from plumb._base.quantized import Quantized, assemble
+from plumb._base.quantized import Quantized, assemble, modifier_of, parts_of
 from plumb._nn.weight import QuantizedWeight, store
 from plumb._ops.matmul import matmul
 from plumb._ops.quantize import pack, quantize
 from plumb._torch.private import constant_when_traced
 
-_BUFFERS = ("weight_codes", "weight_scale", "weight_scale_2")
-STORED_PARTS = ("weight", "weight_scale", "weight_scale_2")
-"""The keys of the same three in a dictionary of codes."""
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+
+def _buffer_names(format: str) -> tuple[str, str, str]:
+    return "weight_codes", "weight_scale", "weight_zero_point" if format == "int4" else "weight_scale_2"
+
+
+def stored_parts(operand: Quantized) -> dict[str, Any]:
+    """The same three, some of which may be None, by their keys in a dictionary of codes."""
+    return dict(zip(("weight", *_buffer_names(operand.format)[1:]), parts_of(operand)[:3], strict=True))
 
 
 @constant_when_traced  # The compiler guards this setting itself.
@@ -51,8 +57,8 @@ class LinearLayer(Module):
 
     def _operand(self) -> Quantized:
         assert self._form is not None
-        parts = self._buffers
-        return assemble(*self._form, False, parts["weight_codes"], parts["weight_scale"], parts["weight_scale_2"])
+        parts, (codes, scales, modifier) = self._buffers, _buffer_names(self._form[0])
+        return assemble(*self._form, False, parts[codes], parts[scales], parts[modifier])
 
     def forward(self, input: Tensor) -> Tensor:
         if self._form is None:
@@ -76,7 +82,7 @@ class LinearLayer(Module):
     def _weight_tensor(self, in_state_dict: bool) -> Tensor:
         operand = self._operand()
         form = (operand.format, operand.scale_layout, self._transposed, self._weight_dtype)
-        return QuantizedWeight(operand.data, operand.scales, operand.global_scale, form, None, in_state_dict)
+        return QuantizedWeight(operand.data, operand.scales, modifier_of(operand), form, None, in_state_dict)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight":
@@ -91,7 +97,8 @@ class LinearLayer(Module):
             if self._form is not None:
                 if not isinstance(value, Parameter):
                     raise TypeError(f"weight is a {type(value).__name__}; it must be a Parameter or a plumb.Quantized")
-                del self._form, self._weight_dtype, self.weight_codes, self.weight_scale, self.weight_scale_2
+                for part in (*_buffer_names(self._form[0]), "_form", "_weight_dtype"):
+                    delattr(self, part)
             super().__setattr__(name, value)
 
     def _checked(self, operand: Quantized) -> Quantized:
@@ -103,9 +110,8 @@ class LinearLayer(Module):
         return operand
 
     def _hold(self, operand: Quantized, dtype: torch.dtype) -> None:
-        if self._form is None:
-            del self.weight
-        for name, part in zip(_BUFFERS, (operand.data, operand.scales, operand.global_scale), strict=True):
+        delattr(self, "weight" if self._form is None else _buffer_names(self._form[0])[-1])
+        for name, part in zip(_buffer_names(operand.format), parts_of(operand)[:3], strict=True):
             self.register_buffer(name, part, persistent=False)  # A state_dict has them within `weight`.
         self._form, self._weight_dtype = (operand.format, operand.scale_layout), dtype
 
@@ -113,7 +119,7 @@ class LinearLayer(Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if self._form is not None and "weight" in self._buffers:  # Version 0.1.0 kept the codes there, and no type.
             self._buffers["weight_codes"] = self._buffers.pop("weight")
-            self._non_persistent_buffers_set.update(_BUFFERS)
+            self._non_persistent_buffers_set.update(_buffer_names(self._form[0]))
             self._weight_dtype = torch.float32 if self.bias is None else self.bias.dtype
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "LinearLayer":
@@ -121,7 +127,7 @@ class LinearLayer(Module):
         if before is None:
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             return self
-        parts = [part for part in (before.data, before.scales, before.global_scale) if part is not None]
+        parts = [part for part in parts_of(before) if part is not None]
 
         def keeping_types(x: Tensor) -> Tensor:
             if not any(x is part for part in parts):
@@ -164,7 +170,7 @@ class LinearLayer(Module):
         if self._form is not None and key not in state_dict:
             missing_keys += [key] * strict
         elif self._form is not None:
-            taken = [prefix + part for part in STORED_PARTS]
+            taken = [prefix + part for part in stored_parts(self._operand())]
             try:
                 self._load_weight(state_dict, prefix, assign)
             except ValueError as error:
@@ -191,12 +197,14 @@ class LinearLayer(Module):
         elif isinstance(given, QuantizedWeight):
             self.weight = given
         else:
-            self._hold(quantized_for(self._transposed, given, own.format), given.dtype)
+            self._hold(quantized_for(self._transposed, given, own.format, own.group_size), given.dtype)
 
 
-def quantized_for(transposed: bool, values: Tensor, format: Any) -> Quantized:
+def quantized_for(transposed: bool, values: Tensor, format: Any, group_size: int | None) -> Quantized:
     """A layer's weight, quantised as the layer holds it."""
-    return _with_plain_scales(quantize(values.detach().T if transposed else values.detach(), format))
+    return _with_plain_scales(
+        quantize(values.detach().T if transposed else values.detach(), format, group_size=group_size)
+    )
 
 
 def _with_plain_scales(operand: Quantized) -> Quantized:
@@ -214,8 +222,9 @@ def _private_copy(operand: Quantized) -> Quantized:
     else:
         codes, scales = operand.data.clone(), operand.scales.clone()
     scales = scales.view(operand.scales.dtype) if FORMATS[operand.format].block_scaled else scales
-    global_scale = None if operand.global_scale is None else operand.global_scale.clone()
-    return _with_plain_scales(assemble(operand.format, operand.scale_layout, False, codes, scales, global_scale))
+    modifier = modifier_of(operand)
+    modifier = None if modifier is None else modifier.clone(memory_format=torch.contiguous_format)
+    return _with_plain_scales(assemble(operand.format, operand.scale_layout, False, codes, scales, modifier))
 
 
 def _strides(operand: Quantized) -> tuple[Any, ...]:
@@ -231,10 +240,17 @@ def _has_codes(state_dict: dict[str, Any], prefix: str) -> bool:
 
 def _operand_in(state_dict: dict[str, Any], prefix: str, own: Quantized) -> Quantized:
     """Nothing in a dictionary of codes names their format, so they must be just like the layer's own."""
-    codes, scales, global_scale = parts = [state_dict.get(prefix + name) for name in STORED_PARTS]
-    for name, given, part in zip(STORED_PARTS, parts, (own.data, own.scales, own.global_scale), strict=True):
+    codes, scales, modifier = parts = [state_dict.get(prefix + name) for name in stored_parts(own)]
+    for (name, part), given in zip(stored_parts(own).items(), parts, strict=True):
         if (given is None) != (part is None):
             raise ValueError(f"it holds codes, and {prefix}{name} is {'missing' if given is None else 'unexpected'}")
-        if given is not None and part.element_size() == 1 and given.dtype != part.dtype:
+        if (
+            given is not None
+            and (part.element_size() == 1 or FORMATS[own.format].integer)
+            and given.dtype != part.dtype
+        ):
             raise TypeError(f"{prefix}{name} is {given.dtype}; in this quantised layer it must be {part.dtype}")
-    return Quantized(own.format, codes, scales, global_scale, scale_layout=own.scale_layout)
+    operand = Quantized(own.format, codes, scales, modifier, scale_layout=own.scale_layout)
+    if operand.group_size != own.group_size:
+        raise ValueError(f"it has groups of {operand.group_size}, and the layer has groups of {own.group_size}")
+    return operand

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-from plumb._base.formats import FORMATS, VALUE_TYPES, type_name
-from plumb._base.quantized import Quantized, assemble
+from plumb._base.formats import DEFAULT_ZERO_POINT, FORMATS, VALUE_TYPES, type_name
+from plumb._base.quantized import Quantized, assemble, parts_of
 from plumb._ops.quantize import quantize
 from plumb._torch.private import (
     converting_copy,
@@ -31,7 +31,7 @@ from plumb._torch.private import (
 
 _aten = torch.ops.aten
 _UNMAPPED = 1 << 55  # Above any process's or GPU's addresses, and below the top byte, which Arm ignores.
-_PARTS = ("_codes", "_scales", "_global_scale")
+_PARTS = ("_codes", "_scales", "_modifier")
 
 Form = tuple[str, str, bool, torch.dtype]
 """The format, the layout of the scales, whether the matrix is `[K, rows]`, and the type of its values."""
@@ -46,7 +46,7 @@ class QuantizedWeight(Tensor):
 
     _codes: Tensor
     _scales: Tensor
-    _global_scale: Tensor | None
+    _modifier: Tensor | None
     _form: Form
     _view: Geometry | None
     _in_state_dict: bool
@@ -58,7 +58,7 @@ class QuantizedWeight(Tensor):
         cls: type["QuantizedWeight"],
         codes: Tensor,
         scales: Tensor,
-        global_scale: Tensor | None,
+        modifier: Tensor | None,
         form: Form,
         view: Geometry | None = None,
         in_state_dict: bool = True,
@@ -67,7 +67,7 @@ class QuantizedWeight(Tensor):
         size, strides, offset, dtype = view or whole
         self = make_wrapper_subclass(cls, size, strides, offset, dtype=dtype, device=codes.device)
         refuse_data_pointer(self)  # An extension would read from address 0.
-        self._codes, self._scales, self._global_scale = codes, scales, global_scale
+        self._codes, self._scales, self._modifier = codes, scales, modifier
         self._form, self._view, self._in_state_dict = form, None if view == whole else view, in_state_dict
         self._made_in_export = is_exporting() and is_recording_graph()
         return self
@@ -102,7 +102,7 @@ class QuantizedWeight(Tensor):
 
     def _operand(self) -> Quantized:
         format, layout, _, _ = self._form
-        return assemble(format, layout, False, self._codes, self._scales, self._global_scale)
+        return assemble(format, layout, False, self._codes, self._scales, self._modifier)
 
     def _matrix(self) -> Tensor:
         """The values of the whole weight, whatever this tensor views."""
@@ -121,9 +121,13 @@ class QuantizedWeight(Tensor):
             raise ValueError(
                 f"this {format} weight has no global scale to fit new values; assign the layer a Quantized"
             )
-        codes_type = "e5m2" if own.data.dtype == torch.float8_e5m2 else None
+        stored_type: Any = "e5m2" if own.data.dtype == torch.float8_e5m2 else None
+        stored_type = own.scales.dtype if FORMATS[format].integer else stored_type
         values = (matrix.T if transposed else matrix).to(_kernel_type(dtype))
-        store(own, quantize(values, own.format, dtype=codes_type, scale_layout=own.scale_layout))
+        store(
+            own,
+            quantize(values, own.format, group_size=own.group_size, dtype=stored_type, scale_layout=own.scale_layout),
+        )
 
     def _viewed(self, view: Callable[[Tensor], Any]) -> Any:
         size, _, _, dtype = _whole_geometry(self._codes, self._form)
@@ -134,13 +138,11 @@ class QuantizedWeight(Tensor):
         """The view of this weight that `x` is of its matrix."""
         geometry = (tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype)
         with torch.inference_mode(self.is_inference()):  # A view is of its base's kind, whatever the mode.
-            return QuantizedWeight(
-                self._codes, self._scales, self._global_scale, self._form, geometry, self._in_state_dict
-            )
+            return QuantizedWeight(self._codes, self._scales, self._modifier, self._form, geometry, self._in_state_dict)
 
     def _with_parts(self, change: Callable[[Tensor], Tensor]) -> "QuantizedWeight":
-        codes, scales, global_scale = tree_map_only(Tensor, change, (self._codes, self._scales, self._global_scale))
-        return QuantizedWeight(codes, scales, global_scale, self._form, self._view, self._in_state_dict)
+        codes, scales, modifier = tree_map_only(Tensor, change, (self._codes, self._scales, self._modifier))
+        return QuantizedWeight(codes, scales, modifier, self._form, self._view, self._in_state_dict)
 
     # What follows does not reach the dispatcher.
 
@@ -208,7 +210,7 @@ class QuantizedWeight(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._view is not None:
             return self.clone().__reduce_ex__(protocol)
-        return QuantizedWeight, (self._codes, self._scales, self._global_scale, self._form)
+        return QuantizedWeight, (self._codes, self._scales, self._modifier, self._form)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedWeight":
         return self._with_parts(lambda part: deepcopy(part, memo))
@@ -221,7 +223,7 @@ class QuantizedWeight(Tensor):
     @staticmethod
     def __tensor_unflatten__(parts: dict[str, Tensor], rest: Any, _size: Any, _strides: Any) -> "QuantizedWeight":
         form, view = rest
-        return QuantizedWeight(parts["_codes"], parts["_scales"], parts.get("_global_scale"), form, view, False)
+        return QuantizedWeight(parts["_codes"], parts["_scales"], parts.get("_modifier"), form, view, False)
 
 
 torch.serialization.add_safe_globals([QuantizedWeight])
@@ -234,11 +236,11 @@ def values_of(operand: Quantized, transposed: bool, dtype: torch.dtype) -> Tenso
 
 def store(own: Quantized, new: Quantized) -> None:
     """Overwrites an operand with one of its form. In place, since graphs and tied layers hold the addresses."""
-    for target, source in ((own.data, new.data), (own.scales, new.scales), (own.global_scale, new.global_scale)):
+    for target, source in zip(parts_of(own), parts_of(new), strict=True):
         if target is None:
             continue
         if source is None:
-            target.fill_(1)
+            target.fill_(DEFAULT_ZERO_POINT if target is own.zero_points else 1)
         elif target.element_size() == 1:  # Bytes may stand for codes on either side.
             target.view(torch.uint8).copy_(source.view(torch.uint8).reshape(target.shape))
         else:
@@ -265,7 +267,8 @@ def _same_form(target: QuantizedWeight, source: Any) -> bool:
     """Whether the codes and scales of one can be those of the other."""
 
     def outline(x: QuantizedWeight) -> tuple[Any, ...]:
-        return x._form[:3], x.shape, x._codes.dtype, x._global_scale is None
+        groups = (x._scales.shape, x._scales.dtype) if FORMATS[x._form[0]].integer else None
+        return x._form[:3], x.shape, x._codes.dtype, groups, x._modifier is None
 
     return (
         isinstance(source, QuantizedWeight)

@@ -23,7 +23,7 @@ class Layer(NamedTuple):
     down_bias: Any
 
 
-NAMES = ("the output", "workspace", "pre_activation", *Layer._fields)
+NAMES = ("out", "workspace", "pre_activation", *Layer._fields)
 
 
 def moe(
@@ -40,6 +40,7 @@ def moe(
     alpha: float = 1.0,
     limit: float | None = None,
     up_offset: float = 0.0,
+    out: ArrayT | None = None,
     pdl: bool = True,
     sm_limit: int | None = None,
     batch_invariant: bool = False,
@@ -53,13 +54,14 @@ def moe(
         x: `[T, H]` of BF16, FP16 or FP32.
         topk_ids: `[T, k]` of int32 or int64. An id outside `0..E-1` adds zero and gets a zero gradient.
         topk_weights: `[T, k]` of FP32 or x's type.
-        gate_up: `[E, 2I, H]` of x's type, or a Quantized, with which the layer has no gradient.
+        gate_up: `[E, 2I, H]` of x's type, or a Quantized, which itself gets no gradient.
         down: `[E, H, I]`, likewise.
         activation: With `g = min(gate, limit)` and `u = clamp(up, -limit, limit)`, the gate's result is
             `(u + up_offset) * act(alpha * g) / alpha`, where `act` is SiLU or the tanh form of GELU.
         gate_order: Where gate and up lie among the 2I rows. Interleaved, gate has the even ones.
         gate_up_bias: `[E, 2I]` of x's type.
         down_bias: `[E, H]` of x's type.
+        out: `[T, H]` of x's type, which receives the result. It shares no memory with another argument.
         pdl: Lets each kernel start while the one before it finishes.
         sm_limit: Occupies at most this many multiprocessors.
         batch_invariant: Makes a token's bits independent of the other tokens.
@@ -69,9 +71,9 @@ def moe(
     framework.checked("topk_weights", topk_weights, "x")
     framework.checked("gate_up", storage_of(gate_up), "x")
     framework.checked("down", storage_of(down), "x")
-    for name, bias in (("gate_up_bias", gate_up_bias), ("down_bias", down_bias)):
-        if bias is not None:
-            framework.checked(name, bias, "x")
+    for name, array in (("gate_up_bias", gate_up_bias), ("down_bias", down_bias), ("out", out)):
+        if array is not None:
+            framework.checked(name, array, "x")
     layer = Layer(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias)
     named = isinstance(activation, str) and isinstance(gate_order, str)
     switches = isinstance(pdl, bool) and isinstance(batch_invariant, bool)
@@ -81,7 +83,7 @@ def moe(
         )
     limit = None if limit is None else _number("limit", limit)
     gate = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset))
-    y: ArrayT = framework.moe(layer, (*gate, pdl, sm_limit, batch_invariant), forward)
+    y: ArrayT = framework.moe(layer, (*gate, pdl, sm_limit, batch_invariant), out, forward)
     return y
 
 
@@ -99,6 +101,8 @@ def pre_activation_shape(layer: Layer) -> tuple[int, int]:
     return prod(layer.topk_ids.shape), shape[1] if len(shape) == 3 else 0
 
 
-def forward(framework: Framework, layer: Layer, options: tuple[Any, ...], pre_activation: Any = None) -> Any:
-    y = framework.empty(layer.x, layer.x.shape, None)
-    return framework.launch(load_function("moe"), NAMES, (y, None, pre_activation, *layer), options, y, False)
+def forward(
+    framework: Framework, layer: Layer, options: tuple[Any, ...], out: Any = None, pre_activation: Any = None
+) -> Any:
+    y = framework.empty(layer.x, layer.x.shape, None) if out is None else out
+    return framework.launch(load_function("moe"), NAMES, (y, None, pre_activation, *layer), options, y, out is not None)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from plumb._base.call import Call
 from plumb._base.options import Options
-from plumb._base.quantized import Quantized, assemble
+from plumb._base.quantized import Quantized, assemble, modifier_of
 
 
 class Arguments(NamedTuple):
@@ -36,6 +36,7 @@ class Arguments(NamedTuple):
     """For a Quantized, whose data is `a`: its format, its layout and, if it is transposed, "mT"."""
     a_scales: Annotated[Any, "Tensor?"] = None
     a_global: Annotated[Any, "Tensor?"] = None
+    """Or INT4's zero points."""
     b_form: Annotated[Any, "str?"] = None
     b_scales: Annotated[Any, "Tensor?"] = None
     b_global: Annotated[Any, "Tensor?"] = None
@@ -102,15 +103,15 @@ def taken_apart(operand: Any) -> tuple[Any, Any, Any, Any]:
     if not isinstance(operand, Quantized):
         return (operand, None, None, None)
     form = f"{operand.format} {operand.scale_layout}{' mT' if operand.transposed else ''}"
-    return (operand.data, form, operand.scales, operand.global_scale)
+    return (operand.data, form, operand.scales, modifier_of(operand))
 
 
 def _number_or_tensor(value: Any) -> tuple[float, Tensor | None]:
     return (float(value), None) if isinstance(value, float) or not isinstance(value, Tensor) else (1.0, value)
 
 
-def put_together(data: Any, form: str | None, scales: Any, global_scale: Any, offs: Any = None) -> Any:
+def put_together(data: Any, form: str | None, scales: Any, modifier: Any, offs: Any = None) -> Any:
     if form is None or data is None:
         return data
     format, layout, *transposed = form.split()
-    return assemble(format, layout, bool(transposed), data, scales, global_scale, offs)
+    return assemble(format, layout, bool(transposed), data, scales, modifier, offs)

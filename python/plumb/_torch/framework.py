@@ -107,10 +107,10 @@ class Torch(TorchMemory):
             return dispatch_dequantize(operand, dtype)
         return run(self, operand, dtype)
 
-    def moe(self, layer: Any, options: Values, run: Callable[..., Any]) -> Any:
-        from plumb._torch.moe import run_torch
+    def moe(self, layer: Any, options: Values, out: Any, run: Callable[..., Any]) -> Any:
+        from plumb._torch.moe import run_into, run_torch
 
-        return run_torch(layer, options)
+        return run_torch(layer, options) if out is None else run_into(layer, options, out)
 
 
 TORCH = Torch()

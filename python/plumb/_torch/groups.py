@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from plumb._base.call import Call
-from plumb._base.quantized import Quantized, assemble
+from plumb._base.quantized import Quantized, assemble, modifier_of
 
 _SIZES_CLAMPED, _OFFSETS_DIFFER = 1, 4  # The bits of a status word.
 
@@ -43,7 +43,7 @@ def clamped(call: Call, extent: Any) -> Call:
 def _without_offsets(x: Any) -> Any:
     if not isinstance(x, Quantized):
         return x
-    return assemble(x.format, x.scale_layout, x.transposed, x.data, x.scales, x.global_scale)
+    return assemble(x.format, x.scale_layout, x.transposed, x.data, x.scales, modifier_of(x))
 
 
 def status_word(given: Call, used: Call) -> Tensor:

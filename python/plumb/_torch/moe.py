@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from plumb._base.formats import type_name
 from plumb._base.native import load_function
 from plumb._base.quantized import Quantized
 from plumb._ops.moe import NAMES, Layer, forward, pre_activation_shape
@@ -20,12 +21,17 @@ _ARRAYS = len(Layer._fields)
 _DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
 _BACKWARD_NAMES = (*NAMES, *(f"{name}'s gradient" for name in _DIFFERENTIABLE))
 
-# An operator takes a Quantized as its data, in the layer, and its form, scales and global scale, in _SCALINGS.
+# An operator takes a Quantized as its data, in the layer, and its form, scales and modifier, in _SCALINGS.
 _LAYER = (
     "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
     "Tensor? down_bias"
 )
 _SCALINGS = ", ".join(f"str? {w}_form, Tensor? {w}_scales, Tensor? {w}_global" for w in ("gate_up", "down"))
+_ARRAYS_AND_SCALINGS = _ARRAYS + 6
+_PLACES_OF_WEIGHTS = {
+    name: (Layer._fields.index(name), *range(first, first + 3))
+    for name, first in (("gate_up", _ARRAYS), ("down", _ARRAYS + 3))
+}
 
 
 class _Options(NamedTuple):
@@ -57,16 +63,33 @@ def run_torch(layer: Layer, options: tuple[Any, ...]) -> Any:
     return forward(MEMORY, layer, options)
 
 
-def _flattened(layer: Layer, recorded: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
+def run_into(layer: Layer, options: tuple[Any, ...], out: Tensor) -> Any:
+    """As in PyTorch, autocast leaves a call with `out` alone."""
+    for name, value in (*layer._asdict().items(), ("out", out)):
+        if needs_gradient(tensors_in([value])):
+            raise ValueError(f"{name} requires grad, which out= cannot record; detach it or use torch.no_grad()")
+    if not needs_dispatcher(tensors_in((*layer, out))):
+        return forward(MEMORY, layer, options, out)
+    if out.shape != layer.x.shape:
+        raise ValueError(f"out has shape {list(out.shape)}; it must be [T, H], which is {list(layer.x.shape)}")
+    if out.dtype != layer.x.dtype:
+        raise TypeError(f"out is {type_name(out.dtype)}; it must be x's type, {type_name(layer.x.dtype)}")
+    return out.copy_(_forward_operator(*_flattened(layer, False, options))[0])
+
+
+def _flattened(layer: Layer, keep: bool, options: tuple[Any, ...]) -> tuple[Any, ...]:
     gate_up, down = taken_apart(layer.gate_up), taken_apart(layer.down)
-    keep = recorded and gate_up[1] is None and down[1] is None
     return (*layer._replace(gate_up=gate_up[0], down=down[0]), *gate_up[1:], *down[1:], keep, *options)
 
 
+def _layer_in(arguments: Sequence[Any]) -> Layer:
+    weights = {name: put_together(*[arguments[at] for at in places]) for name, places in _PLACES_OF_WEIGHTS.items()}
+    return Layer(*arguments[:_ARRAYS])._replace(**weights)
+
+
 def _unflattened(arguments: Sequence[Any]) -> tuple[Layer, bool, tuple[Any, ...]]:
-    layer, rest = Layer(*arguments[:_ARRAYS]), arguments[_ARRAYS:]
-    layer = layer._replace(gate_up=put_together(layer.gate_up, *rest[:3]), down=put_together(layer.down, *rest[3:6]))
-    return layer, rest[6], _Options(*rest[7:])
+    keep, *options = arguments[_ARRAYS_AND_SCALINGS:]
+    return _layer_in(arguments), keep, _Options(*options)
 
 
 def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
@@ -77,7 +100,7 @@ def _empty_pre_activation(layer: Layer, keep: bool) -> Tensor:
 def _run_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     layer, keep, options = _unflattened(arguments)
     pre_activation = _empty_pre_activation(layer, keep)
-    return forward(MEMORY, layer, options, pre_activation if keep else None), pre_activation
+    return forward(MEMORY, layer, options, None, pre_activation if keep else None), pre_activation
 
 
 def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -105,11 +128,16 @@ def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *re
 
 def _remember(ctx: Any, inputs: Sequence[Any], pre_activation: Tensor) -> None:
     layer, _, ctx.options = _unflattened(inputs)
-    ctx.quantized = [name for name in ("gate_up", "down") if isinstance(getattr(layer, name), Quantized)]
-    if ctx.quantized:
-        ctx.outlines = [Outline.of(value) for value in inputs]
-    else:
-        ctx.save_for_backward(pre_activation, *layer)
+    arguments = inputs[:_ARRAYS_AND_SCALINGS]
+    ctx.forms = [value if isinstance(value, str) else None for value in arguments]
+    ctx.save_for_backward(pre_activation, *(None if isinstance(value, str) else value for value in arguments))
+    # Nothing that a Quantized is made of has a gradient.
+    ctx.frozen = {
+        place: (name, Outline.of(inputs[place]))
+        for name, places in _PLACES_OF_WEIGHTS.items()
+        if isinstance(getattr(layer, name), Quantized)
+        for place in places
+    }
 
 
 def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
@@ -118,23 +146,32 @@ def _set_up_operator(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tens
     _remember(ctx, inputs, output[1])
 
 
-def _refused(ctx: Any, gradient: Tensor, what: str) -> tuple[Tensor | None, ...]:
-    return tuple(refuse(gradient, outline, what) for outline in ctx.outlines[: len(ctx.needs_input_grad)])
+def _as_values(weights: Any, dtype: torch.dtype, is_read: bool) -> Any:
+    """The backward's products run along the weights' rows, where they have no scales, so it takes their values."""
+    if not isinstance(weights, Quantized):
+        return weights
+    return weights.dequantize(dtype) if is_read else weights.data.new_empty((), dtype=dtype).expand(weights.shape)
 
 
 def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad
     if y is None:
         return (None,) * len(needed)
-    if ctx.quantized:
-        return _refused(ctx, y, f"plumb.moe with a quantised {ctx.quantized[0]}")
-    y, (pre_activation, *layer) = in_memory(y), ctx.saved_tensors
+    y, (pre_activation, *saved) = in_memory(y), ctx.saved_tensors
+    layer = _layer_in([form or tensor for form, tensor in zip(ctx.forms, saved, strict=True)])
     if pre_activation.ndim == 1:  # The call was traced or exported when nothing needed a gradient.
-        pre_activation = _forward_operator(*_flattened(Layer(*layer), True, ctx.options))[1]
-    wanted = [needed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
+        pre_activation = _forward_operator(*_flattened(layer, True, ctx.options))[1]
+    computed = [need and place not in ctx.frozen for place, need in enumerate(needed)]
+    wanted = [computed[Layer._fields.index(name)] for name in _DIFFERENTIABLE]
+    layer = layer._replace(
+        gate_up=_as_values(layer.gate_up, layer.x.dtype, wanted[0]), down=_as_values(layer.down, layer.x.dtype, True)
+    )
     # The operator also makes a second derivative fail aloud.
     run = _backward_operator if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]) else _run_backward
-    return tuple(_spread(run(y, pre_activation, wanted, *layer, *ctx.options), needed))
+    gradients = _spread(run(y, pre_activation, wanted, *layer, *ctx.options), computed)
+    for place, (name, outline) in ctx.frozen.items():
+        gradients[place] = refuse(y, outline, f"{name}, which is quantised,")
+    return tuple(gradients)
 
 
 class _Recorded(torch.autograd.Function):
@@ -152,7 +189,8 @@ class _Recorded(torch.autograd.Function):
 
 
 def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
-    return _refused(ctx, gradients[0], "the backward of plumb.moe")
+    outlines = ctx.outlines[: len(ctx.needs_input_grad)]
+    return tuple(refuse(gradients[0], outline, "the backward of plumb.moe") for outline in outlines)
 
 
 def _set_up_backward_operator(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

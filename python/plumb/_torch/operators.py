@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from plumb._base.call import Call, result_dtype
-from plumb._base.quantized import Quantized, assemble, run_dequantize, storage_of
+from plumb._base.quantized import Quantized, assemble, parts_of, run_dequantize, storage_of
 from plumb._ops.product import as_scalar, run_product
 from plumb._ops.quantize import Recipe, allocate, run_quantize
 from plumb._torch import gradients, overlap
@@ -115,8 +115,8 @@ def _define_conversion(schema: str, kernel: Any, fake: Any) -> Any:
 
 
 _quantize = _define_conversion(
-    "quantize(Tensor x, str format, str data_type, Tensor? offs, Tensor? global_scale, str rounding, str layout)"
-    " -> Tensor[]",
+    "quantize(Tensor x, str format, str data_type, Tensor? offs, Tensor? global_scale, str rounding, str layout,"
+    " int? group_size=None, str? scale_type=None) -> Tensor[]",
     partial(_quantize_with, lambda recipe, x: run_quantize(MEMORY, x, recipe)),
     partial(_quantize_with, lambda recipe, x: allocate(MEMORY, x, x.shape, recipe)),
 )
@@ -140,4 +140,4 @@ def dispatch_quantize(x: Tensor, recipe: Recipe) -> Quantized:
 
 
 def dispatch_dequantize(q: Quantized, dtype: torch.dtype) -> Any:
-    return _dequantize(dtype, q.format, q.scale_layout, q.data, q.scales, q.global_scale, q.offs)
+    return _dequantize(dtype, q.format, q.scale_layout, *parts_of(q))

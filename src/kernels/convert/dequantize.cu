@@ -12,7 +12,7 @@ constexpr int kPiece = 8;
 constexpr int kPiecesPerLine = kLineLength / kPiece;
 
 template <Family Of>
-constexpr bool kIsFp4 = Of == Family::fp4;
+constexpr bool kIsPacked = Of == Family::fp4 || Of == Family::int4;
 
 template <class T>
 PLUMB_DEVICE std::uint32_t load_bits(std::uintptr_t address) {
@@ -21,19 +21,36 @@ PLUMB_DEVICE std::uint32_t load_bits(std::uintptr_t address) {
 
 template <Family Of>
 PLUMB_DEVICE std::uint32_t load_scale(DType type, std::uintptr_t address) {
+  if constexpr (Of == Family::int4) return load_bits<std::uint16_t>(address);
   if constexpr (Of != Family::fp8) return load_bits<std::uint8_t>(address);
   return type == DType::f32 ? load_bits<float>(address) : load_bits<std::uint16_t>(address);
 }
 
 template <Family Of>
 PLUMB_DEVICE float decode_scale(DType type, std::uint32_t bits) {
+  if constexpr (Of == Family::int4) return type == DType::f16 ? ptx::unpack_f16(bits) : ptx::unpack_bf16(bits);
   if constexpr (Of != Family::fp8) return type == DType::e4m3 ? decode_e4m3(bits) : decode_e8m0(bits);
   return from_bits(type == DType::f32 ? bits : bits << 16);
 }
 
 template <Family Of>
-PLUMB_DEVICE float decode(DType type, std::uint32_t code) {
-  if constexpr (kIsFp4<Of>) return decode_e2m1(code);
+PLUMB_DEVICE std::int64_t column_of(const Scaling& scaling, const Grid& grid, const Region& tile, int k) {
+  if constexpr (Of == Family::int4) return (tile.k + k) >> scaling.group_shift;
+  return block_of(scaling.format, grid, tile, k);
+}
+
+template <Family Of>
+PLUMB_DEVICE std::uint32_t load_zero_point(const Scaling& scaling, std::int64_t batch, std::int64_t row,
+                                           std::int64_t column) {
+  if (Of != Family::int4 || !scaling.zero_points.present()) return kDefaultZeroPoint;
+  return load_bits<std::uint8_t>(scaling.zero_point_address(batch, row, column));
+}
+
+template <Family Of>
+PLUMB_DEVICE float decode(DType type, std::uint32_t code, [[maybe_unused]] std::uint32_t zero_point) {
+  constexpr std::uint32_t kUnitSteps = 0x4B000000;  // Floats from 2^23 on are 1 apart.
+  if constexpr (Of == Family::int4) return from_bits(kUnitSteps | code % 16) - from_bits(kUnitSteps | zero_point);
+  if constexpr (kIsPacked<Of>) return decode_e2m1(code);
   return type == DType::e4m3 ? decode_e4m3(code) : decode_e5m2(code);
 }
 
@@ -53,8 +70,8 @@ PLUMB_DEVICE void store_piece(DType type, Ptr<std::uint32_t, Space::global, 16> 
 template <Family Of, int CodeBytes>
 PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const AlignedRows<Byte, CodeBytes>& codes,
                             const AlignedRows<std::byte>& values, float global) {
-  using Code = std::conditional_t<kIsFp4<Of>, Nibble, std::uint8_t>;
-  constexpr int kInFlight = kIsFp4<Of> ? 4 : 2;
+  using Code = std::conditional_t<kIsPacked<Of>, Nibble, std::uint8_t>;
+  constexpr int kInFlight = kIsPacked<Of> ? 4 : 2;
   const Grid& grid = job.grid;
   const int line = thread_index() / kPiecesPerLine;
   const int in_row = grid.in_row(line) * kPiecesPerLine + thread_index() % kPiecesPerLine;
@@ -63,19 +80,20 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const 
   const int row_step = grid.row_of(grid.threads / kPiecesPerLine);
   const auto from = codes.first + in_row * Constant<CodeBytes>{};
   const auto to = values.first + (job.values.type == DType::f32 ? 2 : 1) * in_row * Constant<16>{};
-  const std::uintptr_t scales =
-      job.scaling.address_of(tile.batch, tile.row, block_of(job.scaling.format, grid, tile, k));
+  const std::int64_t column = column_of<Of>(job.scaling, grid, tile, k);
+  const std::uintptr_t scales = job.scaling.address_of(tile.batch, tile.row, column);
   const ScaleRows scale_rows(job.scaling);
 
 #pragma unroll 1
   for (int first = grid.row_of(line); first < tile.rows; first += kInFlight * row_step) {
     Fragment<Code, kPiece> pieces[kInFlight];
-    std::uint32_t scale_bits[kInFlight];
+    std::uint32_t scale_bits[kInFlight], zero_points[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const unsigned row = min(first + i * row_step, tile.rows - 1);
       pieces[i] = load<kPiece>((from + row * codes.row_stride).template as<Code>());
       scale_bits[i] = load_scale<Of>(job.scaling.scales.type, scales + scale_rows(row));
+      zero_points[i] = load_zero_point<Of>(job.scaling, tile.batch, tile.row + row, column);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
@@ -83,7 +101,7 @@ PLUMB_DEVICE void by_pieces(const DequantizeJob& job, const Region& tile, const 
       float piece[kPiece];
 #pragma unroll
       for (int j = 0; j < kPiece; ++j)
-        piece[j] = decode<Of>(job.codes.type, pieces[i].template run<1>(j).word(0)) * scale * global;
+        piece[j] = decode<Of>(job.codes.type, pieces[i].template run<1>(j).word(0), zero_points[i]) * scale * global;
       const int row = first + i * row_step;
       if (row < tile.rows)
         store_piece(job.values.type, (to + unsigned(row) * values.row_stride).template as<std::uint32_t>(), piece);
@@ -105,18 +123,20 @@ PLUMB_DEVICE void by_elements(const DequantizeJob& job, const Region& tile, floa
     float value = 0;
     if (tile.end != 0) {
       const std::uint32_t byte =
-          load_bits<std::uint8_t>(job.codes.address_of(tile.batch, row, (tile.k + k) >> (kIsFp4<Of> ? 1 : 0)));
+          load_bits<std::uint8_t>(job.codes.address_of(tile.batch, row, (tile.k + k) >> (kIsPacked<Of> ? 1 : 0)));
       const DType type = job.scaling.scales.type;
-      const std::uint32_t scale =
-          load_scale<Of>(type, job.scaling.address_of(tile.batch, row, block_of(job.scaling.format, grid, tile, k)));
-      value = decode<Of>(job.codes.type, kIsFp4<Of> ? byte >> (k % 2 * 4) : byte) * decode_scale<Of>(type, scale);
+      const std::int64_t column = column_of<Of>(job.scaling, grid, tile, k);
+      const std::uint32_t scale = load_scale<Of>(type, job.scaling.address_of(tile.batch, row, column));
+      const std::uint32_t zero_point = load_zero_point<Of>(job.scaling, tile.batch, row, column);
+      value = decode<Of>(job.codes.type, kIsPacked<Of> ? byte >> (k % 2 * 4) : byte, zero_point) *
+              decode_scale<Of>(type, scale);
     }
     store_float(element_of(job.values, tile.batch, row, tile.k + k), value * global);
   }
 }
 
 template <Family Of>
-__global__ void __launch_bounds__(kMostThreads, 5)
+__global__ void __launch_bounds__(kMostThreads, Of == Family::int4 ? 4 : 5)
     dequantize(const __grid_constant__ StepParams<DequantizeJob> params) {
   const DequantizeJob& job = await_step(params);
 #pragma unroll 1
@@ -125,8 +145,8 @@ __global__ void __launch_bounds__(kMostThreads, 5)
     float global = Of != Family::fp8 ? read_global_scale(job.scaling.global, tile.batch)
                                      : one_if_valid(job.grid.offsets, job.grid.k);
     if (job.coarse_global) global = coarse_part(global);
-    const auto codes =
-        aligned_rows<Byte, kIsFp4<Of> ? 4 : 8>(job.codes.from(tile.batch, tile.row, tile.k >> (kIsFp4<Of> ? 1 : 0)));
+    const auto codes = aligned_rows<Byte, kIsPacked<Of> ? 4 : 8>(
+        job.codes.from(tile.batch, tile.row, tile.k >> (kIsPacked<Of> ? 1 : 0)));
     const auto values = aligned_rows<std::byte>(job.values.from(tile.batch, tile.row, tile.k));
     if (codes && values && tile.end != 0 && tile.length % kPiece == 0) {
       by_pieces<Of>(job, tile, *codes, *values, global);
@@ -154,6 +174,7 @@ const StepEntry<DequantizeJob> kDequantize{dequantize<Of>, kMostThreads};
 
 const StepEntry<DequantizeJob>& dequantize_entry(Format format) {
   if (is_fp8(format)) return kDequantize<Family::fp8>;
+  if (format == Format::int4) return kDequantize<Family::int4>;
   return is_fp4(format) ? kDequantize<Family::fp4> : kDequantize<Family::mxfp8>;
 }
 

@@ -63,7 +63,8 @@ struct Params {
   Pending<Operands> operands;
   Shape shape;
   bool release_early;
-  GateParams gate;  ///< Last, so that what every product reads lies close together.
+  GateParams gate;  ///< This and the next are last, so that what every product reads lies close together.
+  Pending<GroupScales> int4;
 };
 
 /// Without the gate, and with it.
@@ -96,11 +97,13 @@ auto params_of() {
     return WgmmaParams<Row, Fp8Feeds>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {
     return WgmmaParams<Row, Fp4Feeds<Row.tile_k>, GroupedFp4Feeds<Row.tile_k>>{};
+  } else if constexpr (Row.by_words()) {
+    return WgmmaParams<Row, WordFeeds<Row.tile_k>, GroupedWordFeeds<Row.tile_k>>{};
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return WgmmaParams<Row, sm100::BlockScaledInputs, sm100::BlockScaledInputs>{};
   } else if constexpr (Row.sm120()) {
     return sm120::Params<Row, Items>{};
-  } else if constexpr (Row.loop == Loop::fp4_stream) {
+  } else if constexpr (Row.streams()) {
     return stream::Params{};
   } else {
     constexpr bool kPlainDense = Row.runs == kDense && Row.loop != Loop::mma_fp8;

@@ -203,7 +203,8 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
     const int extent = Operand == 0 ? tiling.m : tiling.n;
     const FeedGeometry geometry = floats ? feed_geometry<float>(shape, 1, extent) : feed_geometry(shape, 1, extent);
     if (first_lane) record.feeds[Operand] = geometry;
-    if (tiling.steps == 0 || is_block_scaled(plan.scalings[Operand].format)) return;
+    constexpr Set kMappedByHost = kBlockScaled | set_of(Format::int4);
+    if (tiling.steps == 0 || is_in(plan.scalings[Operand].format, kMappedByHost)) return;
     const bool banded = kernels.banded && kernels.weights_as_b == (Operand == 1);
     const int box_rows = banded ? (Operand == 0 ? RowBands::kRows : kFp8Block) : geometry.box_rows.value();
     const auto slot = table.maps + (2 * index + Operand);

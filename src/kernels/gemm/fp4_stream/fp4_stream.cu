@@ -1,5 +1,6 @@
-// FP4 weights as stored by a few rows of activations, dense or grouped. steps/fp4_stream.hpp describes the scheme.
+// 4-bit weights as stored by a few rows of activations, dense or grouped. steps/fp4_stream.hpp describes the scheme.
 #include "kernels/gemm/epilogue/gate.cuh"
+#include "kernels/gemm/fp4_stream/int4_math.cuh"
 #include "kernels/gemm/fp4_stream/math.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/tile/pdl.cuh"
@@ -120,7 +121,9 @@ struct HeldSums {
 };
 
 /// Gated or not, it is one kernel, so that a layer's two products run the same instructions.
-__global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant__ Params params) {
+template <class Math>
+__global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_constant__ Params params) {
+  using Scales = Math::ScaleLoader;
   const Shape& shape = params.shape;
   const int warp = ptx::warp_index();
   const Division block = shape.splits.divide(static_cast<int>(blockIdx.x));
@@ -128,7 +131,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
   if (shape.groups == 0) {
     prefetch_activations(params.operands.early(), shape);
-    prefetch_weights(params.operands.early(), shape, seat, shape.steps_of(block.quotient, 1).first);
+    prefetch_weights<Scales>(params, seat, shape.steps_of(block.quotient, 1).first);
   } else if (const int byte = 128 * static_cast<int>(threadIdx.x); byte < shape.groups * shape.index_bytes) {
     prefetch(params.operands.early().get<&Operands::offset_byte>(byte));
   }
@@ -136,7 +139,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const Operands& operands = params.operands.open(waited);
-  constexpr SharedPlan kShared(kFewestHeldRounds);
+  constexpr SharedPlan kShared(Math::kSlotFormat, kFewestHeldRounds);
   const auto shared = kShared.arena.bind(dynamic_shared());
   BandTable& table = object_at(shared[kShared.table].as<BandTable>());
   const BandCount count = list_bands(operands, shape, table);
@@ -145,23 +148,31 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
   if (steps.count == 0) return;
 
   const auto slot = [&](int stage) {
-    return shared[kShared.ring].as<Byte>() + (stage * kWarps + warp) * Constant<kSlotBytes>{};
+    return shared[kShared.ring].as<Byte>() + (stage * kWarps + warp) * Constant<slot_bytes(Math::kSlotFormat)>{};
   };
-  Loader loader(operands, shape, table, seat, steps);
+  Loader loader(operands, shape, table, seat, steps, Scales(params, waited, seat));
+#pragma unroll
+  for (int first = 0; first < kStages; ++first) Math::prepare(params, slot(first));
+
+  // Activations are needed first, and so are asked for first; but INT4 lacks the registers to load beside them here.
+  constexpr bool kWeightsFirst = Math::kSlotFormat == Format::int4;
+#pragma unroll 1
+  for (int first = 0; kWeightsFirst && first < kStages; ++first) loader.fill(slot(first));
 
   int stage = 0;
 #pragma unroll 1
   for (int step = steps.first; step < steps.first + steps.count;) {
     const Division start = shape.rounds.divide(step);
     const HeldSums held{shared[kShared.held].as<float>(), table.bands[start.quotient]};
-    Activations activations;
-    activations.request(operands.activations, shape, seat, held.band);
-    const float globals[2] = {read_global_scale(operands.globals[0], held.band.group()),
-                              read_global_scale(operands.globals[1], held.band.group())};
-    // The activations are needed first, so they are asked for first.
+    Math math;
+    math.request(operands.activations, shape, seat, held.band);
+    const auto global_of = [&](const Operand& stored) {
+      return is_fp4(Math::kSlotFormat) ? read_global_scale(stored, held.band.group()) : 1;
+    };
+    const float globals[2] = {global_of(operands.globals[0]), global_of(operands.globals[1])};
 #pragma unroll 1
-    for (int first = 0; step == steps.first && first < kStages; ++first) loader.fill(slot(first));
-    activations.pair_up();
+    for (int first = 0; !kWeightsFirst && step == steps.first && first < kStages; ++first) loader.fill(slot(first));
+    math.pair_up();
 
     const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
     step += end - start.remainder;
@@ -169,13 +180,13 @@ __global__ void __launch_bounds__(kThreads, 1) stream_fp4(const __grid_constant_
     for (int round = start.remainder; round < end;) {
       const int first = round;
       const int last = min(end, first + shape.held_rounds * (held.band.wide() ? 1 : 2));
-      with_form(operands, shape, held.band.wide(), [&]<DType Type, Format Scales, int Halves>() PLUMB_INLINE_LAMBDA {
+      math.with_form(params, waited, seat, held.band.wide(), [&]<int Halves>(auto multiply) PLUMB_INLINE_LAMBDA {
 #pragma unroll 1
         do {
           const bool works = seat.works(shape, round);
           float sums[2][4] = {};
           await_oldest();
-          if (works) activations.multiply<Type, Scales, Halves>(operands, slot(stage), sums);
+          if (works) multiply(slot(stage), sums);
           __syncwarp();
           loader.fill(slot(stage));
           stage ^= 1;
@@ -234,7 +245,8 @@ __global__ void __launch_bounds__(Reduce::kThreads) add_fp4_splits(const __grid_
 struct Stream {
   template <KernelRow Row>
   static Compiled<Params> compile() {
-    return {stream_fp4, kThreads, SharedPlan(kMostHeldRounds).bytes()};
+    using Math = std::conditional_t<Row.loop == Loop::int4_stream, Int4Math, Fp4Math>;
+    return {stream_weights<Math>, kThreads, SharedPlan(Math::kSlotFormat, kMostHeldRounds).bytes()};
   }
 };
 

@@ -1,5 +1,6 @@
 // Where things lie in the streaming kernel's shared memory. Lane 4 * g + q multiplies rows g and g + 8 of a tile, and
-// of each 64 values of K the q-th 16: one NVFP4 block, and one sector of activations.
+// of each 64 values of K the q-th 16: one NVFP4 block, and one sector of activations. In INT4 it has the q-th 8 of each
+// 32, so that no MMA mixes two groups.
 #pragma once
 
 #include "steps/fp4_stream.hpp"
@@ -16,7 +17,13 @@ constexpr auto code_offset(int row, Offset byte) {
 /// In a slot. `byte` counts from the aligned word in which the row's slice starts.
 template <Integer Offset>
 constexpr auto scale_offset(int row, Offset byte) {
-  return Constant<kCodeBytes>{} + row * Constant<16>{} + byte;
+  return Constant<kCodeBytes>{} + row * Constant<kScaleBytes>{} + byte;
+}
+
+/// Likewise, for one of the first 8 rows. Those of the row 8 further on follow.
+template <Integer Offset>
+constexpr auto zero_point_offset(int row, Offset byte) {
+  return Constant<kCodeBytes + kTileRows * kScaleBytes>{} + row * Constant<2 * kZeroPointBytes>{} + byte;
 }
 
 /// Among a warp's sums, those of weights g and g + 8 by rows `2 * pair` and the next of the band.

@@ -19,20 +19,14 @@ struct Seat {
   }
 };
 
-PLUMB_DEVICE int log_block_k(const Shape& shape) { return shape.format == Format::nvfp4 ? 4 : 5; }
-
-/// How far into a word the scales of this lane's rows start.
-PLUMB_DEVICE int scale_skew(const ScaleRows& scales) {
-  return ptx::lane_index() / 4 * static_cast<int>(scales.row_stride & 3) & 3;
-}
-
-PLUMB_DEVICE void prefetch_weights(Early<const Operands&> operands, const Shape& shape, Seat seat, int round) {
+template <class Scales>
+PLUMB_DEVICE void prefetch_weights(const Params& params, Seat seat, int round) {
   const int lane = ptx::lane_index();
   const int k = seat.first_k.value() + lane % 2 * kSliceK / 2;
-  if (!seat.works(shape, round) || k >= shape.k) return;
-  const int row = seat.tile(shape, round) * kTileRows + lane / 2;
-  prefetch(operands.get<&Operands::codes>().at(0, row, k / 2));
-  if (k % (2 * kSliceK) == 0) prefetch(operands.get<&Operands::scales>().at(0, row, k >> log_block_k(shape)));
+  if (!seat.works(params.shape, round) || k >= params.shape.k) return;
+  const int row = seat.tile(params.shape, round) * kTileRows + lane / 2;
+  prefetch(params.operands.early().get<&Operands::codes>().at(0, row, k / 2));
+  if (k % (2 * kSliceK) == 0) Scales::prefetch_row(params, row, k);
 }
 
 /// The blocks share the activations' lines among them.
@@ -42,12 +36,13 @@ PLUMB_DEVICE void prefetch_activations(Early<const Operands&> operands, const Sh
   if (row < shape.rows && k < shape.k) prefetch(operands.get<&Operands::activations>().at(0, row, k));
 }
 
+/// `Scales` copies what lies beside the codes.
+template <class Scales>
 class Loader {
  public:
-  PLUMB_DEVICE Loader(const Operands& operands, const Shape& shape, const BandTable& table, Seat seat, Steps steps)
-      : operands_(operands), shape_(shape), table_(table), seat_(seat), left_(steps.count) {
-    const int scales = min(shape.k - seat.first_k.value(), kSliceK) >> log_block_k(shape);
-    scale_bytes_ = scales > 0 ? max(0, min(4, scale_skew(operands.scales) + scales - ptx::lane_index() % 4 * 4)) : 0;
+  PLUMB_DEVICE Loader(const Operands& operands, const Shape& shape, const BandTable& table, Seat seat, Steps steps,
+                      Scales scales)
+      : operands_(operands), shape_(shape), table_(table), seat_(seat), left_(steps.count), scales_(scales) {
     const Division start = shape.rounds.divide(steps.first);
     band_ = start.quotient;
     round_ = start.remainder;
@@ -64,14 +59,11 @@ class Loader {
       for (int row = 0; row < kTileRows; row += 4)
         load_async_if(inside, codes + code_offset(row, Constant<0>{}),
                       codes_ + row / 8 * operands_.lower_codes + row % 8 * operands_.codes.row_stride);
-#pragma unroll
-      for (int row = 0; row < kTileRows; row += 8)
-        load_async<4>(slot + scale_offset(row, lane * Constant<4>{}), scales_ + row / 8 * operands_.lower_scales,
-                      scale_bytes_);
+      scales_.copy(slot);
     }
     ptx::cp_async_commit();
     codes_ = codes_ + operands_.codes_per_round;
-    scales_ = scales_ + operands_.scales_per_round;
+    scales_.advance();
     if (--left_ > 0 && ++round_ == shape_.rounds.value()) {
       round_ = 0;
       ++band_;
@@ -86,8 +78,7 @@ class Loader {
     const int row = seat_.tile(shape_, round_) * shape_.tile_step;
     const int first_k = seat_.first_k.value();
     codes_ = operands_.codes.at(group, row + lane / 8, ((first_k >> 5) + lane % 8) * Constant<16>{});
-    scales_ = operands_.scales.word_of(group, row + lane / 4) +
-              ((first_k >> (log_block_k(shape_) + 2)) + lane % 4) * Constant<4>{};
+    scales_.aim(group, row, first_k);
   }
 
   const Operands& operands_;
@@ -95,9 +86,9 @@ class Loader {
   const BandTable& table_;
   Seat seat_;
   int left_;
-  int band_ = 0, round_ = 0, scale_bytes_ = 0;
+  int band_ = 0, round_ = 0;
   Ptr<Byte, Space::global, 16> codes_;
-  Ptr<Byte, Space::global, 4> scales_;
+  Scales scales_;
 };
 
 /// Until the oldest of the ring's rounds has arrived for the whole warp.

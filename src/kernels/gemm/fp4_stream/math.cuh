@@ -1,9 +1,8 @@
-// A warp's slice of one tile by one band. mma.sync leaves the order of K free, so a word's codes i and i + 4, which
-// are cheap to decode together, make a pair, and the activations are shuffled to match.
+// A warp's slice of one tile of FP4 weights by one band.
 #pragma once
 
 #include "kernels/gemm/fp4_decode.cuh"
-#include "kernels/gemm/fp4_stream/loader.cuh"
+#include "kernels/gemm/fp4_stream/activations.cuh"
 #include "plumb/ptx/mma.cuh"
 
 namespace plumb::detail::stream {
@@ -29,42 +28,71 @@ PLUMB_DEVICE std::uint32_t decode_pair(std::uint32_t word, int pair, std::uint32
   return multiply(Scales == Format::mxfp4 ? multiply(tiny, kUnit) : tiny, scale);
 }
 
-/// Calls `body.operator()<Type, Scales, halves of a band>()` with the run-time values as constants.
-template <class Body>
-PLUMB_DEVICE void with_form(const Operands& operands, const Shape& shape, bool wide, Body body) {
-  with_fp4_form(operands.type, shape.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
-    wide ? body.template operator()<Type, Scales, 2>() : body.template operator()<Type, Scales, 1>();
-  });
+PLUMB_DEVICE int log_block_k(const Shape& shape) { return shape.format == Format::nvfp4 ? 4 : 5; }
+
+/// How far into a word the scales of this lane's rows start.
+PLUMB_DEVICE int scale_skew(const ScaleRows& scales) {
+  return ptx::lane_index() / 4 * static_cast<int>(scales.row_stride & 3) & 3;
 }
 
-class Activations {
+/// A lane copies one word of two rows.
+class Fp4Scales {
  public:
-  /// Rows past the band's and values past K are zeros.
-  PLUMB_DEVICE void request(const AlignedRows<Half>& from, const Shape& shape, Seat seat, Band band) {
+  PLUMB_DEVICE Fp4Scales(const Params& params, const GridToken& waited, Seat seat)
+      : operands_(params.operands.open(waited)), shape_(params.shape) {
+    const int scales = min(shape_.k - seat.first_k.value(), kSliceK) >> log_block_k(shape_);
+    bytes_ = scales > 0 ? max(0, min(4, scale_skew(operands_.scales) + scales - ptx::lane_index() % 4 * 4)) : 0;
+  }
+
+  PLUMB_DEVICE static void prefetch_row(const Params& params, int row, int k) {
+    prefetch(params.operands.early().get<&Operands::scales>().at(0, row, k >> log_block_k(params.shape)));
+  }
+
+  PLUMB_DEVICE void aim(int group, int row, int first_k) {
     const int lane = ptx::lane_index();
-    const auto k = seat.first_k + lane % 4 * Constant<16>{};
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = 8 * half + lane / 4;
-      const int length = row < band.rows() && seat.way < shape.ways ? shape.k - k.value() : 0;
-      const auto line = from.at(0, band.first_row() + row, k);
-#pragma unroll
-      for (int word = 0; word < kWords; ++word) {
-        runs_[half][word] = {};
-        if (word / 2 * 64 < length) runs_[half][word] = load<8>(line + (word / 2 * 8 + word % 2) * Constant<8>{});
-      }
-    }
+    word_ = operands_.scales.word_of(group, row + lane / 4) +
+            ((first_k >> (log_block_k(shape_) + 2)) + lane % 4) * Constant<4>{};
   }
 
-  PLUMB_DEVICE void pair_up() {
+  PLUMB_DEVICE void copy(SlotPtr slot) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kWords; ++i) {
-      Fragment<Half, 8>& run = runs_[i / kWords][i % kWords];
-      run = {{__byte_perm(run.words[0], run.words[2], 0x5410), __byte_perm(run.words[0], run.words[2], 0x7632),
-              __byte_perm(run.words[1], run.words[3], 0x5410), __byte_perm(run.words[1], run.words[3], 0x7632)}};
-    }
+    for (int row = 0; row < kTileRows; row += 8)
+      load_async<4>(slot + scale_offset(row, ptx::lane_index() * Constant<4>{}),
+                    word_ + row / 8 * operands_.lower_scales, bytes_);
   }
 
+  PLUMB_DEVICE void advance() { word_ = word_ + operands_.scales_per_round; }
+
+ private:
+  const Operands& operands_;
+  const Shape& shape_;
+  int bytes_;
+  Ptr<Byte, Space::global, 4> word_;
+};
+
+class Fp4Math : public Activations<16> {
+ public:
+  using ScaleLoader = Fp4Scales;
+  static constexpr Format kSlotFormat = Format::nvfp4;
+
+  PLUMB_DEVICE static void prepare(const Params& /*params*/, SlotPtr /*slot*/) {}
+
+  /// Calls `body.operator()<halves of a band>(multiply)`, where `multiply(slot, sums)` has the run-time form built in.
+  template <class Body>
+  PLUMB_DEVICE void with_form(const Params& params, const GridToken& waited, Seat /*seat*/, bool wide,
+                              Body body) const {
+    const Operands& operands = params.operands.open(waited);
+    with_fp4_form(operands.type, params.shape.format, [&]<DType Type, Format Blocks>() PLUMB_INLINE_LAMBDA {
+      const auto run = [&]<int Halves>() PLUMB_INLINE_LAMBDA {
+        body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4]) PLUMB_INLINE_LAMBDA {
+          multiply<Type, Blocks, Halves>(operands, slot, sums);
+        });
+      };
+      wide ? run.template operator()<2>() : run.template operator()<1>();
+    });
+  }
+
+ private:
   template <DType Type, Format Scales, int Halves>
   PLUMB_DEVICE void multiply(const Operands& operands, SlotPtr slot, float (&sums)[2][4]) const {
     using Decoder = Fp4Decoder<Type, Scales>;
@@ -85,9 +113,7 @@ class Activations {
     }
   }
 
- private:
   static constexpr int kRuns = kSliceK / 64;
-  static constexpr int kWords = kSliceK / 32;  ///< Of codes, in a lane's share of a row.
 
   /// A lane's 16 values of a run, for its two rows.
   struct Codes {
@@ -140,8 +166,6 @@ class Activations {
       }
     }
   }
-
-  Fragment<Half, 8> runs_[2][kWords];
 };
 
 }  // namespace plumb::detail::stream

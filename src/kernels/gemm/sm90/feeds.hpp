@@ -6,6 +6,7 @@
 
 #include "plumb/gemm/feed.hpp"
 #include "steps/grouped.hpp"
+#include "steps/word_rows.hpp"
 
 namespace plumb::detail {
 
@@ -50,6 +51,32 @@ struct Fp4Feeds {
   int prefetch_steps;
 };
 
+/// A 4-bit operand whose rows of scales TMA cannot read, so that a warp brings them. INT4's are mostly too short.
+template <int StepK>
+struct WordWeights {
+  using Codes = SharedTile<Byte, 256, StepK / 2>;
+  static constexpr int kRowBytes = StepK / 2;
+
+  Pending<TensorMap<Codes, 3>> codes;
+  Pending<WordRows> scales, zero_points;
+  Multiple<8> box_rows;
+  int codes_batch_mask;
+  int rows, group_shift;
+  int scale_words, zero_words;  ///< Of a row, in a step.
+  Eviction eviction;
+  DType scale_type;
+};
+
+template <int StepK>
+struct WordFeeds {
+  WordWeights<StepK> a;
+  Feed b;
+  Pending<Scaling> scalings[2];
+  ClusterShape cluster;
+  DType type;
+  int prefetch_steps;
+};
+
 struct GroupedFeeds {
   Pending<GroupTable> table;
   ClusterShape cluster;
@@ -65,12 +92,18 @@ struct GroupedFp4Feeds {
   GroupedFeeds groups;
 };
 
+template <int StepK>
+struct GroupedWordFeeds {
+  WordWeights<StepK> weights;
+  GroupedFeeds groups;
+};
+
 struct GatheringFeeds {
   GroupedFeeds groups;
   Pending<IndexedRows> rows;
 };
 
 static_assert(offsetof(Fp8Feeds, b) % 64 == 0 && offsetof(Fp4Feeds<64>, b) % 64 == 0 &&
-              offsetof(Fp4Weights<64>, scales) % 64 == 0);
+              offsetof(Fp4Weights<64>, scales) % 64 == 0 && offsetof(WordFeeds<64>, b) % 64 == 0);
 
 }  // namespace plumb::detail

@@ -1,24 +1,40 @@
-// The math step for 4-bit weights as checkpoints store them. They are wgmma's A, and are decoded into one set of
-// registers while the tensor cores read another.
+// The math step for FP4 weights as checkpoints store them.
 #pragma once
 
 #include "kernels/gemm/fp4_decode.cuh"
+#include "kernels/gemm/sm90/decoding_step.cuh"
 #include "kernels/gemm/sm90/fp4_stages.cuh"
 #include "kernels/global_scale.cuh"
-#include "plumb/ptx/mma.cuh"
-#include "plumb/tile/access.cuh"
-#include "plumb/tile/wgmma.cuh"
 
 namespace plumb::detail {
 
+/// Reads scales as TMA leaves them: after the codes, the 16 bytes of each row that have the step's.
 template <HopperConfig Config, int StepK>
+struct MappedScales {
+  using Stages = Fp4Stages<Config, StepK>;
+
+  static constexpr int kPitch = 16;
+
+  /// Where a row's `Bytes` for this step begin.
+  template <int Bytes, class CodeTile>
+  PLUMB_DEVICE static auto find(Stages /*stages*/, int /*stage*/, const CodeTile& codes, int row, int step) {
+    return codes.data() + Constant<CodeTile::kBytes>{} +
+           (row * Constant<kPitch>{} + (step & (kPitch / Bytes - 1)) * Constant<Bytes>{});
+  }
+
+  template <int Count, class Place>
+  PLUMB_DEVICE static std::uint32_t read(Place place) {
+    return load<Count>(place).word(0);
+  }
+};
+
+template <HopperConfig Config, int StepK, class ScaleReader = MappedScales<Config, StepK>>
 class Fp4Multiplier {
-  /// The values of K that are decoded at a time.
-  static constexpr int kGroupK = StepK > 128 || (StepK > 64 && Config.tile_m <= 128) ? 64 : 32;
+  using Step = DecodingStep<Config, StepK>;
 
  public:
   static constexpr HopperConfig kConfig = Config;
-  using Stages = Fp4Stages<Config, StepK>;
+  using Stages = ScaleReader::Stages;
   using Sums = Accumulator<Config.tile_n>;
 
   PLUMB_DEVICE Fp4Multiplier(Stages stages, int warp) : stages_(stages), warp_(warp) {}
@@ -55,46 +71,22 @@ class Fp4Multiplier {
       const int stage = ring.wait();
       const CodeTile codes(stages_.a(stage).template as<Byte>());
       const TileB b(stages_.b(stage));
-      const auto scales = read_scales<Decoder, Scales>(step_scales<Scales>(codes, row, step));
-#pragma unroll
-      for (int group = 0; group < StepK / kGroupK; ++group) {
-        // Word w of a[k] holds row g + 8 * (w % 2) at K = 16 * k + 8 * (w / 2) + 2 * q and the next, for lane 4 * g +
-        // q: byte q of each word of codes.
-        Fragment<Half, 8> a[kGroupK / 16];
-#pragma unroll
-        for (int chunk = 0; chunk < kGroupK / 32; ++chunk) {
-          const int in_step = group * kGroupK / 32 + chunk;
-#pragma unroll
-          for (int half = 0; half < 2; ++half) {
-            const auto words = load<16>(codes.at(row + 8 * half, in_step * Constant<16>{}));
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-              a[2 * chunk + i / 2].words[half + 2 * (i % 2)] =
-                  Decoder::decode(__byte_perm(words.word(i), 0, my_byte), scales.of(half, 32 * in_step + 8 * i));
-            }
-          }
-        }
-        // Decoding that sank below the fence would make ptxas serialise the wgmmas.
-#pragma unroll
-        for (int i = 0; i < kGroupK / 4; ++i) ptx::pin(a[i / 4].words[i % 4]);
-        wgmma_begin();
-#pragma unroll
-        for (int k = 0; k < kGroupK / 16; ++k)
-          wgmma<Type>(sums, a[k], describe<Major::k>(b, Constant<0>{}, group * kGroupK / 16 + k), true);
-        wgmma_commit();
-        // Registers that stay in flight from one step to the next are lost to the whole kernel.
-        group + 1 < StepK / kGroupK ? wgmma_wait<1>() : wgmma_wait<0>();
-      }
+      const auto scales = read_scales<Decoder, Scales>(step_scales<Scales>(stage, codes, row, step));
+      Step::template multiply<Type>(sums, codes, row, b, [&](std::uint32_t word, int half, int k) PLUMB_INLINE_LAMBDA {
+        return Decoder::decode(__byte_perm(word, 0, my_byte), scales.of(half, k));
+      });
       if constexpr (Decoder::kHasOutliers) {
-        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, step);
+        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, stage, step);
       }
       ring.release(stage);
     } while (++step < end);
   }
 
+  ScaleReader reader_;
+
  private:
-  using CodeTile = SharedTile<Byte, Config.tile_m, StepK / 2>;
-  using TileB = SharedTile<Half, Config.tile_n, StepK, 128>;
+  using CodeTile = Step::CodeTile;
+  using TileB = Step::TileB;
 
   /// A step's scales for a thread's two rows.
   template <int BlockK>
@@ -107,17 +99,14 @@ class Fp4Multiplier {
     }
   };
 
-  /// Where a row's scales for this step begin. Those of the next row lie 16 bytes on.
   template <Format Scales>
-  PLUMB_DEVICE static auto step_scales(const CodeTile& codes, int row, int step) {
-    constexpr int kBytes = StepK / block_k(Scales);
-    return codes.data() + Constant<CodeTile::kBytes>{} +
-           (row * Constant<16>{} + (step & (16 / kBytes - 1)) * Constant<kBytes>{});
+  [[nodiscard]] PLUMB_DEVICE auto step_scales(int stage, const CodeTile& codes, int row, int step) const {
+    return reader_.template find<StepK / block_k(Scales)>(stages_, stage, codes, row, step);
   }
 
   /// The four lanes of a row need the same scales. If there are enough, each converts a quarter.
-  template <class Decoder, Format Scales, int AlignBits>
-  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(BitPtr<Byte, Space::shared, AlignBits> first) {
+  template <class Decoder, Format Scales, class Place>
+  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(Place first) {
     constexpr int kBytes = StepK / block_k(Scales);
     constexpr int kSharers = kBytes >= 8 ? 4 : 1;
     constexpr int kMine = kBytes / kSharers;
@@ -125,7 +114,7 @@ class Fp4Multiplier {
     StepScales<block_k(Scales)> scales;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const std::uint32_t bytes = load<kMine>(mine + half * Constant<8 * 16>{}).word(0);
+      const std::uint32_t bytes = ScaleReader::template read<kMine>(mine + half * Constant<8 * ScaleReader::kPitch>{});
 #pragma unroll
       for (int i = 0; i < kMine / 2; ++i) {
         const std::uint32_t pair = Decoder::scale_pair(bytes >> 16 * i);
@@ -138,9 +127,9 @@ class Fp4Multiplier {
     return scales;
   }
 
-  /// With mma.sync, whose sums lie as wgmma's do, and which needs no other warp.
   template <int Count>
-  PLUMB_DEVICE static void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int step) {
+  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int stage,
+                                 int step) const {
     using Decoder = Fp4Decoder<DType::f16, Format::mxfp4>;
     const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
     const int lane = thread & 31;
@@ -151,7 +140,8 @@ class Fp4Multiplier {
       std::uint32_t a[4];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const std::uint32_t scale = load(step_scales<Format::mxfp4>(codes, row + 8 * half, step) + slice / 2);
+        const std::uint32_t scale =
+            ScaleReader::template read<1>(step_scales<Format::mxfp4>(stage, codes, row + 8 * half, step) + slice / 2);
         const auto words = load<8>(codes.at(row + 8 * half, slice * Constant<8>{}));
         // Padding and blocks of zeros have the least scale, and are common.
         factors[half] = (scale | words.word(0) | words.word(1)) == 0 ? 0 : Outlier::factor(scale);
@@ -159,17 +149,9 @@ class Fp4Multiplier {
         for (int i = 0; i < 2; ++i)
           a[half + 2 * i] = Decoder::decode(__byte_perm(words.word(i), 0, 0x4440 + lane % 4), Outlier::kFp16Ones);
       }
-      if (__all_sync(~0U, factors[0] == 0 && factors[1] == 0)) continue;
-      const auto mine = b.at(lane % 8, (2 * slice + lane / 8 % 2) * Constant<8>{});
-#pragma unroll
-      for (int atom = 0; atom < Count / 4; ++atom) {
-        const auto columns = load_matrices<4>(mine + atom * Constant<8 * TileB::kStripCols>{});
-        float slice_sums[4] = {};
-        ptx::mma<ptx::MmaInput::f16>(slice_sums, a, {columns.word(0), columns.word(1)});
-        Outlier::add(&sums.words[4 * atom], slice_sums, factors);
-        __syncwarp();  // Or ptxas would start all the MMAs at once, and spill.
-      }
+      Step::add_outliers(sums, a, factors, b, slice, lane);
     }
+    ptx::fence_proxy_async();  // These reads fed no wgmma, and TMA writes the stage next.
   }
 
   Stages stages_;

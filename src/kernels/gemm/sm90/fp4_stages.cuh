@@ -19,10 +19,8 @@ struct StepCursor {
 };
 
 /// A's boxes, for a tile that no other block shares. `shift` moves it to a group's matrix and rows.
-template <int TileM, int StepK>
+template <int TileM, int StepK, class Weights = Fp4Weights<StepK>>
 class CodeBoxes {
-  using Weights = Fp4Weights<StepK>;
-
  public:
   struct Shift {
     int batch, row;
@@ -39,15 +37,17 @@ class CodeBoxes {
 
   template <class Visit>
   PLUMB_DEVICE void for_each(const StepCursor& at, Visit visit) const {
-    const auto scale_byte = (at.step * StepK >> scale_chunk_shift(weights_.format)) * Constant<16>{};
     int band = 0;
 #pragma unroll 1
     do {
       const int row = bands_.row(at.row, band);
       visit(weights_.codes, band * Constant<RowBands::kRows * StepK / 4>{},
             Tuple{at.batch & weights_.codes_batch_mask, row, at.step * Constant<StepK / 2>{}});
-      visit(weights_.scales, Constant<TileM * StepK / 4>{} + band * Constant<RowBands::kRows * 8>{},
-            Tuple{at.batch & weights_.scales_batch_mask, row, scale_byte});
+      if constexpr (std::is_same_v<Weights, Fp4Weights<StepK>>) {
+        const auto scale_byte = (at.step * StepK >> scale_chunk_shift(weights_.format)) * Constant<16>{};
+        visit(weights_.scales, Constant<TileM * StepK / 4>{} + band * Constant<RowBands::kRows * 8>{},
+              Tuple{at.batch & weights_.scales_batch_mask, row, scale_byte});
+      }
     } while (++band < count());
   }
 

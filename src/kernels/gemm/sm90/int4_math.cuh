@@ -1,0 +1,199 @@
+// The math step for INT4 weights as they are stored. Each weight is rounded once, to the activations' type.
+#pragma once
+
+#include "kernels/gemm/int4_decode.cuh"
+#include "kernels/gemm/sm90/decoding_step.cuh"
+#include "kernels/gemm/sm90/word_stages.cuh"
+
+namespace plumb::detail {
+
+/// How scales meet the activations' type.
+enum class Int4Form : std::uint8_t {
+  bf16,
+  bf16_in_pieces,  // An FP16 scale is the sum of two BF16 pieces.
+  f16,             // A group that FP16 cannot hold is an outlier, as in MXFP4.
+};
+
+/// 0 if FP16 holds the scale itself, and its product with any code less any zero point.
+PLUMB_DEVICE float outlier_factor(DType type, std::uint32_t bits) {
+  const float scale = widen_scale(type, bits);
+  return fabsf(scale) > 256 || fabsf(scale) < (type == DType::f16 ? 0 : 0x1p-17F) ? scale : 0;
+}
+
+/// What decodes one group of a thread's two rows.
+template <Int4Form Form>
+struct GroupDecoder {
+  static constexpr DType kType = Form == Int4Form::f16 ? DType::f16 : DType::bf16;
+
+  std::uint32_t scales = 0, low_pieces = 0;  ///< A row in each half.
+  std::uint32_t offsets[2] = {};             ///< In BF16 the first serves both rows, likewise.
+  bool has_outlier = false;
+
+  GroupDecoder() = default;
+
+  PLUMB_DEVICE GroupDecoder(DType type, const std::uint32_t (&bits)[2], const std::uint32_t (&zero_points)[2])
+      : offsets{Int4Decoder<kType>::offset(zero_points[0]), Int4Decoder<kType>::offset(zero_points[1])} {
+    if constexpr (Form == Int4Form::f16) {
+      const bool outliers[] = {outlier_factor(type, bits[0]) != 0, outlier_factor(type, bits[1]) != 0};
+      scales =
+          ptx::pack_f16(outliers[0] ? 0 : widen_scale(type, bits[0]), outliers[1] ? 0 : widen_scale(type, bits[1]));
+      has_outlier = outliers[0] || outliers[1];
+      return;
+    }
+    offsets[0] = __byte_perm(offsets[0], offsets[1], 0x7632);
+    if constexpr (Form == Int4Form::bf16) {
+      scales = __byte_perm(bits[0], bits[1], 0x5410);
+    } else {
+      const float whole[] = {ptx::unpack_f16(bits[0]), ptx::unpack_f16(bits[1])};
+      scales = ptx::pack_bf16(whole[0], whole[1]);
+      low_pieces = ptx::pack_bf16(whole[0] - ptx::unpack_bf16(scales), whole[1] - ptx::unpack_bf16(scales >> 16));
+    }
+  }
+
+  /// That of one of the four lanes that share these rows.
+  [[nodiscard]] PLUMB_DEVICE GroupDecoder of_lane(int lane) const {
+    GroupDecoder other;
+    other.scales = __shfl_sync(~0U, scales, lane, 4);
+    other.offsets[0] = __shfl_sync(~0U, offsets[0], lane, 4);
+    if constexpr (Form == Int4Form::f16) other.offsets[1] = __shfl_sync(~0U, offsets[1], lane, 4);
+    if constexpr (Form == Int4Form::bf16_in_pieces) other.low_pieces = __shfl_sync(~0U, low_pieces, lane, 4);
+    return other;
+  }
+
+  [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(std::uint32_t word, int byte, int half) const {
+    const auto of_row = [&](std::uint32_t both) { return ptx::both_halves(both, half != 0); };
+    const std::uint32_t steps =
+        Int4Decoder<kType>::near_pair(word, byte, Form == Int4Form::f16 ? offsets[half] : of_row(offsets[0]));
+    if (Form == Int4Form::f16) return ptx::multiply_f16x2(steps, of_row(scales));
+    if (Form == Int4Form::bf16) return ptx::multiply_bf16x2(steps, of_row(scales));
+    return ptx::fma_bf16x2(steps, of_row(scales), ptx::multiply_bf16x2(steps, of_row(low_pieces)));
+  }
+};
+
+template <HopperConfig Config, int StepK>
+class Int4Multiplier {
+  using Step = DecodingStep<Config, StepK>;
+  /// A step is cut into spans, none of which crosses a group.
+  static constexpr int kSpanK = std::max(kInt4Groups.front(), StepK / kMostGroupsInStep);
+  static constexpr int kSpans = StepK / kSpanK;
+
+ public:
+  static constexpr HopperConfig kConfig = Config;
+  static constexpr bool kInt4 = true;
+  using Stages = WordStages<Config, StepK>;
+  using Sums = Accumulator<Config.tile_n>;
+
+  PLUMB_DEVICE Int4Multiplier(const WordWeights<StepK>& weights, const GridToken& waited, Stages stages, int warp)
+      : weights_(weights), waited_(waited), stages_(stages), warp_(warp) {}
+
+  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+
+  PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& /*work*/) {
+    wgmma_finish(sums);
+  }
+
+ protected:
+  /// Rows that are a multiple of 4 apart start equally far into a word.
+  PLUMB_DEVICE void start(Sums& sums, WeightsOrigin origin, const Scaling& /*a*/, const Scaling& /*b*/,
+                          const WorkItem& /*work*/) {
+    const int row = origin.row + ptx::lane_index() / 4;
+    scale_skew_ = static_cast<int>(weights_.scales.open(waited_).offset(origin.batch, row)) >> 1;
+    zero_skew_ = static_cast<int>(weights_.zero_points.open(waited_).offset(origin.batch, row));
+    sums = {};
+  }
+
+  /// Steps `step` to `end - 1`, counted from the start of K, as wide as `sums`.
+  template <int Count>
+  PLUMB_DEVICE void multiply_as(DType type, Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step,
+                                int end) const {
+    if (type == DType::f16) return multiply<Int4Form::f16>(ring, sums, step, end);
+    if (weights_.scale_type == DType::f16) return multiply<Int4Form::bf16_in_pieces>(ring, sums, step, end);
+    multiply<Int4Form::bf16>(ring, sums, step, end);
+  }
+
+ private:
+  template <Int4Form Form, int Count>
+  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end) const {
+    // Four warpgroups have no registers to keep the addresses in during the epilogue.
+    const int lane = Config.tile_m > 128 ? ptx::opaque(ptx::lane_index()) & 31 : ptx::lane_index();
+    const int row = 16 * warp_ + lane / 4;
+    // The four lanes of a row need the same scales, so each converts those of one span.
+    const Places places = places_of(row, lane % kSpans);
+#pragma unroll 1
+    do {
+      const int stage = ring.wait();
+      const typename Step::CodeTile codes(stages_.a(stage).template as<Byte>());
+      const typename Step::TileB b(stages_.b(stage));
+      const Stored stored = read_span(places, stage, step);
+      const GroupDecoder<Form> mine(weights_.scale_type, stored.scales, stored.zero_points);
+      GroupDecoder<Form> spans[kSpans];
+#pragma unroll
+      for (int span = 0; span < kSpans; ++span) spans[span] = mine.of_lane(span);
+      Step::template multiply<GroupDecoder<Form>::kType>(sums, codes, row, b,
+                                                         [&](std::uint32_t word, int half, int k) PLUMB_INLINE_LAMBDA {
+                                                           return spans[k / kSpanK].decode(word, lane % 4, half);
+                                                         });
+      if constexpr (Form == Int4Form::f16) {
+        if (__any_sync(~0U, mine.has_outlier)) add_outliers(sums, codes, b, stage, step);
+      }
+      ring.release(stage);
+    } while (++step < end);
+  }
+
+  /// For a thread's two rows.
+  struct Stored {
+    std::uint32_t scales[2], zero_points[2];
+  };
+
+  /// Where the scale and the zero point of one row's span lie in stage 0, if its words start without a skew.
+  struct Places {
+    Ptr<Half, Space::shared> scale;
+    Ptr<Byte, Space::shared> zero_point;
+  };
+
+  [[nodiscard]] PLUMB_DEVICE Places places_of(int row, int span) const {
+    const int ahead = span * kSpanK >> weights_.group_shift;
+    return {opaque(stages_.scales(0, row).template as<Half>() + ahead), opaque(stages_.zero_points(0, row) + ahead)};
+  }
+
+  [[nodiscard]] PLUMB_DEVICE Stored read_span(Places places, int stage, int step) const {
+    const unsigned first = step * StepK >> weights_.group_shift;
+    const auto scale = places.scale + (stage * Config.tile_m * Stages::kRowBytes / 2 + (scale_skew_ + first) % 2);
+    const auto zero_point = places.zero_point + (stage * Config.tile_m * Stages::kRowBytes + (zero_skew_ + first) % 4);
+    return {{load(scale), load(scale + 4 * Stages::kRowBytes)},
+            {load(zero_point), load(zero_point + 8 * Stages::kRowBytes)}};
+  }
+
+  template <int Count>
+  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, const Step::CodeTile& codes, const Step::TileB& b,
+                                 int stage, int step) const {
+    using Decoder = Int4Decoder<DType::f16>;
+    const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
+    const int lane = thread & 31;
+    const int row = (thread >> 5) * 16 + lane / 4;
+#pragma unroll 1
+    for (int slice = 0; slice < StepK / 16; ++slice) {
+      const Stored stored = read_span(places_of(row, slice / (kSpanK / 16)), stage, step);
+      float factors[2];
+      std::uint32_t a[4];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        factors[half] = outlier_factor(weights_.scale_type, stored.scales[half]);
+        const auto words = load<8>(codes.at(row + 8 * half, slice * Constant<8>{}));
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          a[half + 2 * i] = Decoder::near_pair(words.word(i), lane % 4, Decoder::offset(stored.zero_points[half]));
+      }
+      Step::add_outliers(sums, a, factors, b, slice, lane);
+    }
+    ptx::fence_proxy_async();  // These reads fed no wgmma, and TMA writes the stage next.
+  }
+
+  const WordWeights<StepK>& weights_;
+  const GridToken& waited_;
+  Stages stages_;
+  int warp_;
+  unsigned scale_skew_ = 0, zero_skew_ = 0;  ///< Their last bits count the elements in a word before this row's first.
+};
+
+}  // namespace plumb::detail

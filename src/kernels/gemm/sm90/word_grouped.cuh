@@ -1,0 +1,86 @@
+// Grouped products of WordWeights, with or without a gate.
+#pragma once
+
+#include "kernels/gemm/sm90/grouped.cuh"
+#include "kernels/gemm/sm90/word_stages.cuh"
+
+namespace plumb::detail {
+
+/// `Base` is Int4Multiplier or Fp4WordMultiplier.
+template <class Base, HopperConfig Config, int StepK>
+class GroupedWordMath : public Base {
+  using Work = GroupedWork<ScaledQueuedWork>;
+  using StageRing = Ring<Config.stages>;
+
+  PLUMB_DEVICE static WeightsOrigin weights_of(const Work& work) {
+    return {work.queued.group, static_cast<int>(work.queued.scalings[0].first_row)};
+  }
+
+ public:
+  using Params = GroupedWordFeeds<StepK>;
+  using Queued = ScaledQueuedWork;
+
+  struct Loader {
+    static constexpr int kWriters = 3;
+    static constexpr int kWarpWriters = 1;
+
+    PLUMB_DEVICE static void prefetch(const Params& params, int writer, const Pending<GroupTable>& /*table*/) {
+      if (writer == 0) prefetch_map(params.weights.codes);
+    }
+
+    PLUMB_DEVICE static void load(const Params& params, int writer, const Work& work, typename Base::Stages stages,
+                                  StageRing& ring) {
+      const Share share = share_of(params.groups.cluster, writer == 0);
+      if (writer == 0) {
+        const auto [batch, row] = weights_of(work);
+        const CodeBoxes<kGroupTileM, StepK, WordWeights<StepK>> boxes(params.weights, params.groups.bands,
+                                                                      {batch, row});
+        return load_steps(boxes, true, share, work, stages, ring);
+      }
+      const DeepBoxes<Config.tile_n, StepK> boxes(group_map<Half>(params.groups, work.queued.group, 1),
+                                                  work.queued.feeds[1], share);
+      load_steps(boxes, false, share, work, stages, ring);
+    }
+
+    PLUMB_DEVICE static void load_as_warp(const Params& params, const Work& work, typename Base::Stages stages,
+                                          StageRing& ring) {
+      load_words<Base::kInt4>(params.weights, weights_of(work), params.groups.bands, work, stages, ring);
+    }
+  };
+
+  PLUMB_DEVICE GroupedWordMath(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
+      : Base(params.weights, waited, stages, warp), params_(params) {}
+
+  PLUMB_DEVICE void begin(typename Base::Sums& sums, const Work& work) {
+    this->start(sums, weights_of(work), work.queued.scalings[0], work.queued.scalings[1], work);
+  }
+
+  template <class Epilogue>
+  PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const Work& work, int step, int end,
+                            Epilogue& /*epilogue*/) const {
+    if (work.steps == 0) return;
+    const auto run = [&](auto& part)
+                         PLUMB_INLINE_LAMBDA { this->multiply_as(params_.groups.type, ring, part, step, end); };
+    if constexpr (Config.tile_n > 64)
+      with_width<256, 192, 128>(work.queued.width, sums, run);
+    else
+      with_width<64, 32, 16>(work.queued.width, sums, run);
+  }
+
+ private:
+  const Params& params_;
+};
+
+template <template <HopperConfig, int> class Multiplier>
+struct GroupedByWords {
+  template <KernelRow Row>
+  static Compiled<GemmParams<Row>> compile() {
+    constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    using Math = GroupedWordMath<Multiplier<kConfig, Row.tile_k>, kConfig, Row.tile_k>;
+    using Scheduler = GroupScheduler<typename Math::Queued>;
+    return {hopper_gemm<Math, Scheduler, GroupedEpilogue<Row.tile_n, kConfig.scratch_bytes, true>>, kConfig.threads(),
+            kHopperSharedBytes<Math, Scheduler>};
+  }
+};
+
+}  // namespace plumb::detail
