@@ -177,7 +177,7 @@ BYTES = torch.zeros(6, 32, dtype=torch.uint8)
         (compressed_nvfp4, {"fc.v_input.weight": torch.eye(64)}, "'fc.v_input.weight' ... no part of"),
         (compressed_nvfp4, {"fc.weight_g_idx": torch.arange(64)}, "'fc.weight_g_idx' ... reordering"),
         (compressed_nvfp4, {"fc.weight_shape": torch.tensor([6, 60])}, "holds [6, 60] ... [6, 64]"),
-        (compressed_mxfp4, {"fc.weight_packed": BYTES.int()}, "INT4 ... 'fc.weight_packed' is I32"),
+        (compressed_mxfp4, {"fc.weight_packed": BYTES.int()}, "'fc.weight_scale' ... INT4 it must be F32"),
         (compressed_mxfp4, {"fc.weight_scale": BYTES[:, :4]}, "'fc.weight_scale' ... [6, 2]"),
         (compressed_mxfp4, {"fc.weight_scale": BYTES[:, :2] + 255}, "12 of its scales are NaN"),
         (compressed_mxfp4, {"fc.weight_scale_2": torch.ones(1)}, "'fc.weight_scale_2' ... no part of"),
@@ -201,7 +201,7 @@ BYTES = torch.zeros(6, 32, dtype=torch.uint8)
         (coarse_fp8, {"fc.weight": BYTES.char()}, "INT8 ... 'fc.weight' is I8"),
         (coarse_fp8, {"fc.weight": BYTES.view(torch.float8_e4m3fnuz)}, "F8_E4M3FNUZ ... must be F8_E4M3"),
         (coarse_fp8, {"fc.weight_zero_point": torch.ones(1).to(E4M3)}, "'fc.weight_zero_point' ... no zero point"),
-        (coarse_fp8, {"fc.weight": None, "fc.qweight": BYTES.int()}, "GPTQ's or AWQ's"),
+        (coarse_fp8, {"fc.weight": None, "fc.qweight": BYTES.int()}, "scales is missing, which GPTQ's INT4"),
     ],
 )
 def test_a_bad_layer_is_refused_when_it_is_looked_up_and_spoils_no_other(load, produce, changes, message):

@@ -55,8 +55,8 @@ def test_settings_are_found_in_each_place(tmp_path, place):
 @pytest.mark.parametrize(
     ("produce", "said", "message"),
     [
-        (coarse_fp8, {"quant_method": "gptq", "bits": 4}, 'the quant_method "gptq"'),
-        (coarse_fp8, {"quant_method": "awq"}, 'the quant_method "awq"'),
+        (coarse_fp8, {"quant_method": "gptq", "bits": 4}, "says that it is INT4, but its tensors are those of FP8"),
+        (coarse_fp8, {"quant_method": "awq", "version": "gemv"}, 'sets version to "gemv"'),
         (coarse_fp8, {"quant_method": "mxfp6"}, 'the quant_method "mxfp6"'),
         (coarse_fp8, {"bits": 8}, "the quant_method null"),
         (coarse_fp8, {"quant_method": "fp8", "fmt": "e4m3fnuz"}, 'sets fmt to "e4m3fnuz"'),

@@ -8,6 +8,7 @@ producers   each producer's settings, as claims
 settings    where settings are found
 experts     whether packed experts have N or K last
 nvfp4       which of three layouts with the same names an NVFP4 layer has
+int4        the shapes and the nibbles of weights that are packed in int32
 layers      a layer's description, from all of the above, or the reason why it has none
 weights     a description becomes a Quantized
 reader      load_quantized and Checkpoint

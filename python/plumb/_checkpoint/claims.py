@@ -28,6 +28,9 @@ class Claim(NamedTuple):
     block: Block | None = None
     refusal: str | None = None
     """Why a layer of which this is true cannot be read."""
+    asymmetric: bool = False
+    zero_offset: int | None = None
+    """How much less than its value a GPTQ zero point is stored."""
 
 
 Rule = Callable[[str], Sequence[Claim]]

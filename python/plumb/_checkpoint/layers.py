@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 
 from plumb._base.formats import FORMATS, Format, Shape
+from plumb._checkpoint import int4
 from plumb._checkpoint.claims import Block, Claim
 from plumb._checkpoint.experts import ExpertOrder
 from plumb._checkpoint.files import Stored
@@ -33,6 +34,8 @@ class Layer:
     block: Block
     """What a stored scale covers, which is one or several of the format's blocks."""
     format: Format
+    zero_offset: int = 0
+    """As in Claim."""
 
     @property
     def codes(self) -> Stored:
@@ -58,7 +61,11 @@ class Layers:
         claims = list(self._settings.claims(parts))
         scheme = closest_scheme(parts, self._layouts.of(parts, self._settings.headers(parts)))
         claims = [_true_of(scheme, alternatives) for alternatives in claims]
-        _check_tensors(parts, scheme)
+        _check_tensors(parts, scheme, claims)
+        if scheme.family == "int4":
+            shape = int4.value_shape(parts, scheme)
+            block = int4.stored_block(parts, scheme, shape, claims)
+            return Layer(parts, scheme, shape, False, block, "int4", int4.zero_offset(parts, scheme, claims))
         n_last = self._order.n_last(parts, scheme)
         shape = _value_shape(parts[scheme.codes.name], scheme, n_last)
         scales = parts[scheme.scales.name]
@@ -101,16 +108,22 @@ def _true_of(scheme: Scheme, alternatives: Sequence[Claim]) -> Sequence[Claim]:
     return fitting
 
 
-def _check_tensors(parts: Parts, scheme: Scheme) -> None:
+def _check_tensors(parts: Parts, scheme: Scheme, claims: Iterable[Sequence[Claim]]) -> None:
     own = [part for part in (scheme.codes.name, scheme.scales.name, scheme.global_scale) if part]
+    if scheme.packing in ("gptq", "awq"):
+        own.append("qzeros")
     if missing := next((part for part in own if part not in parts), None):
         raise ValueError(f"its {missing} is missing, which {scheme.name} needs: {parts.listed()}")
     _check_type(parts, scheme, scheme.codes)
     _check_type(parts, scheme, scheme.scales)
+    if scheme.zero_points not in (None, *parts) and any(all(one.asymmetric for one in some) for some in claims):
+        raise ValueError(f"its {scheme.zero_points} is missing, and its settings are not symmetric: {parts.listed()}")
     for part, tensor in parts.items():
+        if part in (scheme.zero_points, scheme.group_index):
+            continue
         if part == "weight_zero_point":  # Early compressed-tensors wrote zeros for a symmetric weight.
             if tensor.dtype == "U8" or tensor.read().float().any():
-                raise ValueError(f"{tensor}, and Plumb's formats have no zero point")
+                raise ValueError(f"{tensor}, and {scheme.name} has no zero point in Plumb")
         elif part in REFUSED:
             raise ValueError(f"{tensor}; it is {REFUSED[part]}, which Plumb does not apply")
         elif part not in HARMLESS and part not in (*own, "comfy_quant", "weight_shape"):

@@ -12,7 +12,7 @@ from plumb._base.quantized import Quantized
 from plumb._checkpoint.files import stored_tensors
 from plumb._checkpoint.layers import Layer, Layers
 from plumb._checkpoint.schemes import Nvfp4Layout
-from plumb._checkpoint.weights import read_input_scale, read_joined, read_weight
+from plumb._checkpoint.weights import read_input_scale, read_stacked, read_weight
 
 Item = TypeVar("Item")
 
@@ -22,8 +22,8 @@ def load_quantized(
 ) -> "Checkpoint":
     """Opens a safetensors file, a folder of them or a sharded index, with the settings in its headers and beside it.
 
-    It knows the FP4 and FP8 of ModelOpt, compressed-tensors, Quark, ComfyUI, gpt-oss and DeepSeek. It needs torch
-    and safetensors.
+    It knows the FP4 and FP8 of ModelOpt, compressed-tensors, Quark, ComfyUI, gpt-oss and DeepSeek, and the INT4 of
+    GPTQ, AWQ and compressed-tensors. It needs torch and safetensors.
 
     Args:
         device: Where the weights are put.
@@ -46,7 +46,7 @@ class Checkpoint(Mapping[str, Quantized]):
         layers = Layers(self._path if self._path.is_dir() else self._path.parent, self._tensors, nvfp4_layout)
         self._layers, self._describe = layers.parts, layers.describe
         if not self._layers:
-            raise ValueError(f"none of the {len(self._tensors)} tensors in {self._path} is an FP8 or FP4 weight")
+            raise ValueError(f"none of the {len(self._tensors)} tensors in {self._path} is an FP8, FP4 or INT4 weight")
 
     def __getitem__(self, name: str) -> Quantized:
         return Quantized(*read_weight(self._layer(name), self._device))
@@ -70,20 +70,13 @@ class Checkpoint(Mapping[str, Quantized]):
         With several patterns, such as gate and up, each expert's rows are joined in that order. `experts` defaults to
         all. Each expert keeps its own global scale.
         """
-        import torch
-
         patterns = (pattern, *more)
         numbers = self._numbers(patterns) if experts is None else list(map(index, experts))
         if not numbers or any(one.count("*") != 1 for one in patterns):
             raise ValueError(f"stack needs an expert, and one * in each pattern; got {patterns} and experts {numbers}")
         table = [[self._expert(one, number) for one in patterns] for number in numbers]
         _check_stack(table)
-        forms, codes, scales, wholes = zip(*map(read_joined, table), strict=True)
-        whole = None
-        if wholes[0] is not None:  # Some experts may have one for each half.
-            shape = max(one.shape for one in wholes)
-            whole = torch.stack([one.expand(shape) for one in wholes])
-        return Quantized(forms[0], torch.stack(codes), torch.stack(scales), whole).to(self._device)
+        return Quantized(*read_stacked(table)).to(self._device)
 
     def input_scale(self, pattern: str, *more: str) -> Any:
         """The calibrated scale of a layer's input, as an FP32 multiplier, or None if the checkpoint has none.

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from plumb._checkpoint.parts import Parts
 
 Nvfp4Layout = Literal["modelopt", "modelopt_swizzled", "comfyui"]
+Packing = Literal["gptq", "awq", "compressed-tensors"]
+"""Whose way of putting eight INT4 codes in an int32."""
 
 FLOATS = ("F32", "BF16", "F16")
 FP8 = ("F8_E4M3", "F8_E5M2")
@@ -31,12 +33,17 @@ class Scheme(NamedTuple):
     """A byte's first code is in its high half."""
     in_blocks: bool = False
     """The codes are [..., N, K / 32, 16]."""
+    packing: Packing | None = None
+    zero_points: str | None = None
+    group_index: str | None = None
+    """The tensor that gives each input channel's group."""
 
 
 _BYTES, _PACKED, _FP8 = Part("weight", ("U8",)), Part("weight_packed", ("U8",)), Part("weight", FP8)
 _E4M3, _E8M0 = Part("weight_scale", ("F8_E4M3",)), Part("weight_scale", EXPONENTS)
 _E4M3_OR_BYTES, _FP8_SCALES = Part("weight_scale", ("F8_E4M3", "U8")), (*FLOATS, *EXPONENTS)
 _SIGNED_BYTES = Part("weight", ("U8", "I8"))
+_QWEIGHT = Part("qweight", ("I32",)), Part("scales", FLOATS)
 
 SCHEMES = (
     Scheme("ModelOpt's or Quark's NVFP4", "nvfp4", _BYTES, _E4M3, "weight_scale_2", "modelopt"),
@@ -51,6 +58,17 @@ SCHEMES = (
     Scheme("FP8", "fp8", _FP8, Part("weight_scale_inv", _FP8_SCALES)),
     Scheme("FP8", "fp8", _FP8, Part("weight_scale", _FP8_SCALES)),
     Scheme("DeepSeek-V4's FP8", "fp8", _FP8, Part("scale", _FP8_SCALES)),
+    Scheme("GPTQ's INT4", "int4", *_QWEIGHT, packing="gptq", zero_points="qzeros", group_index="g_idx"),
+    Scheme("AWQ's INT4", "int4", *_QWEIGHT, packing="awq", zero_points="qzeros", group_index="g_idx"),
+    Scheme(
+        "compressed-tensors' INT4",
+        "int4",
+        Part("weight_packed", ("I32",)),
+        Part("weight_scale", FLOATS),
+        packing="compressed-tensors",
+        zero_points="weight_zero_point",
+        group_index="weight_g_idx",
+    ),
 )
 
 INPUT_SCALES = ("input_scale", "input_scale_2", "activation_scale", "input_global_scale")
@@ -79,6 +97,11 @@ def closest_scheme(parts: Parts, layout: Nvfp4Layout = "modelopt") -> Scheme:
             scheme.global_scale in parts,
             scales is not None,
             scales is not None and scales.dtype in scheme.scales.dtypes,
+            # Only AWQ packs along N.
+            codes is not None
+            and scales is not None
+            and scheme.packing == "awq"
+            and codes.shape[1:] != scales.shape[1:],
         )
 
     return max((scheme for scheme in SCHEMES if scheme.layout in (None, layout)), key=fit)
@@ -88,16 +111,12 @@ def foreign_format(parts: Parts) -> str | None:
     """The name of a format that Plumb does not have, if the tensors show one."""
     codes = parts.get("weight") or parts.get("weight_packed")
     scales = parts.get("weight_scale") or parts.get("weight_scale_inv") or parts.get("scale")
-    if "qweight" in parts:
-        return "GPTQ's or AWQ's integers (INT4)"
     if "weight.absmax" in parts or "SCB" in parts:
         return "bitsandbytes' format"
     if codes and codes.dtype == "U32":
         return "MLX's format"
     if not (codes and scales):
         return None
-    if codes.dtype == "I32":
-        return "packed integers (INT4 or INT8, as in W4A16)"
     if codes.dtype in ("I8", "U8") and scales.dtype in FLOATS and "weight_scale_2" not in parts:
-        return "integers (INT4 or INT8)"
+        return "bytes of integers (INT8, or ModelOpt's INT4)"
     return None

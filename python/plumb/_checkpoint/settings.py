@@ -8,11 +8,12 @@ from typing import Any
 from plumb._checkpoint.claims import Claim, Rule, shown
 from plumb._checkpoint.files import File, parse_json
 from plumb._checkpoint.parts import Parts
-from plumb._checkpoint.producers import method_of, rules_of
+from plumb._checkpoint.producers import gptq, method_of, rules_of
 from plumb._checkpoint.producers.comfyui import comfy_claim, comfy_layers
 
 _IN_CONFIG = ("quantization_config", "compression_config", "quantization")
 _OWN_FILES = ("hf_quant_config.json", "quantization_config.json")
+_GPTQ_FILE = "quantize_config.json"
 _CONFIG_KEY, _COMFY_KEY = "quantization_config", "_quantization_metadata"
 # A header also holds titles, licences and the like, so only a key like these counts as a setting.
 _SETTING_KEY = re.compile(r"quant(?!i[sz]ed_(by|with|on|at)\b)|swizzl|layout|nibble", re.IGNORECASE)
@@ -57,6 +58,8 @@ class Settings:
         for name in _OWN_FILES:
             if content := _read(folder / name):
                 self._rules += rules_of(content, str(folder / name), layers)
+        if content := _read(folder / _GPTQ_FILE):
+            self._rules += rules_of(gptq.with_method(content), str(folder / _GPTQ_FILE), layers)
 
     def headers(self, parts: Parts) -> list[Header]:
         files = dict.fromkeys(tensor.file for tensor in parts.values())

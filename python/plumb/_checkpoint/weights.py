@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from plumb._base.formats import FORMATS, Format, Shape
+from plumb._base.formats import DEFAULT_ZERO_POINT, FORMATS, Format, Shape
+from plumb._checkpoint import int4
 from plumb._checkpoint.claims import Block
 from plumb._checkpoint.layers import Layer, block_of_format, grid, one_for_each
 from plumb._checkpoint.schemes import FLOATS, INPUT_SCALES, RECIPROCALS
@@ -16,18 +17,62 @@ class Weight(NamedTuple):
     format: Format
     codes: Any
     scales: Any
-    global_scale: Any
+    modifier: Any
+    """The global scale, or INT4's zero points."""
 
 
 def read_weight(layer: Layer, device: Any, form: Format | None = None) -> Weight:
     """`form` may have smaller blocks than the layer's own format."""
+    if layer.format == "int4":
+        return _read_int4(layer, device, int4.held_group(layer.shape[-1], [layer.block[1]]))
     form = form or layer.format
     scales = _repeated(_scales(layer), layer.shape, layer.block, block_of_format(form)).to(device)
     global_scale = _global_scale(layer)
     return Weight(form, _codes(layer, device), scales, None if global_scale is None else global_scale.to(device))
 
 
-def read_joined(layers: Sequence[Layer]) -> Weight:
+def _read_int4(layer: Layer, device: Any, group: int | None) -> Weight:
+    scales = int4.read_scales(layer.parts, layer.scheme)
+    zero_points = int4.read_zero_points(layer.parts, layer.scheme, tuple(scales.shape), layer.zero_offset)
+    scales, zero_points = (
+        None if part is None else _repeated(part, layer.shape, layer.block, (1, group)).to(device)
+        for part in (scales, zero_points)
+    )
+    return Weight("int4", int4.read_codes(layer.parts, layer.scheme, layer.shape, device), scales, zero_points)
+
+
+def read_stacked(table: Sequence[Sequence[Layer]]) -> Weight:
+    """A matrix for each row of the table, which has that row's layers one after another."""
+    import torch
+
+    if table[0][0].format == "int4":
+        return _stacked_int4([layer for layers in table for layer in layers], len(table))
+    forms, codes, scales, wholes = zip(*map(_read_joined, table), strict=True)
+    whole = None
+    if wholes[0] is not None:  # Some experts may have one for each half.
+        shape = max(one.shape for one in wholes)
+        whole = torch.stack([one.expand(shape) for one in wholes])
+    return Weight(forms[0], torch.stack(codes), torch.stack(scales), whole)
+
+
+def _stacked_int4(layers: Sequence[Layer], matrices: int) -> Weight:
+    import torch
+
+    def stacked(parts: Sequence[Any]) -> Any:
+        return torch.cat(list(parts)).unflatten(0, (matrices, -1))
+
+    group = int4.held_group(layers[0].shape[-1], [layer.block[1] for layer in layers])
+    _, codes, scales, zero_points = zip(*(_read_int4(layer, "cpu", group) for layer in layers), strict=True)
+    if all(own is None for own in zero_points):
+        return Weight("int4", stacked(codes), stacked(scales), None)
+    filled = [
+        torch.full_like(like, DEFAULT_ZERO_POINT, dtype=torch.uint8) if own is None else own
+        for own, like in zip(zero_points, scales, strict=True)
+    ]
+    return Weight("int4", stacked(codes), stacked(scales), stacked(filled))
+
+
+def _read_joined(layers: Sequence[Layer]) -> Weight:
     """The layers' rows, one after another."""
     import torch
 
@@ -62,7 +107,7 @@ def read_input_scale(layer: Layer) -> Any:
     if len(found) > 1:
         raise ValueError(f"the input scale is ambiguous: {' and '.join(repr(layer.parts[one].name) for one in found)}")
     if found and (zero := layer.parts.get("input_zero_point")) and zero.read().float().any():
-        raise ValueError(f"{zero}, and Plumb's formats have no zero point")
+        raise ValueError(f"{zero}, and Plumb's inputs have no zero point")
     return _multipliers(layer, found[0]).max() if found else None
 
 

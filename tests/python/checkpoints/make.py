@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -57,10 +58,10 @@ def language_model(kind: str, hidden: int = 32, inner: int = 64, heads: int = 1)
     return with_uneven_weights(model)
 
 
-def checked(values: Values, originals: Values) -> Values:
+def checked(values: Values, originals: Values, error: float = 0.2) -> Values:
     """Shows that the order [..., N, K] is the model's."""
     for name in values.keys() & originals.keys():
-        assert (values[name] - originals[name]).norm() < 0.2 * originals[name].norm(), name
+        assert (values[name] - originals[name]).norm() < error * originals[name].norm(), name
     return values
 
 
@@ -212,11 +213,73 @@ def quark(out: Path, scheme: str, **sizes: int) -> Values:
     return checked(values, originals)
 
 
+def save_layers(out: Path, layers: dict[str, Any], config: dict[str, Any]) -> None:
+    """Under the names, and beside the settings, that the producer gives a whole model's layers."""
+    out.mkdir()
+    tensors = {f"{name}.{part}": x.contiguous() for name, one in layers.items() for part, x in one.state_dict().items()}
+    save_file(tensors, out / "model.safetensors")
+    (out / "config.json").write_text(json.dumps({"quantization_config": config}, indent=2) + "\n")
+
+
+def half_layers() -> dict[str, Any]:
+    """The last has a row of each sign, whose zero points lie at the ends of their range."""
+    layers = {f"experts.{number}.up_proj": torch.nn.Linear(256, 32, bias=False) for number in range(2)}
+    for layer in layers.values():
+        layer.weight.data = uneven(32, 256).half()
+    layer.weight.data[2], layer.weight.data[5] = layer.weight.data[2].abs(), -layer.weight.data[5].abs()
+    return layers
+
+
+def gptqmodel(out: Path, **options: Any) -> Values:
+    from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+    from gptqmodel.quantization import GPTQ, QuantizeConfig
+    from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
+
+    config, layers, values = QuantizeConfig(bits=4, offload_to_disk=False, **options), half_layers(), {}
+    originals = {name: layer.weight.data.float() for name, layer in layers.items()}
+    for name, layer in layers.items():
+        method, x = GPTQ(layer, config), (torch.randn(1, 512, 256) * torch.rand(256)).half()
+        method.quantizer.configure(perchannel=True)
+        method.add_batch(x, None)
+        layer.weight.data, scales, zeros, g_idx, *_ = method.quantize()
+        packed = layers[name] = TorchLinear(4, config.group_size, config.sym, config.desc_act, 256, 32)
+        packed.pack_original(layer, scales, zeros, g_idx)
+        packed.post_init()
+        values[name] = packed.dequantize_weight().T
+        if config.format == "gptq":
+            convert_gptq_v2_to_v1_format_module(packed, config)
+    save_layers(out, layers, config.to_dict())
+    return checked(values, originals, 0.5)
+
+
+def autoawq(out: Path, group_size: int) -> Values:
+    from awq.models._config import AwqConfig
+    from awq.modules.linear.gemm import WQLinear_GEMM
+    from awq.quantize.quantizer import AwqQuantizer
+    from awq.utils.packing_utils import dequantize_gemm
+
+    config, layers, values = AwqConfig(q_group_size=group_size), half_layers(), {}
+    originals = {name: layer.weight.data.float() for name, layer in layers.items()}
+    quantizer = SimpleNamespace(group_size=group_size, zero_point=True, w_bit=4)
+    for name, layer in layers.items():
+        layer.weight.data, scales, zeros = AwqQuantizer.pseudo_quantize_tensor(quantizer, layer.weight.data)
+        packed = layers[name] = WQLinear_GEMM.from_linear(layer, 4, group_size, False, scales.T, zeros.T)
+        values[name] = dequantize_gemm(packed.qweight, packed.qzeros, packed.scales, 4, group_size).T
+    save_layers(out, layers, config.to_transformers_dict())
+    return checked(values, originals)
+
+
+def int4(**arguments: Any) -> dict[str, Any]:
+    return {"num_bits": 4, "type": "int", **arguments}
+
+
 def fp8(**arguments: Any) -> dict[str, Any]:
     return {"Linear": {"num_bits": 8, "type": "float", **arguments}}
 
 
 MIXED = {"re:.*(gate|up)_proj": "NVFP4A16", "re:.*down_proj": "MXFP8A16", "re:.*o_proj": "W4A16"}
+W4A16 = {"re:.*(gate|up)_proj": int4(group_size=32), "re:.*down_proj": int4(strategy="channel")}
+W4A16_ASYM = {"re:.*down_proj": "W4A16_ASYM", "re:.*up_proj": int4(group_size=32, symmetric=False)}
 MAKERS: dict[str, Callable[[Path], Values]] = {
     "ct_nvfp4": partial(llm_compressor, kind="qwen3_moe", schemes={"Linear": "NVFP4A16"}, inner=32),
     "ct_mxfp4": partial(llm_compressor, kind="llama", schemes={"Linear": "MXFP4A16"}),
@@ -229,6 +292,15 @@ MAKERS: dict[str, Callable[[Path], Values]] = {
     "ct_quip": partial(llm_compressor, kind="llama", schemes={"Linear": "NVFP4A16"}, rotation="quip", inner=32),
     "ct_spinquant": partial(llm_compressor, kind="llama", schemes={"Linear": "FP8_DYNAMIC"}, rotation="spinquant"),
     "ct_mixed": partial(llm_compressor, kind="llama", schemes=MIXED, heads=4),
+    "ct_w4a16": partial(llm_compressor, kind="qwen3_moe", schemes=W4A16, hidden=64, inner=32),
+    "ct_w4a16_asym": partial(llm_compressor, kind="llama", schemes=W4A16_ASYM, hidden=64, inner=256),
+    "gptq": partial(gptqmodel, group_size=128, sym=True, desc_act=False),
+    "gptq_asym": partial(gptqmodel, group_size=32, sym=False, desc_act=False),
+    "gptq_v2_rows": partial(
+        gptqmodel, group_size=-1, sym=False, desc_act=False, act_group_aware=False, format="gptq_v2"
+    ),
+    "gptq_desc_act": partial(gptqmodel, group_size=64, sym=True, desc_act=True, act_group_aware=False),
+    "awq": partial(autoawq, group_size=64),
     "modelopt_nvfp4": partial(modelopt, kind="qwen3_moe", algorithm="NVFP4_DEFAULT", inner=32),
     "modelopt_nvfp4_by_32": partial(modelopt, kind="llama", algorithm="W4A8_NVFP4_FP8"),
     "modelopt_fp8_row": partial(modelopt, kind="llama", algorithm="FP8_PER_CHANNEL_PER_TOKEN"),

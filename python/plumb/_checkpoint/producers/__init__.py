@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from plumb._checkpoint.claims import Claim, Rule, always, shown
-from plumb._checkpoint.producers import compressed_tensors, modelopt, quark, transformers
+from plumb._checkpoint.producers import compressed_tensors, gptq, modelopt, quark, transformers
 
 
 def rules_of(config: Any, source: str, layers: Collection[str]) -> list[Rule]:
@@ -14,6 +14,8 @@ def rules_of(config: Any, source: str, layers: Collection[str]) -> list[Rule]:
         "compressed-tensors": partial(compressed_tensors.rules, layers=layers),
         "modelopt": modelopt.rules,
         "quark": quark.rules,
+        "gptq": gptq.rules,
+        "awq": gptq.awq_rules,
         "fp8": transformers.fp8_rules,
         "fbgemm_fp8": transformers.fp8_rules,
         "mxfp8": transformers.fp8_rules,

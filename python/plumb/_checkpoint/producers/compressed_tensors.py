@@ -46,6 +46,12 @@ _WEIGHTS: Known = {
     "dynamic": (False,),
     "actorder": (False, "weight", "static"),
 }
+# A layer's weight_g_idx shows whether it is reordered.
+_INT4_WEIGHTS: Known = {
+    **_WEIGHTS,
+    "symmetric": bool,
+    "actorder": (False, True, "weight", "static", "group", "dynamic"),
+}
 _ACTIVATIONS: Known = dict.fromkeys(_WEIGHTS, ANY)
 _SPARSITY: Known = {
     **dict.fromkeys(("targets", "ignore", "global_sparsity", "sparsity_structure", "registry_requires_subclass"), ANY),
@@ -122,12 +128,13 @@ def _group(group: Any, source: str) -> Claim:
     source = f"{source}.weights"
     weights = group.get("weights", {})
     element = f"{'fp' if weights.get('type') == 'float' else 'int'}{weights.get('num_bits', 8)}"
-    if element not in ("fp8", "fp4"):
+    if element not in ("fp8", "fp4", "int4"):
         return Claim(source, (element,))
-    weights = understood(weights, _WEIGHTS, source)
+    weights = understood(weights, _INT4_WEIGHTS if element == "int4" else _WEIGHTS, source)
     block: Block | None = {"tensor": (None, None), "channel": (1, None)}.get(weights.get("strategy", ""))
     if extents := weights.get("block_structure"):
         block = block_of(list(map(int, extents.split("x"))) if isinstance(extents, str) else extents, source)
     elif (size := weights.get("group_size", -1)) != -1:
         block = block_of([1, size], source)
-    return Claim(source, ("fp8",) if element == "fp8" else ("nvfp4", "mxfp4"), block)
+    families = ("nvfp4", "mxfp4") if element == "fp4" else (element,)
+    return Claim(source, families, block, asymmetric=not weights.get("symmetric", True))
