@@ -124,7 +124,7 @@ typedef struct plumb_matmul_args {
    * may each be BF16, FP16 or FP32. A 16-bit operand beside an 8-bit one is quantised to E4M3 inside the call. */
   plumb_scaling a_scaling, b_scaling;
   plumb_matrix a_zero_points, b_zero_points; /* Optional, for PLUMB_INT4, whose partner is BF16 or FP16. */
-  plumb_batch_walk batch_walk; /* Not with groups or quantised operands. */
+  plumb_batch_walk batch_walk;               /* Not with groups or quantised operands. */
 } plumb_matmul_args;
 
 /* No operands, alpha 1, beta 0, device 0, PDL on, every other option off. */

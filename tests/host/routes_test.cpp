@@ -14,7 +14,8 @@ Problem product(Format a, Format b, std::int64_t m, std::int64_t n, std::int64_t
   Problem problem{.m = m, .n = n, .k = k, .output = {.d = {1 << 30, 0, n, 1, DType::bf16}}};
   const auto operand = [&](Format format, Scaling& scaling) -> Operand {
     if (format == Format::none) return {1 << 28, 0, k, 1, DType::f16};
-    scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, is_fp8(format) ? DType::f32 : DType::e4m3},
+    const DType block_scales = format == Format::nvfp4 ? DType::e4m3 : DType::e8m0;
+    scaling = {.scales = {1 << 29, 0, scale_cols(format, k), 1, is_fp8(format) ? DType::f32 : block_scales},
                .format = format};
     if (format == Format::nvfp4) scaling.global = {.address = 1 << 27, .type = DType::f32};
     return {1 << 28, 0, is_fp4(format) ? k / 2 : k, 1, is_fp4(format) ? DType::e2m1 : DType::e4m3};

@@ -140,7 +140,7 @@ TEST(ScaledGroupPlan, CodesScalesTypesAndOutputTurnTogether) {
     ASSERT_EQ(output.bias.address_of(0, 1, 1000), seen.output.bias.address_of(0, 1, 1000));
 
     ASSERT_EQ(plan.hopper, !odd);
-    ASSERT_TRUE(fp8 || is_fp4(plan.scalings[0].format)) << "only A is decoded";
+    ASSERT_TRUE(fp8 || is_4_bit(plan.scalings[0].format)) << "only A is decoded";
     ASSERT_EQ(plan.tiling.steps, ceil_div(group.k, kernels.step_k));
     if (odd) continue;
     ASSERT_TRUE(plan.tiling.tile_n <= kernels.widest && plan.tiling.tile_n % 16 == 0);

@@ -11,6 +11,10 @@
 
 namespace plumb::detail {
 
+template <KernelRow Row, bool Early = Row.tile_m <= 128 && Row.tile_n <= (Row.scaled() ? 64 : 192)>
+using DenseEpilogue = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, Row.scratch_bytes()>,
+                                         StandardEpilogue<Row.tile_n, Row.scratch_bytes(), DenseOutput, Early>>;
+
 struct DenseHopper {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
@@ -18,9 +22,7 @@ struct DenseHopper {
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;
-    constexpr bool kEarly = Row.tile_m <= 128 && Row.tile_n <= (Row.scaled() ? 64 : 192);
-    using Ending = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, kConfig.scratch_bytes>,
-                                      StandardEpilogue<Row.tile_n, kConfig.scratch_bytes, DenseOutput, kEarly>>;
+    using Ending = DenseEpilogue<Row>;
     return {hopper_gemm<Math, DenseScheduler, Ending>, kConfig.threads(), kHopperSharedBytes<Math, DenseScheduler>};
   }
 };

@@ -1,12 +1,9 @@
 // Dense products of WordWeights.
 #pragma once
 
-#include "kernels/gemm/epilogue/swapped_epilogue.cuh"
 #include "kernels/gemm/params.hpp"
+#include "kernels/gemm/sm90/dense.cuh"
 #include "kernels/gemm/sm90/word_stages.cuh"
-#include "plumb/gemm/dense_scheduler.cuh"
-#include "plumb/gemm/hopper_kernel.cuh"
-#include "plumb/gemm/standard_epilogue.cuh"
 
 namespace plumb::detail {
 
@@ -68,10 +65,14 @@ template <template <HopperConfig, int> class Multiplier>
 struct DenseByWords {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    // At 128 columns, the decoded weights take as many registers as a second set of sums would.
+    constexpr HopperConfig kConfig{.tile_m = Row.tile_m,
+                                   .tile_n = Row.tile_n,
+                                   .stages = Row.stages,
+                                   .scratch_bytes = Row.scratch_bytes(),
+                                   .accumulators = Row.tile_n == 128 ? 2 : 1};
     using Math = WordMath<Multiplier<kConfig, Row.tile_k>, kConfig, Row.tile_k>;
-    using Ending = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, kConfig.scratch_bytes>,
-                                      StandardEpilogue<Row.tile_n, kConfig.scratch_bytes>>;
+    using Ending = DenseEpilogue<Row>;
     return {hopper_gemm<Math, DenseScheduler, Ending>, kConfig.threads(), kHopperSharedBytes<Math, DenseScheduler>};
   }
 };
