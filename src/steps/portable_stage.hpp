@@ -58,6 +58,7 @@ struct Move {
 struct PortableInput {
   Lines lines;
   bool aligned;
+  char padding[3];  ///< Without a name, nvcc copies it through local memory for sm_100.
   Move odd, even;
   AlignedRows<std::byte> chunks;  ///< The lines, if aligned. Likewise the next.
   Multiple<16, std::int64_t> odd_bytes, even_bytes, step_bytes;
@@ -76,15 +77,8 @@ constexpr PortableInput portable_input(const Lines& lines, RowBands bands = {}) 
   const auto aligned = aligned_lines<std::byte>(lines);
   const AlignedRows<std::byte> chunks = aligned.value_or(AlignedRows<std::byte>{});
   const auto bytes = [&](Move move) { return move.lines * chunks.row_stride + move.along / chunk * Constant<16>{}; };
-  return {lines,
-          aligned.has_value(),
-          odd,
-          even,
-          chunks,
-          bytes(odd),
-          bytes(even),
-          bytes(step),
-          along_k ? odd.lines : odd.along};
+  return {lines,  aligned.has_value(), {},          odd,         even,
+          chunks, bytes(odd),          bytes(even), bytes(step), along_k ? odd.lines : odd.along};
 }
 
 /// The values of K in the last step.

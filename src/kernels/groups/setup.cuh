@@ -233,6 +233,14 @@ PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& tabl
   }
 }
 
+/// Clears what no kernel reads from a group's record, since it would cost registers. INT4's kernels have their zero
+/// points in their own parameters.
+PLUMB_DEVICE void forget_unrecorded(Scaling& scaling) {
+  scaling.zero_points = {};
+  scaling.group_shift = 0;
+  scaling.global.row_stride = scaling.global.col_stride = 0;
+}
+
 /// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
 /// split by offsets, has instances in which the compiler knows it, and likewise that the operands have 16 bits.
 template <bool Hopper, bool RowsSplit, bool General, bool Paired = false>
@@ -242,6 +250,8 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
   const SetUpGroups& step = params.step.open(waited);
   Problem problem = step.problem;
   problem.walk = {};
+  forget_unrecorded(problem.a_scaling);
+  forget_unrecorded(problem.b_scaling);
   if constexpr (RowsSplit) problem.groups.grouping = Grouping::split_m;
   GroupKernels kernels = step.kernels;
   if constexpr (!General) {
