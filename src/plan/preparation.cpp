@@ -41,10 +41,10 @@ class Preparer {
     for_each(Preparation::repeat, [&](Side side) { dequantize(side, DType::bf16, 2); });
     for_each(Preparation::quantize, quantize_for_other);
     problem_.groups.spread_k = offsets_.count != kUnsplit;
-    if (splits) problem_.k *= 2;
+    const std::int64_t k = problem_.k;
+    if (splits) problem_.k += second_piece();
     if (problem_.groups.present() && problem_.k > kGroupLimit)
-      refuse<PLUMB_UNSUPPORTED>("K is ", problem_.k / 2,
-                                "; on this GPU, groups of 4-bit weights beside FP16 may have at most 2^29");
+      refuse<PLUMB_UNSUPPORTED>("K is ", k, "; on this GPU, groups of 4-bit weights beside FP16 may have at most 2^29");
   }
 
  private:
@@ -64,6 +64,9 @@ class Preparer {
   [[nodiscard]] std::int64_t spread(std::int64_t length) const {
     return offsets_.count == kUnsplit ? length : first_block(offsets_.count, length) * kFp8Block;
   }
+
+  /// Where along K the second BF16 piece starts, on a 16-byte boundary. Zeros lie between the pieces.
+  [[nodiscard]] std::int64_t second_piece() const { return round_up<8>(problem_.k).value(); }
 
   Operand allocate(DType type, std::int64_t batch, std::int64_t count, std::int64_t length) {
     const std::int64_t pitch = repacked({.count = count, .length = length, .element_bytes = size_of(type)}).pitch;
@@ -121,10 +124,10 @@ class Preparer {
 
   void split(Side side) {
     const Operand from = operand(side);
-    Operand to = allocate(DType::bf16, batch_of(from), rows(side), 2 * problem_.k);
+    Operand to = allocate(DType::bf16, batch_of(from), rows(side), 2 * second_piece());
     redirect(side, to);
     copy(side, from, problem_.k, to).piece = Piece::high;
-    to.address = to.address_of(0, 0, problem_.k);
+    to.address = to.address_of(0, 0, second_piece());
     copy(side, from, problem_.k, to).piece = Piece::low;
   }
 
@@ -139,6 +142,14 @@ class Preparer {
             .offsets = offsets_};
   }
 
+  /// `copy` comes from allocate().
+  void clear(const Operand& copy, std::int64_t batch, std::int64_t count, std::int64_t length) {
+    const std::uintptr_t end = copy.address_of(batch - 1, count - 1, length);
+    const auto words = static_cast<std::int64_t>(end - copy.address) / 4;
+    planner_.add(convert::Clear{aligned_rows<std::uint32_t>(copy).value().first, words,
+                                planner_.blocks_for(ceil_div(words, convert::kMostThreads))});
+  }
+
   /// The operand keeps its global scale.
   void dequantize(Side side, DType type, int times) {
     const Operand codes = operand(side);
@@ -146,12 +157,14 @@ class Preparer {
     const Operand global = in_alpha_[side == Side::a ? 0 : 1];
     const std::int64_t batch =
         std::max({batch_of(codes), batch_of(own.scales), batch_of(own.zero_points), batch_of(global)});
-    redirect(side, allocate(type, batch, rows(side), times * problem_.k));
+    const std::int64_t length = problem_.k + (times - 1) * second_piece();
+    redirect(side, allocate(type, batch, rows(side), length));
+    if (length != times * problem_.k) clear(operand(side), batch, rows(side), length);
     Conversion step = conversion(batch, side, operand(side), codes);
     step.scaling.global = global;
     step.coarse_global = true;
     step.to_values = true;
-    for (int time = 0; time < times; ++time, step.values.address = step.values.address_of(0, 0, problem_.k))
+    for (int time = 0; time < times; ++time, step.values.address = step.values.address_of(0, 0, second_piece()))
       add_conversion(planner_, step, side);
     own = {.global = own.global};
   }

@@ -32,7 +32,7 @@ void print(std::ostream& out, const Strays& strays, const char* where) {
 }
 
 const char* type_name(int dtype) {
-  return std::array{"host", "BF16", "FP16", "FP32", "FP64", "E4M3", "E5M2", "E2M1", "E8M0"}[dtype];
+  return std::array{"host", "BF16", "FP16", "FP32", "FP64", "E4M3", "E5M2", "E2M1", "E8M0", "U4", "U8"}[dtype];
 }
 const char* place_name(Place place) { return std::array{"", ", first in memory", ", last in memory"}[int(place)]; }
 
