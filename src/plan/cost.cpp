@@ -134,7 +134,9 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
 
   const double blocks = plan.clusters * tiling.cluster.size();
   const double busy = std::min(1.0, blocks / profile.target.sms);
-  const double power = busy * (costs.power_per_cycle * tensor_cycles(plan.row()) + costs.power_per_byte * l2_bytes);
+  const double requested = bytes(tile.rows / tiling.cluster.n, tile.cols / tiling.cluster.m);
+  const double power = busy * (costs.power_per_cycle * tensor_cycles(plan.row()) + costs.power_per_byte * l2_bytes +
+                               costs.power_per_requested_byte * requested);
   const auto strips = [&](const InputProfile& input, bool repacked, double extent) {
     return input.major_as_read(repacked) == Major::mn ? std::ceil(extent * profile.element_bytes / 128) : 1;
   };
@@ -149,6 +151,15 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const double gathering =
       plan.row().wgmma_floats() ? costs.copy_per_float_line * gathered_lines(profile, plan, tile.rows, tile.cols) : 0;
   return soft_max<3>(soft_max<1>(alone, gathering), l2_bytes * blocks / costs.bytes_from_l2, power, awkward_lines);
+}
+
+/// Without multicast, blocks rely on L2 to merge their requests. In a long run they may drift apart, and lose a third.
+double drift(const Profile& profile, const Candidate& plan, double microseconds) {
+  constexpr double kLongRun = 100;
+  const Tiling& tiling = plan.tiling;
+  const bool shares = plan.row().wgmma() && tiling.m > tiling.tile_m && tiling.n > tiling.tile_n;
+  if (!shares || tiling.cluster.tiles() > 1) return 0;
+  return profile.target.costs->drift * microseconds * std::min(1.0, microseconds / kLongRun);
 }
 
 /// Writing a tile through scratch, as partial sums always are.
@@ -194,8 +205,7 @@ double repack_time(const Profile& profile, const Candidate& plan) {
 double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   if (plan.tiling.cluster.k > 1)
-    return costs.cluster_sum + costs.cluster_sum_per_block * plan.tiling.cluster.k +
-           costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
+    return costs.cluster_sum + costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
   if (plan.tiling.splits == 1) return 0;
   return costs.reduce + costs.reduce_per_split * plan.tiling.splits +
          4 * tile.rows * tile.cols * partial_shape(plan).slots / costs.partial_bytes;
@@ -243,19 +253,20 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   // Blocks that have no tile in the last wave leave their share of the path to memory unused.
   const double evenness = 1.0 * tiling.items() / (ceil_div(tiling.items(), plan.clusters) * plan.clusters);
   const int blocks = plan.clusters * tiling.cluster.size();
-  const double in_use = evenness * blocks / profile.target.sms;
-  const double memory =
-      (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
-       stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
-       output_bytes * costs.writing / memory_rate) *
-      (1 + costs.idle_share * std::max(0.0, 1 - in_use) + costs.per_wave * std::log2(whole_waves + split_waves));
+  // But few blocks leave room for the next kernel's, which start early.
+  const double idle = 2 * blocks > profile.target.sms ? std::max(0.0, 1 - evenness * blocks / profile.target.sms) : 0;
+  const double memory = (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
+                         stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
+                         output_bytes * costs.writing / memory_rate) *
+                        (1 + costs.idle_share * idle + costs.per_wave * std::log2(whole_waves + split_waves));
 
   const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +
                         (2 * blocks > profile.target.sms ? costs.launch_without_room : 0) +
                         (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step +
                         costs.last_finish * finish_time(profile, plan, tile) +
                         (plan.row().needs_tma() ? 0 : costs.launch_portable);
-  const double multiply = launch + soft_max<3>(waves, memory) + costs.unhidden_share * std::min(waves, memory);
+  const double multiply = launch + soft_max<3>(waves + drift(profile, plan, waves), memory) +
+                          costs.unhidden_share * std::min(waves, memory);
   // Blocks that start early go wherever there is room, and so may fill some GPCs and leave the others' paths idle.
   const double packed = launch + input_bytes(profile) / (blocks * costs.bytes_into_packed_block);
   const bool may_pack = 2 * blocks > kSmsInGpc && !plan.repack_a && !plan.repack_b;

@@ -122,6 +122,13 @@ bool can_gate(const Problem& problem, GroupKernels kernels) {
   return suits_gate(problem) && !splits_blocks;
 }
 
+/// Hopper's 32-bit kernels have no gate, and are faster with a pass for it than the portable ones are without.
+bool gate_bars_tensor_cores(Problem problem, const Target& target) {
+  if (!problem.gate.present() || problem.a.type != DType::f32) return false;
+  problem.gate = {};
+  return tma_kernel(problem, target) != kNoKernel;
+}
+
 /// Nothing unless the kernel can follow `a_rows`, and is then faster than a copy of those rows and a product.
 std::optional<IndexedRows> rows_to_gather(const Problem& problem, const KernelRow& row) {
   const auto rows = aligned_rows<Half>(problem.a);
@@ -193,6 +200,7 @@ bool suits_gate(const Problem& problem) {
 }
 
 bool add_grouped_in_place(Planner& planner, const Problem& problem) {
+  if (gate_bars_tensor_cores(problem, planner.target)) return false;
   const int tma = tma_kernel(problem, planner.target);
   GroupKernels kernels = kernels_for(planner, problem, tma);
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);

@@ -142,6 +142,8 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
   constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
   if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant || tiling.cluster.k > 1)
     return;
+  // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
+  if (plan.row().wgmma() && tiling.cluster.size() > 1 && small_tiles(tiling)) return;
   tiling.split_units = last_wave;
   for (const int half_waves : {1, 2, 4}) {
     const int splits = std::min(half_waves * slots / (2 * last_wave), tiling.steps / kFewestSteps);
@@ -160,13 +162,6 @@ Tiling plain_tiling(const Profile& profile, const Candidate& plan) {
           .tile_n = plan.row().tile_n};
 }
 
-/// A cluster lies within a GPC, whose multiprocessors come in pairs, and so each GPC may have a few left over.
-int resident_clusters(const Profile& profile, int blocks) {
-  constexpr int kSmsInGpc = 16;
-  const int usable = profile.target.sms - profile.target.sms / kSmsInGpc * (blocks - 2 + blocks % 2);
-  return std::min(usable, profile.sms()) / blocks;
-}
-
 template <class Visit>
 void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit) {
   const KernelRow& row = plan.row();
@@ -174,13 +169,12 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   if (row.paired()) tiling.cluster.m = 2;
   for_each_split(profile, plan, visit);
   if (!row.wgmma() || profile.sms() < 2) return;
-  for (const int blocks : {2, 3, 4, 6, 8}) {
-    tiling.cluster = {.k = blocks};
-    const bool fits = sums_over(blocks, row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row) &&
-                      tiling.units() <= resident_clusters(profile, blocks);
-    if (fits && tiling.steps >= blocks * kFewestSteps && !profile.options.batch_invariant)
-      for_each_split(profile, plan, visit);
-  }
+  // A larger cluster might never start beside a kernel that holds most multiprocessors until this one has run.
+  tiling.cluster = {.k = 2};
+  const bool fits = sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row);
+  if (fits && 2 * tiling.units() <= profile.sms() && tiling.steps >= 2 * kFewestSteps &&
+      !profile.options.batch_invariant)
+    for_each_split(profile, plan, visit);
   if (row.wgmma_floats() && gathered_lines(profile, plan, 1, 1) > 0) return;  // Only TMA multicasts.
   // Clusters of four would leave a tenth of the multiprocessors idle.
   for (const ClusterShape pair : {ClusterShape{2, 1}, ClusterShape{1, 2}}) {

@@ -67,13 +67,14 @@ TEST_F(GroupedWorkspace, SharedBySuccessiveCalls) {
   }
 }
 
-TEST_F(GroupedWorkspace, QueryIgnoresAddressesAndEntries) {
+TEST_F(GroupedWorkspace, QueryIgnoresEntriesAndAllButTheAlignmentOfAddresses) {
   for (const GroupedCase& problem : two_cases_per_grouping()) {
     const GroupedTrial trial(problem);
-    for (const std::uintptr_t address : {0, 2, 16}) {
+    for (const std::uintptr_t address : {0, 16, 4096}) {
       plumb_matmul_args args = trial.args;
       plumb_groups groups = trial.groups;
-      args.a.data = args.b.data = args.d.data = reinterpret_cast<const void*>(address);
+      for (plumb_matrix* x : {&args.a, &args.b, &args.d})
+        x->data = reinterpret_cast<const void*>(address + reinterpret_cast<std::uintptr_t>(x->data) % 16);
       groups.data = groups.status = nullptr;
       std::size_t bytes = 0;
       EXPECT_EQ(plumb_grouped_mm_workspace_size(&args, &groups, &bytes), PLUMB_OK) << plumb_last_error();
@@ -104,7 +105,12 @@ void expect_refused(const GroupedCase& problem, const char* culprit, const std::
 
 TEST_F(GroupedBadInput, TooSmallAWorkspace) {
   for (const GroupedCase& problem : two_cases_per_grouping()) {
-    expect_refused(problem, "workspace", [](GroupedTrial& trial) { --trial.workspace_bytes; });
+    // That of the table alone, without room for copies, is enough.
+    const std::size_t least = GroupedTrial(grouped(PLUMB_SPLIT_M, problem.sizes, 8, 8)).workspace_bytes;
+    expect_refused(problem, "workspace", [&](GroupedTrial& trial) { trial.workspace_bytes = least - 1; });
+    GroupedTrial tight(problem);
+    tight.workspace_bytes = least;
+    expect_right(tight);
     expect_refused(problem, "workspace", [](GroupedTrial& trial) { trial.workspace_bytes = 0; });
   }
 }

@@ -32,7 +32,9 @@ void expect_fused(const LayerShape& shape, bool gathers = false) {
   EXPECT_GT(std::set(apart.y.begin(), apart.y.begin() + shape.hidden).size(), 16)
       << "results that are all NaN would compare equal";
   const int saved = apart.graph->kernels() - kept.graph->kernels();
-  EXPECT_TRUE(saved == 1 || (saved == 0 && kernels_major() == 12)) << saved;  // SM120's own kernel has no gate.
+  // SM120's own kernel has no gate, and nor have Hopper's for 32 bits.
+  const bool apart_anyway = kernels_major() == 12 || (kernels_major() == 9 && shape.dtype == PLUMB_F32);
+  EXPECT_TRUE(saved == 1 || (saved == 0 && apart_anyway)) << saved;
   EXPECT_EQ(dropped.graph->kernels(), kept.graph->kernels());
   EXPECT_TRUE(kept.pre_activation == apart.pre_activation);
   EXPECT_TRUE(kept.y == apart.y);

@@ -159,11 +159,12 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
       for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
     });
   }
-  for (cluster_ = 2; cluster_ <= 8 && row_.wgmma() && row_.runs == detail::kDense; cluster_ += cluster_ < 4 ? 1 : 2) {
-    if (!sums_over(cluster_, row_.tile_m, row_.tile_n, row_.scratch_bytes()) || detail::writes_columns(row_)) continue;
+  if (row_.wgmma() && row_.runs == detail::kDense && sums_in_pairs(row_.tile_m, row_.tile_n, row_.scratch_bytes()) &&
+      !detail::writes_columns(row_)) {
+    cluster_ = 2;
     for (const bool swap : {false, true}) {
       detail::force({GetParam(), cluster_, swap, true});
-      for (const int n : {9, row_.tile_n}) try_dense(row_.tile_m + 24, n, swap, 2 * cluster_ + 1);
+      for (const int n : {9, row_.tile_n}) try_dense(row_.tile_m + 24, n, swap, 5);
     }
   }
   if ((row_.runs & detail::kGroups) != 0) for_each_cluster(false, [&] { try_groups(); });

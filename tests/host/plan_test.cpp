@@ -125,7 +125,7 @@ TEST(Plan, ALongStreamOverFewBlocksDoesNotStartEarly) {
 
 TEST(Plan, Sm100TakesWideTilesForManyRowsAndSplitsKForFew) {
   EXPECT_EQ(kernel_of(linear(4096, 4096, 4096), kB200).substr(0, 19), "tcgen05 128x256x64 ");
-  const Candidate few = fastest(profile_of(linear(16, 4096, 4096), kB200));
+  const Candidate few = fastest(profile_of(linear(16, 4096, 14336), kB200));
   EXPECT_TRUE(few.row().paired() && few.swap && few.row().tile_n == 32);
   EXPECT_GT(2 * few.clusters, kB200.sms * 3 / 4);
 }

@@ -85,10 +85,9 @@ def test_out_may_not_overlap_an_input(xp):
 
 
 @pytest.mark.parametrize("name", ["a", "c", "bias", "alpha"])
-def test_overlap_between_looped_calls_is_found_before_the_first(xp, name):
+def test_overlap_across_batch_dimensions_is_found_before_anything_runs(xp, name):
     memory = xp.put(ones(2, 3, 4, 4))
     arguments = {"a": xp.put(ones(2, 1, 4, 4)), "b": xp.put(ones(3, 4, 4)), "c": xp.put(ones(4)), "beta": 1}
-    assert plumb.explain(**arguments).calls == 2
     last = memory[1, 2]
     arguments[name] = {"a": memory[:, 2:], "c": last, "bias": last[3], "alpha": last[3, 3:]}[name]
     with pytest.raises(ValueError, match=f"^out overlaps the address range of {name}"):

@@ -9,6 +9,7 @@
 
 #include "plumb/sim.hpp"
 #include "rig/grouped_trial.hpp"
+#include "rig/scaled_trial.hpp"
 #include "sim/layer.hpp"
 #include "sim/products.hpp"
 
@@ -67,6 +68,14 @@ std::vector<Attempt> attempts_on_pipelined_kernels(Dice& dice) {
       attempts.emplace_back([product] { run_under_pdl(*product.lay_out()); });
   }
   if (!is_hopper()) return attempts;  // Only Hopper has pipelined kernels for a layer alone.
+  attempts.emplace_back([] {          // Scales that FP16 cannot hold, in more steps than there are stages.
+    Coding weights = coded(PLUMB_MXFP4);
+    weights.first_scale = weights.last_scale = 100;
+    ScaledCase problem = scaled({plain(PLUMB_F16), weights}, 40, 64, 4096);
+    problem.base.batch_invariant = true;  // K is not split.
+    ScaledTrial trial(problem);
+    run_under_pdl(trial);
+  });
   for (const LayerCase& layer : layer_cases(dice)) attempts.emplace_back([layer] { run_layer(layer, false); });
   return attempts;
 }

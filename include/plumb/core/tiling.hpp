@@ -10,7 +10,7 @@ namespace plumb {
 /// Blocks that work on neighbouring tiles and share their loads, or on one tile and share its K.
 struct ClusterShape {
   int m = 1, n = 1;  ///< Their product is 1 or 2.
-  int k = 1;         ///< Above 1 only if they are both 1. Then each tile has a cluster of its own.
+  int k = 1;         ///< 1, or 2 if they are both 1. Then each tile has a cluster of its own.
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int tiles() const { return m * n; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int size() const { return m * n * k; }
@@ -37,12 +37,10 @@ struct Tiling {
   [[nodiscard]] constexpr int items() const { return units() + split_units * (splits - 1); }
 };
 
-/// Whether a Hopper kernel can add up a tile over a cluster of `blocks`: a block's scratch must hold what the others
-/// send for its share of the warps. Each warp has `scratch_bytes`.
-constexpr bool sums_over(int blocks, int tile_m, int tile_n, int scratch_bytes) {
-  const int warps = tile_m / 16;
-  return tile_m <= 128 && tile_n <= 128 &&
-         ceil_div(warps, blocks) * (blocks - 1) * 64 * tile_n <= warps * scratch_bytes;
+/// Whether a Hopper kernel can add up a tile over a pair of blocks: the scratch of two warps, `scratch_bytes` each,
+/// must hold the 16 rows of sums that one is sent.
+constexpr bool sums_in_pairs(int tile_m, int tile_n, int scratch_bytes) {
+  return tile_m <= 128 && tile_n <= 128 && 16 * tile_n * 4 <= 2 * scratch_bytes;
 }
 
 /// How soon L2 gives up an operand's data.

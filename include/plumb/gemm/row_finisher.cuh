@@ -59,6 +59,7 @@ class RowFinisher {
   /// Once the writer has finished. It runs while the tile's last wgmmas do, and so hides the latency of the bias.
   PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) {
     __syncwarp();
+    if (is_routine(to, tile)) return;
     if (!Early) choose(to, tile);
     if (adjusts_ && to.output.bias.present()) stage_bias(to, tile);
   }
@@ -66,6 +67,10 @@ class RowFinisher {
   /// `now` is the output, or that of partial sums.
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile) {
     writer.forget();
+    if (is_routine(to, tile)) {
+      if (to.output.d.type == DType::bf16) return write_in_background<DType::bf16>(sums, to.output.d, tile);
+      return write_in_background<DType::f16>(sums, to.output.d, tile);
+    }
     if (way_ == Way::piecewise) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
     if (adjusts_) finish_in_place(sums, to, tile);
     if (to.output.d.type == DType::bf16) return write<DType::bf16>(sums, to, tile);
@@ -77,6 +82,11 @@ class RowFinisher {
 
   [[nodiscard]] PLUMB_DEVICE PiecePtr floats() const { return scratch_.as<float>(); }
 
+  /// The usual wide tile, which is spared choose(): the tensor cores may be waiting.
+  PLUMB_DEVICE static bool is_routine(const Finishing& to, const OutputTile& tile) {
+    return !Early && Cols > 128 && (to.plain & !to.transposed & (tile.partial < 0) & !tile.last);
+  }
+
   PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {
     chunks_ = {};
     Way way = Way::piecewise;
@@ -86,7 +96,7 @@ class RowFinisher {
           (to.transposed || Cols <= 128 || tile.last) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
       if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
     }
-    way_ = static_cast<Way>(ptx::opaque(static_cast<int>(way)));
+    way_ = Early ? static_cast<Way>(ptx::opaque(static_cast<int>(way))) : way;
     adjusts_ = way != Way::piecewise && !to.plain && rows_.first < tile.rows;
   }
 
@@ -122,12 +132,17 @@ class RowFinisher {
 
   template <DType Type>
   PLUMB_DEVICE void write(const Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) {
-    const Operand& d = to.output.d;
     if (way_ == Way::columns) return chunks_.template write_columns<Type>(sums, scratch_.as<Half>());
     if (way_ == Way::rows) return chunks_.template write_rows<Type>(sums, rows_, scratch_.as<Half>());
+    write_in_background<Type>(sums, to.output.d, tile);
+  }
+
+  template <DType Type>
+  PLUMB_DEVICE void write_in_background(const Accumulator<Cols>& sums, const Operand& d, const OutputTile& tile) {
     EightRows halves[2];
     pack_rows<Type>(sums, halves);
-    const auto corner = unsafe_assume<Half, Space::global>(d.address_of(tile.batch, tile.row, tile.col));
+    const auto corner = unsafe_assume<Half, Space::global>(d.address) +
+                        (tile.batch * d.batch_stride + tile.row * d.row_stride + tile.col);
     writer.start(halves[0], halves[1], corner, d.row_stride, tile);
   }
 

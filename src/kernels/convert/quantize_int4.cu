@@ -32,7 +32,7 @@ PLUMB_DEVICE void quantize_group(const QuantizeInt4& step, std::int64_t matrix, 
 
   const DType type = step.scaling.scales.type;
   const std::uint32_t bits = scale_bits(type, largest);
-  if (lane == 0) store(step.scaling.at<Half>(matrix, row, group), bits);
+  if (lane == 0) store(unsafe_assume<Half, Space::global>(step.scaling.scales.address_of(matrix, row, group)), bits);
   const float scale = value_of_scale(type, bits);
   const auto code = [&](int k) {
     const float steps = scale > 0 ? fmaxf(fminf(value(k) / scale, kLargestInt4), -kLargestInt4) : 0;
