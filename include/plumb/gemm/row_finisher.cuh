@@ -82,11 +82,9 @@ class RowFinisher {
 
   [[nodiscard]] PLUMB_DEVICE PiecePtr floats() const { return scratch_.as<float>(); }
 
-  /// The usual wide tile, which is spared choose(): the tensor cores may be waiting. If the copy engine writes it, the
-  /// last one is no exception, since the code of any other way would have to be fetched first.
+  /// The usual wide tile, which is spared choose(): the tensor cores may be waiting.
   PLUMB_DEVICE static bool is_routine(const Finishing& to, const OutputTile& tile) {
-    const bool can_wait = RowWriter<Cols, ScratchBytes>::kInBulk || !tile.last;
-    return !Early && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
+    return !Early && Cols > 128 && (to.plain & !to.transposed & (tile.partial < 0) & !tile.last);
   }
 
   PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {
