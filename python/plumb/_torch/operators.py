@@ -109,7 +109,8 @@ def _define_conversion(schema: str, kernel: Any, fake: Any) -> Any:
 
     def backward(context: Any, incoming: Any) -> tuple[Any, ...]:
         gradient = incoming if isinstance(incoming, Tensor) else incoming[1]
-        return tuple(gradients.refuse(gradient, outline, f"plumb.{name}") for outline in context.inputs)
+        given = context.inputs[: len(context.needs_input_grad)]  # PyTorch drops trailing defaults.
+        return tuple(gradients.refuse(gradient, outline, f"plumb.{name}") for outline in given)
 
     return define(schema, kernel, fake, backward, save)
 

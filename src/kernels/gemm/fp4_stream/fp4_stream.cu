@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
     const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
     step += end - start.remainder;
 #pragma unroll 1
-    for (int round = start.remainder; round < end;) {
+    for (int round = start.remainder; round < end;) {  // NOLINT(*-for-loop-analysis): the lambda advances it.
       const int first = round;
       const int last = min(end, first + shape.held_rounds * (held.band.wide() ? 1 : 2));
       math.with_form(params, waited, seat, held.band.wide(), [&]<int Halves>(auto multiply) PLUMB_INLINE_LAMBDA {
