@@ -93,7 +93,7 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
   const auto codes = aligned_rows<Byte>(conversion.codes);
   const bool plain = conversion.batch == 1 && conversion.offsets.count == kUnsplit && scaling.first_row == 0;
   const bool types = size_of(conversion.values.type) == 2 && scaling.scales.type == DType::f32;
-  if (!(by_row || scaling.format == Format::fp8_1x128) || !values || !codes || !plain || !types) return false;
+  if ((!by_row && scaling.format != Format::fp8_1x128) || !values || !codes || !plain || !types) return false;
   if (k % kRunLength != 0 || k > kRunLength * QuantizeRows::kMostRuns * QuantizeRows::kMostThreads || rows > 1 << 30)
     return false;
 
