@@ -8,7 +8,7 @@ struct CostModel {
   double launch = 1.18;
   double launch_per_block = 0.00396;  // Until the next kernel has no room to start early.
   double launch_without_room = 0.492;
-  double launch_cluster = 0.0299;
+  double launch_cluster = 0.13;
   double launch_portable = 0.66;
   double last_finish = 0.0153;  // Nothing overlaps the last tile's.
   double steps_to_fill_ring = 0.976;

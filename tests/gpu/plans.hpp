@@ -45,7 +45,7 @@ inline std::vector<std::pair<ScaledCase, const char*>> named_fp8_plans() {
   return {
       {scaled(blocks, 256, 256, 512), R"(hopper-fp8 \S+ stages \d+( swapped)?)"},
       {scaled(blocks, 5, 136, 4096), "hopper-fp8 .* split-k .*"},
-      {scaled(blocks, 2048, 2048, 2048), "hopper-fp8 .* cluster .*"},
+      {scaled(blocks, 2048, 2048, 3072), "hopper-fp8 .* cluster .*"},
       {scaled({plain(PLUMB_BF16), blocks.b}, 70, 150, 290), R"(quantise A \+ hopper-fp8 .*)"},
   };
 }

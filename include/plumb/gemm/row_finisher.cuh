@@ -82,9 +82,11 @@ class RowFinisher {
 
   [[nodiscard]] PLUMB_DEVICE PiecePtr floats() const { return scratch_.as<float>(); }
 
-  /// The usual wide tile, which is spared choose(): the tensor cores may be waiting.
+  /// The usual wide tile, which is spared choose(): the tensor cores may be waiting. If the copy engine writes it, the
+  /// last one is no exception, since the code of any other way would have to be fetched first.
   PLUMB_DEVICE static bool is_routine(const Finishing& to, const OutputTile& tile) {
-    return !Early && Cols > 128 && (to.plain & !to.transposed & (tile.partial < 0) & !tile.last);
+    const bool can_wait = RowWriter<Cols, ScratchBytes>::kInBulk || !tile.last;
+    return !Early && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
   }
 
   PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {

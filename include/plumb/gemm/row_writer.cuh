@@ -52,11 +52,11 @@ class RowWriter {
   static constexpr int kRowsPerPass = 32 / kLanesPerRow;
   static constexpr int kRowsPerTurn = kRowsPerPass == 8 ? 8 : 2 * kRowsPerPass;
   static constexpr int kStagedRows = Staged::rows_within(ScratchBytes);
-  static constexpr bool kInBulk = kStagedRows == 16 && Cols > 128;
   static_assert(Cols % 16 == 0 && kStagedRows * kPitch * sizeof(Element) <= ScratchBytes);
 
  public:
   using EightRows = typename Staged::EightRows;
+  static constexpr bool kInBulk = kStagedRows == 16 && Cols > 128;
 
   PLUMB_DEVICE RowWriter(WarpRows rows, Scratch scratch) : rows_(rows), scratch_(scratch.as<Element>()) {}
 
