@@ -14,9 +14,9 @@ bool tensor_cores_take_scales(const Problem& problem, const Target& target) {
   return one_format && (is_in(target.arch, kSm120) || target.runs_pairs(problem.options));
 }
 
-/// Whether scales have more range than the FP16 beside them.
+/// Whether weights have more range than the FP16 beside them. Only NVFP4's have not, but for their global scale.
 bool outranges(const Scaling& scaling, const Operand& other) {
-  return other.type == DType::f16 && is_in(scaling.scales.type, set_of(DType::e8m0, DType::bf16));
+  return other.type == DType::f16 && scaling.present() && scaling.scales.type != DType::e4m3;
 }
 
 }  // namespace
@@ -83,10 +83,7 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   bool b_has_the_rows = pair ? !invariant && problem.n < problem.m : is_4_bit(a);
   if (problem.groups.present()) b_has_the_rows = problem.groups.grouping == Grouping::split_n;
   const bool many_rows = !problem.groups.present() && (b_has_the_rows ? problem.n : problem.m) > kMostRowsForFp4Kernel;
-  // INT4's kernel has room for any weight beside FP16, and a copy in FP16 has not.
-  const bool int4_by_fp16 =
-      reads_of(problem) == Reads::int4_by_halves && (is_4_bit(a) ? problem.b : problem.a).type == DType::f16;
-  if (many_rows && !invariant && !splits && !int4_by_fp16) add({decoded_once(a), decoded_once(b)});
+  if (many_rows && !invariant && !splits) add({decoded_once(a), decoded_once(b)});
   const Preparation rows = pair ? Preparation::dequantize : Preparation::align;
   Route route = b_has_the_rows ? Route{Preparation::align, rows} : Route{rows, Preparation::align};
   Problem ready = problem;

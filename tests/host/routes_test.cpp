@@ -115,8 +115,8 @@ TEST(Routes, Int4BesideManyRowsKeepsItsRange) {
   constexpr std::int64_t kMany = kMostRowsForFp4Kernel + 1;
   EXPECT_EQ(route_of(int4_product(kMany, DType::bf16, DType::bf16)), "dequantise B + hopper");
   EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::f16)), "hopper-int4");
-  EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::f16), kA100), "dequantise B + portable");
-  EXPECT_EQ(route_of(int4_product(kMany, DType::f16, DType::bf16), kA100), "split A + dequantise B + portable");
+  for (const DType scales : {DType::f16, DType::bf16})
+    EXPECT_EQ(route_of(int4_product(kMany, DType::f16, scales), kA100), "split A + dequantise B + portable");
 }
 
 TEST(Routes, OneRowIsSpreadOverSm120) {

@@ -99,8 +99,7 @@ TEST_F(FourBit, Int4WithEveryScale) {
       expect_right(with_scales({.type = type, .exponent = 13}, PLUMB_BF16, -133, 0, m));
       expect_right(with_scales({.type = type, .exponent = -14}, PLUMB_BF16, 0, 119, m));
       expect_right(with_scales(plain(type), PLUMB_F16, -24, 8, m));
-      const ScaledCase beyond_fp16 = with_scales(plain(type), PLUMB_F16, 5, 15, m);
-      if (type == PLUMB_BF16 || !kernel_of(beyond_fp16).starts_with("dequantise")) expect_right(beyond_fp16);
+      expect_right(with_scales(plain(type), PLUMB_F16, 5, 15, m));  // The weights are beyond FP16.
     }
   }
 }
@@ -109,9 +108,9 @@ TEST_F(FourBit, Int4WeightsAreRoundedOnce) {
   if (backend::device() == PLUMB_HOST) GTEST_SKIP() << "the CPU does not round them";
   for (const auto& [type, scales] :
        {std::pair{PLUMB_BF16, PLUMB_BF16}, {PLUMB_BF16, PLUMB_F16}, {PLUMB_F16, PLUMB_F16}}) {
-    Coding weights = int4(32, scales, Zeros::nibbles);
-    weights.rounded_to = type;
+    const Coding weights = int4(32, scales, Zeros::nibbles);
     ScaledCase problem = on_few_multiprocessors(scaled({plain(type), weights}, 40, 130, 96), 2);
+    problem.b.rounded_to = kernel_of(problem).starts_with("hopper") ? type : PLUMB_BF16;
     problem.base.values = Fill::reals;
     expect_right(problem);
   }
