@@ -21,6 +21,12 @@ bool is_alike(const Store& first, const Store& second) {
          std::memcmp(first.contents.data(), second.contents.data(), first.bytes) == 0;
 }
 
+/// Warps that only drop what they read may still take another path, and so shift the turns of the others.
+std::vector<Store> by_address(std::vector<Store> stores) {
+  std::ranges::stable_sort(stores, {}, &Store::address);
+  return stores;
+}
+
 /// Kernels read padding on purpose, and drop it. So such a read is a fault only if it matters: if the
 /// cluster does something else when it runs again, on the same schedule, with other bytes there.
 void judge_unwritten_reads(Cluster& cluster) {
@@ -38,16 +44,16 @@ void judge_unwritten_reads(Cluster& cluster) {
   const bool has_ended = run_cluster(replay, gpu.settings.seed);
   undo(replay.stores);
   invert_unwritten();
-  const auto [first, second] = std::ranges::mismatch(cluster.stores, replay.stores, is_alike);
-  const bool is_same = first == cluster.stores.end() && second == replay.stores.end();
+  const std::vector<Store> own = by_address(cluster.stores), other = by_address(replay.stores);
+  const auto [first, second] = std::ranges::mismatch(own, other, is_alike);
+  const bool is_same = first == own.end() && second == other.end();
   redo(cluster.stores);
   if ((has_ended && is_same) || !gpu.is_news(cluster.unwritten_reads.front(), cluster.unwritten_reads.back())) return;
 
   constexpr int kMostReads = 4;
   std::string text = "what the kernel does depends on one of these reads";
   for (const Access& read : cluster.unwritten_reads | std::views::take(kMostReads)) text += gpu.describe(read);
-  if (!is_same)
-    text += "\n  It changes this store" + gpu.describe((first != cluster.stores.end() ? first : second)->access);
+  if (!is_same) text += "\n  It changes this store" + gpu.describe((first != own.end() ? first : second)->access);
   gpu.report(Fault::never_written, cluster.program.listing.name, text);
 }
 
