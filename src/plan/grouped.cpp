@@ -206,6 +206,7 @@ bool add_grouped_in_place(Planner& planner, const Problem& problem) {
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
   const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
+  kernels.takes_all = !needs_other;
   if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
   const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
   if (!rows) return false;

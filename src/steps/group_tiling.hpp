@@ -27,6 +27,7 @@ struct GroupKernels {
   bool weights_as_b = false;  ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;        ///< The weights are loaded in bands from either half, for a gate.
   int least_k = 0;            ///< The other kernel takes a shorter K.
+  bool takes_all = false;     ///< There is no other.
 };
 
 /// One group, as the kernels see it.
@@ -76,18 +77,20 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
     // An unaligned output leaves element by element, and in longer runs if the kernel's rows are its own.
     if ((group.output.d.row_stride & 3) != 0 && !group.quantized()) group = group.transposed();
   }
-  const bool weights_as_b = kernels.weights_as_b && tma_can_read(group);
+  const bool readable = kernels.takes_all || tma_can_read(group);
+  const bool weights_as_b = kernels.weights_as_b && readable;
   if (weights_as_b) group = group.transposed();
   // With one row or column either way is right, and each kernel takes the one that it writes faster.
   const bool transposed = weights_as_b ? has_column_major_output(group.transposed()) : !has_column_major_output(group);
-  GroupPlan plan{.a = lines_of_b(group),
-                 .b = lines_of_a(group),
-                 .scalings = {group.b_scaling, group.a_scaling},
-                 .types = {group.b.type, group.a.type},
-                 .output = transposed ? group.output : group.output.transposed(),
-                 .transposed = transposed,
-                 .hopper = kernels.hopper && tma_can_read(group) && (group.k == 0 || group.k >= kernels.least_k),
-                 .tiling = {}};
+  GroupPlan plan{
+      .a = lines_of_b(group),
+      .b = lines_of_a(group),
+      .scalings = {group.b_scaling, group.a_scaling},
+      .types = {group.b.type, group.a.type},
+      .output = transposed ? group.output : group.output.transposed(),
+      .transposed = transposed,
+      .hopper = kernels.takes_all || (kernels.hopper && readable && (group.k == 0 || group.k >= kernels.least_k)),
+      .tiling = {}};
   const auto rows = static_cast<int>(group.m);
   const int other_width = kernels.hopper || kernels.widest > kPortableGroupTileN ? kPortableGroupTileN : kernels.widest;
   const int portable_step_k = (group.a.type == DType::e2m1 ? 256 : 128) >> plan.b.element_bytes / 2;
@@ -101,6 +104,25 @@ constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels ke
                  .cluster = {plan.hopper ? kernels.cluster : 1, 1},
                  .across = true};
   return plan;
+}
+
+/// What the set-up kernel's compiler may know of a product. Every product waits for that kernel, whose time is that of
+/// one warp's instructions.
+enum class GroupForm : std::uint8_t {
+  any,
+  rows,          // Offsets split the rows.
+  experts,       // Those rows, the weights and the output are all contiguous along K or N, and TMA reads them.
+  experts_as_b,  // The same, with GroupKernels::weights_as_b.
+};
+
+constexpr GroupForm form_of(const Problem& problem, GroupKernels kernels) {
+  if (problem.groups.grouping != Grouping::split_m) return GroupForm::any;
+  const Operand& d = problem.output.d;
+  const bool contiguous = problem.a.col_stride == 1 && problem.b.row_stride == 1 && d.col_stride == 1;
+  const bool simple = !problem.output.c.present() && problem.groups.alphas == 0 && problem.a.type != DType::f32 &&
+                      !is_4_bit(problem.a.type);
+  if (!kernels.takes_all || !contiguous || !simple || problem.n <= 1 || d.row_stride <= 0) return GroupForm::rows;
+  return kernels.weights_as_b ? GroupForm::experts_as_b : GroupForm::experts;
 }
 
 /// Whether every group is one that TMA can read, whatever the offsets or counts are. A device list never tells.

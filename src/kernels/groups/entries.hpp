@@ -38,8 +38,8 @@ struct SetUpParams {
 };
 
 /// Only a `general` one takes other operands than two of 16 bits.
-const Entry<SetUpParams>& hopper_set_up_entry(bool rows_split, bool general);
-const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool general);
+const Entry<SetUpParams>& hopper_set_up_entry(GroupForm form, bool general);
+const Entry<SetUpParams>& sm100_set_up_entry(GroupForm form, bool general);
 extern const Entry<SetUpParams> kPortableSetUp;
 
 /// Part of an Upload.

@@ -13,6 +13,6 @@ __global__ void upload(const __grid_constant__ UploadParams params) {
 }  // namespace
 
 const Entry<UploadParams> kUpload{upload, UploadParams::kMostWords};
-const Entry<SetUpParams> kPortableSetUp{set_up_groups<false, false, true>, kSetUpThreads, kSetUpSharedBytes};
+const Entry<SetUpParams> kPortableSetUp{set_up_groups<false, GroupForm::any, true>, kSetUpThreads, kSetUpSharedBytes};
 
 }  // namespace plumb::detail

@@ -241,9 +241,27 @@ PLUMB_DEVICE void forget_unrecorded(Scaling& scaling) {
   scaling.global.row_stride = scaling.global.col_stride = 0;
 }
 
-/// Every product waits for this kernel, whose time is that of one warp's instructions. So the commonest case, rows
-/// split by offsets, has instances in which the compiler knows it, and likewise that the operands have 16 bits.
-template <bool Hopper, bool RowsSplit, bool General, bool Paired = false>
+/// Tells the compiler what form_of() has found.
+template <GroupForm Form>
+PLUMB_DEVICE void assume_form(Problem& problem, GroupKernels& kernels) {
+  if constexpr (Form != GroupForm::any) problem.groups.grouping = Grouping::split_m;
+  if constexpr (Form == GroupForm::experts || Form == GroupForm::experts_as_b) {
+    problem.a.col_stride = problem.b.row_stride = problem.output.d.col_stride = 1;
+    problem.a.batch_stride = problem.output.d.batch_stride = 0;
+    problem.output.c = {};
+    problem.groups.alphas = 0;
+    problem.groups.spread_k = false;
+    kernels.hopper = kernels.takes_all = true;
+    kernels.weights_as_b = Form == GroupForm::experts_as_b;
+    __builtin_assume(problem.n > 1);
+    __builtin_assume(problem.output.d.row_stride > 0);
+    __builtin_assume(problem.a.type != DType::f32 && problem.b.type != DType::f32);
+    __builtin_assume(!keeps_sides(problem, Grouping::split_m));
+  }
+}
+
+/// Unless it is `General`, the operands have 16 bits.
+template <bool Hopper, GroupForm Form, bool General, bool Paired = false>
 __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_constant__ SetUpParams params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
@@ -252,7 +270,6 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
   problem.walk = {};
   forget_unrecorded(problem.a_scaling);
   forget_unrecorded(problem.b_scaling);
-  if constexpr (RowsSplit) problem.groups.grouping = Grouping::split_m;
   GroupKernels kernels = step.kernels;
   if constexpr (!General) {
     problem.a_scaling = problem.b_scaling = {};
@@ -261,6 +278,7 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     problem.groups.alphas = 0;
     kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded};
   }
+  assume_form<Form>(problem, kernels);
   const GroupTable& table = step.table;
 
   if (const int spare = static_cast<int>(blockIdx.x) - step.table_blocks; Hopper && spare >= 0)

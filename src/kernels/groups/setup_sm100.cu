@@ -3,14 +3,14 @@
 namespace plumb::detail {
 namespace {
 
-template <bool PlainRowsSplit>
-const Entry<SetUpParams> kSetUp{set_up_groups<true, PlainRowsSplit, !PlainRowsSplit, true>, kSetUpThreads,
+template <GroupForm Form>
+const Entry<SetUpParams> kSetUp{set_up_groups<true, Form, Form == GroupForm::any, true>, kSetUpThreads,
                                 kSetUpSharedBytes, kSm100};
 
 }  // namespace
 
-const Entry<SetUpParams>& sm100_set_up_entry(bool rows_split, bool general) {
-  return rows_split && !general ? kSetUp<true> : kSetUp<false>;
+const Entry<SetUpParams>& sm100_set_up_entry(GroupForm form, bool general) {
+  return form == GroupForm::any || general ? kSetUp<GroupForm::any> : kSetUp<GroupForm::rows>;
 }
 
 }  // namespace plumb::detail

@@ -3,14 +3,17 @@
 namespace plumb::detail {
 namespace {
 
-template <bool RowsSplit, bool General>
-const Entry<SetUpParams> kSetUp{set_up_groups<true, RowsSplit, General>, kSetUpThreads, kSetUpSharedBytes, kHopper};
+template <GroupForm Form, bool General>
+const Entry<SetUpParams> kSetUp{set_up_groups<true, Form, General>, kSetUpThreads, kSetUpSharedBytes, kHopper};
 
 }  // namespace
 
-const Entry<SetUpParams>& hopper_set_up_entry(bool rows_split, bool general) {
-  if (general) return rows_split ? kSetUp<true, true> : kSetUp<false, true>;
-  return rows_split ? kSetUp<true, false> : kSetUp<false, false>;
+const Entry<SetUpParams>& hopper_set_up_entry(GroupForm form, bool general) {
+  using enum GroupForm;
+  if (form == experts_as_b) return kSetUp<experts_as_b, true>;
+  if (form == experts) return general ? kSetUp<experts, true> : kSetUp<experts, false>;
+  if (form == rows) return general ? kSetUp<rows, true> : kSetUp<rows, false>;
+  return general ? kSetUp<any, true> : kSetUp<any, false>;
 }
 
 }  // namespace plumb::detail
