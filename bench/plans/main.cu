@@ -94,6 +94,7 @@ class Bench {
       plan.evict_a = static_cast<Eviction>(settings.get("evict_a", static_cast<int>(plan.evict_a)));
       plan.evict_b = static_cast<Eviction>(settings.get("evict_b", static_cast<int>(plan.evict_b)));
       plan.starts_early = settings.get("starts_early", int{plan.starts_early}) != 0;
+      plan.lead = std::min(settings.get("lead", plan.lead), plan.row().stages - 1);
       plan.prefetch_steps = settings.get("prefetch_steps", plan.prefetch_steps);
       const double us = time(settings, [&](const Problem& problem) { execute(problem, plan); });
       cudaMemsetAsync(outputs_, 0xFF, first.batch * first.m * first.n * size_of(first.output.d.type), stream_);

@@ -234,12 +234,11 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const Tiling& tiling = plan.tiling;
   const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
   if (plan.row().direct()) return {direct_time(profile, plan) + reduce_time(profile, plan, tile), true};
-  const double step = step_time(profile, plan, tile);
+  const double step = step_time(profile, plan, tile), finish = finish_time(profile, plan, tile);
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
   const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
-  const double waves =
-      whole_waves * (ceil_div(tiling.steps, tiling.cluster.k) * step + finish_time(profile, plan, tile)) +
-      split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
+  const double waves = whole_waves * (ceil_div(tiling.steps, tiling.cluster.k) * step + finish) +
+                       split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
   const double shared_rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
@@ -253,18 +252,17 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   // Blocks that have no tile in the last wave leave their share of the path to memory unused.
   const double evenness = 1.0 * tiling.items() / (ceil_div(tiling.items(), plan.clusters) * plan.clusters);
   const int blocks = plan.clusters * tiling.cluster.size();
-  // But few blocks leave room for the next kernel's, which start early.
-  const double idle = 2 * blocks > profile.target.sms ? std::max(0.0, 1 - evenness * blocks / profile.target.sms) : 0;
+  const bool leaves_room = 2 * blocks <= profile.target.sms;  // For the next kernel's blocks, which start early.
+  const double idle = leaves_room ? 0 : std::max(0.0, 1 - evenness * blocks / profile.target.sms);
   const double memory = (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
                          stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
                          output_bytes * costs.writing / memory_rate) *
                         (1 + costs.idle_share * idle + costs.per_wave * std::log2(whole_waves + split_waves));
 
   const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +
-                        (2 * blocks > profile.target.sms ? costs.launch_without_room : 0) +
+                        (leaves_room ? 0 : costs.launch_without_room) +
                         (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step +
-                        costs.last_finish * finish_time(profile, plan, tile) +
-                        (plan.row().needs_tma() ? 0 : costs.launch_portable);
+                        costs.last_finish * finish + (plan.row().needs_tma() ? 0 : costs.launch_portable);
   const double multiply = launch + soft_max<3>(waves + drift(profile, plan, waves), memory) +
                           costs.unhidden_share * std::min(waves, memory);
   // Blocks that start early go wherever there is room, and so may fill some GPCs and leave the others' paths idle.

@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "plan/planner.hpp"
-#include "plan/profile.hpp"
+#include "plan/halves.hpp"
+#include "plan/routes.hpp"
 
 namespace plumb::detail {
 namespace stream {
@@ -53,11 +53,15 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
   const int sms = planner.sms();
   const int all_slices = ceil_div(static_cast<int>(problem.k), kSliceK);
   const int splits = ceil_div(all_slices, kWarps);
-  if (splits > sms) return std::nullopt;
+  const Format format = problem.a_scaling.format;
+  const bool measures_rows = is_fp8(format) && !has_k_blocks(format);
+  if (splits > (measures_rows ? 1 : sms)) return std::nullopt;
+  int held_rounds = kMostHeldRounds;
+  while (!fits(held_rounds)) --held_rounds;
   const int slices = ceil_div(all_slices, splits);
   const int rows = static_cast<int>(problem.n);
   const int tiles = static_cast<int>(problem.m / kTileRows);
-  const int most_bands = groups == 0 ? 1 : std::min(rows, groups + rows / kBandRows);
+  const int most_bands = groups == 0 ? 1 : std::min(rows, groups + rows / band_rows(format));
   // Few tiles are spread over the blocks before they are spread over a block's warps.
   const int ways = std::min({kWarps / slices, tiles, ceil_div(most_bands * tiles, sms / splits)});
   const int rounds = ceil_div(tiles, ways);
@@ -65,24 +69,37 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
                .tiles = tiles,
                .k = static_cast<int>(problem.k),
                .groups = groups,
-               .format = problem.a_scaling.format,
+               .format = format,
                .group_shift = problem.a_scaling.group_shift,
                .has_zero_points = problem.a_scaling.zero_points.present(),
                .ways = ways,
-               .held_rounds = fits(kMostHeldRounds) ? kMostHeldRounds : kFewestHeldRounds,
+               .held_rounds = held_rounds,
                .slices = Divisor(slices),
                .splits = Divisor(splits),
                .rounds = Divisor(rounds),
                .blocks_per_split = Divisor(std::min(sms / splits, most_bands * rounds))};
 }
 
+/// The weights are `problem`'s A.
+bool has_kernel(const Problem& problem) {
+  const Format format = problem.a_scaling.format;
+  if (problem.b_scaling.present() || size_of(problem.b.type) != 2 || has_halves(problem.a_scaling)) return false;
+  return is_fp8(format) ? problem.a.type == DType::e4m3 : format != Format::mxfp8;
+}
+
+Operand in_bytes(Operand weights) {
+  weights.batch_stride *= size_of(weights.type);
+  weights.row_stride *= size_of(weights.type);
+  return weights;
+}
+
 std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
   const bool grouped = given.groups.present();
-  const Problem problem = grouped || is_4_bit(given.b_scaling.format) ? given.transposed() : given;
-  if (!is_4_bit(problem.a_scaling.format) || (given.gate.present() && !suits_gate(given))) return std::nullopt;
-  const auto codes = aligned_rows<Byte>(problem.a);
+  const Problem problem = grouped || given.b_scaling.present() ? given.transposed() : given;
+  if (!has_kernel(problem) || (given.gate.present() && !suits_gate(given))) return std::nullopt;
+  const auto codes = aligned_rows<Byte>(in_bytes(problem.a));
   const bool int4 = problem.a_scaling.format == Format::int4;
-  const auto scales = int4 ? ScaleRows{} : scale_rows_of(problem.a_scaling);
+  const auto scales = is_fp4(problem.a_scaling.format) ? scale_rows_of(problem.a_scaling) : ScaleRows{};
   auto groups = int4 ? group_scales_of(problem.a_scaling, problem.k) : GroupScales{};
   const auto activations = aligned_rows<Half>(problem.b.transposed());
   auto shape = shape_of(planner, problem, grouped ? static_cast<int>(given.batch) : 0);
@@ -93,6 +110,7 @@ std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
   shape->index_bytes = given.groups.index_bytes;
   const auto round_rows = as_multiple<8>(shape->ways * shape->tile_step).value();
   const auto lower_row = as_multiple<8>(bands.row<kTileRows / 2>(0, 1)).value();
+  shape->lower_row = lower_row.value();
   const std::int64_t scale_stride = int4 ? groups->scales.row_stride : scales->row_stride;
   groups->zeros_per_round = groups->zero_points.row_stride * round_rows;
   groups->lower_zeros = groups->zero_points.row_stride * lower_row;
@@ -111,7 +129,8 @@ std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
                .status = given.groups.status},
               given.gate,
               *shape,
-              *groups};
+              *groups,
+              problem.a_scaling};
 }
 
 }  // namespace
@@ -119,12 +138,14 @@ std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
 
 bool streams_scales(const Scaling& scaling) { return stream::scale_rows_of(scaling).has_value(); }
 
-bool add_streamed(Planner& planner, const Problem& problem) {
+bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing) {
   const int forced = planner.target.forced.kernel;
-  const bool by_halves = is_in(reads_of(problem), set_of(Reads::fp4_by_halves, Reads::int4_by_halves));
-  if (!by_halves || (forced != kNoKernel && !kKernels[forced].streams())) return false;
+  if (planner.target.arch == Arch::host || problem.empty() || problem.groups.a_rows != 0) return false;
+  if (!has_few_rows_to_stream(problem) || (forced != kNoKernel && !kKernels[forced].streams())) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {
+    step->shape.routes = routing != nullptr;
+    if (step->shape.routes) step->routing = *routing;
     const stream::Shape& shape = step->shape;
     const int outputs = shape.rows * shape.tiles * stream::kTileRows;
     const int splits = shape.splits.value();
@@ -135,7 +156,7 @@ bool add_streamed(Planner& planner, const Problem& problem) {
     planner.add(*step);
     const int blocks = planner.blocks_for(ceil_div(outputs / 4, stream::Reduce::kThreads), 8 * planner.target.sms);
     if (splits > 1) planner.add(stream::Reduce{*step, blocks});
-    return problem.groups.present() || planner.fits();
+    return (problem.groups.present() && problem.quantized()) || planner.fits();
   });
 }
 

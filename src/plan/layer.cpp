@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-#include "plan/planner.hpp"
+#include "plan/routes.hpp"
 
 namespace plumb::detail {
 namespace moe {
@@ -62,7 +62,7 @@ class LayerPlanner {
     bool fused = false;
     if (layer_.slots() > 0) {
       add_sort();
-      fused = add_gathering_product(rows, gated) || add_first_product(rows, gated);
+      fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
       add_product(planner_, by_rows(gated, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
                                     layer_.down_scaling));
     }
@@ -170,6 +170,16 @@ class LayerPlanner {
     return problem;
   }
 
+  /// With the fewest slots it needs no step before it.
+  bool add_streamed_product(const Rows& rows, const Rows& gated) {
+    if (layer_.slots() <= stream::kMostSlots && add_streamed(planner_, gated_product(layer_.x, gated), &routing_))
+      return true;
+    return planner_.try_to([&] {
+      add_gather(layer_.x, rows);
+      return add_streamed(planner_, gated_product(rows, gated));
+    });
+  }
+
   /// With few slots the copy is free, since its kernel sorts too. The list of tokens takes the copy's place, so that
   /// the workspace is the same either way.
   bool add_gathering_product(const Rows& rows, const Rows& gated) {
@@ -184,12 +194,50 @@ class LayerPlanner {
     });
   }
 
+  /// Beside FP8 weights each token is quantised once, and its codes are gathered, unless the product quantises.
+  std::pair<Operand, Scaling> add_sorted_tokens(const Rows& rows) {
+    const Format format = row_of(layer_.gate_up_scaling.format).partner;
+    if (on_host() || !is_fp8(format) || hidden_ % 16 != 0 || has_few_rows_to_stream(first_product(rows, rows))) {
+      add_gather(layer_.x, rows);
+      return {rows, {}};
+    }
+    const std::int64_t tokens = layer_.tokens, cols = scale_cols(format, hidden_);
+    const std::int64_t pitch = round_up<4>(layer_.slots()).value();
+    const auto take = [&](std::int64_t bytes) { return planner_.memory.take<std::byte>(bytes).address(); };
+    const Operand codes = tidied({take(tokens * hidden_), 0, hidden_, 1, DType::e4m3}, tokens, hidden_);
+    const Operand scales = tidied({take(4 * tokens * cols), 0, cols, 1, DType::f32}, tokens, cols);
+    const Operand sorted_scales = tidied({take(4 * pitch * cols), 0, 1, pitch, DType::f32}, layer_.slots(), cols);
+    add_conversion(planner_,
+                   {.batch = 1,
+                    .rows = tokens,
+                    .k = hidden_,
+                    .values = layer_.x,
+                    .codes = codes,
+                    .scaling = {.scales = scales, .format = format}},
+                   convert::Side::a);
+    const int pairs = hidden_ / 2;  // The gather moves codes as if they were values.
+    const auto in_pairs = [&](std::uintptr_t address) { return Rows({address, 0, pairs, 1, layer_.x.type}, pairs); };
+    add_gather({routing_,
+                in_pairs(codes.address),
+                in_pairs(rows.address),
+                pairs,
+                {},
+                scales,
+                sorted_scales,
+                static_cast<int>(cols)});
+    return {{rows.address, 0, hidden_, 1, DType::e4m3}, {.scales = sorted_scales, .format = format}};
+  }
+
   /// Whether the product applies the gate itself.
   bool add_first_product(const Rows& rows, const Rows& gated) {
-    add_gather(layer_.x, rows);
-    if (add_product(planner_, gated_product(rows, gated))) return true;
+    const auto [sorted, scaling] = add_sorted_tokens(rows);
+    const auto add = [&](Problem problem) {
+      problem.a_scaling = scaling;
+      return add_product(planner_, problem);
+    };
+    if (add(gated_product(sorted, gated))) return true;
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
-    add_product(planner_, first_product(rows, pre));
+    add(first_product(sorted, pre));
     add_by_warps(ApplyGate{layer_.gate, pre, gated, layer_.slots()}, layer_.slots(), segments_of(inner_), pre.whole);
     return false;
   }
@@ -221,11 +269,11 @@ class LayerPlanner {
       planner_.add(SortBySpans{by_warps(Sort{routing_}, layer_.experts), planner_.blocks_for(routing_.spans())});
   }
 
-  void add_gather(const Operand& tokens, const Rows& to) {
-    const Rows from(tokens, hidden_);
-    add_by_warps(Gather{routing_, from, to, hidden_}, layer_.slots() + (routing_.few() ? layer_.experts : 0), 1,
-                 from.whole);
+  void add_gather(const Gather& job) {
+    add_by_warps(job, layer_.slots() + (routing_.few() ? layer_.experts : 0), 1, job.tokens.whole);
   }
+
+  void add_gather(const Operand& tokens, const Rows& to) { add_gather({routing_, {tokens, hidden_}, to, hidden_}); }
 
   void add_combine(const Combine& job) {
     add_by_warps(job, layer_.tokens, segments_of(hidden_), job.tokens.whole && job.unfinished.whole);

@@ -94,7 +94,9 @@ bool add_product(Planner& planner, const Problem& problem);
 void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
 bool add_grouped_in_place(Planner& planner, const Problem& problem);
-bool add_streamed(Planner& planner, const Problem& problem);
+
+/// With `routing`, A is a layer's tokens, and the product sorts their slots itself.
+bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing = nullptr);
 
 /// Whether the streaming kernel can read an FP4 operand's scales where they lie.
 bool streams_scales(const Scaling& scaling);

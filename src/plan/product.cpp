@@ -59,7 +59,7 @@ bool add_multiplication(Planner& planner, const Problem& problem) {
 bool add_route(Planner& planner, const Problem& problem, Route route) {
   if (route.only_streamed) return add_streamed(planner, problem);
   const auto [ready, alpha_for_each_matrix] = add_preparation(planner, problem, route);
-  if (has_few_rows_to_stream(ready) && add_streamed(planner, ready)) return true;
+  if (ready.quantized() && add_streamed(planner, ready)) return true;
   const std::int64_t pass_k = k_of_a_pass(problem, ready);
   if (pass_k >= ready.k && !alpha_for_each_matrix) return add_multiplication(planner, ready);
 
@@ -93,7 +93,7 @@ bool add_product(Planner& planner, const Problem& problem) {
     if (!problem.gate.present()) planner.add(HostProduct{{}, problem});
     return !problem.gate.present();
   }
-  if (!problem.quantized()) return add_multiplication(planner, problem);
+  if (!problem.quantized()) return add_streamed(planner, problem) || add_multiplication(planner, problem);
   require_gpu_format(problem.a_scaling.format);
   require_gpu_format(problem.b_scaling.format);
   if (!problem.groups.is_list() && (problem.empty() || problem.k == 0))

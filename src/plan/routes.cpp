@@ -19,6 +19,13 @@ bool outranges(const Scaling& scaling, const Operand& other) {
   return other.type == DType::f16 && scaling.present() && scaling.scales.type != DType::e4m3;
 }
 
+/// Of a dense product. Beside FP8 the kernel only saves the launch that quantises, whose work each block repeats.
+int most_rows_to_stream(Format weights, std::int64_t k) {
+  if (!is_fp8(weights)) return is_4_bit(weights) ? stream::kBandRows : 0;
+  if (has_k_blocks(weights)) return k <= 4096 ? 4 : 2;
+  return k <= 2048 ? 2 : 0;
+}
+
 }  // namespace
 
 Routes::Routes(const Problem& problem, const Target& target) {
@@ -52,6 +59,7 @@ void Routes::add_for_fp8(const Problem& problem, const Target& target) {
     return {problem.a_scaling.present() ? codes : Preparation::quantize,
             problem.b_scaling.present() ? codes : Preparation::quantize};
   };
+  if (has_few_rows_to_stream(problem)) add({.only_streamed = true});
   add(with_codes(Preparation::align));
   // The portable kernel reads any strides. But it rounds differently, and whether A needs a copy depends on M.
   const bool one_kernel = is_in(target.arch, kHopper | kSm120) && problem.options.batch_invariant;
@@ -96,11 +104,14 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
 
 bool has_few_rows_to_stream(const Problem& problem) {
   if (problem.options.batch_invariant) return false;
+  const bool weights_are_a = problem.a_scaling.present() && !problem.b_scaling.present();
+  const Format format = (weights_are_a ? problem.a_scaling : problem.b_scaling).format;
   if (problem.groups.present()) {
     return problem.groups.grouping == Grouping::split_m && problem.batch <= stream::kMostGroups &&
-           problem.m <= stream::kMostMeanRows * problem.batch;
+           problem.m <= stream::most_mean_rows(format) * problem.batch;
   }
-  return problem.batch == 1 && (is_4_bit(problem.a_scaling.format) ? problem.n : problem.m) <= stream::kBandRows;
+  const std::int64_t rows = weights_are_a ? problem.n : problem.m;
+  return problem.batch == 1 && rows <= most_rows_to_stream(format, problem.k);
 }
 
 bool has_narrow_groups(const Problem& problem) {

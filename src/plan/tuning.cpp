@@ -119,6 +119,14 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
                             : std::min(kMostPrefetchSteps, static_cast<int>(prefetch_bytes / step_bytes));
 }
 
+/// See Turns. A lead costs the ring depth, which a few short tiles in a row need for their stores. In FP8 a warpgroup
+/// alone is slow, so it pays only where the epilogue is most of a tile's time.
+int lead_for(const Candidate& plan) {
+  const int steps = plan.tiling.steps;
+  if (plan.row().loop == Loop::wgmma_fp8) return steps <= 5 ? 1 : 0;
+  return plan.row().loop == Loop::wgmma && (steps >= 12 || plan.tiling.items() <= plan.clusters) ? 3 : 0;
+}
+
 template <class Visit>
 void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) {
   Tiling& tiling = plan.tiling;
@@ -132,6 +140,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
     const Estimate estimate = estimate_time(profile, plan);
     plan.microseconds = estimate.microseconds;
     plan.starts_early = estimate.starts_early;
+    plan.lead = lead_for(plan);
     choose_cache_use(profile, estimate, plan);
     visit(plan);
   };

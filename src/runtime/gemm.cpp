@@ -142,10 +142,11 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   if constexpr (Row.paired() && Row.block_scaled()) {
     return sm100_inputs<Row>(a, b, choice.tiling.batch, choice.evict_a);
   } else if constexpr (Row.loop_row().reads == Reads::fp8_by_fp8) {
-    return {feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
-            {a.scaling, b.scaling},    cluster,
-            {a.type, b.type},          promotion,
-            choice.prefetch_steps};
+    return {
+        feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
+        {a.scaling, b.scaling},    cluster,
+        {a.type, b.type},          promotion,
+        choice.prefetch_steps,     a.scaling.format == Format::fp8_tensor && b.scaling.format == Format::fp8_tensor};
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {
     const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
     return {weights_of<Row.tile_k>(a, choice.tiling.batch, box_rows, choice.evict_a),
@@ -202,7 +203,8 @@ template <KernelRow Row>
 GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
   if constexpr (Row.needs_tma()) {
-    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early};
+    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early,
+            step.choice.lead};
   } else if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
   } else if constexpr (Row.direct()) {
@@ -309,7 +311,7 @@ void launch_step(const SetUpGroups& step, const Queue& queue) {
   }
   const bool general = floats || problem.quantized() || problem.groups.alphas != 0;
   const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
-  launch(entry(problem.groups.grouping == Grouping::split_m, general), queue, shape, params);
+  launch(entry(form_of(problem, step.kernels), general), queue, shape, params);
 }
 
 }  // namespace plumb::detail

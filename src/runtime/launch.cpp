@@ -45,8 +45,9 @@ void launch_step(const Upload& step, const Queue& queue) {
 
 stream::Params params_for(const stream::Gemm& step, const Queue& queue) {
   const int n = step.shape.tiles * stream::kTileRows;
-  return {step.operands, step.shape, queue.release_early(),
-          gate_params(step.gate, step.operands.output.d.transposed(), n), step.int4};
+  return {
+      step.operands, step.shape, queue.release_early(), gate_params(step.gate, step.operands.output.d.transposed(), n),
+      step.int4,     step.fp8,   step.routing};
 }
 
 void launch_step(const stream::Gemm& step, const Queue& queue) {

@@ -1,4 +1,4 @@
-// The steps of the streaming kernel: 4-bit weights as stored, by so few rows that only the weights' bytes count.
+// The steps of the streaming kernel: weights as stored, by so few rows that only the weights' bytes count.
 // A warp keeps one slice of K of the activations in registers, and multiplies that slice of one tile of weights in
 // each round. A block's warps cover a tile's slices, and several tiles if K is short. Where gates and ups are
 // halves, a tile has eight rows of each.
@@ -11,36 +11,48 @@
 #include "plumb/core/divisor.hpp"
 #include "problem/groups.hpp"
 #include "steps/kernels.hpp"
+#include "steps/moe.hpp"
 #include "steps/word_rows.hpp"
 
 namespace plumb::detail::stream {
 
 constexpr int kernel_for(Format format) {
-  const Loop loop = format == Format::int4 ? Loop::int4_stream : Loop::fp4_stream;
+  const Loop packed = format == Format::int4 ? Loop::int4_stream : Loop::fp4_stream;
+  const Loop loop = is_4_bit(format) ? packed : (is_fp8(format) ? Loop::fp8_stream : Loop::half_stream);
   return find_kernel([&](const KernelRow& row) { return row.loop == loop; });
 }
 
-inline constexpr int kKernel = kernel_for(Format::nvfp4);  ///< INT4's has the same shape.
+inline constexpr int kKernel = kernel_for(Format::nvfp4);  ///< The others have the same tile of weights.
 inline constexpr int kWarps = 16;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kTileRows = kKernels[kKernel].tile_m;  ///< Of weights.
 /// Of activations. A group of more rows reads its weights once for each band.
-inline constexpr int kBandRows = kKernels[kKernel].tile_n;
+constexpr int band_rows(Format format) { return kKernels[kernel_for(format)].tile_n; }
+inline constexpr int kBandRows = band_rows(Format::nvfp4);  ///< The most.
 inline constexpr int kSliceK = kKernels[kKernel].tile_k;
 inline constexpr int kMostGroups = kThreads;
-inline constexpr int kMostMeanRows = 10;
-inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kBandRows;
 
-inline constexpr int kCodeBytes = kTileRows * kSliceK / 2;
+/// In a group, for this kernel to beat the others. Uneven groups would read wider weights too often.
+constexpr int most_mean_rows(Format format) { return is_4_bit(format) ? 10 : (is_fp8(format) ? 4 : 6); }
+inline constexpr int kMostMeanRows = most_mean_rows(Format::nvfp4);
+inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kBandRows;
+inline constexpr int kMostSlots = 128;  ///< Of a layer, for the kernel to sort them itself.
+
+constexpr int weight_bits(Format format) { return is_4_bit(format) ? 4 : (format == Format::none ? 16 : 8); }
+constexpr int code_bytes(Format format) { return kTileRows * kSliceK * weight_bits(format) / 8; }
+
+inline constexpr int kCodeBytes = code_bytes(Format::nvfp4);
 inline constexpr int kScaleBytes = 16, kZeroPointBytes = 8;  ///< The room for those of a row's slice.
 inline constexpr int kHalfSumBytes = kTileRows * 8 * 4;      ///< A warp's sums for eight rows of a band.
+
 /// Rounds of weights on their way. More would only delay the activations.
-inline constexpr int kStages = kKernels[kKernel].stages;
+constexpr int stages_of(Format format) { return kKernels[kernel_for(format)].stages; }
 
 inline constexpr int kFewestHeldRounds = 1, kMostHeldRounds = 7;
 
 /// A warp's codes, scales and zero points for one round.
 constexpr int slot_bytes(Format format) {
+  if (!is_4_bit(format)) return code_bytes(format) + (is_fp8(format) ? 32 * int{sizeof(float)} : 0);
   return kCodeBytes + kTileRows * (kScaleBytes + (format == Format::int4 ? kZeroPointBytes : 0));
 }
 
@@ -48,12 +60,15 @@ struct SharedPlan {
   static constexpr int kTableBytes = 4096;
 
   Arena<128> arena;
-  Slot<std::byte, 128> table, ring, held;
+  Slot<std::byte, 128> table;
+  Slot<float, 128> maxima;  ///< Each warp's of each row, for FP8.
+  Slot<std::byte, 128> ring, held;
 
   /// The block adds its warps' sums after `held_rounds` rounds of a full band.
-  PLUMB_HOST_DEVICE constexpr SharedPlan(Format format, int held_rounds)
+  constexpr SharedPlan(Format format, int held_rounds)
       : table(arena.add<std::byte, 128>(kTableBytes)),
-        ring(arena.add<std::byte, 128>(kStages * kWarps * slot_bytes(format))),
+        maxima(arena.add<float, 128>(is_fp8(format) ? band_rows(format) * kWarps : 0)),
+        ring(arena.add<std::byte, 128>(stages_of(format) * kWarps * slot_bytes(format))),
         held(arena.add<std::byte, 128>(held_rounds * kWarps * 2 * kHalfSumBytes)) {}
 
   [[nodiscard]] constexpr std::size_t bytes() const { return arena.bytes(); }
@@ -114,8 +129,10 @@ struct Shape {
   Format format = Format::none;
   std::uint8_t group_shift = 0;  ///< As in Scaling.
   bool has_zero_points = false;
+  bool routes = false;        ///< The activations are a layer's tokens, and its ids stand in for offsets.
   int ways = 1;               ///< Tiles in a round.
   int tile_step = kTileRows;  ///< The rows from one tile to the next.
+  int lower_row = 8;          ///< The rows from a tile's row 0 to its row 8.
   int held_rounds = 1;        ///< See SharedPlan.
   Divisor slices, splits, rounds, blocks_per_split;
 
@@ -137,6 +154,8 @@ struct Gemm {
   Gate gate;
   Shape shape;
   GroupScales int4;
+  Scaling fp8;
+  moe::Routing routing;
 };
 
 /// Adds the splits of K in order and finishes them. A thread takes four columns at a time.

@@ -41,6 +41,7 @@ struct Candidate {
   Ways ways;
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
   int prefetch_steps = 0;    ///< See Feeds.
+  int lead = 0;              ///< See Turns.
   bool starts_early = true;  ///< Under PDL, beside the kernel before it.
   double microseconds = 0;   ///< As the cost model sees it.
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "plumb/core/format.hpp"
@@ -69,6 +70,8 @@ enum class Loop : std::uint8_t {
   sm120_fp8,
   sm120_fp4,
   sm120_mxfp8,
+  half_stream,
+  fp8_stream,  // It quantises its 16-bit rows itself.
 };
 
 struct LoopRow {
@@ -105,6 +108,8 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"sm120-fp8", kSm120, Reads::fp8_by_fp8, false, true},
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, true},
     {"sm120-mxfp8", kSm120, Reads::mxfp8, false, true},
+    {"stream", kEveryGpu, Reads::halves, false, false},
+    {"stream-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -194,7 +199,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool by_words() const { return loop == Loop::wgmma_fp4_words || loop == Loop::wgmma_int4; }
   /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
-  [[nodiscard]] constexpr bool streams() const { return loop == Loop::fp4_stream || loop == Loop::int4_stream; }
+  [[nodiscard]] constexpr bool streams() const { return unit == Unit::fp4_stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
     return !decodes() || by_words() != scales.aligned;
@@ -206,10 +211,10 @@ struct KernelRow {
   }
 
   /// For each consumer warp of hopper_gemm. Scaled kernels have no registers to spare for finished results, so their
-  /// scratch holds them all.
+  /// scratch holds them all, with room for the lanes that read past a row.
   [[nodiscard]] constexpr int scratch_bytes() const {
     if (wgmma_floats()) return 2560;
-    return scaled() ? std::max(2560, 32 * (tile_n + 8)) : 4224;
+    return scaled() ? std::max(2560, 32 * (static_cast<int>(std::bit_ceil<unsigned>(tile_n)) + 8)) : 4224;
   }
 };
 
@@ -255,6 +260,7 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_fp8, 64, 16, 128, 16, kDense, Unit::fp8_narrow},
     {Loop::wgmma_fp4, 128, 256, 64, 4, kDense, Unit::fp4_wide},
     {Loop::wgmma_fp4, 128, 128, 128, 4, kDense, Unit::fp4_wide},
+    {Loop::wgmma_fp4, 128, 96, 128, 5, kDense, Unit::fp4_wide},
     {Loop::wgmma_fp4, 128, 64, 256, 4, kDense, Unit::fp4_narrow},
     {Loop::wgmma_fp4, 128, 32, 256, 6, kDense, Unit::fp4_narrow},
     {Loop::wgmma_fp4, 128, 16, 256, 7, kDense, Unit::fp4_narrow},
@@ -286,14 +292,18 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::mma_fp8, 128, 128, 128, 3, kGroups | kGated, Unit::sm80_fp8},
     {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
     {Loop::int4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::half_stream, 16, 16, 256, 1, kGroups | kGated, Unit::fp4_stream},
+    {Loop::fp8_stream, 16, 8, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
     {Loop::wgmma_fp4_words, 128, 256, 64, 4, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 128, 128, 4, kDense, Unit::fp4_words},
+    {Loop::wgmma_fp4_words, 128, 96, 128, 5, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 64, 256, 4, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 32, 256, 5, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_fp4_words},
     {Loop::wgmma_fp4_words, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_fp4_words},
     {Loop::wgmma_int4, 128, 256, 64, 4, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 128, 128, 4, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 96, 128, 5, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 64, 256, 4, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 32, 256, 5, kDense, Unit::int4},
     {Loop::wgmma_int4, 256, 64, 128, 5, kDense, Unit::int4},

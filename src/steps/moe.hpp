@@ -84,6 +84,9 @@ struct Gather {
   int width = 0;
   /// Without `padded_rows` it only notes each row's token here, for a product to gather by. Not with few slots.
   Indices row_tokens;
+  /// If the tokens are FP8, their FP32 scales go with them.
+  Operand token_scales, row_scales;
+  int scale_cols = 0;
 };
 
 /// Each token gets the sum of its slots' rows.

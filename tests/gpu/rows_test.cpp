@@ -58,6 +58,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   }
 
   [[nodiscard]] std::vector<Pair> pairs() const {
+    if (row_.loop == Loop::fp8_stream) return {main_fp8_pairs()[4]};
     if (reads_ == Reads::fp8_by_fp8) return {main_fp8_pairs()[0], main_fp8_pairs()[2]};
     if (reads_ == Reads::mxfp8) return {main_mxfp8_pairs()[0]};
     if (reads_ == Reads::fp4_by_fp4) return {main_fp4_pairs()[4], main_fp4_pairs()[5]};
@@ -110,7 +111,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   void try_groups() const {
     const bool streams = row_.streams();
-    const Sizes sizes = streams ? Sizes{17, 0, 2, 9} : Sizes{2 * row_.tile_n + 20, 0, 2, row_.tile_n, 37, 7};
+    const Sizes sizes = streams ? Sizes{17, 0, 2, 9, 0, 0, 0} : Sizes{2 * row_.tile_n + 20, 0, 2, row_.tile_n, 37, 7};
     for (const std::int64_t columns : {streams ? 48 : 276, streams ? 16 : 4}) {
       for (const Pair& pair : pairs()) {
         ScaledCase problem = scaled_groups(pair, PLUMB_SPLIT_M, sizes, columns, 2 * row_.tile_k + 32);
@@ -132,7 +133,8 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
             ? PLUMB_FP8_ROW
             : (pairs().empty() ? PLUMB_UNQUANTIZED : (reads_ == Reads::int4_by_halves ? PLUMB_INT4 : PLUMB_NVFP4));
     const std::int64_t hidden = row_.by_words() ? 320 : 256;  // Its rows of scales are then off the grid.
-    const std::int64_t tokens = row_.streams() ? 20 : (row_.runs == detail::kGathering ? 2900 : 500);
+    const std::int64_t tokens =
+        row_.streams() ? (reads_ == Reads::fp4_by_halves ? 20 : 8) : (row_.runs == detail::kGathering ? 2900 : 500);
     GatedLayer layer({tokens, hidden, 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true});
     const Outcome apart = layer.run(1);
     EXPECT_GT(std::set(apart.y.begin(), apart.y.end()).size(), 16) << "results that are all NaN would compare equal";
@@ -155,7 +157,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
   for (const bool swap : {false, true}) {
     if ((row_.runs & detail::kDense) == 0 || (swap && !row_.loop_row().tuned && !streams)) break;
     for_each_cluster(swap, [&] {
-      if (streams) return try_dense(80, 11, swap);
+      if (streams) return try_dense(80, row_.loop == Loop::fp8_stream ? 3 : 11, swap);
       for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
     });
   }

@@ -202,6 +202,11 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   cases.push_back({dice.between(400, 450), 128, 72, PLUMB_BF16, PLUMB_FP8_128X128});
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
   cases.push_back({dice.between(50, 70), 96, 64, PLUMB_F16, PLUMB_MXFP8});
+  // The first product sorts the slots itself.
+  for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {
+    for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128})
+      cases.push_back({dice.between(1, 3), 160, 136, PLUMB_BF16, format, order, 0, 3});
+  }
   // With a single step of K, a tile's rows are still in scratch when the next tile's bias comes.
   cases.push_back(
       {.tokens = dice.between(400, 450), .hidden = 128, .inner = 128, .format = PLUMB_FP8_128X128, .sm_limit = 2});

@@ -7,6 +7,7 @@
 #include "plumb/gemm/cluster_sum.cuh"
 #include "plumb/gemm/hopper_params.hpp"
 #include "plumb/gemm/parts.cuh"
+#include "plumb/gemm/turns.cuh"
 #include "plumb/tile/access.cuh"
 #include "plumb/tile/pdl.cuh"
 #include "plumb/tile/ring.cuh"
@@ -88,18 +89,22 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
     detail::WithDefaults<Ending> epilogue{
         Ending(params.epilogue, waited, math.rows(),
                shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
+    const detail::Turns<kConfig, requires { Math::kTakesTurns; }> turns(params.lead, warp);
     const auto multiply = [&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
       epilogue.begin(work);
       math.begin(sums, work);
+      const int pause = turns.pause(work.steps);
       int step = 0;
 #pragma unroll 1
       do {
-        const int end = epilogue.busy() ? step + 1 : work.steps;
+        if (pause > 0 && step == pause) turns.wait();
+        const int end = epilogue.busy() ? step + 1 : (pause > 0 && step < pause ? pause : work.steps);
         math.consume(ring, sums, work, step, end, epilogue);
         epilogue.advance();
         step = end;
       } while (step < work.steps);
+      turns.pass(work.steps);
       if (!cluster_sum.wanted()) epilogue.prepare(work);
       math.finish(ring, sums, work);
       if (cluster_sum.wanted()) {

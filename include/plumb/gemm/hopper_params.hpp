@@ -13,6 +13,7 @@ struct alignas(64) HopperParams {
   EpilogueParams epilogue;
   /// Whether the next kernel may start its set-up at once. Its waiting blocks take every multiprocessor left free.
   bool release_early = true;
+  int lead = 0;  ///< See Turns.
 };
 
 }  // namespace plumb

@@ -89,6 +89,7 @@ class PlainMath : public detail::StageMultiplier<Config> {
   using Base = detail::StageMultiplier<Config>;
 
  public:
+  static constexpr bool kTakesTurns = true;
   using Params = detail::Feeds<detail::Feed>;
   using Loader = detail::FeedLoader<detail::Feed, typename Base::Stages>;
 

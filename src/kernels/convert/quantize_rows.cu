@@ -11,14 +11,6 @@ namespace {
 using Shared = SharedStruct<float[QuantizeRows::kMostThreads / 32]>;
 using Packed = Fragment<Half, kRunLength>;
 
-template <DType Type>
-PLUMB_DEVICE Run widen_run(const Packed& packed) {
-  Run run;
-#pragma unroll
-  for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits<Type>(packed.get(i));
-  return run;
-}
-
 /// Over the 2^bits threads of a row, from the largest of each eight.
 PLUMB_DEVICE float largest_in_row(float largest, int bits) {
   if (bits > 3) largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 8));

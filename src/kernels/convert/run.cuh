@@ -25,6 +25,14 @@ PLUMB_DEVICE float widen_bits(std::uint32_t bits) {
 }
 
 template <DType Type>
+PLUMB_DEVICE Run widen_run(const Fragment<Half, kRunLength>& packed) {
+  Run run;
+#pragma unroll
+  for (int i = 0; i < kRunLength; ++i) run.at[i] = widen_bits<Type>(packed.get(i));
+  return run;
+}
+
+template <DType Type>
 PLUMB_DEVICE Run read_run(const StagedValues<Type>& staged, const typename StagedValues<Type>::Round& round) {
   constexpr int kElements = StagedValues<Type>::kElements;
   Run run;
@@ -50,8 +58,7 @@ PLUMB_DEVICE float largest_of(const Run& run) {
   return ptx::max_nan(halves[0], halves[1]);
 }
 
-/// The largest finite magnitude in the run's whole line. Whole warps call it.
-PLUMB_DEVICE float largest_in_line(const Run& run) {
+PLUMB_DEVICE float largest_finite(const Run& run) {
   float largest = largest_of(run);
   if (!isfinite(largest)) {
     largest = 0;
@@ -59,6 +66,12 @@ PLUMB_DEVICE float largest_in_line(const Run& run) {
 #pragma unroll
     for (const float value : run.at) largest = fmaxf(largest, fmaf(value, 0, fabsf(value)));
   }
+  return largest;
+}
+
+/// The largest finite magnitude in the run's whole line. Whole warps call it.
+PLUMB_DEVICE float largest_in_line(const Run& run) {
+  float largest = largest_finite(run);
 #pragma unroll
   for (int distance = 1; distance < kRunsPerLine; distance *= 2)
     largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, distance));

@@ -63,8 +63,10 @@ struct Params {
   Pending<Operands> operands;
   Shape shape;
   bool release_early;
-  GateParams gate;  ///< This and the next are last, so that what every product reads lies close together.
+  GateParams gate;  ///< This and the rest are last, so that what every product reads lies close together.
   Pending<GroupScales> int4;
+  Pending<Scaling> fp8;
+  Pending<moe::Routing> routing;
 };
 
 /// Without the gate, and with it.

@@ -1,6 +1,7 @@
 // What the layer's kernels share: a warp's items, and lines that each lane reads and writes 16 bytes at a time.
 #pragma once
 
+#include "kernels/moe/sorting.cuh"
 #include "kernels/step.cuh"
 #include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
@@ -9,11 +10,6 @@ namespace plumb::detail::moe {
 
 PLUMB_DEVICE int first_item() { return static_cast<int>(blockIdx.x) * kWarps + ptx::warp_index(); }
 PLUMB_DEVICE int item_stride() { return static_cast<int>(gridDim.x) * kWarps; }
-
-PLUMB_DEVICE int expert_of(const Routing& routing, int slot) {
-  const auto id = unsafe_assume<std::uint32_t, Space::global>(routing.id_address(slot));
-  return routing.expert_of(load(id), routing.ids.bytes == 8 ? load(id + 1) : 0);
-}
 
 PLUMB_DEVICE float read_element(const Operand& operand, int row, int col) {
   return load_float(element_of(operand, 0, row, col));

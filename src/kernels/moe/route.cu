@@ -131,7 +131,8 @@ __global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ St
       if (lane == 0) store(routing.offsets + expert, end);
       continue;
     }
-    const Line<T, Whole> from(step.tokens, 0, routing.slots_per_token.divide(item).quotient, step.width);
+    const int token = routing.slots_per_token.divide(item).quotient;
+    const Line<T, Whole> from(step.tokens, 0, token, step.width);
     Chunk<T> chunks[kInFlight] = {};
     const auto read = [&](int first) {
 #pragma unroll
@@ -153,6 +154,9 @@ __global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ St
       }
       read(first + 32 * kInFlight);
     }
+#pragma unroll 1
+    for (int col = lane; col < step.scale_cols; col += 32)
+      write_element(step.row_scales, row, col, read_element(step.token_scales, token, col));
   }
 }
 

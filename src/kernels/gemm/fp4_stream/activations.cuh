@@ -6,20 +6,68 @@
 
 namespace plumb::detail::stream {
 
+/// Where a band's activations lie.
+struct BandRows {
+  const AlignedRows<Half>& all;
+  const Shape& shape;
+  const BandTable& table;
+  Seat seat;
+  Band band;
+
+  /// 0 for a row that this warp is to take as zeros.
+  [[nodiscard]] PLUMB_DEVICE int length(int row) const {
+    return row < band.rows() && seat.way < shape.ways ? shape.k : 0;
+  }
+
+  template <Integer K>
+  [[nodiscard]] PLUMB_DEVICE auto at(int row, K k) const {
+    const int sorted = band.first_row() + row;
+    return all.at(0, shape.routes && row < band.rows() ? table.tokens[sorted] : sorted, k);
+  }
+};
+
+/// What a Math may need when a band's activations have arrived.
+struct Arrival {
+  const Shape& shape;
+  DType type;
+  Band band;
+  Ptr<float, Space::shared, 16> maxima;
+};
+
+/// Calls `body.operator()<halves of a band>()`.
+template <class Body>
+PLUMB_DEVICE void with_halves(bool wide, Body body) {
+  wide ? body.template operator()<2>() : body.template operator()<1>();
+}
+
+/// A lane's 16 bytes of each of its two rows of weights, as the A of two MMAs.
+struct WeightChunks {
+  std::uint32_t fragments[2][4];
+};
+
+template <Format Weights>
+PLUMB_DEVICE WeightChunks read_chunks(SlotPtr slot, int run) {
+  const int lane = ptx::lane_index();
+  const auto at = slot + chunk_offset<Weights>(lane / 4, 4 * run + lane % 4);
+  const auto upper = load<16>(at), lower = load<16>(at + chunk_offset<Weights>(8, 0));
+  return {{{upper.words[0], lower.words[0], upper.words[1], lower.words[1]},
+           {upper.words[2], lower.words[2], upper.words[3], lower.words[3]}}};
+}
+
 /// The four lanes of a row take `Share` consecutive values of K in turn.
 template <int Share>
 class Activations {
  public:
   /// Rows past the band's and values past K are zeros.
-  PLUMB_DEVICE void request(const AlignedRows<Half>& from, const Shape& shape, Seat seat, Band band) {
+  PLUMB_DEVICE void request(const BandRows& rows) {
     constexpr int kWordsInShare = Share / 8;
     const int lane = ptx::lane_index();
-    const auto k = seat.first_k + lane % 4 * Constant<Share>{};
+    const auto k = rows.seat.first_k + lane % 4 * Constant<Share>{};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = 8 * half + lane / 4;
-      const int length = row < band.rows() && seat.way < shape.ways ? shape.k - k.value() : 0;
-      const auto line = from.at(0, band.first_row() + row, k);
+      const int length = rows.length(row) - k.value();
+      const auto line = rows.at(row, k);
 #pragma unroll
       for (int word = 0; word < kWords; ++word) {
         const int turn = word / kWordsInShare * 4 * Share;
@@ -29,7 +77,8 @@ class Activations {
     }
   }
 
-  PLUMB_DEVICE void pair_up() {
+  /// For codes of 4 bits.
+  PLUMB_DEVICE void arrange(const Arrival& /*arrival*/) {
 #pragma unroll
     for (int i = 0; i < 2 * kWords; ++i) {
       Fragment<Half, 8>& run = runs_[i / kWords][i % kWords];

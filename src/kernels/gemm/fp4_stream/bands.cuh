@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm/params.hpp"
+#include "kernels/moe/sorting.cuh"
 #include "kernels/offsets.cuh"
 #include "plumb/gemm/finish.cuh"
 #include "plumb/ptx/thread.cuh"
@@ -22,6 +23,8 @@ class Band {
 };
 
 struct BandTable {
+  alignas(16) int keys[kMostSlots];  ///< This and the next are for a kernel that routes.
+  std::uint8_t tokens[kMostSlots];
   int warp_ends[kWarps], warp_bands[kWarps];
   Band bands[kMostBands];
 };
@@ -32,8 +35,40 @@ struct BandCount {
   bool refused = false;  ///< The offsets are bad, and there is no status word to say so. All rows are then the tail.
 };
 
+/// Sorts a layer's slots, notes each row's token, and returns where this thread's group ends. Block 0 also leaves
+/// the result to the layer's later steps.
+PLUMB_DEVICE int sort_slots(const moe::Routing& routing, BandTable& table) {
+  const auto group = static_cast<int>(threadIdx.x);
+  const int slot = kThreads - 1 - group;  // These threads seldom have a group too.
+  const bool has_slot = slot < routing.slots();
+  const int expert = has_slot ? moe::expert_of(routing, slot) : routing.experts;
+  if (slot < kMostSlots) table.keys[slot] = moe::sort_key(expert, slot);
+  __syncthreads();
+  const auto keys_below = [&](int key) {
+    int count = 0;
+#pragma unroll 1
+    for (int first = 0; 8 * first < routing.slots(); ++first) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) count += moe::precedes(table.keys[8 * first + i], key);
+    }
+    return count;
+  };
+  if (has_slot) {
+    const int row = keys_below(moe::sort_key(expert, slot));
+    table.tokens[row] = routing.slots_per_token.divide(slot).quotient;
+    if (blockIdx.x == 0) store(routing.rows + slot, expert < routing.experts ? row : moe::kNoRow);
+  }
+  if (group >= routing.experts) return 0;
+  const int end = keys_below(moe::sort_key(group + 1, 0));
+  if (blockIdx.x == 0) store(routing.offsets + group, end);
+  return end;
+}
+
 /// A thread for each group. Offsets are clamped as Problem::clamp() says.
-PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, BandTable& table) {
+template <int Rows>
+PLUMB_DEVICE BandCount list_bands(const Params& params, const GridToken& waited, BandTable& table) {
+  const Operands& operands = params.operands.open(waited);
+  const Shape& shape = params.shape;
   const auto group = static_cast<int>(threadIdx.x);
   const int lane = ptx::lane_index();
   const int warp = group / 32;
@@ -43,8 +78,12 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
     return {1, shape.rows};
   }
   // With object_at() for global memory, nvcc 13.0 never finishes optimising this kernel.
-  const std::int64_t given =
-      group < shape.groups ? given_offset({operands.offsets, shape.groups, shape.index_bytes}, group) : 0;
+  std::int64_t given = 0;
+  if (shape.routes) {
+    given = sort_slots(params.routing.open(waited), table);
+  } else if (group < shape.groups) {
+    given = given_offset({operands.offsets, shape.groups, shape.index_bytes}, group);
+  }
   int end = given < 0 ? 0 : static_cast<int>(given < shape.rows ? given : shape.rows);
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0U, end, distance));
@@ -56,7 +95,7 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   const int end_before = __shfl_up_sync(~0U, end, 1);
   const int begin = lane == 0 ? floor : end_before;
 
-  const int mine = ceil_div(end - begin, kBandRows);
+  const int mine = ceil_div(end - begin, Rows);
   int through = mine;
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
@@ -69,7 +108,7 @@ PLUMB_DEVICE BandCount list_bands(const Operands& operands, const Shape& shape, 
   const int warp_bands = lane < kWarps ? table.warp_bands[lane] : 0;
   int index = __reduce_add_sync(~0U, lane < warp ? warp_bands : 0) + through - mine;
 #pragma unroll 1
-  for (int row = begin; row < end; row += kBandRows) table.bands[index++] = {group, row, min(kBandRows, end - row)};
+  for (int row = begin; row < end; row += Rows) table.bands[index++] = {group, row, min(Rows, end - row)};
   if (blockIdx.x == 0 && group == 0 && operands.status != 0)
     store(unsafe_assume<int, Space::global>(operands.status), clamped ? PLUMB_SIZES_CLAMPED : 0);
   __syncthreads();

@@ -1,5 +1,7 @@
-// 4-bit weights as stored by a few rows of activations, dense or grouped. steps/fp4_stream.hpp describes the scheme.
+// Weights as stored by a few rows of activations, dense or grouped. steps/fp4_stream.hpp describes the scheme.
 #include "kernels/gemm/epilogue/gate.cuh"
+#include "kernels/gemm/fp4_stream/fp8_math.cuh"
+#include "kernels/gemm/fp4_stream/half_math.cuh"
 #include "kernels/gemm/fp4_stream/int4_math.cuh"
 #include "kernels/gemm/fp4_stream/math.cuh"
 #include "kernels/global_scale.cuh"
@@ -123,7 +125,7 @@ struct HeldSums {
 /// Gated or not, it is one kernel, so that a layer's two products run the same instructions.
 template <class Math>
 __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_constant__ Params params) {
-  using Scales = Math::ScaleLoader;
+  constexpr int kStages = stages_of(Math::kSlotFormat);
   const Shape& shape = params.shape;
   const int warp = ptx::warp_index();
   const Division block = shape.splits.divide(static_cast<int>(blockIdx.x));
@@ -131,7 +133,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
   const Seat seat{.way = in_round.quotient, .first_k = shape.first_k(block.remainder, in_round.remainder)};
   if (shape.groups == 0) {
     prefetch_activations(params.operands.early(), shape);
-    prefetch_weights<Scales>(params, seat, shape.steps_of(block.quotient, 1).first);
+    prefetch_weights<Math>(params, seat, shape.steps_of(block.quotient, 1).first);
   } else if (const int byte = 128 * static_cast<int>(threadIdx.x); byte < shape.groups * shape.index_bytes) {
     prefetch(params.operands.early().get<&Operands::offset_byte>(byte));
   }
@@ -142,7 +144,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
   constexpr SharedPlan kShared(Math::kSlotFormat, kFewestHeldRounds);
   const auto shared = kShared.arena.bind(dynamic_shared());
   BandTable& table = object_at(shared[kShared.table].as<BandTable>());
-  const BandCount count = list_bands(operands, shape, table);
+  const BandCount count = list_bands<band_rows(Math::kSlotFormat)>(params, waited, table);
   if (shape.groups > 0) settle_rows(operands, shape, params.gate.present(), table, count);
   const Steps steps = shape.steps_of(block.quotient, count.bands);
   if (steps.count == 0) return;
@@ -150,7 +152,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
   const auto slot = [&](int stage) {
     return shared[kShared.ring].as<Byte>() + (stage * kWarps + warp) * Constant<slot_bytes(Math::kSlotFormat)>{};
   };
-  Loader loader(operands, shape, table, seat, steps, Scales(params, waited, seat));
+  Loader<Math> loader(operands, shape, table, seat, steps, {params, waited, seat});
 #pragma unroll
   for (int first = 0; first < kStages; ++first) Math::prepare(params, slot(first));
 
@@ -165,14 +167,14 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
     const Division start = shape.rounds.divide(step);
     const HeldSums held{shared[kShared.held].as<float>(), table.bands[start.quotient]};
     Math math;
-    math.request(operands.activations, shape, seat, held.band);
+    math.request({operands.activations, shape, table, seat, held.band});
     const auto global_of = [&](const Operand& stored) {
       return is_fp4(Math::kSlotFormat) ? read_global_scale(stored, held.band.group()) : 1;
     };
     const float globals[2] = {global_of(operands.globals[0]), global_of(operands.globals[1])};
 #pragma unroll 1
     for (int first = 0; !kWeightsFirst && step == steps.first && first < kStages; ++first) loader.fill(slot(first));
-    math.pair_up();
+    math.arrange({shape, operands.type, held.band, shared[kShared.maxima]});
 
     const int end = min(shape.rounds.value(), start.remainder + steps.first + steps.count - step);
     step += end - start.remainder;
@@ -185,11 +187,11 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
         do {
           const bool works = seat.works(shape, round);
           float sums[2][4] = {};
-          await_oldest();
+          await_oldest<kStages>();
           if (works) multiply(slot(stage), sums);
           __syncwarp();
           loader.fill(slot(stage));
-          stage ^= 1;
+          stage ^= kStages - 1;
           if (round == first) __syncthreads();  // The sums held before have been read.
           if (works) held.put<Halves>((round - first) * shape.ways * shape.slices.value() + warp, sums);
         } while (++round < last);
@@ -245,7 +247,9 @@ __global__ void __launch_bounds__(Reduce::kThreads) add_fp4_splits(const __grid_
 struct Stream {
   template <KernelRow Row>
   static Compiled<Params> compile() {
-    using Math = std::conditional_t<Row.loop == Loop::int4_stream, Int4Math, Fp4Math>;
+    using Packed = std::conditional_t<Row.loop == Loop::int4_stream, Int4Math, Fp4Math>;
+    using Wide = std::conditional_t<Row.loop == Loop::fp8_stream, Fp8Math, HalfMath>;
+    using Math = std::conditional_t<Row.loop == Loop::fp8_stream || Row.loop == Loop::half_stream, Wide, Packed>;
     return {stream_weights<Math>, kThreads, SharedPlan(Math::kSlotFormat, kMostHeldRounds).bytes()};
   }
 };

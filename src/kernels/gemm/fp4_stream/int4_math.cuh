@@ -93,11 +93,11 @@ class Int4Math : public Activations<8> {
       if (shift == 5) return run.template operator()<Type, 32, Halves>();
       shift == 6 ? run.template operator()<Type, 64, Halves>() : run.template operator()<Type, kLongestSpan, Halves>();
     };
-    const auto with_halves = [&]<DType Type>() PLUMB_INLINE_LAMBDA {
-      wide ? with_span.template operator()<Type, 2>() : with_span.template operator()<Type, 1>();
+    const auto with_type = [&]<DType Type>() PLUMB_INLINE_LAMBDA {
+      with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA { with_span.template operator()<Type, Halves>(); });
     };
-    params.operands.open(waited).type == DType::bf16 ? with_halves.template operator()<DType::bf16>()
-                                                     : with_halves.template operator()<DType::f16>();
+    params.operands.open(waited).type == DType::bf16 ? with_type.template operator()<DType::bf16>()
+                                                     : with_type.template operator()<DType::f16>();
   }
 
  private:

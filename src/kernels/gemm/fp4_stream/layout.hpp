@@ -14,6 +14,12 @@ constexpr auto code_offset(int row, Offset byte) {
   return row * Constant<kSliceK / 2>{} + (value_of(byte) / kUnit ^ row % 4 * (32 / kUnit)) * Constant<kUnit>{};
 }
 
+/// Likewise for a chunk of weights of 8 or 16 bits, where two rows are read together.
+template <Format Weights>
+constexpr auto chunk_offset(int row, int chunk) {
+  return row * Constant<code_bytes(Weights) / kTileRows>{} + (chunk ^ row % 2 * 4) * Constant<16>{};
+}
+
 /// In a slot. `byte` counts from the aligned word in which the row's slice starts.
 template <Integer Offset>
 constexpr auto scale_offset(int row, Offset byte) {

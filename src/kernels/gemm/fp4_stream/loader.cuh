@@ -19,14 +19,14 @@ struct Seat {
   }
 };
 
-template <class Scales>
+template <class Math>
 PLUMB_DEVICE void prefetch_weights(const Params& params, Seat seat, int round) {
   const int lane = ptx::lane_index();
   const int k = seat.first_k.value() + lane % 2 * kSliceK / 2;
   if (!seat.works(params.shape, round) || k >= params.shape.k) return;
   const int row = seat.tile(params.shape, round) * kTileRows + lane / 2;
-  prefetch(params.operands.early().get<&Operands::codes>().at(0, row, k / 2));
-  if (k % (2 * kSliceK) == 0) Scales::prefetch_row(params, row, k);
+  prefetch(params.operands.early().get<&Operands::codes>().at(0, row, k / 8 * weight_bits(Math::kSlotFormat)));
+  if (k % (2 * kSliceK) == 0) Math::ScaleLoader::prefetch_row(params, row, k);
 }
 
 /// The blocks share the activations' lines among them.
@@ -36,9 +36,13 @@ PLUMB_DEVICE void prefetch_activations(Early<const Operands&> operands, const Sh
   if (row < shape.rows && k < shape.k) prefetch(operands.get<&Operands::activations>().at(0, row, k));
 }
 
-/// `Scales` copies what lies beside the codes.
-template <class Scales>
+/// The Math's ScaleLoader copies what lies beside the codes.
+template <class Math>
 class Loader {
+  using Scales = Math::ScaleLoader;
+  static constexpr Format kFormat = Math::kSlotFormat;
+  static constexpr int kChunksInRow = code_bytes(kFormat) / kTileRows / 16, kChunkK = kSliceK / kChunksInRow;
+
  public:
   PLUMB_DEVICE Loader(const Operands& operands, const Shape& shape, const BandTable& table, Seat seat, Steps steps,
                       Scales scales)
@@ -49,16 +53,23 @@ class Loader {
     aim();
   }
 
-  /// Commits one group of copies, even if no round is left. Past K the scales are zero, so the codes do not matter.
+  /// Commits one group of copies, even if no round is left.
   PLUMB_DEVICE void fill(SlotPtr slot) {
     const int lane = ptx::lane_index();
     if (left_ > 0 && seat_.works(shape_, round_)) {
-      const bool inside = seat_.first_k.value() + lane % 8 * 32 < shape_.k;
-      const auto codes = slot + code_offset(lane / 8, lane % 8 * Constant<16>{});
+      if constexpr (requires { &Scales::request; }) scales_.request();
+      const bool inside = seat_.first_k.value() + lane % kChunksInRow * kChunkK < shape_.k;
 #pragma unroll
-      for (int row = 0; row < kTileRows; row += 4)
-        load_async_if(inside, codes + code_offset(row, Constant<0>{}),
-                      codes_ + row / 8 * operands_.lower_codes + row % 8 * operands_.codes.row_stride);
+      for (int row = 0; row < kTileRows; row += 32 / kChunksInRow) {
+        const auto from = codes_ + row / 8 * operands_.lower_codes + row % 8 * operands_.codes.row_stride;
+        if constexpr (is_4_bit(kFormat)) {  // Past K the scales are zero, so the codes do not matter.
+          load_async_if(
+              inside, slot + code_offset(lane / 8, lane % 8 * Constant<16>{}) + code_offset(row, Constant<0>{}), from);
+        } else {
+          load_async<16>(slot + chunk_offset<kFormat>(row + lane / kChunksInRow, lane % kChunksInRow), from,
+                         inside ? 16 : 0);
+        }
+      }
       scales_.copy(slot);
     }
     ptx::cp_async_commit();
@@ -77,7 +88,8 @@ class Loader {
     const int group = table_.bands[band_].group();
     const int row = seat_.tile(shape_, round_) * shape_.tile_step;
     const int first_k = seat_.first_k.value();
-    codes_ = operands_.codes.at(group, row + lane / 8, ((first_k >> 5) + lane % 8) * Constant<16>{});
+    codes_ = operands_.codes.at(group, row + lane / kChunksInRow,
+                                (static_cast<int>(unsigned(first_k) / kChunkK) + lane % kChunksInRow) * Constant<16>{});
     scales_.aim(group, row, first_k);
   }
 
@@ -92,8 +104,9 @@ class Loader {
 };
 
 /// Until the oldest of the ring's rounds has arrived for the whole warp.
+template <int Stages>
 PLUMB_DEVICE void await_oldest() {
-  ptx::cp_async_wait<kStages - 1>();
+  ptx::cp_async_wait<Stages - 1>();
   __syncwarp();
 }
 

@@ -24,6 +24,7 @@ struct Fp8Feeds {
   DType types[2];
   Promotion promotion;
   int prefetch_steps;
+  bool one_scale;  ///< Each operand has one for a whole matrix.
 };
 
 /// An FP4 operand, of which a stage holds `StepK` values of each row, and the 16 bytes that have their scales.

@@ -53,19 +53,23 @@ class Fp8Multiplier {
   /// Stores want their sums in pairs of registers, which puts each in the bank of its partial sum and makes every
   /// promotion wait for that bank. A product by a 1 that ptxas cannot see frees the main loop from this.
   PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& work) {
-    const float one = work.steps >= 0 ? 1 : 2;
-#pragma unroll
-    for (float& sum : sums.words) sum *= one;
+    scale(sums, work.steps >= 0 ? 1 : 2);
   }
 
  protected:
-  /// Steps `step` to `end - 1` of `steps`, as wide as `sums`. Every Promotion but at_end gives the same bits.
+  PLUMB_DEVICE static void scale(Sums& sums, float factor) {
+#pragma unroll
+    for (float& sum : sums.words) sum *= factor;
+  }
+
+  /// Steps `step` to `end - 1` of `steps`, as wide as `sums`. Every Promotion but at_end gives the same bits. Under
+  /// that, with `one_scale` for all sums, it returns the scale and leaves it to the caller. Otherwise it returns 1.
   ///
   /// The tensor cores stand idle unless a warpgroup gets from one pass to the next within the other's pass. So the loop
   /// turns round, and results leave, while a pass runs.
   template <class Text, Promotion How, int Count, class Epilogue>
-  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end, int steps,
-                             Epilogue& epilogue) const {
+  PLUMB_DEVICE float multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end, int steps,
+                              Epilogue& epilogue, bool one_scale = false) const {
     // There are registers for 192 sums, real and partial.
     constexpr int kPasses = Count > 96 ? 2 : 1;
     constexpr int kCount = Count / kPasses;
@@ -115,12 +119,17 @@ class Fp8Multiplier {
       start_all_passes();
     }
     promote(kPasses - 1, How != Promotion::at_end);
+    float left = 1;
     if constexpr (How == Promotion::at_end) {
-      if (end == steps)
+      if (end == steps && one_scale) {
+        left = load(stages_.row_scales(slot)) * load(stages_.column_scales(slot));
+      } else if (end == steps) {
         for_each_factor<Count>(slot, Constant<0>{}, row_scales(slot),
                                [&](int i, float factor) { sums.words[i] *= factor; });
+      }
       ring.release(stage);
     }
+    return left;
   }
 
   /// For a warpgroup that has no rows.
@@ -243,6 +252,7 @@ class Fp8Math : public Fp8Multiplier<Config> {
   using Base = Fp8Multiplier<Config>;
 
  public:
+  static constexpr bool kTakesTurns = true;
   using Params = Fp8Feeds;
   using StageRing = Ring<Config.stages>;
 
@@ -275,20 +285,25 @@ class Fp8Math : public Fp8Multiplier<Config> {
 
   template <class Epilogue>
   PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
-                            Epilogue& epilogue) const {
+                            Epilogue& epilogue) {
     with_fp8_types(params_.types[0], params_.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
-      if (params_.promotion == Promotion::by_row) {
-        this->template multiply<Text, Promotion::by_row>(ring, sums, step, end, work.steps, epilogue);
-      } else if (params_.promotion == Promotion::at_end) {
-        this->template multiply<Text, Promotion::at_end>(ring, sums, step, end, work.steps, epilogue);
-      } else {
-        this->template multiply<Text, Promotion::by_element>(ring, sums, step, end, work.steps, epilogue);
-      }
+      const auto run = [&]<Promotion How>() PLUMB_INLINE_LAMBDA {
+        factor_ = this->template multiply<Text, How>(ring, sums, step, end, work.steps, epilogue, params_.one_scale);
+      };
+      if (params_.promotion == Promotion::by_row) return run.template operator()<Promotion::by_row>();
+      if (params_.promotion == Promotion::at_end) return run.template operator()<Promotion::at_end>();
+      run.template operator()<Promotion::by_element>();
     });
+  }
+
+  /// The product that Base::finish() needs anyway applies a scale that all sums share.
+  PLUMB_DEVICE void finish(StageRing& /*ring*/, typename Base::Sums& sums, const WorkItem& /*work*/) const {
+    Base::scale(sums, factor_);
   }
 
  private:
   const Params& params_;
+  float factor_ = 1;
 };
 
 }  // namespace plumb::detail
