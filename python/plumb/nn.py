@@ -15,6 +15,7 @@ import plumb._torch.operators  # noqa: F401
 from plumb._base.formats import FORMATS, Format, only_for, require_choice
 from plumb._base.quantized import Quantized
 from plumb._nn.layer import LinearLayer, quantized_for, stored_parts
+from plumb._nn.training import ACTIVATION_FORMATS, TrainingFormat
 from plumb._nn.weight import QuantizedWeight
 
 __all__ = ["Linear", "QuantizedWeight", "quantized_state_dict", "swap_linears"]
@@ -47,7 +48,12 @@ class Linear(LinearLayer, torch.nn.Linear):
 
 
 def swap_linears(
-    model: ModuleT, *, format: Format | None = None, group_size: int | None = None, skip: Iterable[str] = ()
+    model: ModuleT,
+    *,
+    format: Format | None = None,
+    group_size: int | None = None,
+    training_format: TrainingFormat | None = None,
+    skip: Iterable[str] = (),
 ) -> ModuleT:
     """Turns each `torch.nn.Linear` and transformers' `Conv1D` of a model into Plumb's, in place, and returns the model.
 
@@ -58,12 +64,18 @@ def swap_linears(
         format: Quantises the weights that are not quantised yet, except those of adapters. A module of another kind
             that shares one keeps the original.
         group_size: For INT4, as in `plumb.quantize`.
+        training_format: Runs the forward product and both gradients' in FP8, with a scale for each row or for each
+            block, while the weights keep their type. Adapters and quantised layers are left out. None turns it off.
         skip: Modules to leave alone with all that they hold, named as `named_modules()` names them.
     """
     if not isinstance(model, Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
     if group_size is not None and format != "int4":
         raise only_for("group_size", lambda blocks: blocks.integer, str(format))
+    if training_format is not None:
+        require_choice("training_format", training_format, tuple(ACTIVATION_FORMATS))
+        if format is not None:
+            raise ValueError("format freezes the weights, and training_format trains them; give only one of the two")
     modules = dict(model.named_modules(remove_duplicate=False))
     skip = [skip] if isinstance(skip, str) else list(skip)
     if unknown := [name for name in skip if name not in modules]:
@@ -74,9 +86,11 @@ def swap_linears(
     layers = {module: classes[type(module)] for module in names if type(module) in classes}
     # Everything is quantised before anything is changed, so that a failure leaves the model as it was.
     operands = {} if format is None else _quantized_operands(model, layers, names, format, group_size)
+    trained_in_fp8 = set() if training_format is None else set(_base_layers(model, layers))
     _warn_of_other_weights(names, layers)
     for layer, kind in layers.items():
         _change_class(layer, kind)
+        layer._training_format = training_format if layer in trained_in_fp8 else None
         if layer in operands:
             layer._hold(operands[layer], layer.weight.dtype)
     return model
@@ -121,11 +135,9 @@ def _quantized_operands(
     model: Module, layers: dict[Any, type[LinearLayer]], names: dict[Any, str], format: Format, group_size: int | None
 ) -> dict[Any, Quantized]:
     require_choice("format", format, tuple(FORMATS))
-    unquantized = [layer for layer in layers if getattr(layer, "_form", None) is None]
-    adapters = _adapters(model, unquantized)
     hooked = any(hasattr(module, "_hf_hook") for module in model.modules())
     operands, of_weight = {}, {}
-    for layer in (layer for layer in unquantized if layer not in adapters):
+    for layer in _base_layers(model, layers):
         weight, transposed = layer.weight, layers[layer]._transposed
         try:
             if not isinstance(weight, torch.nn.Parameter):
@@ -138,6 +150,13 @@ def _quantized_operands(
             raise type(error)(f"layer {names[layer]!r} cannot be quantised, so skip it: {error}") from None
         operands[layer] = of_weight[id(weight), transposed]
     return operands
+
+
+def _base_layers(model: Module, layers: Iterable[Any]) -> list[Any]:
+    """Those that are neither quantised nor adapters."""
+    unquantized = [layer for layer in layers if getattr(layer, "_form", None) is None]
+    adapters = _adapters(model, unquantized)
+    return [layer for layer in unquantized if layer not in adapters]
 
 
 def _adapters(model: Module, layers: list[Any]) -> set[Any]:

@@ -1,28 +1,13 @@
 """Two gloo ranks on this machine compute sharded products, and compare them with the one-process result."""
 
-import os
-import subprocess
-import sys
-from datetime import timedelta
-from functools import partial
-
 import torch
+from ranks import run_rank, run_ranks
 
 import plumb
 
-RANKS = 2
-
 
 def test_two_ranks_agree_with_one_process(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    start = partial(subprocess.Popen, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    ranks = [start([sys.executable, __file__, str(rank), tmp_path / "store"]) for rank in range(RANKS)]
-    try:
-        outputs = [rank.communicate(timeout=300)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0] * RANKS, "\n".join(outputs)
+    run_ranks(__file__, tmp_path)
 
 
 def check_products(mesh):
@@ -73,14 +58,4 @@ def check_tensor_parallel_model(mesh):
 
 
 if __name__ == "__main__":
-    from torch import distributed
-
-    distributed.init_process_group("gloo", f"file://{sys.argv[2]}", timedelta(seconds=200), RANKS, int(sys.argv[1]))
-    torch.manual_seed(0)
-    two_ranks = distributed.device_mesh.init_device_mesh("cpu", (RANKS,))
-    check_products(two_ranks)
-    check_tensor_parallel_model(two_ranks)
-    distributed.destroy_process_group()
-    # DTensor's caches keep the group, and so gloo's threads, alive. One that frees a tensor while Python shuts down
-    # aborts the process (pytorch/pytorch#190489).
-    os._exit(0)
+    run_rank(check_products, check_tensor_parallel_model)

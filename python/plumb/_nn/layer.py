@@ -10,6 +10,7 @@ from torch.nn import Module, Parameter
 
 from plumb._base.formats import FORMATS
 from plumb._base.quantized import Quantized, assemble, modifier_of, parts_of
+from plumb._nn.training import TrainingFormat, fp8_linear
 from plumb._nn.weight import QuantizedWeight, store
 from plumb._ops.matmul import matmul
 from plumb._ops.quantize import pack, quantize
@@ -45,6 +46,7 @@ class LinearLayer(Module):
     """Whether `weight` is `[inputs, outputs]`."""
     _form: tuple[str, str] | None = None
     _weight_dtype: torch.dtype
+    _training_format: TrainingFormat | None = None
 
     def _operand_shape(self) -> tuple[int, int]:
         """The numbers of outputs and of inputs."""
@@ -61,6 +63,10 @@ class LinearLayer(Module):
         return assemble(*self._form, False, parts[codes], parts[scales], parts[modifier])
 
     def forward(self, input: Tensor) -> Tensor:
+        if self._training_format is not None:
+            return fp8_linear(
+                input, self.weight.T if self._transposed else self.weight, self.bias, self._training_format
+            )
         if self._form is None:
             weight = self.weight if self._transposed else self.weight.T
             return matmul(input, weight, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
@@ -69,7 +75,8 @@ class LinearLayer(Module):
         return matmul(input, self._operand().mT, bias=self.bias)
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + ("" if self._form is None else f", format={self._form[0]}")
+        formats = {"format": self._form and self._form[0], "training_format": self._training_format}
+        return super().extra_repr() + "".join(f", {name}={format}" for name, format in formats.items() if format)
 
     def __getattr__(self, name: str) -> Any:
         parameters = self.__dict__.get("_parameters", ())
@@ -114,6 +121,7 @@ class LinearLayer(Module):
         for name, part in zip(_buffer_names(operand.format), parts_of(operand)[:3], strict=True):
             self.register_buffer(name, part, persistent=False)  # A state_dict has them within `weight`.
         self._form, self._weight_dtype = (operand.format, operand.scale_layout), dtype
+        self._training_format = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

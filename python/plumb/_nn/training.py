@@ -1,0 +1,89 @@
+"""A linear layer whose three products run in FP8, while its weight and its gradients keep their own types."""
+
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from plumb._base.formats import Format
+from plumb._base.options import Options
+from plumb._base.quantized import Quantized, assemble
+from plumb._ops.matmul import matmul
+from plumb._ops.quantize import quantize
+from plumb._torch.gradients import column_sums, in_memory, is_column_major
+from plumb._torch.modes import refuse_transforms
+
+TrainingFormat = Literal["fp8_row", "fp8_128x128"]
+ACTIVATION_FORMATS: dict[str, Format] = {"fp8_row": "fp8_row", "fp8_128x128": "fp8_1x128"}
+"""For each format of the weight, that of the input and of the result's gradient."""
+
+
+class BothForms(NamedTuple):
+    """A product needs scales along the dimension that it sums over, so a matrix in two products is quantised twice."""
+
+    straight: Any
+    transposed: Any
+
+
+def quantize_both(x: Tensor, format: Format, straight: bool, transposed: bool) -> BothForms:
+    """`x` and `x.mT` in this format, or None for one that is not wanted."""
+    return BothForms(quantize(x, format) if straight else None, quantize(x.mT, format) if transposed else None)
+
+
+def fp8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, format: TrainingFormat) -> Tensor:
+    """As `torch.nn.functional.linear`. Under autocast it quantises FP32 operands directly, with no cast before."""
+    if x.ndim == 0 or x.shape[-1] != weight.shape[1]:
+        raise ValueError(f"input has shape {list(x.shape)}; its last dimension must be {weight.shape[1]}")
+    refuse_transforms()
+    device = "cuda" if x.is_cuda else "cpu"
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    weight_trains = weight.requires_grad and torch.is_grad_enabled()
+    rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    y: Tensor = _Fp8Linear.apply(rows, weight, bias, format, dtype, weight_trains)  # type: ignore[no-untyped-call]
+    return y.view(*x.shape[:-1], weight.shape[0])
+
+
+class _Fp8Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        format: TrainingFormat,
+        dtype: torch.dtype,
+        weight_trains: bool,
+    ) -> Tensor:
+        inputs = quantize_both(x, ACTIVATION_FORMATS[format], True, weight_trains)
+        kept = (inputs.transposed.data, inputs.transposed.scales) if weight_trains else ()
+        # The weight itself is saved. FSDP frees that between the passes, and could not free an FP8 copy.
+        context.save_for_backward(weight, *kept)
+        context.format, context.input_dtype = format, x.dtype
+        y: Tensor = matmul(inputs.straight, quantize(weight, format).mT, bias=bias, out_dtype=dtype)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("a layer with a training_format has no second derivative; drop create_graph")
+        weight, *kept = context.saved_tensors
+        wants_input, wants_weight, wants_bias = context.needs_input_grad[:3]
+        format = ACTIVATION_FORMATS[context.format]
+        gradient = gradient if torch.compiler.is_compiling() else in_memory(gradient)
+        gradients = quantize_both(gradient, format, wants_input, wants_weight)
+        of_input = of_weight = of_bias = None
+        if wants_input:
+            of_input = matmul(gradients.straight, quantize(weight.mT, context.format).mT, out_dtype=context.input_dtype)
+        if wants_weight:
+            of_weight = _weight_gradient(weight, gradients.transposed, assemble(format, "row_major", False, *kept))
+        if wants_bias:
+            of_bias = column_sums(lambda call: matmul(call.a, call.b), gradient, Options())
+        return of_input, of_weight, of_bias, None, None, None
+
+
+def _weight_gradient(weight: Tensor, gradient: Quantized, x: Quantized) -> Tensor:
+    """From the two transposed forms. With the weight's strides, it is accumulated with no copy."""
+    column_major = is_column_major(weight)
+    a, b = (x, gradient) if column_major else (gradient, x)
+    product: Tensor = matmul(a, b.mT, out_dtype=weight.dtype)
+    return product.mT if column_major else product
