@@ -25,3 +25,13 @@ if ! cmp -s tools/requirements.txt .venv/installed-requirements.txt; then
   ln -sfr .venv/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm .venv/bin/
   cp tools/requirements.txt .venv/installed-requirements.txt
 fi
+
+# vLLM's Python files, and the few packages that its layers import. They lie apart, where only the plug-in's tests look.
+if ! cmp -s tools/vllm-requirements.txt .venv/vllm/installed-requirements.txt; then
+  echo "Installing into .venv/vllm:" $(cat tools/vllm-requirements.txt)
+  rm -rf .venv/vllm
+  .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --target .venv/vllm \
+    --requirement tools/vllm-requirements.txt
+  find .venv/vllm/vllm -name '*.so' -delete
+  cp tools/vllm-requirements.txt .venv/vllm/installed-requirements.txt
+fi
