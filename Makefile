@@ -21,16 +21,18 @@ demo: configure
 test: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --output-junit ctest.xml
 	.venv/bin/pytest --junit-xml $(BUILD)/pytest.xml
+	.venv/bin/pytest --junit-xml $(BUILD)/pytest-vllm.xml tests/python/vllm_plugin
 
 # What the last `make test` left out, mostly for want of a GPU.
 skipped:
 	@echo "Skipped, and so not checked: $$(grep -c '<skipped' $(BUILD)/ctest.xml) of ctest's tests," \
-	  "and $$(grep -o '<skipped' $(BUILD)/pytest.xml | wc -l) of pytest's."
+	  "and $$(grep -o '<skipped' $(BUILD)/pytest*.xml | wc -l) of pytest's."
 
 test-gpu: export PLUMB_REQUIRE_GPU := 1
 test-gpu: build
 	ctest --test-dir $(BUILD) --label-regex gpu --no-tests=error --output-on-failure
 	.venv/bin/pytest -m gpu
+	.venv/bin/pytest -m gpu tests/python/vllm_plugin
 
 # Packs the library and the commands that were built, into dist/, and tries the wheel in a new environment.
 wheel: configure
