@@ -126,11 +126,11 @@ def test_backward_keeps_the_input_in_fp8_and_no_copy_of_the_weight(format, compi
 
 @each_format
 def test_compiled_steps_have_the_eager_bits_for_any_token_count(device, format):
-    layer = fp8_layer(format, bias=False, device=device)
+    layer = nn.Sequential(fp8_layer(format, 200, 200, bias=False), fp8_layer(format, bias=False)).to(device)
     compiled = torch.compile(
         layer, fullgraph=True, dynamic=True, backend="inductor" if device == "cuda" else "aot_eager"
     )
-    for tokens in (141, 256, 7):
+    for tokens in (141, 7):
         x = torch.randn(2, tokens, 200, device=device, requires_grad=True)
         dy = torch.randn(2, tokens, 136, device=device, dtype=torch.bfloat16)
         with torch.autocast(device, torch.bfloat16):

@@ -64,9 +64,8 @@ class LinearLayer(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         if self._training_format is not None:
-            return fp8_linear(
-                input, self.weight.T if self._transposed else self.weight, self.bias, self._training_format
-            )
+            weight = self.weight.T if self._transposed else self.weight
+            return fp8_linear(input, weight, self.bias, self._training_format)
         if self._form is None:
             weight = self.weight if self._transposed else self.weight.T
             return matmul(input, weight, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())

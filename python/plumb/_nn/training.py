@@ -59,8 +59,7 @@ class _Fp8Linear(torch.autograd.Function):
         # The weight itself is saved. FSDP frees that between the passes, and could not free an FP8 copy.
         context.save_for_backward(weight, *kept)
         context.format, context.input_dtype = format, x.dtype
-        y: Tensor = matmul(inputs.straight, quantize(weight, format).mT, bias=bias, out_dtype=dtype)
-        return y
+        return _multiply(inputs.straight, quantize(weight, format).mT, dtype, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -73,17 +72,22 @@ class _Fp8Linear(torch.autograd.Function):
         gradients = quantize_both(gradient, format, wants_input, wants_weight)
         of_input = of_weight = of_bias = None
         if wants_input:
-            of_input = matmul(gradients.straight, quantize(weight.mT, context.format).mT, out_dtype=context.input_dtype)
+            of_input = _multiply(gradients.straight, quantize(weight.mT, context.format).mT, context.input_dtype)
         if wants_weight:
             of_weight = _weight_gradient(weight, gradients.transposed, assemble(format, "row_major", False, *kept))
         if wants_bias:
-            of_bias = column_sums(lambda call: matmul(call.a, call.b), gradient, Options())
+            of_bias = column_sums(lambda call: _multiply(call.a, call.b, None), gradient, Options())
         return of_input, of_weight, of_bias, None, None, None
 
 
 def _weight_gradient(weight: Tensor, gradient: Quantized, x: Quantized) -> Tensor:
     """From the two transposed forms. With the weight's strides, it is accumulated with no copy."""
-    column_major = is_column_major(weight)
-    a, b = (x, gradient) if column_major else (gradient, x)
-    product: Tensor = matmul(a, b.mT, out_dtype=weight.dtype)
-    return product.mT if column_major else product
+    if is_column_major(weight):
+        return _multiply(x, gradient.mT, weight.dtype).mT
+    return _multiply(gradient, x.mT, weight.dtype)
+
+
+def _multiply(a: Any, b: Any, dtype: torch.dtype | None, bias: Tensor | None = None) -> Tensor:
+    # Under dynamic=True, Dynamo makes a default alpha symbolic, and fails when a second autograd.Function meets it.
+    product: Tensor = matmul(a, b, bias=bias, alpha=1.0, out_dtype=dtype)
+    return product
