@@ -31,6 +31,7 @@ _CONFIGS = (
     "mxfp4",
     "gpt_oss_mxfp4",
 )
+"""Other configurations belong to models that give the same methods' weights to kernels of their own."""
 _PLAIN_EXPERTS = ("RoutedExperts", "GptOssRoutedExperts", "TransformersRoutedExperts")
 
 
@@ -90,7 +91,7 @@ def _handing_over(method: Any, scheme: str, ours: type) -> Any:
 
 
 class NoInt4Kernel(MPLinearKernel):
-    """INT4's methods insist on a kernel even so. This is their last resort, for shapes that vLLM's own refuse."""
+    """INT4's methods always choose a kernel. This is their last resort, for shapes that vLLM's own kernels refuse."""
 
     @classmethod
     def get_min_capability(cls) -> int:

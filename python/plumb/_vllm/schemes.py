@@ -76,9 +76,8 @@ def operands_of(layer: Any, prefix: str, scheme: str, widths: list[int]) -> list
     if scheme == "mxfp4":
         return [Quantized("mxfp4", codes, scales)]
     if scheme == "int4":
-        zeros = (
-            _nibbles(parts["weight_zero_point"].mT).mT[..., : sum(widths), :] if "weight_zero_point" in parts else None
-        )
+        packed = parts.get("weight_zero_point")
+        zeros = None if packed is None else _nibbles(packed.mT).mT[..., : sum(widths), :]
         return [Quantized("int4", codes.view(torch.uint8), scales, zero_points=zeros)]
     factors = parts["weight_scale_2"] if "weight_scale_2" in parts else 1 / parts["weight_global_scale"]
     return _nvfp4(codes, scales, factors.reshape(*codes.shape[:-2], -1), widths)
@@ -98,9 +97,8 @@ def _nvfp4(codes: Tensor, scales: Tensor, factors: Tensor, widths: list[int]) ->
         return [Quantized("nvfp4", codes, scales, factors[..., 0].contiguous())]
     if widths == widths[:1] * 2:
         return [Quantized("nvfp4", codes, scales, factors)]
-    return [
-        Quantized("nvfp4", *piece) for piece in zip(codes.split(widths), scales.split(widths), factors, strict=True)
-    ]
+    pieces = zip(codes.split(widths), scales.split(widths), factors, strict=True)
+    return [Quantized("nvfp4", *piece) for piece in pieces]
 
 
 def _transposed_int4(parts: dict[str, Tensor], scheme: str) -> Quantized:
