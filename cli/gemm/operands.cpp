@@ -49,12 +49,15 @@ Matmul describe(const GemmRequest& request, const Division& division) {
   }
   const int b_kind = request.dtype;
   int a_kind = format_of(b_kind) == PLUMB_FP8_128X128 ? kind_of(PLUMB_FP8_1X128) : b_kind;
+  if (format_of(b_kind) == PLUMB_INT4) a_kind = PLUMB_BF16;
   if (request.a_dtype != PLUMB_NO_DTYPE) a_kind = request.a_dtype;
   const plumb_dtype a_type = element_type(a_kind), b_type = element_type(b_kind);
   const bool plain_a = format_of(a_kind) == PLUMB_UNQUANTIZED, plain_b = format_of(b_kind) == PLUMB_UNQUANTIZED;
   const plumb_dtype plain_type = plain_a ? a_type : (plain_b ? b_type : PLUMB_BF16);
   const plumb_dtype out_dtype = request.out_dtype != PLUMB_NO_DTYPE ? request.out_dtype : plain_type;
-  const auto stored_k = [&](plumb_dtype type) { return type == PLUMB_E2M1 ? request.k / 2 : request.k; };
+  const auto stored_k = [&](plumb_dtype type) {
+    return detail::is_4_bit(static_cast<DType>(type)) ? request.k / 2 : request.k;
+  };
   Matmul product(describe('a', request.a, a_type, request.m, stored_k(a_type)),
                  describe('b', request.b, b_type, stored_k(b_type), request.n),
                  describe('d', request.d, out_dtype, request.m, request.n), PLUMB_HOST);
@@ -170,7 +173,9 @@ void Operands::add_factor(Part part, std::int64_t offset, std::mt19937_64& rando
   if (scaling.format != PLUMB_UNQUANTIZED) {
     allocate(is_a ? Part::a_scales : Part::b_scales, 0);
     if (scaling.format == PLUMB_NVFP4) allocate(is_a ? Part::a_global : Part::b_global, 0);
-    return round_to_codes(values, stored, scaling, division_);
+    const auto other = static_cast<DType>((is_a ? product_.b : product_.a).dtype);
+    const bool may_be_rounded = scaling.format == PLUMB_INT4 || (stored.dtype == PLUMB_E4M3 && detail::is_4_bit(other));
+    return round_to_codes(values, stored, scaling, division_, may_be_rounded);
   }
   round_into(stored, values);
   const plumb_format in_call = format_in_call((is_a ? product_.b_scaling : product_.a_scaling).format);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 
+#include "cpu/elements.hpp"
 #include "plumb/core/format.hpp"
 #include "plumb/core/multiple.hpp"
 #include "plumb/core/operand.hpp"
@@ -14,6 +15,15 @@ using detail::Format;
 
 /// Of the types that a format allows, the first is the usual one.
 plumb_dtype first_of(detail::Set types) { return static_cast<plumb_dtype>(std::countr_zero(types)); }
+
+void shorten(const plumb_matrix& scales) {
+  const auto type = static_cast<DType>(scales.dtype);
+  const auto first = reinterpret_cast<std::uintptr_t>(scales.data);
+  for (std::uintptr_t address = first; address < first + bytes_in(scales); address += detail::size_of(type)) {
+    const auto bits = std::bit_cast<std::uint32_t>(detail::cpu::load(type, address));
+    detail::cpu::store(type, address, std::bit_cast<float>(bits & 0xFFF00000));
+  }
+}
 
 }  // namespace
 
@@ -28,7 +38,9 @@ plumb_scaling describe_scales(plumb_format format, const plumb_matrix& codes, st
   const detail::FormatRow& row = row_of(blocks);
   const plumb_dtype type = detail::is_in(DType::f32, row.scales) ? PLUMB_F32 : first_of(row.scales);
   const std::int64_t rows = scale_rows(blocks, codes.rows);
-  const std::int64_t cols = scale_cols(blocks, codes.cols, k_groups);
+  constexpr int kGroup = detail::kInt4Groups.back();
+  const bool in_groups = format == PLUMB_INT4 && codes.cols > 0 && codes.cols % kGroup == 0;
+  const std::int64_t cols = in_groups ? codes.cols / kGroup : scale_cols(blocks, codes.cols, k_groups);
   if (is_block_scaled(blocks)) {
     const std::int64_t pitch = round_up<16>(cols).value();
     const MatrixRef one = MatrixRef::strided(nullptr, type, rows, cols, pitch, 1);
@@ -48,13 +60,14 @@ plumb_format format_in_call(std::int32_t other) {
 }
 
 void round_to_codes(const plumb_matrix& values, const plumb_matrix& codes, const plumb_scaling& scaling,
-                    const Division& division) {
+                    const Division& division, bool short_scales) {
   std::vector<std::int64_t> ends(division.sizes.size());
   std::partial_sum(division.sizes.begin(), division.sizes.end(), ends.begin());
   const Groups split = Groups::offsets(PLUMB_SPLIT_K, ends.data(), std::ssize(ends));
   Quantization conversion(values, codes, scaling, PLUMB_HOST);
   if (division.k_groups() >= 0 && detail::has_k_blocks(static_cast<Format>(scaling.format))) conversion.groups = &split;
   conversion.quantize();
+  if (short_scales) shorten(scaling.scales);
   conversion.dequantize();
 }
 

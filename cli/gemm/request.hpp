@@ -19,7 +19,7 @@ inline constexpr std::array kGroupingNames{"", "m", "n", "k", "masked", "list", 
 
 /// What A or B is made of: a plumb_dtype up to FP32, and then each plumb_format.
 inline constexpr std::array kKindNames{"",          "bf16",        "fp16",  "fp32",  "fp8_tensor", "fp8_row",
-                                       "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8"};
+                                       "fp8_1x128", "fp8_128x128", "nvfp4", "mxfp4", "mxfp8",      "int4"};
 constexpr int kind_of(plumb_format format) { return int{PLUMB_F32} + int{format}; }
 constexpr plumb_format format_of(int kind) {
   return static_cast<plumb_format>(std::max(0, kind - kind_of(PLUMB_UNQUANTIZED)));

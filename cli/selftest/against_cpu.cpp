@@ -177,7 +177,6 @@ std::vector<Check> checks_against_cpu() {
   std::vector<Check> checks;
   for (int index = 1; index < std::ssize(detail::kFormats); ++index) {
     const auto format = static_cast<plumb_format>(index);
-    if (format == PLUMB_INT4) continue;  // The command has no such kind.
     for (const bool transposing : {false, true}) {
       checks.push_back(
           {fmt::format("{}, there and back{}", kKindNames[kind_of(format)], transposing ? ", transposing" : ""),

@@ -14,6 +14,7 @@ struct Kinds {
 constexpr Kinds kBf16{PLUMB_BF16, PLUMB_BF16}, kFp16{PLUMB_F16, PLUMB_F16}, kFp32{PLUMB_F32, PLUMB_F32};
 constexpr Kinds both(plumb_format format) { return {kind_of(format), kind_of(format)}; }
 constexpr Kinds weights(plumb_dtype activations, plumb_format format) { return {activations, kind_of(format)}; }
+constexpr Kinds fp8_by(plumb_format format) { return {kind_of(PLUMB_FP8_ROW), kind_of(format)}; }
 constexpr Kinds kFp8Blocks{kind_of(PLUMB_FP8_1X128), kind_of(PLUMB_FP8_128X128)};
 
 class Products {
@@ -58,7 +59,8 @@ std::vector<Check> product_checks(bool full_size) {
   for (const Kinds kinds :
        {kBf16, kFp16, kFp8Blocks, both(PLUMB_FP8_1X128), both(PLUMB_FP8_ROW), weights(PLUMB_BF16, PLUMB_NVFP4),
         weights(PLUMB_F16, PLUMB_NVFP4), weights(PLUMB_BF16, PLUMB_MXFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP4),
-        both(PLUMB_MXFP8)}) {
+        both(PLUMB_MXFP8), weights(PLUMB_BF16, PLUMB_INT4), weights(PLUMB_F16, PLUMB_INT4), fp8_by(PLUMB_MXFP4),
+        fp8_by(PLUMB_INT4)}) {
     products.add(kinds, "large", {.m = 2040, .n = 4096, .k = 512});
     products.add(kinds, "skinny", {.m = 7, .n = 1032, .k = 4096});
     products.add(kinds, "ragged",
@@ -67,10 +69,11 @@ std::vector<Check> product_checks(bool full_size) {
   }
   products.add(weights(PLUMB_BF16, PLUMB_NVFP4), "streamed", {.m = 7, .n = 1024, .k = 4352});
   products.add(weights(PLUMB_F16, PLUMB_MXFP4), "streamed", {.m = 13, .n = 1024, .k = 2880});
+  products.add(weights(PLUMB_BF16, PLUMB_INT4), "streamed", {.m = 7, .n = 1024, .k = 4352});
   products.add(weights(PLUMB_BF16, PLUMB_NVFP4), "streamed groups",
                {.m = 24, .n = 512, .k = 512, .grouping = PLUMB_SPLIT_M, .sizes = {3, 0, 1, 17}});
-  for (const Kinds kinds :
-       {kBf16, kFp8Blocks, weights(PLUMB_BF16, PLUMB_NVFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP8)}) {
+  for (const Kinds kinds : {kBf16, kFp8Blocks, weights(PLUMB_BF16, PLUMB_NVFP4), both(PLUMB_NVFP4), both(PLUMB_MXFP8),
+                            weights(PLUMB_BF16, PLUMB_INT4), fp8_by(PLUMB_MXFP4)}) {
     products.add(kinds, "small groups",
                  {.m = 150, .n = 520, .k = 512, .grouping = PLUMB_SPLIT_M, .sizes = {40, 0, 3, 100}});
   }

@@ -46,6 +46,9 @@ typedef struct plumb_moe_args {
   int32_t device, pdl, sm_limit;                      /* As in plumb_matmul_args. */
   int32_t batch_invariant;                            /* A token's bits do not depend on the other tokens. */
   plumb_matrix gate_up_zero_points, down_zero_points; /* Optional, for PLUMB_INT4. */
+  /* PLUMB_UNQUANTIZED; or, beside MXFP4 or INT4 weights, PLUMB_FP8_ROW: each product's input is then quantised to E4M3.
+   */
+  int32_t input_format;
 } plumb_moe_args;
 
 /* No operands, gate first, SiLU, alpha 1, no limit, 4-byte ids, device 0, PDL on. */

@@ -120,10 +120,11 @@ typedef struct plumb_matmul_args {
   int32_t batch_invariant; /* A row's bits depend on that row and B alone. */
   int32_t sm_limit;        /* Occupy at most this many multiprocessors; 0 for all. */
   int32_t tf32;            /* FP32 inputs may be rounded to TF32. */
-  /* With either of these, A and B are both FP8, both MXFP8 or both FP4, or one is BF16 or FP16; and D, C and the bias
-   * may each be BF16, FP16 or FP32. A 16-bit operand beside an 8-bit one is quantised to E4M3 inside the call. */
+  /* With either of these, A and B are both FP8, both MXFP8 or both FP4; or one is BF16 or FP16; or one is MXFP4 or INT4
+   * and the other FP8 by tensor or by row. D, C and the bias may each be BF16, FP16 or FP32. A 16-bit operand beside an
+   * 8-bit one is quantised to E4M3 inside the call. */
   plumb_scaling a_scaling, b_scaling;
-  plumb_matrix a_zero_points, b_zero_points; /* Optional, for PLUMB_INT4, whose partner is BF16 or FP16. */
+  plumb_matrix a_zero_points, b_zero_points; /* Optional, for PLUMB_INT4. */
   plumb_batch_walk batch_walk;               /* Not with groups or quantised operands. */
 } plumb_matmul_args;
 

@@ -28,8 +28,7 @@ Fields table(const ffi::String& name) {
     for (const auto& [activation, cheap, gates] : kActivations)
       rows.push_back(Fields{ffi::String(activation), cheap, gates});
   } else if (name == "pairs") {
-    for (const auto& [one, other, groupings] : kPairs)
-      rows.push_back(Fields{static_cast<int>(one), static_cast<int>(other), groupings});
+    for (const auto& [one, other, groupings] : kPairs) rows.push_back(Fields{one, other, groupings});
   } else {
     fail(kValueError, "there is no table of ", name);
   }

@@ -23,6 +23,7 @@ enum LayerOption {
   kLayerPdl,
   kLayerSmLimit,
   kInvariant,
+  kInputFormat,
   kLayerOptions
 };
 
@@ -41,6 +42,14 @@ plumb_gate_order read_gate_order(ffi::AnyView value) {
   if (*name == "up_first") return PLUMB_UP_FIRST;
   if (*name == "interleaved") return PLUMB_INTERLEAVED;
   fail(kValueError, "gate_order is '", *name, "'; it must be 'gate_first', 'up_first' or 'interleaved'");
+}
+
+plumb_format read_input_format(ffi::AnyView value) {
+  if (value == nullptr) return PLUMB_UNQUANTIZED;
+  const auto name = value.as<ffi::String>();
+  if (!name) fail(kTypeError, "input_format must be a string or None");
+  if (*name == "fp8_row") return PLUMB_FP8_ROW;
+  fail(kValueError, "input_format is '", *name, "'; it must be 'fp8_row' or None");
 }
 
 void require_rank(const Array& array, int rank, const char* form) {
@@ -84,6 +93,7 @@ class LayerCall {
   }
 
   std::int64_t backward() {
+    args_.input_format = PLUMB_UNQUANTIZED;  // Gradients pass straight through the rounding.
     const char* name = "a gradient";
     const plumb_moe_gradients gradients{.size = sizeof gradients,
                                         .y = optional(name, kY),
@@ -180,6 +190,7 @@ class LayerCall {
     args_.pdl = read_switch("pdl", options[kLayerPdl]);
     args_.sm_limit = read_sm_limit(options[kLayerSmLimit]);
     args_.batch_invariant = read_switch("batch_invariant", options[kInvariant]);
+    args_.input_format = read_input_format(options[kInputFormat]);
   }
 
   ffi::PackedArgs values_;

@@ -22,9 +22,7 @@ void check_quantized_types(const plumb_matmul_args& args) {
              "; beside a quantised operand it must be BF16 or FP16, or be quantised too");
     }
   } else if (groupings_of(a, b) == 0) {
-    refuse("a is ", row_of(a).name, " and b is ", row_of(b).name, "; ", family_name(a), " cannot be multiplied by ",
-           family_name(b), ", so dequantise one",
-           a == Format::int4 || b == Format::int4 ? "; INT4 takes BF16 or FP16" : "");
+    refuse(WrongPair{a, b});
   } else if (args.a.dtype == PLUMB_E5M2 && args.b.dtype == PLUMB_E5M2) {
     refuse("a and b both have type E5M2; one of them must be E4M3");
   }

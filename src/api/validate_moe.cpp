@@ -133,6 +133,20 @@ Ids to_ids(const plumb_moe_args& args) {
   return {ids.address, ids.row_stride, ids.col_stride, static_cast<int>(args.id_bytes)};
 }
 
+/// After the weights' formats have been checked.
+Format to_input_format(const plumb_moe_args& args) {
+  if (args.input_format == PLUMB_UNQUANTIZED) return Format::none;
+  if (args.input_format != PLUMB_FP8_ROW)
+    refuse("input_format is ", args.input_format, "; it must be PLUMB_UNQUANTIZED or PLUMB_FP8_ROW");
+  for (const auto& [name, format] :
+       {std::pair{"gate_up", args.gate_up_scaling.format}, {"down", args.down_scaling.format}}) {
+    if (is_in(format, kW4a8Weights)) continue;
+    refuse("input_format is fp8_row and ", name, " is ", kFormats[format].name, "; both weights must then be ",
+           Names{kFormats, kW4a8Weights});
+  }
+  return Format::fp8_row;
+}
+
 /// All but y.
 Layer to_layer(const plumb_moe_args& args) {
   check_device(args.device);
@@ -155,6 +169,7 @@ Layer to_layer(const plumb_moe_args& args) {
           .pre_activation = forms.optional("pre_activation", args.pre_activation, forms.pre_activation),
           .gate_up_scaling = to_scaling(kGateUpNames, args.gate_up, args.gate_up_scaling, args.gate_up_zero_points),
           .down_scaling = to_scaling(kDownNames, args.down, args.down_scaling, args.down_zero_points),
+          .input_format = to_input_format(args),
           .options = {.sm_limit = args.sm_limit, .pdl = args.pdl != 0, .batch_invariant = args.batch_invariant != 0},
           .device = args.device};
 }

@@ -56,9 +56,10 @@ void pack_as(const Operand& from, const Block& block, float* panels) {
   }
 }
 
-/// Likewise for codes. All but FP8's are multiplied by their scale, which is exact.
+/// Likewise for codes, which are multiplied by their scale unless they are to stay `bare`, as those of two FP8
+/// operands.
 template <std::int64_t Width>
-void pack_codes(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
+void pack_codes(const Operand& from, const Scaling& scaling, bool bare, const Block& block, float* panels) {
   const auto& values = code_values(from.type);
   const std::int64_t width = block_k(scaling.format), pairs = width / 2;
   for (std::int64_t row = 0; row < round_up(block.rows, Width); ++row) {
@@ -71,7 +72,8 @@ void pack_codes(const Operand& from, const Scaling& scaling, const Block& block,
     if (row >= block.rows) {
       for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = 0;
     } else if (is_fp8(scaling.format)) {
-      for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = values[byte(block.col + col)];
+      const float scale = bare ? 1 : scale_of(0);
+      for (std::int64_t col = 0; col < block.cols; ++col) to[col * Width] = values[byte(block.col + col)] * scale;
     } else if (scaling.format == Format::int4) {
       for (std::int64_t col = 0, group = scaling.column_of(block.col); col < block.cols; ++group) {
         const float scale = scale_of(group);
@@ -102,8 +104,8 @@ void pack_codes(const Operand& from, const Scaling& scaling, const Block& block,
 }
 
 template <std::int64_t Width>
-void pack(const Operand& from, const Scaling& scaling, const Block& block, float* panels) {
-  if (scaling.present()) pack_codes<Width>(from, scaling, block, panels);
+void pack(const Operand& from, const Scaling& scaling, bool bare, const Block& block, float* panels) {
+  if (scaling.present()) pack_codes<Width>(from, scaling, bare, block, panels);
   if (from.type == DType::bf16) pack_as<Width, DType::bf16>(from, block, panels);
   if (from.type == DType::f16) pack_as<Width, DType::f16>(from, block, panels);
   if (from.type == DType::f32) pack_as<Width, DType::f32>(from, block, panels);
@@ -224,9 +226,9 @@ class Worker {
       return problem.walk.present() ? problem.walk.matrix_of(operand, static_cast<int>(tile.batch)) : tile.batch;
     };
     const Block of_a{matrix(0), tile.row, k, tile.rows, depth}, of_b{matrix(1), tile.col, k, tile.cols, depth};
-    pack<kPanelRows>(problem.a, problem.a_scaling, of_a, a_panels_.data());
-    pack<kPanelCols>(problem.b.transposed(), problem.b_scaling, of_b, b_panels_.data());
-    const bool fp8 = is_fp8(problem.a_scaling.format);
+    const bool fp8 = is_fp8(problem.a_scaling.format) && !problem.w4a8();
+    pack<kPanelRows>(problem.a, problem.a_scaling, fp8, of_a, a_panels_.data());
+    pack<kPanelCols>(problem.b.transposed(), problem.b_scaling, fp8, of_b, b_panels_.data());
     if (fp8) {
       read_scales(problem.a_scaling, of_a, a_scales_.data());
       read_scales(problem.b_scaling, of_b, b_scales_.data());

@@ -15,8 +15,8 @@ constexpr int kTurns = 8;  // The steps of the next tile that hide a wide one's 
 
 double operand_bytes(const Profile& profile, const InputProfile& input, double extent) {
   constexpr double kFp4Bytes = 0.5625;
-  const double value_bytes =
-      is_4_bit(input.format) ? kFp4Bytes : (is_4_bit(profile.a.format) ? 2 : profile.element_bytes);
+  const bool halves = is_4_bit(profile.a.format) && !is_fp8(input.format);
+  const double value_bytes = is_4_bit(input.format) ? kFp4Bytes : (halves ? 2 : profile.element_bytes);
   return extent * (input.broadcast ? 1 : profile.batch) * profile.k * value_bytes;
 }
 
@@ -29,7 +29,7 @@ struct Filled {
 double tensor_cycles(const KernelRow& row) {
   if (row.loop == Loop::wgmma_pieces) return row.tile_m * row.tile_n / 32.0 * 3;
   if (row.paired()) return 2.0 * row.tile_n;
-  return row.tile_m * row.tile_n / 32.0 * (row.decodes() ? row.tile_k / 64 : 1);
+  return row.tile_m * row.tile_n / 32.0 * (row.decodes() && !row.w4a8() ? row.tile_k / 64 : 1);
 }
 
 /// Consumers prepare a step's operands while the tensor cores work on the one before.
@@ -51,6 +51,7 @@ double float_cycles(const Profile& profile, const Candidate& plan) {
 double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
+  if (row.w4a8()) return soft_max<3>(tensor_cycles(row), costs.w4a8_step + costs.w4a8_per_col * row.tile_n);
   if (row.decodes())
     return costs.fp4_step + soft_max<2>(tensor_cycles(row), costs.fp4_per_value * row.tile_m * row.tile_k *
                                                                 (row.tile_m > 128 ? costs.fp4_more_warps : 1));
@@ -223,7 +224,7 @@ int line_bytes_a(const KernelRow& row) {
   return row.loop == Loop::wgmma_fp8 ? 136 : 128;
 }
 
-int line_bytes_b(const KernelRow& row) { return row.decodes() ? 2 * row.tile_k : line_bytes_a(row); }
+int line_bytes_b(const KernelRow& row) { return row.decodes() ? (row.w4a8() ? 1 : 2) * row.tile_k : line_bytes_a(row); }
 
 double input_bytes(const Profile& profile) {
   return operand_bytes(profile, profile.a, profile.m) + operand_bytes(profile, profile.b, profile.n);

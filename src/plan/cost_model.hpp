@@ -59,6 +59,8 @@ struct CostModel {
   double fp4_per_value = 0.047;
   double fp4_more_warps = 0.891;
   double fp4_step = 46.2;
+  double w4a8_step = 380;
+  double w4a8_per_col = 1.1;
   double turn_per_row = 1.52;  // Of an M-major A of 32-bit values.
   double tf32_latency = 259;
   double tf32_step = 8.14;

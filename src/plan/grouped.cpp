@@ -55,7 +55,7 @@ int tma_kernel(const Problem& problem, const Target& target) {
   if (problem.a.type == DType::f32) return float_kernel(problem, target);
   const bool narrow = problem.quantized() && has_narrow_groups(problem);
   return find_kernel([&](const KernelRow& row) {
-    return serves(row) && row.needs_tma() && (row.tile_n < kWidestGroupTile) == narrow;
+    return serves(row) && row.needs_tma() && (row.tile_n <= kNarrowGroupTile) == narrow;
   });
 }
 
@@ -224,7 +224,7 @@ bool add_grouped_in_place(Planner& planner, const Problem& problem) {
     planner.add(GroupedGemm{kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a,
                             problem.batch,
                             kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
-                            kernels.widest < kWidestGroupTile ? Eviction::first : Eviction::normal, problem.gate,
+                            kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate,
                             problem.output.d, problem.n, *rows});
   };
   add(tma, kernels.cluster);

@@ -37,6 +37,12 @@ auto borrow(const Layer& layer, const Operand& gradient, std::int64_t rows, std:
   return fits ? std::optional(matrices) : std::nullopt;
 }
 
+/// What a product multiplies its weights by.
+struct Input {
+  Operand rows;
+  Scaling scaling;
+};
+
 class LayerPlanner {
  public:
   LayerPlanner(Planner& planner, const Layer& layer)
@@ -63,8 +69,8 @@ class LayerPlanner {
     if (layer_.slots() > 0) {
       add_sort();
       fused = add_gathering_product(rows, gated) || add_first_product(rows, gated);
-      add_product(planner_, by_rows(gated, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
-                                    layer_.down_scaling));
+      add_product(planner_, by_rows(as_input(gated, layer_.slots(), inner_), layer_.down.transposed(), rows, hidden_,
+                                    inner_, layer_.down_bias, layer_.down_scaling));
     }
     add_combine({routing_,
                  rows,
@@ -95,9 +101,9 @@ class LayerPlanner {
       add_sum_over_rows(factors.from(0, 0, kWeightColumn), y_rows, wanted.down_bias, 1, hidden_);
     };
     add_sort();
-    add_gather(wanted.y, y_rows);
+    add_gather(wanted.y, y_rows, hidden_);
     if (through_gate || wanted.weights.present())
-      add_unless_empty(by_rows(y_rows, layer_.down, gated, inner_, hidden_));
+      add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
     add_gate_backward({.routing = routing_,
                        .gate = layer_.gate,
                        .pre_activation = {layer_.pre_activation, inner_},
@@ -111,10 +117,10 @@ class LayerPlanner {
                        .padded_factors = factors});
     if (!in_down) add_down_gradients();
     add_sum_over_rows(factors.from(0, 0, kOneColumn), pre, wanted.gate_up_bias, 1, 2 * inner_);
-    if (wanted.gate_up.present() && layer_.slots() > 0) add_gather(layer_.x, x_rows);
+    if (wanted.gate_up.present() && layer_.slots() > 0) add_gather(layer_.x, x_rows, hidden_);
     add_sum_over_rows(pre, x_rows, wanted.gate_up, 2 * inner_, hidden_);
     if (wanted.x.present()) {
-      add_unless_empty(by_rows(pre, layer_.gate_up, x_rows, hidden_, 2 * inner_));
+      add_unless_empty(by_rows({pre}, layer_.gate_up, x_rows, hidden_, 2 * inner_));
       add_combine({routing_, x_rows, {}, {wanted.x, hidden_}, hidden_});
     }
     if (in_down) add_down_gradients();
@@ -123,6 +129,45 @@ class LayerPlanner {
  private:
   [[nodiscard]] bool on_host() const { return planner_.target.arch == Arch::host; }
   Rows take_rows(std::int64_t width) { return padded_rows(planner_.memory, layer_, width); }
+
+  // ---- Quantised inputs
+
+  /// Room for E4M3 codes, and for FP32 scales that lie `scale_stride` apart.
+  Input take_codes(std::int64_t count, std::int64_t width, std::int64_t scale_stride) {
+    const std::int64_t pitch = round_up<16>(width).value();
+    const std::uintptr_t codes = planner_.memory.take<std::byte, 256>(count * pitch).address();
+    const std::uintptr_t scales = planner_.memory.take<float>(count * scale_stride).address();
+    return {tidied({codes, 0, pitch, 1, DType::e4m3}, count, width),
+            {.scales = tidied({scales, 0, scale_stride, 0, DType::f32}, count, 1), .format = layer_.input_format}};
+  }
+
+  Input as_input(const Operand& values, std::int64_t count, std::int64_t width) {
+    if (layer_.input_format == Format::none) return {values};
+    const Input codes = take_codes(count, width, 1);
+    add_conversion(planner_, {.rows = count,
+                              .k = width,
+                              .values = tidied(values, count, width),
+                              .codes = codes.rows,
+                              .scaling = codes.scaling});
+    return codes;
+  }
+
+  /// Each slot's token. Many tokens are quantised before they are copied, and a GPU gathers the bits of their codes
+  /// and scales as it would those of values.
+  Input add_first_input(const Rows& rows) {
+    if (layer_.input_format == Format::none || routing_.few() || on_host()) {
+      add_gather(layer_.x, rows, hidden_);
+      return as_input(rows, layer_.slots(), hidden_);
+    }
+    const auto as_values = [&](const Operand& bits) {
+      return Operand{bits.address, 0, bits.row_stride * size_of(bits.type) / 2, 1, layer_.x.type};
+    };
+    const Input tokens = as_input(layer_.x, layer_.tokens, hidden_);
+    const Input slots = take_codes(layer_.slots(), hidden_, 4);
+    add_gather(as_values(tokens.rows), {as_values(slots.rows), 0}, hidden_ / 2);
+    add_gather(as_values(tokens.scaling.scales), {as_values(slots.scaling.scales), 0}, 2);
+    return slots;
+  }
 
   // ---- Products
 
@@ -141,10 +186,11 @@ class LayerPlanner {
   }
 
   /// d [slots, n] = a [slots, k] times b [experts, k, n].
-  [[nodiscard]] Problem by_rows(const Operand& a, const Operand& b, const Operand& d, std::int64_t n, std::int64_t k,
+  [[nodiscard]] Problem by_rows(const Input& a, const Operand& b, const Operand& d, std::int64_t n, std::int64_t k,
                                 const Operand& bias = {}, const Scaling& scaling = {}) const {
-    Problem problem = grouped(Grouping::split_m, a, b, d, layer_.slots(), n, k);
+    Problem problem = grouped(Grouping::split_m, a.rows, b, d, layer_.slots(), n, k);
     problem.output.bias = bias;
+    problem.a_scaling = a.scaling;
     problem.b_scaling = scaling;
     return problem;
   }
@@ -158,12 +204,12 @@ class LayerPlanner {
     if (d.present()) add_unless_empty(grouped(Grouping::split_k, a.transposed(), b, d, m, n, layer_.slots()));
   }
 
-  [[nodiscard]] Problem first_product(const Operand& rows, const Operand& d) const {
+  [[nodiscard]] Problem first_product(const Input& rows, const Operand& d) const {
     return by_rows(rows, layer_.gate_up.transposed(), d, 2 * inner_, hidden_, layer_.gate_up_bias,
                    layer_.gate_up_scaling);
   }
 
-  [[nodiscard]] Problem gated_product(const Operand& rows, const Operand& gated) const {
+  [[nodiscard]] Problem gated_product(const Input& rows, const Operand& gated) const {
     const Operand unwritten{.row_stride = round_up<8>(2 * inner_).value(), .col_stride = 1, .type = layer_.x.type};
     Problem problem = first_product(rows, layer_.pre_activation.present() ? layer_.pre_activation : unwritten);
     problem.gate = {layer_.gate.order, layer_.gate.function, tidied(gated, layer_.slots(), inner_)};
@@ -174,7 +220,7 @@ class LayerPlanner {
   /// the workspace is the same either way.
   bool add_gathering_product(const Rows& rows, const Rows& gated) {
     if (routing_.few() || layer_.gate_up_scaling.present()) return false;
-    Problem problem = gated_product(rows, gated);
+    Problem problem = gated_product({rows}, gated);
     problem.a = layer_.x;
     problem.groups.a_rows = rows.address;
     return planner_.try_to([&] {
@@ -186,10 +232,10 @@ class LayerPlanner {
 
   /// Whether the product applies the gate itself.
   bool add_first_product(const Rows& rows, const Rows& gated) {
-    add_gather(layer_.x, rows);
-    if (add_product(planner_, gated_product(rows, gated))) return true;
+    const Input input = add_first_input(rows);
+    if (add_product(planner_, gated_product(input, gated))) return true;
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
-    add_product(planner_, first_product(rows, pre));
+    add_product(planner_, first_product(input, pre));
     add_by_warps(ApplyGate{layer_.gate, pre, gated, layer_.slots()}, layer_.slots(), segments_of(inner_), pre.whole);
     return false;
   }
@@ -221,9 +267,9 @@ class LayerPlanner {
       planner_.add(SortBySpans{by_warps(Sort{routing_}, layer_.experts), planner_.blocks_for(routing_.spans())});
   }
 
-  void add_gather(const Operand& tokens, const Rows& to) {
-    const Rows from(tokens, hidden_);
-    add_by_warps(Gather{routing_, from, to, hidden_}, layer_.slots() + (routing_.few() ? layer_.experts : 0), 1,
+  void add_gather(const Operand& tokens, const Rows& to, int width) {
+    const Rows from(tokens, width);
+    add_by_warps(Gather{routing_, from, to, width}, layer_.slots() + (routing_.few() ? layer_.experts : 0), 1,
                  from.whole);
   }
 

@@ -41,6 +41,7 @@ WeightScales weight_scales_of(const Scaling& scaling, std::int64_t batch, std::i
 
 Reads reads_of(const Problem& problem) {
   const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
+  if (problem.w4a8()) return a == Format::int4 || b == Format::int4 ? Reads::int4_by_fp8 : Reads::mxfp4_by_fp8;
   if (is_fp8(a)) return Reads::fp8_by_fp8;
   if (a == Format::mxfp8) return Reads::mxfp8;
   if (a == Format::int4 || b == Format::int4) return Reads::int4_by_halves;

@@ -24,6 +24,8 @@ bool outranges(const Scaling& scaling, const Operand& other) {
 Routes::Routes(const Problem& problem, const Target& target) {
   if (!problem.quantized() || problem.groups.is_list()) {
     add({});
+  } else if (problem.w4a8()) {
+    add_for_w4a8(problem, target);
   } else if (is_fp8(problem.a_scaling.format) || is_fp8(problem.b_scaling.format)) {
     add_for_fp8(problem, target);
   } else if (tensor_cores_take_scales(problem, target)) {
@@ -92,6 +94,24 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   route.reads_words =
       !has_few_rows_to_stream(ready) || streams_scales(ready.a_scaling.present() ? ready.a_scaling : ready.b_scaling);
   add(route);
+}
+
+/// Hopper's kernel takes E4M3, and applies a scale only once in 128 of K. For the rest, FP8 becomes BF16.
+void Routes::add_for_w4a8(const Problem& problem, const Target& target) {
+  const bool a_is_fp8 = is_fp8(problem.a_scaling.format);
+  const Scaling& weights = a_is_fp8 ? problem.b_scaling : problem.a_scaling;
+  const bool short_groups = weights.format == Format::int4 && weights.column_of(kFp8Block - 1) > 0;
+  const bool on_fp8_cores =
+      target.has_wgmma() && (a_is_fp8 ? problem.a : problem.b).type == DType::e4m3 && !short_groups;
+  if (!on_fp8_cores) {
+    Problem widened = problem;
+    (a_is_fp8 ? widened.a_scaling : widened.b_scaling) = {};
+    add_for_4_bits(widened, target);
+  } else if (has_few_rows_to_stream(problem) && (a_is_fp8 ? problem.m : problem.n) <= kMostFp8RowsToStream) {
+    add({.only_streamed = true});
+  }
+  for (Route& route : std::span(routes_).first(count_)) (a_is_fp8 ? route.a : route.b) = Preparation::dequantize;
+  if (on_fp8_cores) add({.a = Preparation::align, .b = Preparation::align, .reads_words = true});
 }
 
 bool has_few_rows_to_stream(const Problem& problem) {

@@ -47,7 +47,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
 
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
-  if (!row.suits(a.weight_scales)) return false;
+  if (!row.suits(a.weight_scales) || (row.decodes() && !is_4_bit(a.format))) return false;
   if (row.scaled()) return is_aligned_along_k(a) && is_aligned_along_k(b) && a.format != Format::none;
   if (row.wgmma_floats()) {
     // These round otherwise than the portable kernels do, which take over where K is short or TMA cannot count it.

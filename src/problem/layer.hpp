@@ -40,6 +40,7 @@ struct Layer {
   Ids ids;
   Operand x, weights, gate_up, down, gate_up_bias, down_bias, y, pre_activation;
   Scaling gate_up_scaling, down_scaling;
+  Format input_format = Format::none;  ///< What both products' inputs are quantised to.
   Options options;
   int device = PLUMB_HOST;
   std::optional<Gradients> gradients;  ///< Makes it the backward pass.

@@ -62,6 +62,11 @@ struct Problem {
   std::int64_t walked[2] = {};  ///< With a walk, the matrices of A and of B.
 
   [[nodiscard]] constexpr bool quantized() const { return a_scaling.present() || b_scaling.present(); }
+  /// Whether 4-bit weights, on either side, meet FP8.
+  [[nodiscard]] constexpr bool w4a8() const {
+    const Set formats = set_of(a_scaling.format, b_scaling.format);
+    return (formats & kFp8Formats) != 0 && (formats & k4BitFormats) != 0;
+  }
   [[nodiscard]] constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
   /// Of A, or for 1 of B, unless one serves the whole batch.

@@ -52,14 +52,14 @@ TensorMap<TiledScales, 3> map_of_tiles(Lines scales, int rows) {
   return map_of<TiledScales>(scales, ceil_div(rows, 128));
 }
 
-template <int StepK>
-WordWeights<StepK> word_weights_of(const GemmInput& input, Multiple<8> box_rows, Eviction eviction) {
+template <KernelRow Row>
+WordWeights<Row.tile_k> word_weights_of(const GemmInput& input, Multiple<8> box_rows, Eviction eviction) {
   const Scaling& scaling = input.scaling;
   const std::int64_t groups = scaling.columns(2 * input.lines.length);
   const WordRows scales = word_rows(scaling.scales, scaling.first_row, groups);
   const WordRows zero_points = word_rows(scaling.zero_points, scaling.first_row, groups);
-  const auto in_step = static_cast<int>(scaling.columns(StepK));
-  return {.codes = map_of<typename WordWeights<StepK>::Codes>(input.lines, box_rows.value()),
+  const auto in_step = static_cast<int>(scaling.columns(Row.w4a8() ? kW4a8SpanK : Row.tile_k));
+  return {.codes = map_of<typename WordWeights<Row.tile_k>::Codes>(input.lines, box_rows.value()),
           .scales = scales,
           .zero_points = zero_points,
           .box_rows = box_rows,
@@ -156,8 +156,8 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             choice.prefetch_steps};
   } else if constexpr (Row.by_words()) {
     const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
-    return {word_weights_of<Row.tile_k>(a, box_rows, choice.evict_a),
-            feed_of(b, shape_b),
+    return {word_weights_of<Row>(a, box_rows, choice.evict_a),
+            feed_of<std::conditional_t<Row.w4a8(), Byte, Half>>(b, shape_b),
             {a.scaling, b.scaling},
             cluster,
             b.type,
@@ -236,10 +236,7 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
     const int rows = step.gate.in_halves() ? RowBands::kRows
                                            : static_cast<int>(std::min<std::int64_t>(step.a.lines.count, Row.tile_m));
     if constexpr (Row.by_words()) {
-      return {{word_weights_of<Row.tile_k>(step.a, round_up<8>(rows), step.evict_a), groups},
-              step.table,
-              gate,
-              release_early};
+      return {{word_weights_of<Row>(step.a, round_up<8>(rows), step.evict_a), groups}, step.table, gate, release_early};
     } else {
       return {{weights_of<Row.tile_k>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
               step.table,

@@ -40,7 +40,9 @@ enum class Reads : std::uint8_t {
   fp4_by_halves,
   fp4_by_fp4,
   mxfp8,
-  int4_by_halves
+  int4_by_halves,
+  mxfp4_by_fp8,
+  int4_by_fp8,
 };
 
 enum class Loop : std::uint8_t {
@@ -69,6 +71,8 @@ enum class Loop : std::uint8_t {
   sm120_fp8,
   sm120_fp4,
   sm120_mxfp8,
+  wgmma_mxfp4_fp8,
+  wgmma_int4_fp8,
 };
 
 struct LoopRow {
@@ -105,6 +109,8 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"sm120-fp8", kSm120, Reads::fp8_by_fp8, false, true},
     {"sm120-fp4", kSm120, Reads::fp4_by_fp4, false, true},
     {"sm120-mxfp8", kSm120, Reads::mxfp8, false, true},
+    {"hopper-mxfp4-fp8", kHopper, Reads::mxfp4_by_fp8, true, true},
+    {"hopper-int4-fp8", kHopper, Reads::int4_by_fp8, true, true},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -149,10 +155,15 @@ enum class Unit : std::uint8_t {
   sm100_fp8,
   sm100_block_scaled,
   sm120,
+  w4a8,
+  grouped_w4a8,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
 inline constexpr int kMostGroupsInStep = 4;
+
+/// Beside FP8, 4-bit weights' scales come for this much of K at a time.
+inline constexpr int kW4a8SpanK = 512;
 
 /// What decides which of Hopper's kernels read a 4-bit operand's scales.
 struct WeightScales {
@@ -190,14 +201,18 @@ struct KernelRow {
   [[nodiscard]] constexpr bool block_scaled() const {
     return loop_row().reads == Reads::fp4_by_fp4 || loop_row().reads == Reads::mxfp8;
   }
+  /// Its A has 4 bits, and its B is FP8.
+  [[nodiscard]] constexpr bool w4a8() const { return loop == Loop::wgmma_mxfp4_fp8 || loop == Loop::wgmma_int4_fp8; }
   /// A warp brings its A's scales, as the aligned words round them.
-  [[nodiscard]] constexpr bool by_words() const { return loop == Loop::wgmma_fp4_words || loop == Loop::wgmma_int4; }
+  [[nodiscard]] constexpr bool by_words() const {
+    return loop == Loop::wgmma_fp4_words || loop == Loop::wgmma_int4 || w4a8();
+  }
   /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
   [[nodiscard]] constexpr bool streams() const { return loop == Loop::fp4_stream || loop == Loop::int4_stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
-    return !decodes() || by_words() != scales.aligned;
+    return !decodes() || w4a8() || by_words() != scales.aligned;
   }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
 
@@ -356,6 +371,18 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::sm120_mxfp8, 128, 32, 128, 3, kDense, Unit::sm120},
     {Loop::sm120_mxfp8, 128, 128, 128, 2, kGroups, Unit::sm120},
     {Loop::sm120_mxfp8, 128, 32, 128, 3, kGroups, Unit::sm120},
+    {Loop::wgmma_mxfp4_fp8, 128, 192, 128, 5, kDense, Unit::w4a8},
+    {Loop::wgmma_mxfp4_fp8, 128, 128, 128, 7, kDense, Unit::w4a8},
+    {Loop::wgmma_mxfp4_fp8, 128, 64, 128, 10, kDense, Unit::w4a8},
+    {Loop::wgmma_mxfp4_fp8, 128, 32, 128, 12, kDense, Unit::w4a8},
+    {Loop::wgmma_mxfp4_fp8, 128, 64, 128, 10, kGroups | kGated, Unit::grouped_w4a8},
+    {Loop::wgmma_mxfp4_fp8, 128, 192, 128, 5, kGroups | kGated, Unit::grouped_w4a8},
+    {Loop::wgmma_int4_fp8, 128, 192, 128, 5, kDense, Unit::w4a8},
+    {Loop::wgmma_int4_fp8, 128, 128, 128, 7, kDense, Unit::w4a8},
+    {Loop::wgmma_int4_fp8, 128, 64, 128, 10, kDense, Unit::w4a8},
+    {Loop::wgmma_int4_fp8, 128, 32, 128, 12, kDense, Unit::w4a8},
+    {Loop::wgmma_int4_fp8, 128, 64, 128, 10, kGroups | kGated, Unit::grouped_w4a8},
+    {Loop::wgmma_int4_fp8, 128, 192, 128, 5, kGroups | kGated, Unit::grouped_w4a8},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -20,6 +20,7 @@ struct LayerShape {
   plumb_dtype dtype;
   plumb_gate_order order;
   bool biased;
+  bool fp8_inputs = false;  ///< Then `down` is quantised too, and INT4 by whole rows.
 };
 
 struct Outcome {
@@ -37,7 +38,11 @@ class GatedLayer {
     args_.gate_up = filled(kExperts, 2 * shape.inner, shape.hidden);
     args_.down = filled(kExperts, shape.hidden, shape.inner);
     if (shape.biased) args_.gate_up_bias = filled(kExperts, 1, 2 * shape.inner);
-    if (shape.format != PLUMB_UNQUANTIZED) quantize_gate_up(shape.format);
+    if (shape.format != PLUMB_UNQUANTIZED) quantize(args_.gate_up, args_.gate_up_scaling, shape);
+    if (shape.fp8_inputs) {
+      quantize(args_.down, args_.down_scaling, shape);
+      args_.input_format = PLUMB_FP8_ROW;
+    }
     args_.gate_order = shape.order;
     args_.limit = 7;  // Keeps FP16 finite.
     args_.up_offset = 1;
@@ -90,10 +95,11 @@ class GatedLayer {
     return values;
   }
 
-  void quantize_gate_up(plumb_format format) {
-    const std::int64_t rows = args_.gate_up.rows, k = args_.gate_up.cols;
+  void quantize(plumb_matrix& weights, plumb_scaling& scaling, const LayerShape& shape) {
+    const plumb_format format = shape.format;
+    const std::int64_t rows = weights.rows, k = weights.cols;
     const bool fp4 = format >= PLUMB_NVFP4;
-    plumb_quantize_args args{.size = sizeof args, .values = args_.gate_up, .device = args_.device};
+    plumb_quantize_args args{.size = sizeof args, .values = weights, .device = args_.device};
     args.codes = describe(room(kExperts * rows * k / (fp4 ? 2 : 1)), fp4 ? PLUMB_E2M1 : PLUMB_E4M3, kExperts, rows, k);
     args.scaling.format = format;
     if (fp4) {
@@ -104,7 +110,7 @@ class GatedLayer {
           describe(room(kExperts * rows * cols), format == PLUMB_NVFP4 ? PLUMB_E4M3 : PLUMB_E8M0, kExperts, rows, cols);
       if (format == PLUMB_INT4) {
         args.codes.dtype = PLUMB_U4;
-        const std::int64_t groups = k / (k % 64 == 0 ? 64 : 32);
+        const std::int64_t groups = shape.fp8_inputs ? 1 : k / (k % 64 == 0 ? 64 : 32);
         args.scaling.scales = describe(room(2 * kExperts * rows * groups), PLUMB_BF16, kExperts, rows, groups);
       }
       if (format == PLUMB_NVFP4) args.scaling.global_scale = describe(room(4 * kExperts), PLUMB_F32, kExperts, 1, 1);
@@ -117,8 +123,8 @@ class GatedLayer {
     std::size_t bytes = 0;
     throw_if_failed(plumb_quantize_workspace_size(&args, &bytes));
     throw_if_failed(plumb_quantize(&args, windows_.emplace_back(bytes).pointer(), bytes, stream_));
-    args_.gate_up = args.codes;
-    args_.gate_up_scaling = args.scaling;
+    weights = args.codes;
+    scaling = args.scaling;
   }
 
   [[nodiscard]] Bytes contents(const Window& window) const {

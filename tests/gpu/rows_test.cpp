@@ -61,6 +61,8 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     if (reads_ == Reads::fp8_by_fp8) return {main_fp8_pairs()[0], main_fp8_pairs()[2]};
     if (reads_ == Reads::mxfp8) return {main_mxfp8_pairs()[0]};
     if (reads_ == Reads::fp4_by_fp4) return {main_fp4_pairs()[4], main_fp4_pairs()[5]};
+    if (reads_ == Reads::mxfp4_by_fp8) return {main_w4a8_pairs()[0]};
+    if (reads_ == Reads::int4_by_fp8) return {main_w4a8_pairs()[1], main_w4a8_pairs()[2]};
     if (reads_ == Reads::int4_by_halves) {
       std::vector<Pair> found = main_int4_pairs();
       if (row_.tile_k > 128) found[2].b.group = 64;  // Its step cannot hold groups of 32, nor stream them off the grid.
@@ -127,13 +129,12 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   }
 
   void try_gate() const {
-    const plumb_format format =
-        reads_ == Reads::fp8_by_fp8
-            ? PLUMB_FP8_ROW
-            : (pairs().empty() ? PLUMB_UNQUANTIZED : (reads_ == Reads::int4_by_halves ? PLUMB_INT4 : PLUMB_NVFP4));
+    const plumb_format weights = pairs().empty() ? PLUMB_UNQUANTIZED : pairs()[0].b.format;
+    const plumb_format format = reads_ == Reads::fp8_by_fp8 ? PLUMB_FP8_ROW : weights;
     const std::int64_t hidden = row_.by_words() ? 320 : 256;  // Its rows of scales are then off the grid.
     const std::int64_t tokens = row_.streams() ? 20 : (row_.runs == detail::kGathering ? 2900 : 500);
-    GatedLayer layer({tokens, hidden, 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true});
+    GatedLayer layer({tokens, hidden, row_.w4a8() ? 736 : 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16,
+                      PLUMB_GATE_FIRST, true, row_.w4a8()});
     const Outcome apart = layer.run(1);
     EXPECT_GT(std::set(apart.y.begin(), apart.y.end()).size(), 16) << "results that are all NaN would compare equal";
     for (const bool late : {false, true}) {

@@ -68,6 +68,7 @@ std::string pair_name(const testing::TestParamInfo<Pair>& info) { return name_of
 INSTANTIATE_TEST_SUITE_P(Fp8, ScaledStreams, testing::ValuesIn(main_fp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Fp4, ScaledStreams, testing::ValuesIn(main_fp4_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Int4, ScaledStreams, testing::ValuesIn(main_int4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(W4a8, ScaledStreams, testing::ValuesIn(main_w4a8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Mxfp8, ScaledStreams, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
 
 using QuantizeBesideAHog = RigTest;
@@ -100,6 +101,7 @@ using SanitizeScaled = RigTest;
 TEST_F(SanitizeScaled, Fp8) { expect_each_plan_right(main_fp8_pairs()); }
 TEST_F(SanitizeScaled, Fp4) { expect_each_plan_right(main_fp4_pairs()); }
 TEST_F(SanitizeScaled, Int4) { expect_each_plan_right(main_int4_pairs()); }
+TEST_F(SanitizeScaled, W4a8) { expect_each_plan_right(main_w4a8_pairs()); }
 TEST_F(SanitizeScaled, Mxfp8) { expect_each_plan_right(main_mxfp8_pairs()); }
 
 TEST_F(SanitizeScaled, Quantize) {

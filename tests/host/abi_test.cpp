@@ -68,10 +68,10 @@ TEST(Abi, TheArgumentsOfTheLayerStayInPlace) {
                     &Args::id_col_stride, &Args::gate_up, &Args::down, &Args::gate_up_bias, &Args::down_bias, &Args::y,
                     &Args::pre_activation, &Args::gate_up_scaling, &Args::down_scaling),
             (Offsets{8, 72, 136, 144, 152, 160, 168, 232, 296, 360, 424, 488, 552, 688}));
-  EXPECT_EQ(
-      offsets(&Args::gate_order, &Args::activation, &Args::alpha, &Args::limit, &Args::up_offset, &Args::device,
-              &Args::pdl, &Args::sm_limit, &Args::batch_invariant, &Args::gate_up_zero_points, &Args::down_zero_points),
-      (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856, 864, 928}));
+  EXPECT_EQ(offsets(&Args::gate_order, &Args::activation, &Args::alpha, &Args::limit, &Args::up_offset, &Args::device,
+                    &Args::pdl, &Args::sm_limit, &Args::batch_invariant, &Args::gate_up_zero_points,
+                    &Args::down_zero_points, &Args::input_format),
+            (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856, 864, 928, 992}));
   using Gradients = plumb_moe_gradients;
   EXPECT_EQ(offsets(&Gradients::y, &Gradients::x, &Gradients::topk_weights, &Gradients::gate_up, &Gradients::down,
                     &Gradients::gate_up_bias, &Gradients::down_bias),

@@ -64,10 +64,10 @@ TEST_F(Int4Call, ZeroPointsAreAnInputLikeAnyOther) {
   expect_refused("overlaps b_zero_points");
 }
 
-TEST_F(Int4Call, ItsPartnerHasSixteenBits) {
+TEST_F(Int4Call, ItIsToldWhatItCanMultiply) {
   args_.a.dtype = PLUMB_U4;
   args_.a_scaling = args_.b_scaling;
-  expect_refused("INT4 takes BF16 or FP16");
+  expect_refused("int4 takes BF16, FP16, fp8_tensor or fp8_row");
 }
 
 }  // namespace

@@ -57,6 +57,13 @@ class Moe : public testing::Test {
   plumb_moe_gradients gradients{sizeof gradients};
 };
 
+TEST_F(Moe, QuantisesItsInputsOnlyToFp8RowsBeside4BitWeights) {
+  args.input_format = PLUMB_FP8_1X128;
+  expect_refused("input_format is 3; it must be PLUMB_UNQUANTIZED or PLUMB_FP8_ROW");
+  args.input_format = PLUMB_FP8_ROW;
+  expect_refused("input_format is fp8_row and gate_up is unquantised; both weights must then be mxfp4 or int4");
+}
+
 TEST_F(Moe, UsesOnlyTheQueriedWorkspaceAtAnyAddress) {
   std::size_t forward = 0, backward = 0;
   ASSERT_EQ(plumb_moe_workspace_size(&args, &forward), PLUMB_OK);

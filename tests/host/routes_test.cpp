@@ -44,6 +44,23 @@ TEST(Routes, ReadableOperandsAreNotCopied) {
   EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 4096, kMostRowsForFp4Kernel)), "hopper-fp4");
 }
 
+TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
+  const auto with_rows = [](std::int64_t m) { return product(Format::fp8_row, Format::mxfp4, m, 4096); };
+  EXPECT_EQ(route_of(with_rows(kMostFp8RowsToStream + 1)), "hopper-mxfp4-fp8");
+  EXPECT_EQ(route_of(with_rows(2 * kMostRowsForFp4Kernel).transposed()), "hopper-mxfp4-fp8");
+  EXPECT_EQ(route_of(in_groups(with_rows(500), Grouping::split_m, 4)), "hopper-grouped-mxfp4-fp8");
+  EXPECT_EQ(route_of(with_rows(500), kA100), "dequantise A + dequantise B + portable");
+
+  Problem few = with_rows(kMostFp8RowsToStream);
+  EXPECT_EQ(route_of(few), "dequantise A + stream-fp4");
+  EXPECT_EQ(route_of(few, kRtx5090), "dequantise A + stream-fp4");
+  EXPECT_EQ(route_of(few, kH100, 0), "hopper-mxfp4-fp8");
+  few.options.batch_invariant = true;
+  EXPECT_EQ(route_of(few), "hopper-mxfp4-fp8");
+  few.a.type = DType::e5m2;
+  EXPECT_EQ(route_of(few), "dequantise A + hopper-fp4");
+}
+
 TEST(Routes, OddFp8IsRepackedIfThereIsRoom) {
   const Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
   EXPECT_EQ(route_of(problem), "repack A + repack B + hopper-fp8");

@@ -42,6 +42,7 @@ Problem random_problem(std::mt19937& random, double largest_power) {
   if (random() % 2 == 0) {
     x = Format::none;
     w = std::array{Format::nvfp4, Format::mxfp4, Format::int4}[random() % 3];
+    if (is_in(w, kW4a8Weights) && random() % 3 == 0) x = Format::fp8_row;
   }
   if (random() % 2 == 0) std::swap(x, w);
   const std::int64_t m = extent();
@@ -60,11 +61,11 @@ TEST(ScaledPlan, OffersOnlyKernelsThatReadTheOperandsAndReachesThemAll) {
     Problem problem = random_problem(random, 13);
     problem.options.batch_invariant = trial % 4 == 0;
     const Profile profile = profile_of(problem, kH100);
-    const bool fp8 = is_fp8(profile.a.format);
+    const bool fp8 = profile.reads == Reads::fp8_by_fp8;
     for (const Candidate& plan : candidates(profile)) {
       kernels.insert(plan.kernel);
       ASSERT_TRUE(plan.row().wgmma() && plan.row().loop_row().reads == profile.reads);
-      ASSERT_EQ(plan.row().loop == Loop::wgmma_fp4, input_a(profile, plan).weight_scales.aligned);
+      ASSERT_EQ(plan.row().loop == Loop::wgmma_fp4, input_a(profile, plan).weight_scales.aligned && !problem.w4a8());
       ASSERT_TRUE(fp8 || (is_4_bit(input_a(profile, plan).format) && plan.tiling.cluster.n == 1));
       ASSERT_FALSE(plan.repack_a || plan.repack_b);
       ASSERT_LE(plan.tiling.cluster.tiles(), 2);

@@ -106,7 +106,7 @@ TEST_F(QuantizedValidate, FormatsAndTypes) {
   use_fp4();
   args.a = fp8_product().a;
   args.a_scaling = fp8_product().a_scaling;
-  expect_refused("a is fp8_1x128 and b is nvfp4; FP8 cannot be multiplied by FP4");
+  expect_refused("a is fp8_1x128 and b is nvfp4, which cannot be multiplied; fp8_1x128 takes BF16, FP16, fp8_tensor, ");
   args.a.dtype = PLUMB_F32;
   expect_refused("a has type FP32; beside a quantised operand it must be BF16 or FP16");
   args.a.cols = args.b.rows = 250;

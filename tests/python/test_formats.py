@@ -37,7 +37,7 @@ def test_both_have_the_same_formats():
 def test_each_field_agrees(format):
     rows, own = table("formats"), FORMATS[format]
     names = [row[0] for row in rows]
-    _, family, codes, bits, block_rows, block_k, scales, has_global, tiled, partner = rows[names.index(format)]
+    _, _, codes, bits, block_rows, block_k, scales, has_global, tiled, partner = rows[names.index(format)]
     assert own._replace(data_types=set(own.data_types), scale_types=set(own.scale_types))._asdict() == {
         "code": names.index(format),
         "data_types": array_types(codes),
@@ -49,7 +49,7 @@ def test_each_field_agrees(format):
         "may_be_tiled": tiled,
         "partner": names[partner] if partner else None,
     }
-    splits_k = any(pair == [family] * 2 and groupings >> SPLIT_K & 1 for *pair, groupings in table("pairs"))
+    splits_k = any(one & other & 1 << own.code and groupings >> SPLIT_K & 1 for one, other, groupings in table("pairs"))
     assert own.restarts == (splits_k and block_k > 0)
 
 

@@ -62,8 +62,8 @@ def test_what_it_cannot_do_is_refused(xp, rng):
     mx, fp8, fp4 = (operand(xp, rng, format, (32, 32))[0] for format in ("mxfp8", "fp8_row", "mxfp4"))
     x, offs = xp.put(np.ones((2, 48), np.float16)), xp.put(np.array([32], np.int32))
     for call, error, message in [
-        (lambda: plumb.matmul(mx, fp8.mT), TypeError, "a is MXFP8 and b is FP8"),
-        (lambda: plumb.matmul(fp4, mx.mT), TypeError, "a is FP4 and b is MXFP8"),
+        (lambda: plumb.matmul(mx, fp8.mT), TypeError, "a is mxfp8 and b is fp8"),
+        (lambda: plumb.matmul(fp4, mx.mT), TypeError, "fp4 and b is mxfp8, which cannot"),
         (lambda: plumb.grouped_mm([mx], [mx.mT]), TypeError, "cannot hold FP4, INT4 or MXFP8"),
         (lambda: plumb.grouped_mm(mx, mx.mT, offs), ValueError, "mxfp8; these cannot be multiplied with PLUMB_SPLIT_K"),
         (lambda: plumb.quantize(x, "mxfp8"), ValueError, "x has K = 48; in mxfp8 it must be a multiple of 32"),

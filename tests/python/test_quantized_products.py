@@ -137,7 +137,7 @@ def test_bad_pairs(typed_xp, rng):
     single, half = xp.put(np.ones((32, 32), np.float32)), xp.put(np.ones((32, 32), np.float16))
     wide = plumb.quantize(half, "fp8_row", dtype="e5m2")
     for call, message in [
-        (lambda: plumb.matmul(fp8, fp4.mT), "a is FP8 and b is FP4"),
+        (lambda: plumb.matmul(fp8, fp4.mT), "b is nvfp4, which cannot be multiplied"),
         (lambda: plumb.matmul(single, fp4.mT), "a is float32; beside a quantised operand"),
         (lambda: plumb.matmul(wide, wide.mT), "a and b are both E5M2"),
         (lambda: plumb.matmul(half, half, bias=fp8), "bias is a Quantized"),

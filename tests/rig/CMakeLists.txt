@@ -11,6 +11,6 @@ plumb_precompile_headers(plumb_rig)
 plumb_precompile_headers(plumb_rig_tests)
 
 # These are small enough for the simulator too.
-add_library(plumb_small_rig_tests OBJECT four_bit_test.cpp fp32_test.cpp small_products_test.cpp)
+add_library(plumb_small_rig_tests OBJECT four_bit_test.cpp fp32_test.cpp small_products_test.cpp w4a8_test.cpp)
 target_link_libraries(plumb_small_rig_tests PUBLIC plumb_rig)
 target_sources(plumb_rig_tests INTERFACE $<TARGET_OBJECTS:plumb_small_rig_tests>)

@@ -130,7 +130,8 @@ float CodedOperand::draw_scale(Position block, Fill::Kind kind, std::uint64_t se
   const double power = std::ldexp(1.0, static_cast<int>(random % 4) - 2);
   const bool integers = kind == Fill::integers;
   if (coding_.is_fp8()) {
-    const double scale = integers ? power : round_to(coding_.scale_type, power * significand(random) / 448);
+    const double real = coding_.short_scales ? std::floor(8 * significand(random)) / 4096 : significand(random) / 448;
+    const double scale = integers ? power : round_to(coding_.scale_type, power * real);
     store(coding_.scale_type, address, scale);
     return scale;
   }

@@ -87,6 +87,15 @@ std::vector<Pair> main_int4_pairs() {
           {plain(PLUMB_F16), int4(0, PLUMB_BF16, Zeros::bytes)}};
 }
 
+std::vector<Pair> main_w4a8_pairs() {
+  Coding rows = coded(PLUMB_FP8_ROW), tensor = coded(PLUMB_FP8_TENSOR);
+  rows.short_scales = tensor.short_scales = true;
+  return {{rows, coded(PLUMB_MXFP4)},
+          {rows, int4(128)},
+          {tensor, int4(0, PLUMB_F16, Zeros::nibbles)},
+          {rows, int4(32, PLUMB_F16, Zeros::bytes)}};
+}
+
 ScaledCase scaled(const Pair& pair, std::int64_t m, std::int64_t n, std::int64_t k) {
   ScaledCase problem{{.m = m, .n = n, .k = legal_k(pair, k)}, pair.a, pair.b};
   problem.base.a.align = problem.base.b.align = 16;
@@ -104,6 +113,7 @@ ScaledCase scaled_groups(const Pair& pair, int grouping, Sizes sizes, std::int64
 
 std::vector<int> groupings_for(const Pair& pair) {
   std::vector<int> groupings{PLUMB_SPLIT_M, PLUMB_SPLIT_N, PLUMB_MASKED};
+  if (pair.a.is_4_bit() || pair.b.is_4_bit()) return groupings;
   if (pair.a.is_fp8() || pair.b.is_fp8()) groupings.push_back(PLUMB_SPLIT_K);
   if (pair.a.is_fp8() && pair.b.is_fp8()) groupings.insert(groupings.end(), {PLUMB_LIST, PLUMB_HOST_LIST});
   return groupings;

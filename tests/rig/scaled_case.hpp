@@ -28,6 +28,7 @@ struct Coding {
   Zeros zeros = Zeros::none;
   // If this is set, scales use all their bits, and the weights are rounded to it. Otherwise BF16 holds every weight.
   plumb_dtype rounded_to = PLUMB_NO_DTYPE;
+  bool short_scales = false;  // FP8: so few bits that BF16 holds every value.
 
   [[nodiscard]] bool is_plain() const { return format == PLUMB_UNQUANTIZED; }
   [[nodiscard]] bool is_fp4() const { return type == PLUMB_E2M1; }
@@ -58,6 +59,7 @@ std::vector<Pair> main_fp8_pairs();
 std::vector<Pair> main_fp4_pairs();
 std::vector<Pair> main_mxfp8_pairs();
 std::vector<Pair> main_int4_pairs();
+std::vector<Pair> main_w4a8_pairs();
 
 inline constexpr int kDense = 0;  // In place of a plumb_grouping.
 

@@ -176,7 +176,7 @@ TEST_P(Scaled, TooLittleWorkspaceIsRightOrRefused) {
           return trial.faults();
         }
         const std::string message = plumb_last_error();
-        const bool converts = offset != 0 || !problem.a.is_fp8();
+        const bool converts = offset != 0 || !problem.a.is_fp8() || problem.b.is_4_bit();
         return converts && message.find("workspace") != std::string::npos && trial.output_is_untouched() ? "" : message;
       });
     }
@@ -237,6 +237,7 @@ INSTANTIATE_TEST_SUITE_P(Fp8, Scaled, testing::ValuesIn(main_fp8_pairs()), pair_
 INSTANTIATE_TEST_SUITE_P(Fp4, Scaled, testing::ValuesIn(main_fp4_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Mxfp8, Scaled, testing::ValuesIn(main_mxfp8_pairs()), pair_name);
 INSTANTIATE_TEST_SUITE_P(Int4, Scaled, testing::ValuesIn(main_int4_pairs()), pair_name);
+INSTANTIATE_TEST_SUITE_P(W4a8, Scaled, testing::ValuesIn(main_w4a8_pairs()), pair_name);
 
 void expect_every_pair(const std::vector<Coding>& codings) {
   for (const Coding& a : codings) {

@@ -53,23 +53,26 @@ class Buffers {
   std::deque<Buffer> buffers_;
 };
 
-void quantize_gate_up(Buffers& buffers, plumb_moe_args& layer, plumb_format format) {
-  const std::int64_t rows = layer.gate_up.rows, k = layer.gate_up.cols;
-  plumb_quantize_args args{.size = sizeof args, .values = layer.gate_up, .device = PLUMB_HOST};
+void quantize(Buffers& buffers, const LayerCase& shape, plumb_matrix& weights, plumb_scaling& scaling,
+              plumb_matrix& zeros) {
+  const plumb_format format = shape.format;
+  const std::int64_t rows = weights.rows, k = weights.cols;
+  const std::int64_t group = shape.fp8_inputs ? 128 : (k % 64 == 0 ? 64 : 32);
+  plumb_quantize_args args{.size = sizeof args, .values = weights, .device = PLUMB_HOST};
   const bool int4 = format == PLUMB_INT4;
   args.codes = buffers.add(int4 ? PLUMB_U4 : (format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3), kExperts, rows, k);
   args.scaling.format = format;
-  args.scaling.scales = format >= PLUMB_MXFP4 ? buffers.add(int4 ? PLUMB_F16 : PLUMB_E8M0, kExperts, rows,
-                                                            k / (int4 && k % 64 == 0 ? 64 : 32))
-                                              : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
+  args.scaling.scales = format >= PLUMB_MXFP4
+                            ? buffers.add(int4 ? PLUMB_F16 : PLUMB_E8M0, kExperts, rows, k / (int4 ? group : 32))
+                            : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
   throw_if_failed(plumb_quantize(&args, nullptr, 0, nullptr));
-  layer.gate_up = args.codes;
-  layer.gate_up_scaling = args.scaling;
+  weights = args.codes;
+  scaling = args.scaling;
   if (!int4) return;
   const Elements zero_points{buffers.add(PLUMB_U8, kExperts, rows, args.scaling.scales.cols)};
   for (std::int64_t i = 0; i < zero_points.count(); ++i)
     at<std::uint8_t>(zero_points.address({}) + i) = 7 + scramble(i) % 3;
-  layer.gate_up_zero_points = zero_points;
+  zeros = zero_points;
 }
 
 struct Layer {
@@ -102,7 +105,11 @@ struct Layer {
     args.id_row_stride = kChoices;
     args.id_col_stride = 1;
     if (!runs_backward) {
-      quantize_gate_up(buffers, args, shape.format);
+      quantize(buffers, shape, args.gate_up, args.gate_up_scaling, args.gate_up_zero_points);
+      if (shape.fp8_inputs) {
+        quantize(buffers, shape, args.down, args.down_scaling, args.down_zero_points);
+        args.input_format = PLUMB_FP8_ROW;
+      }
       return;
     }
     gradients = {sizeof gradients,
@@ -127,9 +134,9 @@ struct Layer {
   }
 
   void move_to_back_end(const Buffers& buffers) {
-    for (plumb_matrix* input :
-         {&args.x, &args.topk_weights, &args.gate_up, &args.down, &args.gate_up_bias, &args.down_bias,
-          &args.gate_up_scaling.scales, &args.gate_up_zero_points, &gradients.y}) {
+    for (plumb_matrix* input : {&args.x, &args.topk_weights, &args.gate_up, &args.down, &args.gate_up_bias,
+                                &args.down_bias, &args.gate_up_scaling.scales, &args.gate_up_zero_points,
+                                &args.down_scaling.scales, &args.down_zero_points, &gradients.y}) {
       input->data = buffers.upload(input->data);
     }
     for (const auto& [name, result] : results()) result->data = buffers.upload(result->data);
@@ -177,7 +184,8 @@ bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected) {
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
   return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
              << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
-             << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "");
+             << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
+             << (layer.fp8_inputs ? ", FP8 inputs" : "");
 }
 
 std::vector<LayerCase> layer_cases(Dice& dice) {
@@ -208,6 +216,11 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   for (const plumb_gate_order order : {PLUMB_UP_FIRST, PLUMB_INTERLEAVED}) {
     for (const auto& [tokens, hidden] : {std::pair{7, 320}, {60, 320}, {60, 288}, {200, 320}})
       cases.push_back({tokens, hidden, 72, PLUMB_BF16, PLUMB_INT4, order, 0, 2});
+  }
+  for (const plumb_format format : {PLUMB_MXFP4, PLUMB_INT4}) {
+    for (const auto& [tokens, order] :
+         {std::pair{3, PLUMB_GATE_FIRST}, {50, PLUMB_UP_FIRST}, {200, PLUMB_INTERLEAVED}, {520, PLUMB_GATE_FIRST}})
+      cases.push_back({tokens, 256, 128, PLUMB_BF16, format, order, 0, 2, false, true});
   }
   return cases;
 }

@@ -17,7 +17,8 @@ struct LayerCase {
   plumb_gate_order order = PLUMB_GATE_FIRST;
   int pre_activation_offset = 0;  ///< In elements. Off the 16-byte grid, the gate needs a kernel of its own.
   int sm_limit = 0;
-  bool n_major = false;  ///< Of the first product's weights.
+  bool n_major = false;     ///< Of the first product's weights.
+  bool fp8_inputs = false;  ///< Then the second product's weights have the format too.
 };
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
 

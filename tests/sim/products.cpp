@@ -84,6 +84,7 @@ std::vector<Pair> main_pairs() {
   for (const Pair& pair : main_fp4_pairs()) pairs.push_back(pair);
   for (const Pair& pair : main_mxfp8_pairs()) pairs.push_back(pair);
   for (const Pair& pair : main_int4_pairs()) pairs.push_back(pair);
+  for (const Pair& pair : main_w4a8_pairs()) pairs.push_back(pair);
   return pairs;
 }
 

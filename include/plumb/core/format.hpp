@@ -118,8 +118,6 @@ inline constexpr int kWhole = 0;
 /// Formats that the same kernels multiply. The scales of FP4 and MXFP8 are bytes, and the others' are floats.
 enum class Family : std::uint8_t { plain, fp8, fp4, mxfp8, int4 };
 
-inline constexpr auto kFamilyNames = std::to_array<const char*>({"unquantised", "FP8", "FP4", "MXFP8", "INT4"});
-
 struct FormatRow {
   const char* name;  ///< As Python spells it.
   Family family;
@@ -171,21 +169,29 @@ inline constexpr Set kByRowsOrColumns = set_of(Grouping::none, Grouping::split_m
 inline constexpr Set kLists = set_of(Grouping::list, Grouping::host_list);
 inline constexpr Set kEveryGrouping = kByRowsOrColumns | set_of(Grouping::split_k) | kLists;
 
-/// Operands of these families can be multiplied, in either order.
+constexpr Set formats_of(Family family) {
+  Set formats = 0;
+  for (std::size_t row = 0; row < kFormats.size(); ++row) formats |= kFormats[row].family == family ? set_of(row) : 0;
+  return formats;
+}
+
+/// The 4-bit formats that FP8 can multiply.
+inline constexpr Set kW4a8Weights = set_of(Format::mxfp4, Format::int4);
+
+/// Operands of these formats can be multiplied, in either order.
 struct PairRow {
-  Family one, other;
+  Set one, other;
   Set groupings;
 };
 
 inline constexpr auto kPairs = std::to_array<PairRow>({
-    {Family::plain, Family::plain, kEveryGrouping},
-    {Family::fp8, Family::fp8, kEveryGrouping},
-    {Family::fp8, Family::plain, kEveryGrouping & ~kLists},
-    {Family::fp4, Family::fp4, kByRowsOrColumns},
-    {Family::fp4, Family::plain, kByRowsOrColumns},
-    {Family::mxfp8, Family::mxfp8, kByRowsOrColumns},
-    {Family::mxfp8, Family::plain, kByRowsOrColumns},
-    {Family::int4, Family::plain, kByRowsOrColumns},
+    {set_of(Format::none), set_of(Format::none), kEveryGrouping},
+    {formats_of(Family::fp8), formats_of(Family::fp8), kEveryGrouping},
+    {formats_of(Family::fp8), set_of(Format::none), kEveryGrouping & ~kLists},
+    {formats_of(Family::fp4), formats_of(Family::fp4) | set_of(Format::none), kByRowsOrColumns},
+    {set_of(Format::mxfp8), set_of(Format::mxfp8, Format::none), kByRowsOrColumns},
+    {set_of(Format::int4), set_of(Format::none), kByRowsOrColumns},
+    {set_of(Format::fp8_tensor, Format::fp8_row), kW4a8Weights, kByRowsOrColumns},
 });
 
 // ---- Reading them on the host
@@ -194,8 +200,6 @@ constexpr const DTypeRow& row_of(DType type) { return kDTypes[static_cast<int>(t
 constexpr const ActivationRow& row_of(Activation activation) { return kActivations[static_cast<int>(activation)]; }
 constexpr const GroupingRow& row_of(Grouping grouping) { return kGroupings[static_cast<int>(grouping)]; }
 constexpr const FormatRow& row_of(Format format) { return kFormats[static_cast<int>(format)]; }
-
-constexpr const char* family_name(Format format) { return kFamilyNames[static_cast<int>(row_of(format).family)]; }
 
 /// Whether a number that a caller gives names a row.
 template <class Table>
@@ -206,9 +210,18 @@ constexpr bool has_row(const Table& table, std::int32_t given) {
 /// Empty if the two cannot be multiplied at all.
 constexpr Set groupings_of(Format a, Format b) {
   for (const PairRow& pair : kPairs) {
-    if (set_of(pair.one, pair.other) == set_of(row_of(a).family, row_of(b).family)) return pair.groupings;
+    if ((is_in(a, pair.one) && is_in(b, pair.other)) || (is_in(b, pair.one) && is_in(a, pair.other)))
+      return pair.groupings;
   }
   return 0;
+}
+
+/// The formats that this one can be multiplied by.
+constexpr Set factors_of(Format format) {
+  Set others = 0;
+  for (const PairRow& pair : kPairs)
+    others |= (is_in(format, pair.one) ? pair.other : 0) | (is_in(format, pair.other) ? pair.one : 0);
+  return others;
 }
 
 // ---- Reading them in a kernel, where a column is one constant and costs no load
@@ -233,8 +246,8 @@ inline constexpr std::uint64_t kTypeBytes = pack_column<4>(kDTypes, [](auto row)
 inline constexpr Set kValueTypes = pack_column<1>(kDTypes, [](auto row) { return row.value; });
 inline constexpr Set kScalarTypes = pack_column<1>(kDTypes, [](auto row) { return row.scalar; });
 inline constexpr Set kCheapActivations = pack_column<1>(kActivations, [](auto row) { return row.cheap; });
-inline constexpr Set kFp8Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp8; });
-inline constexpr Set kFp4Formats = pack_column<1>(kFormats, [](auto row) { return row.family == Family::fp4; });
+inline constexpr Set kFp8Formats = formats_of(Family::fp8);
+inline constexpr Set kFp4Formats = formats_of(Family::fp4);
 inline constexpr Set k4BitFormats = pack_column<1>(kFormats, [](auto row) { return row.bits == 4; });
 inline constexpr Set kBlockScaled = pack_column<1>(kFormats, [](auto row) { return row.tiled; });
 inline constexpr Set kBlockedRows = pack_column<1>(kFormats, [](auto row) { return row.block_rows != kWhole; });

@@ -2,6 +2,7 @@
 
 from math import prod
 from numbers import Real
+from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from plumb._base.framework import Framework, framework_of
@@ -40,6 +41,7 @@ def moe(
     alpha: float = 1.0,
     limit: float | None = None,
     up_offset: float = 0.0,
+    input_format: Literal["fp8_row"] | None = None,
     out: ArrayT | None = None,
     pdl: bool = True,
     sm_limit: int | None = None,
@@ -61,6 +63,8 @@ def moe(
         gate_order: Where gate and up lie among the 2I rows. Interleaved, gate has the even ones.
         gate_up_bias: `[E, 2I]` of x's type.
         down_bias: `[E, H]` of x's type.
+        input_format: Beside MXFP4 or INT4 weights, quantises each product's input, which Hopper multiplies faster. It
+            costs accuracy.
         out: `[T, H]` of x's type, which receives the result. It shares no memory with another argument.
         pdl: Lets each kernel start while the one before it finishes.
         sm_limit: Occupies at most this many multiprocessors.
@@ -75,15 +79,20 @@ def moe(
         if array is not None:
             framework.checked(name, array, "x")
     layer = Layer(x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias)
-    named = isinstance(activation, str) and isinstance(gate_order, str)
+    named = isinstance(activation, str) and isinstance(gate_order, str) and isinstance(input_format, (str, NoneType))
     switches = isinstance(pdl, bool) and isinstance(batch_invariant, bool)
     if not (named and switches and (sm_limit is None or isinstance(sm_limit, int))):
         refuse_containers(
-            activation=activation, gate_order=gate_order, pdl=pdl, sm_limit=sm_limit, batch_invariant=batch_invariant
+            activation=activation,
+            gate_order=gate_order,
+            input_format=input_format,
+            pdl=pdl,
+            sm_limit=sm_limit,
+            batch_invariant=batch_invariant,
         )
     limit = None if limit is None else _number("limit", limit)
     gate = (activation, gate_order, _number("alpha", alpha), limit, _number("up_offset", up_offset))
-    y: ArrayT = framework.moe(layer, (*gate, pdl, sm_limit, batch_invariant), out, forward)
+    y: ArrayT = framework.moe(layer, (*gate, pdl, sm_limit, batch_invariant, input_format), out, forward)
     return y
 
 

@@ -45,6 +45,7 @@ class _Options(NamedTuple):
     pdl: Annotated[Any, "bool"]
     sm_limit: Annotated[Any, "int?"]
     batch_invariant: Annotated[Any, "bool"] = False
+    input_format: Annotated[Any, "str?"] = None
 
 
 _OPTIONS = ", ".join(declarations(_Options))

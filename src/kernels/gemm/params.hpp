@@ -98,7 +98,8 @@ auto params_of() {
   } else if constexpr (Row.loop == Loop::wgmma_fp4) {
     return WgmmaParams<Row, Fp4Feeds<Row.tile_k>, GroupedFp4Feeds<Row.tile_k>>{};
   } else if constexpr (Row.by_words()) {
-    return WgmmaParams<Row, WordFeeds<Row.tile_k>, GroupedWordFeeds<Row.tile_k>>{};
+    return WgmmaParams<Row, WordFeeds<Row.tile_k, std::conditional_t<Row.w4a8(), Byte, Half>>,
+                       GroupedWordFeeds<Row.tile_k>>{};
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return WgmmaParams<Row, sm100::BlockScaledInputs, sm100::BlockScaledInputs>{};
   } else if constexpr (Row.sm120()) {

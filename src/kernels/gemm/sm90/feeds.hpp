@@ -62,15 +62,15 @@ struct WordWeights {
   Multiple<8> box_rows;
   int codes_batch_mask;
   int rows, group_shift;
-  int scale_words, zero_words;  ///< Of a row, in a step.
+  int scale_words, zero_words;  ///< Of a row, in a stage.
   Eviction eviction;
   DType scale_type;
 };
 
-template <int StepK>
+template <int StepK, class T = Half>
 struct WordFeeds {
   WordWeights<StepK> a;
-  Feed b;
+  FeedOf<T> b;
   Pending<Scaling> scalings[2];
   ClusterShape cluster;
   DType type;

@@ -8,10 +8,10 @@
 
 namespace plumb::detail {
 
-/// The words of all stages follow the tiles, which keeps those on their swizzle pattern.
-template <HopperConfig Config, int StepK>
+/// The words of all stages follow the tiles, which keeps those on their swizzle pattern. `T` is B's element.
+template <HopperConfig Config, int StepK, class T = Half>
 struct WordStages {
-  using Tiles = StageLayout<Config.tile_m * StepK / 4, Config.tile_n * StepK>;
+  using Tiles = StageLayout<Config.tile_m * StepK / 4, Config.tile_n * StepK * sizeof(T) / 2>;
   static constexpr int kElementsA = Tiles::kElementsA;
   /// Of a row. Each run may start anywhere in a word. FP4's scales have the zero points' room too.
   static constexpr int kScaleBytes = 2 * kMostGroupsInStep + 4, kRowBytes = kScaleBytes + kMostGroupsInStep + 4;
@@ -36,10 +36,11 @@ struct WeightsOrigin {
 };
 
 /// A whole warp loads the scales and zero points for every step of a tile. Past K and the last row they are zeros.
-template <bool Int4, HopperConfig Config, int StepK>
+/// Those of `SpanSteps` steps come together, with the first of them that the tile has.
+template <bool Int4, int SpanSteps = 1, HopperConfig Config, int StepK, class T>
 PLUMB_DEVICE void load_words(const WordWeights<StepK>& weights, WeightsOrigin origin, RowBands bands,
-                             const WorkItem& work, WordStages<Config, StepK> stages, Ring<Config.stages>& ring) {
-  constexpr Constant<RowBands::kRows * WordStages<Config, StepK>::kRowBytes> kBandBytes;
+                             const WorkItem& work, WordStages<Config, StepK, T> stages, Ring<Config.stages>& ring) {
+  constexpr Constant<RowBands::kRows * WordStages<Config, StepK, T>::kRowBytes> kBandBytes;
   const int lane = ptx::lane_index();
   const int row = origin.row + bands.row(work.a.first.value(), 0) + lane;
   const auto copy = [&](const WordRows& rows, int byte, int words, Ptr<Byte, Space::shared, 4> to) PLUMB_INLINE_LAMBDA {
@@ -60,7 +61,8 @@ PLUMB_DEVICE void load_words(const WordWeights<StepK>& weights, WeightsOrigin or
   for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
     ring.copy_as_warp([&](int stage) PLUMB_INLINE_LAMBDA {
       const GridToken waited = grid_wait();
-      const int group = step * StepK >> weights.group_shift;
+      if ((step & (SpanSteps - 1)) != 0 && step != work.first_step) return;
+      const int group = (step & -SpanSteps) * StepK >> weights.group_shift;
       copy(weights.scales.open(waited), (Int4 ? 2 : 1) * group, weights.scale_words, stages.scales(stage, lane));
       if (!Int4) return;
       const auto zero_points = stages.zero_points(stage, lane);
