@@ -115,7 +115,7 @@ WEIGHT, ZEROS = plumb.Quantized("int4", DATA, SCALES), torch.zeros(4, 3, dtype=t
         (lambda: plumb.quantize(torch.ones(4, 7), "int4", group_size=7), ValueError, "K = 7.*even"),
         (lambda: plumb.quantize(torch.ones(4, 32), "nvfp4", group_size=32), ValueError, "group_size is for int4"),
         (lambda: plumb.matmul(WEIGHT, WEIGHT.mT), TypeError, "int4 takes BF16, FP16, fp8_tensor or fp8_row"),
-        (lambda: plumb.matmul(plumb.quantize(torch.ones(2, 192), "nvfp4"), WEIGHT.mT), TypeError, "BF16 or FP16"),
+        (lambda: plumb.matmul(plumb.quantize(torch.ones(2, 192), "nvfp4"), WEIGHT.mT), TypeError, "int4 takes BF16"),
         (lambda: plumb.matmul(torch.ones(2, 192), WEIGHT.mT), TypeError, "bfloat16 or float16"),
         (lambda: plumb.matmul(torch.ones(2, 4).bfloat16(), WEIGHT), ValueError, "along the wrong dimension"),
         (lambda: plumb.grouped_mm(torch.ones(2, 192).half(), WEIGHT.mT, torch.tensor([192])), ValueError, "only with"),

@@ -107,7 +107,7 @@ class Mxfp4ToFp8 {
     return max(max(byte_of(word, 0), byte_of(word, 1)), max(byte_of(word, 2), byte_of(word, 3)));
   }
 
-  /// No block is that large. But ptxas would move a constant to a register anew for each use.
+  /// The quotient is 0. It hides the constant from ptxas, which would move it to a register anew for each use.
   std::uint32_t half_signs_ = 0x40404040 + ptx::opaque(threadIdx.x) / 512;
 };
 

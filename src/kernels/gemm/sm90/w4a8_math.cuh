@@ -31,18 +31,17 @@ class W4a8Multiplier {
 
   [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
 
+  /// Applies the scales that do not change along K.
   PLUMB_DEVICE void finish(StageRing& /*ring*/, Sums& sums, const WorkItem& /*work*/) const {
     const int first = local_lane() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) {
-      if (i / 2 % 2 != 0) continue;
-      const int col = i / 4 * 8 + i % 2;
+    for (int i = 0; i < Sums::kCount / 2; ++i) {
+      const int col = i / 2 * 8 + i % 2, sum = i / 2 * 4 + i % 2;
       const float scale = __uint_as_float(__shfl_sync(~0U, last_.columns[col / 32] << last_.shift, first + col % 32));
-      sums.words[i] *= scale;
-      sums.words[i + 2] *= scale;
+      sums.words[sum] *= scale;
+      sums.words[sum + 2] *= scale;
     }
-    const float of_rows[] = {last_.global * (shrunk_[0] ? 1 / kShrunk : 1),
-                             last_.global * (shrunk_[1] ? 1 / kShrunk : 1)};
+    const float of_rows[] = {last_.global * growth(0), last_.global * growth(1)};
     if (__all_sync(~0U, of_rows[0] == 1 && of_rows[1] == 1)) return;
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) sums.words[i] *= of_rows[i / 2 % 2];
@@ -55,7 +54,7 @@ class W4a8Multiplier {
     skews_ = (weights_.scales.open(waited_).offset(origin.batch, row) & 3) +
              (weights_.zero_points.open(waited_).offset(origin.batch, row) & 3) * 4;
     shrunk_[0] = shrunk_[1] = false;
-    now_ = {};
+    now_ = next_ = {};
     span_ = {};
     sums = {};
   }
@@ -83,7 +82,6 @@ class W4a8Multiplier {
     unsigned suspects;         ///< The lanes whose step may have an outlier.
   };
 
-  /// Those that do not change along K.
   struct LastScales {
     std::uint32_t columns[Config.tile_n / 32];  ///< The bits of every 32nd, from this lane's on.
     int shift;                                  ///< That makes them FP32.
@@ -95,6 +93,7 @@ class W4a8Multiplier {
   PLUMB_DEVICE static int place_in_span(int step) { return step & (kW4a8SpanSteps - 1); }
 
   [[nodiscard]] PLUMB_DEVICE float shrinking(int half) const { return shrunk_[half] ? kShrunk : 1; }
+  [[nodiscard]] PLUMB_DEVICE float growth(int half) const { return shrunk_[half] ? 1 / kShrunk : 1; }
 
   [[nodiscard]] PLUMB_DEVICE bool is_suspect(int step) const {
     return (span_.suspects >> place_in_span(step) & 0x11111111) != 0;
@@ -134,7 +133,7 @@ class W4a8Multiplier {
     }
   }
 
-  /// These steps count from the start of K. One loop serves all widths' outliers.
+  /// These steps count from the start of K. Outliers are added outside the widths' loops, so their code exists once.
   template <class Narrow>
   PLUMB_DEVICE void multiply_steps(StageRing& ring, Sums& sums, const WorkItem& work, int step, int end,
                                    Narrow narrow) {
@@ -163,7 +162,6 @@ class W4a8Multiplier {
     constexpr int kPasses = Config.tile_n > 128 && Count > 48 ? 2 : 1;
     constexpr int kCount = Count / kPasses;
     const float factors[] = {now_.factors[0] * shrinking(0), now_.factors[1] * shrinking(1)};
-    Decoded decoded;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const bool last_pass = pass + 1 == kPasses;
@@ -175,14 +173,11 @@ class W4a8Multiplier {
                            k > 0);
       wgmma_commit();
       if (more) {
-        if (pass == 0) open_stage(ring, decoded, next, false);
-        if (pass == 0) decode_row(decoded, 0, next);
-        if (last_pass) decode_row(decoded, 1, next);
+        if (pass == 0) open_stage(ring, next_, next, false);
+        if (pass == 0) decode_row(next_, 0, next);
+        if (last_pass) decode_row(next_, 1, next);
       }
       wgmma_finish(part);
-      // Or the next step's weights would be given the registers that wgmma is reading.
-#pragma unroll
-      for (int i = 0; i < 4 * kBlocks; ++i) ptx::pin(now_.blocks[i / 4].words[i % 4]);
       if (last_pass) ring.release(now_.stage);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
@@ -191,7 +186,9 @@ class W4a8Multiplier {
         ptx::pin(sum);  // Otherwise the next pass may start first, and need registers of its own.
       }
     }
-    now_ = decoded;
+    // The condition keeps the old weights alive until here. Otherwise ptxas reuses their registers beyond the branch
+    // above, while wgmma still reads them.
+    if (more) now_ = next_;
   }
 
   PLUMB_DEVICE static LastScales read_last_scales(const Scaling& a, const Scaling& b, const WorkItem& work) {
@@ -262,7 +259,7 @@ class W4a8Multiplier {
   /// In pairs of bytes. The swizzle moves a row's chunks by its number, halved.
   int first_codes_ = (16 * warp_ + ptx::lane_index() / 4) * 32 + ptx::lane_index() / 8 * 8 + ptx::lane_index() % 4;
   Decoder decoder_;
-  Decoded now_ = {};
+  Decoded now_ = {}, next_ = {};
   Span span_ = {};
   LastScales last_ = {};
   bool shrunk_[2] = {};
