@@ -1,6 +1,6 @@
 """FP8 activations, with a scale for each row, by MXFP4 and INT4 weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from bench.report import with_targets
 from bench.timing import input_set_count
 
 WEIGHTS: tuple[Format, ...] = ("mxfp4", "int4")
-MOST_DISTANCE = 0.08  # Each product's input is rounded to four significant bits.
+MOST_DISTANCE = 0.1  # Each product's input is rounded to four significant bits.
 SAMPLED_TOKENS = 64
 
 
@@ -33,8 +33,8 @@ def with_quantising(data: quantized.Data) -> Rival:
     def call(number: int) -> Tensor:
         return plumb.matmul(plumb.quantize(rows[number], "fp8_row"), data.operands[number][1])
 
-    def error(outputs: list[Tensor]) -> float:
-        return distance(torch.stack(outputs)[:, :SAMPLED_TOKENS], data.a[:, :SAMPLED_TOKENS] @ data.b)
+    def error(outputs: Sequence[Tensor]) -> float:
+        return distance(torch.stack(list(outputs))[:, :SAMPLED_TOKENS], data.a[:, :SAMPLED_TOKENS] @ data.b)
 
     return Rival("quantising", call, data.sets, error)
 

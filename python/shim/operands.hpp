@@ -1,7 +1,7 @@
 // The matrices of one product, and the rules that hold for them however it is divided.
 #pragma once
 
-#include "problem/refuse.hpp"
+#include "plumb/core/wrong_pair.hpp"
 #include "quantized.hpp"
 
 namespace plumb::detail::python {
@@ -45,7 +45,7 @@ struct Operands {
       fail(kTypeError, operand->name, " is ", operand->type_name(),
            "; beside a quantised operand it must be bfloat16 or float16, or a plumb.Quantized");
     }
-    if (groupings_of(a.format(), b.format()) == 0) fail(kTypeError, WrongPair{a.format(), b.format()});
+    if (groupings_of(a.format(), b.format()) == 0) fail(kTypeError, wrong_pair(a.format(), b.format()));
     if (a.dtype() == PLUMB_E5M2 && b.dtype() == PLUMB_E5M2) {
       fail(kTypeError, "a and b are both E5M2; one of them must be E4M3");
     }

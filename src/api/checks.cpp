@@ -6,6 +6,7 @@
 
 #include "api/overlap_index.hpp"
 #include "api/read_struct.hpp"
+#include "plumb/core/wrong_pair.hpp"
 #include "problem/groups.hpp"
 #include "problem/refuse.hpp"
 
@@ -22,7 +23,7 @@ void check_quantized_types(const plumb_matmul_args& args) {
              "; beside a quantised operand it must be BF16 or FP16, or be quantised too");
     }
   } else if (groupings_of(a, b) == 0) {
-    refuse(WrongPair{a, b});
+    refuse(wrong_pair(a, b).c_str());
   } else if (args.a.dtype == PLUMB_E5M2 && args.b.dtype == PLUMB_E5M2) {
     refuse("a and b both have type E5M2; one of them must be E4M3");
   }

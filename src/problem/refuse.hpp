@@ -21,10 +21,6 @@ struct Names {
 };
 template <class Table>
 Names(const Table&, Set) -> Names<Table>;
-/// Formats that cannot be multiplied.
-struct WrongPair {
-  Format a, b;
-};
 struct Shape {
   const plumb_matrix& matrix;
 };
@@ -44,16 +40,6 @@ std::ostream& operator<<(std::ostream& out, Names<Table> names) {
     left &= left - 1;
     out << (left == 0 ? "" : (std::has_single_bit(left) ? " or " : ", "));
   }
-  return out;
-}
-inline std::ostream& operator<<(std::ostream& out, WrongPair pair) {
-  const auto tell = [&](Format format) {
-    const Set quantized = factors_of(format) & ~set_of(Format::none);
-    out << "; " << row_of(format).name << " takes BF16, FP16, " << Names{kFormats, quantized};
-  };
-  out << "a is " << row_of(pair.a).name << " and b is " << row_of(pair.b).name << ", which cannot be multiplied";
-  tell(pair.a);
-  if (pair.b != pair.a) tell(pair.b);
   return out;
 }
 inline std::ostream& operator<<(std::ostream& out, Shape shape) {

@@ -174,7 +174,7 @@ TEST(GemmCommand, NamesBadInput) {
            {"--m 4 --n 4 --k 24 --dtype nvfp4", "a has K = 24; for nvfp4 it must be a multiple of 16"},
            {"--m 4 --n 4 --k 32 --dtype nvfp4 --a-dtype fp8_row", "nvfp4 takes BF16, FP16, nvfp4 or mxfp4"},
            {"--m 4 --n 4 --k 48 --dtype mxfp8", "a has K = 48; for mxfp8 it must be a multiple of 32"},
-           {"--m 4 --n 4 --k 32 --dtype mxfp8 --a-dtype fp8_row", "mxfp8 takes BF16, FP16, mxfp8"},
+           {"--m 4 --n 4 --k 32 --dtype mxfp8 --a-dtype fp8_row", "mxfp8 takes BF16, FP16 or mxfp8"},
            {"--m 4 --n 4 --k 32 --dtype mxfp8 --grouping k --groups 2", "cannot be multiplied with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 32 --dtype mxfp4 --grouping k --groups 2", "cannot be multiplied with PLUMB_SPLIT_K"},
            {"--m 4 --n 4 --k 8 --lda 7", "--lda is 7; it must be at least 8, the length of a's rows"},
