@@ -6,6 +6,7 @@
 
 #include "api/overlap_index.hpp"
 #include "api/read_struct.hpp"
+#include "plumb/core/wrong_pair.hpp"
 #include "problem/groups.hpp"
 #include "problem/refuse.hpp"
 
@@ -22,9 +23,7 @@ void check_quantized_types(const plumb_matmul_args& args) {
              "; beside a quantised operand it must be BF16 or FP16, or be quantised too");
     }
   } else if (groupings_of(a, b) == 0) {
-    refuse("a is ", row_of(a).name, " and b is ", row_of(b).name, "; ", family_name(a), " cannot be multiplied by ",
-           family_name(b), ", so dequantise one",
-           a == Format::int4 || b == Format::int4 ? "; INT4 takes BF16 or FP16" : "");
+    refuse(wrong_pair(a, b).c_str());
   } else if (args.a.dtype == PLUMB_E5M2 && args.b.dtype == PLUMB_E5M2) {
     refuse("a and b both have type E5M2; one of them must be E4M3");
   }

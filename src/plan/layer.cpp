@@ -37,6 +37,12 @@ auto borrow(const Layer& layer, const Operand& gradient, std::int64_t rows, std:
   return fits ? std::optional(matrices) : std::nullopt;
 }
 
+/// What a product multiplies its weights by.
+struct Input {
+  Operand rows;
+  Scaling scaling;
+};
+
 class LayerPlanner {
  public:
   LayerPlanner(Planner& planner, const Layer& layer)
@@ -63,7 +69,8 @@ class LayerPlanner {
     if (layer_.slots() > 0) {
       add_sort();
       fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
-      add_product(planner_, by_rows(gated, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
+      const Input input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
+      add_product(planner_, by_rows(input, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
                                     layer_.down_scaling));
     }
     add_combine({routing_,
@@ -97,7 +104,7 @@ class LayerPlanner {
     add_sort();
     add_gather(wanted.y, y_rows);
     if (through_gate || wanted.weights.present())
-      add_unless_empty(by_rows(y_rows, layer_.down, gated, inner_, hidden_));
+      add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
     add_gate_backward({.routing = routing_,
                        .gate = layer_.gate,
                        .pre_activation = {layer_.pre_activation, inner_},
@@ -114,7 +121,7 @@ class LayerPlanner {
     if (wanted.gate_up.present() && layer_.slots() > 0) add_gather(layer_.x, x_rows);
     add_sum_over_rows(pre, x_rows, wanted.gate_up, 2 * inner_, hidden_);
     if (wanted.x.present()) {
-      add_unless_empty(by_rows(pre, layer_.gate_up, x_rows, hidden_, 2 * inner_));
+      add_unless_empty(by_rows({pre}, layer_.gate_up, x_rows, hidden_, 2 * inner_));
       add_combine({routing_, x_rows, {}, {wanted.x, hidden_}, hidden_});
     }
     if (in_down) add_down_gradients();
@@ -123,6 +130,51 @@ class LayerPlanner {
  private:
   [[nodiscard]] bool on_host() const { return planner_.target.arch == Arch::host; }
   Rows take_rows(std::int64_t width) { return padded_rows(planner_.memory, layer_, width); }
+
+  // ---- Quantised inputs
+
+  /// FP32 scales, as the FP8 kernels read them fastest.
+  Scaling take_scales(Format format, std::int64_t count, std::int64_t width) {
+    const std::int64_t pitch = round_up<4>(count).value(), cols = scale_cols(format, width);
+    const std::uintptr_t first = planner_.memory.take<float>(pitch * cols).address();
+    return {.scales = tidied({first, 0, 1, pitch, DType::f32}, count, cols), .format = format};
+  }
+
+  Input quantized(Format format, const Operand& values, std::int64_t count, std::int64_t width) {
+    if (format == Format::none) return {values};
+    const std::int64_t pitch = round_up<16>(width).value();
+    const Operand codes{planner_.memory.take<std::byte, 256>(count * pitch).address(), 0, pitch, 1, DType::e4m3};
+    const Input input{tidied(codes, count, width), take_scales(format, count, width)};
+    add_conversion(planner_, {.rows = count,
+                              .k = width,
+                              .values = tidied(values, count, width),
+                              .codes = input.rows,
+                              .scaling = input.scaling});
+    return input;
+  }
+
+  /// Each slot's token, in `rows`. If they are to be FP8, a GPU quantises each token once, and gathers its codes.
+  Input add_first_input(const Rows& rows) {
+    const Format partner = row_of(layer_.gate_up_scaling.format).partner;
+    const bool product_quantizes = !is_fp8(partner) || has_few_rows_to_stream(first_product({rows}, rows));
+    const Format format = product_quantizes ? layer_.input_format : partner;
+    if (format == Format::none || on_host() || hidden_ % 16 != 0) {
+      add_gather(layer_.x, rows);
+      return quantized(layer_.input_format, rows, layer_.slots(), hidden_);
+    }
+    const Input tokens = quantized(format, layer_.x, layer_.tokens, hidden_);
+    const Input slots{{rows.address, 0, hidden_, 1, DType::e4m3}, take_scales(format, layer_.slots(), hidden_)};
+    const int pairs = hidden_ / 2;  // The gather moves two codes as if they were a value.
+    const auto in_pairs = [&](const Input& x) { return Rows({x.rows.address, 0, pairs, 1, layer_.x.type}, pairs); };
+    add_gather({.routing = routing_,
+                .tokens = in_pairs(tokens),
+                .padded_rows = in_pairs(slots),
+                .width = pairs,
+                .token_scales = tokens.scaling.scales,
+                .row_scales = slots.scaling.scales,
+                .scale_cols = static_cast<int>(scale_cols(format, hidden_))});
+    return slots;
+  }
 
   // ---- Products
 
@@ -141,10 +193,11 @@ class LayerPlanner {
   }
 
   /// d [slots, n] = a [slots, k] times b [experts, k, n].
-  [[nodiscard]] Problem by_rows(const Operand& a, const Operand& b, const Operand& d, std::int64_t n, std::int64_t k,
+  [[nodiscard]] Problem by_rows(const Input& a, const Operand& b, const Operand& d, std::int64_t n, std::int64_t k,
                                 const Operand& bias = {}, const Scaling& scaling = {}) const {
-    Problem problem = grouped(Grouping::split_m, a, b, d, layer_.slots(), n, k);
+    Problem problem = grouped(Grouping::split_m, a.rows, b, d, layer_.slots(), n, k);
     problem.output.bias = bias;
+    problem.a_scaling = a.scaling;
     problem.b_scaling = scaling;
     return problem;
   }
@@ -158,12 +211,12 @@ class LayerPlanner {
     if (d.present()) add_unless_empty(grouped(Grouping::split_k, a.transposed(), b, d, m, n, layer_.slots()));
   }
 
-  [[nodiscard]] Problem first_product(const Operand& rows, const Operand& d) const {
+  [[nodiscard]] Problem first_product(const Input& rows, const Operand& d) const {
     return by_rows(rows, layer_.gate_up.transposed(), d, 2 * inner_, hidden_, layer_.gate_up_bias,
                    layer_.gate_up_scaling);
   }
 
-  [[nodiscard]] Problem gated_product(const Operand& rows, const Operand& gated) const {
+  [[nodiscard]] Problem gated_product(const Input& rows, const Operand& gated) const {
     const Operand unwritten{.row_stride = round_up<8>(2 * inner_).value(), .col_stride = 1, .type = layer_.x.type};
     Problem problem = first_product(rows, layer_.pre_activation.present() ? layer_.pre_activation : unwritten);
     problem.gate = {layer_.gate.order, layer_.gate.function, tidied(gated, layer_.slots(), inner_)};
@@ -172,11 +225,12 @@ class LayerPlanner {
 
   /// With the fewest slots it needs no step before it.
   bool add_streamed_product(const Rows& rows, const Rows& gated) {
-    if (layer_.slots() <= stream::kMostSlots && add_streamed(planner_, gated_product(layer_.x, gated), &routing_))
+    if (layer_.input_format != Format::none) return false;
+    if (layer_.slots() <= stream::kMostSlots && add_streamed(planner_, gated_product({layer_.x}, gated), &routing_))
       return true;
     return planner_.try_to([&] {
       add_gather(layer_.x, rows);
-      return add_streamed(planner_, gated_product(rows, gated));
+      return add_streamed(planner_, gated_product({rows}, gated));
     });
   }
 
@@ -184,7 +238,7 @@ class LayerPlanner {
   /// the workspace is the same either way.
   bool add_gathering_product(const Rows& rows, const Rows& gated) {
     if (routing_.few() || layer_.gate_up_scaling.present()) return false;
-    Problem problem = gated_product(rows, gated);
+    Problem problem = gated_product({rows}, gated);
     problem.a = layer_.x;
     problem.groups.a_rows = rows.address;
     return planner_.try_to([&] {
@@ -194,50 +248,12 @@ class LayerPlanner {
     });
   }
 
-  /// Beside FP8 weights each token is quantised once, and its codes are gathered, unless the product quantises.
-  std::pair<Operand, Scaling> add_sorted_tokens(const Rows& rows) {
-    const Format format = row_of(layer_.gate_up_scaling.format).partner;
-    if (on_host() || !is_fp8(format) || hidden_ % 16 != 0 || has_few_rows_to_stream(first_product(rows, rows))) {
-      add_gather(layer_.x, rows);
-      return {rows, {}};
-    }
-    const std::int64_t tokens = layer_.tokens, cols = scale_cols(format, hidden_);
-    const std::int64_t pitch = round_up<4>(layer_.slots()).value();
-    const auto take = [&](std::int64_t bytes) { return planner_.memory.take<std::byte>(bytes).address(); };
-    const Operand codes = tidied({take(tokens * hidden_), 0, hidden_, 1, DType::e4m3}, tokens, hidden_);
-    const Operand scales = tidied({take(4 * tokens * cols), 0, cols, 1, DType::f32}, tokens, cols);
-    const Operand sorted_scales = tidied({take(4 * pitch * cols), 0, 1, pitch, DType::f32}, layer_.slots(), cols);
-    add_conversion(planner_,
-                   {.batch = 1,
-                    .rows = tokens,
-                    .k = hidden_,
-                    .values = layer_.x,
-                    .codes = codes,
-                    .scaling = {.scales = scales, .format = format}},
-                   convert::Side::a);
-    const int pairs = hidden_ / 2;  // The gather moves codes as if they were values.
-    const auto in_pairs = [&](std::uintptr_t address) { return Rows({address, 0, pairs, 1, layer_.x.type}, pairs); };
-    add_gather({routing_,
-                in_pairs(codes.address),
-                in_pairs(rows.address),
-                pairs,
-                {},
-                scales,
-                sorted_scales,
-                static_cast<int>(cols)});
-    return {{rows.address, 0, hidden_, 1, DType::e4m3}, {.scales = sorted_scales, .format = format}};
-  }
-
   /// Whether the product applies the gate itself.
   bool add_first_product(const Rows& rows, const Rows& gated) {
-    const auto [sorted, scaling] = add_sorted_tokens(rows);
-    const auto add = [&](Problem problem) {
-      problem.a_scaling = scaling;
-      return add_product(planner_, problem);
-    };
-    if (add(gated_product(sorted, gated))) return true;
+    const Input input = add_first_input(rows);
+    if (add_product(planner_, gated_product(input, gated))) return true;
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
-    add(first_product(sorted, pre));
+    add_product(planner_, first_product(input, pre));
     add_by_warps(ApplyGate{layer_.gate, pre, gated, layer_.slots()}, layer_.slots(), segments_of(inner_), pre.whole);
     return false;
   }

@@ -168,30 +168,7 @@ class Fp4Math : public Fp4Multiplier<Config, StepK> {
  public:
   using Params = Fp4Feeds<StepK>;
   using StageRing = Ring<Config.stages>;
-
-  struct Loader {
-    static constexpr int kWriters = 2;
-    static constexpr int kWarpWriters = 0;
-
-    PLUMB_DEVICE static void prefetch(const Params& params, int writer, const DenseSchedule& schedule) {
-      with_boxes(params, writer, [&](const auto& boxes, Share /*share*/) {
-        prefetch_boxes(boxes, writer == 0, params.prefetch_steps, schedule);
-      });
-    }
-
-    PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, typename Base::Stages stages,
-                                  StageRing& ring) {
-      with_boxes(params, writer,
-                 [&](const auto& boxes, Share share) { load_steps(boxes, writer == 0, share, work, stages, ring); });
-    }
-
-    template <class Body>
-    PLUMB_DEVICE static void with_boxes(const Params& params, int writer, Body body) {
-      if (writer == 0) return body(CodeBoxes<Config.tile_m, StepK>(params.a), Share{0, 1, 0});
-      const Share share = share_of(params.cluster, false);
-      body(DeepBoxes<Config.tile_n, StepK>(params.b.map, params.b.geometry, share), share);
-    }
-  };
+  using Loader = CodeLoader<Params, CodeBoxes<Config.tile_m, StepK>, DeepBoxes<Config.tile_n, StepK>>;
 
   PLUMB_DEVICE Fp4Math(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
       : Base(stages, warp), params_(params), waited_(waited) {}

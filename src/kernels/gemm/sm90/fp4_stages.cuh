@@ -87,4 +87,31 @@ class DeepBoxes {
   Multiple<8> first_line_;
 };
 
+/// A dense product's two writers: of A's `Codes`, and of B's `Rows`.
+template <class Params, class Codes, class Rows>
+struct CodeLoader {
+  static constexpr int kWriters = 2;
+  static constexpr int kWarpWriters = 0;
+
+  PLUMB_DEVICE static void prefetch(const Params& params, int writer, const DenseSchedule& schedule) {
+    with_boxes(params, writer, [&](const auto& boxes, Share /*share*/) {
+      prefetch_boxes(boxes, writer == 0, params.prefetch_steps, schedule);
+    });
+  }
+
+  template <class Stages, class StageRing>
+  PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, Stages stages, StageRing& ring) {
+    with_boxes(params, writer,
+               [&](const auto& boxes, Share share) { load_steps(boxes, writer == 0, share, work, stages, ring); });
+  }
+
+ private:
+  template <class Body>
+  PLUMB_DEVICE static void with_boxes(const Params& params, int writer, Body body) {
+    if (writer == 0) return body(Codes(params.a), Share{0, 1, 0});
+    const Share share = share_of(params.cluster, false);
+    body(Rows(params.b.map, params.b.geometry, share), share);
+  }
+};
+
 }  // namespace plumb::detail

@@ -13,35 +13,7 @@ class WordMath : public Base {
  public:
   using Params = WordFeeds<StepK>;
   using StageRing = Ring<Config.stages>;
-
-  struct Loader {
-    static constexpr int kWriters = 3;
-    static constexpr int kWarpWriters = 1;
-
-    PLUMB_DEVICE static void prefetch(const Params& params, int writer, const DenseSchedule& schedule) {
-      with_boxes(params, writer, [&](const auto& boxes, Share /*share*/) {
-        prefetch_boxes(boxes, writer == 0, params.prefetch_steps, schedule);
-      });
-    }
-
-    PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, typename Base::Stages stages,
-                                  StageRing& ring) {
-      with_boxes(params, writer,
-                 [&](const auto& boxes, Share share) { load_steps(boxes, writer == 0, share, work, stages, ring); });
-    }
-
-    PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
-                                          StageRing& ring) {
-      load_words<Base::kInt4>(params.a, {work.a.batch, 0}, {}, work, stages, ring);
-    }
-
-    template <class Body>
-    PLUMB_DEVICE static void with_boxes(const Params& params, int writer, Body body) {
-      if (writer == 0) return body(CodeBoxes<Config.tile_m, StepK, WordWeights<StepK>>(params.a), Share{0, 1, 0});
-      const Share share = share_of(params.cluster, false);
-      body(DeepBoxes<Config.tile_n, StepK>(params.b.map, params.b.geometry, share), share);
-    }
-  };
+  using Loader = WordLoader<Params, Config.tile_m, StepK, DeepBoxes<Config.tile_n, StepK>, Base::kInt4>;
 
   PLUMB_DEVICE WordMath(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
       : Base(params.a, waited, stages, warp), params_(params), waited_(waited) {}
