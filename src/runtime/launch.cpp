@@ -53,7 +53,7 @@ stream::Params params_for(const stream::Gemm& step, const Queue& queue) {
 void launch_step(const stream::Gemm& step, const Queue& queue) {
   const stream::Params params = params_for(step, queue);
   const stream::Shape& shape = step.shape;
-  launch_entry(entry_in<Unit::fp4_stream>(stream::kernel_for(shape.format)), queue,
+  launch_entry(entry_in<Unit::stream>(stream::kernel_for(shape.format)), queue,
                {.blocks = shape.blocks(), .shared_bytes = stream::SharedPlan(shape.format, shape.held_rounds).bytes()},
                &params);
 }

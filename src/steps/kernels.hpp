@@ -148,7 +148,7 @@ enum class Unit : std::uint8_t {
   sm80_fp32,
   sm80_grouped,
   sm80_fp8,
-  fp4_stream,
+  stream,
   fp4_words,
   grouped_fp4_words,
   int4,
@@ -214,7 +214,7 @@ struct KernelRow {
   }
   /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
-  [[nodiscard]] constexpr bool streams() const { return unit == Unit::fp4_stream; }
+  [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
     return !decodes() || w4a8() || by_words() != scales.aligned;
@@ -305,10 +305,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::ffma, 128, 128, 32, 3, kGated, Unit::sm80_grouped},
     {Loop::mma_fp8, 128, 128, 128, 3, kDense, Unit::sm80_fp8},
     {Loop::mma_fp8, 128, 128, 128, 3, kGroups | kGated, Unit::sm80_fp8},
-    {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
-    {Loop::int4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
-    {Loop::half_stream, 16, 16, 256, 1, kGroups | kGated, Unit::fp4_stream},
-    {Loop::fp8_stream, 16, 8, 256, 2, kDense | kGroups | kGated, Unit::fp4_stream},
+    {Loop::fp4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::stream},
+    {Loop::int4_stream, 16, 16, 256, 2, kDense | kGroups | kGated, Unit::stream},
+    {Loop::half_stream, 16, 16, 256, 1, kGroups | kGated, Unit::stream},
+    {Loop::fp8_stream, 16, 8, 256, 2, kDense | kGroups | kGated, Unit::stream},
     {Loop::wgmma_fp4_words, 128, 256, 64, 4, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 128, 128, 4, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 96, 128, 5, kDense, Unit::fp4_words},

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "steps/conversions.hpp"
-#include "steps/fp4_stream.hpp"
 #include "steps/gemm.hpp"
 #include "steps/grouped.hpp"
 #include "steps/moe.hpp"
+#include "steps/stream.hpp"
 
 namespace plumb::detail {
 

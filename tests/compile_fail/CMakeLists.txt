@@ -45,7 +45,7 @@ function(add_mutant name unit header from to text)
                    -I${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/kernels/${unit} -o ${name}.ptx)
 endfunction()
 
-add_mutant(fp4_stream_load_moved_by_an_element gemm/fp4_stream/fp4_stream.cu gemm/fp4_stream/activations.cuh
+add_mutant(fp4_stream_load_moved_by_an_element gemm/stream/stream.cu gemm/stream/activations.cuh
            "load<8>(line +" "load<8>(line + 1 +" "wider than the pointer's proven alignment")
 add_mutant(fp8_scales_without_the_wait gemm/sm90/fp8_wide.cu gemm/sm90/fp8_stages.cuh
            "row.open(waited)" "row" "call grid_wait() first")

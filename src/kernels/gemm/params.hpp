@@ -13,8 +13,8 @@
 #include "plumb/gemm/destination.hpp"
 #include "plumb/gemm/hopper_params.hpp"
 #include "steps/direct.hpp"
-#include "steps/fp4_stream.hpp"
 #include "steps/grouped.hpp"
+#include "steps/stream.hpp"
 
 namespace plumb::detail {
 

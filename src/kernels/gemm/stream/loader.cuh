@@ -1,8 +1,8 @@
 // A warp copies its own slice of the weights into its own ring, some rounds ahead, across tiles and groups.
 #pragma once
 
-#include "kernels/gemm/fp4_stream/bands.cuh"
-#include "kernels/gemm/fp4_stream/layout.hpp"
+#include "kernels/gemm/stream/bands.cuh"
+#include "kernels/gemm/stream/layout.hpp"
 
 namespace plumb::detail::stream {
 

@@ -1,4 +1,4 @@
-// Plans the streaming kernel, which steps/fp4_stream.hpp describes.
+// Plans the streaming kernel, which steps/stream.hpp describes.
 #include <algorithm>
 #include <optional>
 #include <utility>

@@ -3,7 +3,7 @@
 // 32, so that no MMA mixes two groups.
 #pragma once
 
-#include "steps/fp4_stream.hpp"
+#include "steps/stream.hpp"
 
 namespace plumb::detail::stream {
 

@@ -2,7 +2,7 @@
 // which are cheap to decode together, make a pair, and the activations are shuffled to match.
 #pragma once
 
-#include "kernels/gemm/fp4_stream/loader.cuh"
+#include "kernels/gemm/stream/loader.cuh"
 
 namespace plumb::detail::stream {
 

@@ -1,9 +1,9 @@
-// Weights as stored by a few rows of activations, dense or grouped. steps/fp4_stream.hpp describes the scheme.
+// Weights as stored by a few rows of activations, dense or grouped. steps/stream.hpp describes the scheme.
 #include "kernels/gemm/epilogue/gate.cuh"
-#include "kernels/gemm/fp4_stream/fp8_math.cuh"
-#include "kernels/gemm/fp4_stream/half_math.cuh"
-#include "kernels/gemm/fp4_stream/int4_math.cuh"
-#include "kernels/gemm/fp4_stream/math.cuh"
+#include "kernels/gemm/stream/fp4_math.cuh"
+#include "kernels/gemm/stream/fp8_math.cuh"
+#include "kernels/gemm/stream/half_math.cuh"
+#include "kernels/gemm/stream/int4_math.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -47,7 +47,7 @@ struct HeldSums {
   template <int Halves>
   PLUMB_DEVICE void put(int index, const float (&sums)[2][4]) const {
     const auto at = memory + index * Halves * Eight{} + sum_offset(ptx::lane_index() / 4, ptx::lane_index() % 4);
-    const auto by_row = [](const float (&x)[4]) { return Fragment<float, 4>{{x[0], x[2], x[1], x[3]}}; };
+    const auto by_row = [](const float(&x)[4]) { return Fragment<float, 4>{{x[0], x[2], x[1], x[3]}}; };
     store(at, by_row(sums[0]));
     if (Halves == 2) store(at + Eight{}, by_row(sums[1]));
   }
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(kThreads, 1) stream_weights(const __grid_const
 }
 
 template <bool Gated>
-__global__ void __launch_bounds__(Reduce::kThreads) add_fp4_splits(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(Reduce::kThreads) add_splits(const __grid_constant__ Params params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const Operands& operands = params.operands.open(waited);
@@ -256,13 +256,13 @@ struct Stream {
 
 }  // namespace
 
-const Entry<Params> kReduce[] = {{add_fp4_splits<false>, Reduce::kThreads}, {add_fp4_splits<true>, Reduce::kThreads}};
+const Entry<Params> kReduce[] = {{add_splits<false>, Reduce::kThreads}, {add_splits<true>, Reduce::kThreads}};
 
 }  // namespace stream
 
 template <>
-const AnyEntry& entry_in<Unit::fp4_stream>(int kernel) {
-  return compile_rows<Unit::fp4_stream, stream::Stream>(kernel);
+const AnyEntry& entry_in<Unit::stream>(int kernel) {
+  return compile_rows<Unit::stream, stream::Stream>(kernel);
 }
 
 }  // namespace plumb::detail

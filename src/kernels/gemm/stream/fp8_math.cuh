@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/convert/run.cuh"
-#include "kernels/gemm/fp4_stream/activations.cuh"
 #include "kernels/gemm/sm80/fp8_math.cuh"
+#include "kernels/gemm/stream/activations.cuh"
 
 namespace plumb::detail::stream {
 
@@ -96,8 +96,7 @@ class Fp8Math {
   template <class Body>
   PLUMB_DEVICE void with_form(const Params& /*params*/, const GridToken& /*waited*/, Seat /*seat*/, bool /*wide*/,
                               Body body) const {
-    body.template operator()<1>([&](SlotPtr slot, float (&sums)[2][4])
-                                    PLUMB_INLINE_LAMBDA { multiply(slot, sums[0]); });
+    body.template operator()<1>([&](SlotPtr slot, float(&sums)[2][4]) PLUMB_INLINE_LAMBDA { multiply(slot, sums[0]); });
   }
 
  private:

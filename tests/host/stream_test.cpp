@@ -1,5 +1,5 @@
 // The streaming FP4 kernel's plans and shared-memory layout.
-#include "steps/fp4_stream.hpp"
+#include "steps/stream.hpp"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "host/targets.hpp"
-#include "kernels/gemm/fp4_stream/layout.hpp"
+#include "kernels/gemm/stream/layout.hpp"
 
 namespace plumb::detail::stream {
 namespace {
