@@ -93,10 +93,10 @@ def quantized_state_dict(model: Module) -> dict[str, Any]:
         if not isinstance(value, QuantizedWeight):
             state[key] = value
             continue
-        operand, prefix = value._operand(), key.removesuffix("weight")
-        for name, part in stored_parts(operand).items():
-            if part is not None:  # The kernels' layout is private, and safetensors refuses it.
-                state[prefix + name] = part.contiguous()
+        for name, part in stored_parts(value._operand()).items():
+            if part is not None:  # The kernels' layout is private, and savers refuse it or take neighbours for tied.
+                part = part.clone() if part.untyped_storage().nbytes() > part.nbytes else part
+                state[key + name.removeprefix("weight")] = part.contiguous()
     return state
 
 

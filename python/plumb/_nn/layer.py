@@ -43,6 +43,8 @@ class LinearLayer(Module):
     bias: Any
     _transposed: ClassVar[bool] = False
     """Whether `weight` is `[inputs, outputs]`."""
+    _known: tuple[Tensor, Tensor] | None = None
+    """An input and its result, while the layer's parent runs a joint product."""
     _form: tuple[str, str] | None = None
     _weight_dtype: torch.dtype
 
@@ -61,6 +63,8 @@ class LinearLayer(Module):
         return assemble(*self._form, False, parts[codes], parts[scales], parts[modifier])
 
     def forward(self, input: Tensor) -> Tensor:
+        if (known := self._known) is not None and known[0] is input:
+            return known[1]
         if self._form is None:
             weight = self.weight if self._transposed else self.weight.T
             return matmul(input, weight, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
@@ -203,7 +207,7 @@ class LinearLayer(Module):
 def quantized_for(transposed: bool, values: Tensor, format: Any, group_size: int | None) -> Quantized:
     """A layer's weight, quantised as the layer holds it."""
     return _with_plain_scales(
-        quantize(values.detach().T if transposed else values.detach(), format, group_size=group_size)
+        quantize(values.detach().mT if transposed else values.detach(), format, group_size=group_size)
     )
 
 
