@@ -215,10 +215,25 @@ def quark(out: Path, scheme: str, **sizes: int) -> Values:
 
 def save_layers(out: Path, layers: dict[str, Any], config: dict[str, Any]) -> None:
     """Under the names, and beside the settings, that the producer gives a whole model's layers."""
-    out.mkdir()
-    tensors = {f"{name}.{part}": x.contiguous() for name, one in layers.items() for part, x in one.state_dict().items()}
+    tensors, settings = {}, {}
+    if out.exists():  # The rest of the model is there.
+        tensors, settings = load_file(out / "model.safetensors"), json.loads((out / "config.json").read_text())
+        tensors = {name: x.clone() for name, x in tensors.items() if name.removesuffix(".weight") not in layers}
+    out.mkdir(exist_ok=True)
+    tensors |= {f"{name}.{part}": x.contiguous() for name in layers for part, x in layers[name].state_dict().items()}
     save_file(tensors, out / "model.safetensors")
-    (out / "config.json").write_text(json.dumps({"quantization_config": config}, indent=2) + "\n")
+    (out / "config.json").write_text(json.dumps(settings | {"quantization_config": config}, indent=2) + "\n")
+
+
+def layers_of_model(out: Path, kind: str) -> dict[str, Any]:
+    """Saves a model in FP16, and returns the layers of that file which are to be quantised."""
+    language_model(kind, hidden=64, inner=32).half().save_pretrained(out)
+    layers = {}
+    for name, weight in load_file(out / "model.safetensors").items():
+        if name.endswith("_proj.weight"):
+            layer = layers[name.removesuffix(".weight")] = torch.nn.Linear(*weight.shape[::-1], bias=False)
+            layer.weight.data = weight.clone()
+    return layers
 
 
 def half_layers() -> dict[str, Any]:
@@ -230,19 +245,21 @@ def half_layers() -> dict[str, Any]:
     return layers
 
 
-def gptqmodel(out: Path, **options: Any) -> Values:
+def gptqmodel(out: Path, kind: str = "", **options: Any) -> Values:
     from gptqmodel.nn_modules.qlinear.torch import TorchLinear
     from gptqmodel.quantization import GPTQ, QuantizeConfig
     from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
 
-    config, layers, values = QuantizeConfig(bits=4, offload_to_disk=False, **options), half_layers(), {}
+    config, values = QuantizeConfig(bits=4, offload_to_disk=False, **options), {}
+    layers = layers_of_model(out, kind) if kind else half_layers()
     originals = {name: layer.weight.data.float() for name, layer in layers.items()}
     for name, layer in layers.items():
-        method, x = GPTQ(layer, config), (torch.randn(1, 512, 256) * torch.rand(256)).half()
+        n, k = layer.weight.shape
+        method, x = GPTQ(layer, config), (torch.randn(1, 512, k) * torch.rand(k)).half()
         method.quantizer.configure(perchannel=True)
         method.add_batch(x, None)
         layer.weight.data, scales, zeros, g_idx, *_ = method.quantize()
-        packed = layers[name] = TorchLinear(4, config.group_size, config.sym, config.desc_act, 256, 32)
+        packed = layers[name] = TorchLinear(4, config.group_size, config.sym, config.desc_act, k, n)
         packed.pack_original(layer, scales, zeros, g_idx)
         packed.post_init()
         values[name] = packed.dequantize_weight().T
@@ -252,13 +269,14 @@ def gptqmodel(out: Path, **options: Any) -> Values:
     return checked(values, originals, 0.5)
 
 
-def autoawq(out: Path, group_size: int) -> Values:
+def autoawq(out: Path, group_size: int, kind: str = "") -> Values:
     from awq.models._config import AwqConfig
     from awq.modules.linear.gemm import WQLinear_GEMM
     from awq.quantize.quantizer import AwqQuantizer
     from awq.utils.packing_utils import dequantize_gemm
 
-    config, layers, values = AwqConfig(q_group_size=group_size), half_layers(), {}
+    config, values = AwqConfig(q_group_size=group_size), {}
+    layers = layers_of_model(out, kind) if kind else half_layers()
     originals = {name: layer.weight.data.float() for name, layer in layers.items()}
     quantizer = SimpleNamespace(group_size=group_size, zero_point=True, w_bit=4)
     for name, layer in layers.items():
@@ -283,6 +301,8 @@ W4A16_ASYM = {"re:.*down_proj": "W4A16_ASYM", "re:.*up_proj": int4(group_size=32
 MAKERS: dict[str, Callable[[Path], Values]] = {
     "ct_nvfp4": partial(llm_compressor, kind="qwen3_moe", schemes={"Linear": "NVFP4A16"}, inner=32),
     "ct_mxfp4": partial(llm_compressor, kind="llama", schemes={"Linear": "MXFP4A16"}),
+    "ct_gpt_oss_mxfp4": partial(llm_compressor, kind="gpt_oss", schemes={"Linear": "MXFP4A16"}, inner=32),
+    "ct_qwen3_moe_fp8": partial(llm_compressor, kind="qwen3_moe", schemes={"Linear": "FP8_DYNAMIC"}, inner=32),
     "ct_fp8_row": partial(llm_compressor, kind="llama", schemes={"Linear": "FP8_DYNAMIC"}),
     "ct_fp8_block": partial(llm_compressor, kind="llama", schemes={"re:.*(down|up)_proj": "FP8_BLOCK"}, inner=160),
     "ct_fp8_group_96": partial(
@@ -300,7 +320,11 @@ MAKERS: dict[str, Callable[[Path], Values]] = {
         gptqmodel, group_size=-1, sym=False, desc_act=False, act_group_aware=False, format="gptq_v2"
     ),
     "gptq_desc_act": partial(gptqmodel, group_size=64, sym=True, desc_act=True, act_group_aware=False),
+    "gptq_llama": partial(gptqmodel, kind="llama", group_size=32, sym=True, desc_act=False),
+    "gptq_qwen3_moe": partial(gptqmodel, kind="qwen3_moe", group_size=32, sym=False, desc_act=False),
     "awq": partial(autoawq, group_size=64),
+    "awq_llama": partial(autoawq, group_size=32, kind="llama"),
+    "awq_qwen3_moe": partial(autoawq, group_size=32, kind="qwen3_moe"),
     "modelopt_nvfp4": partial(modelopt, kind="qwen3_moe", algorithm="NVFP4_DEFAULT", inner=32),
     "modelopt_nvfp4_by_32": partial(modelopt, kind="llama", algorithm="W4A8_NVFP4_FP8"),
     "modelopt_fp8_row": partial(modelopt, kind="llama", algorithm="FP8_PER_CHANNEL_PER_TOKEN"),
