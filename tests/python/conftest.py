@@ -56,5 +56,5 @@ def fused_calls(monkeypatch):
         calls.append(options)
         return plumb.moe(*arrays, **options)
 
-    monkeypatch.setattr("plumb.transformers.moe", counted)
+    monkeypatch.setattr("plumb._transformers.forward.moe", counted)
     return calls

@@ -8,10 +8,24 @@ from tools.check_imports import imported_names
 
 ROOT = Path(__file__).parents[2] / "python"
 SOURCES = {path.relative_to(ROOT): ast.parse(path.read_bytes()) for path in sorted(ROOT.glob("plumb/**/*.py"))}
-PARTS = ["_commands", "_base", "_ops", "_arrays", "_checkpoint", "_torch", "_nn", "nn", "transformers", "__init__"]
+PARTS = [
+    "_commands",
+    "_base",
+    "_ops",
+    "_arrays",
+    "_checkpoint",
+    "_torch",
+    "_nn",
+    "nn",
+    "_transformers",
+    "transformers",
+    "__init__",
+]
 OF_NAMED_TUPLES = {"_replace", "_fields", "_field_defaults", "_asdict", "_make"}
-OF_MODULES = {"_buffers", "_non_persistent_buffers_set"}  # What a subclass of torch.nn.Module inherits.
+OF_MODULES = {"_buffers", "_parameters", "_non_persistent_buffers_set"}  # What a subclass of torch.nn.Module inherits.
 OF_TRANSFORMERS = {"_apply_gate", "_apply_post_expert_norm"}
+OF_TRANSFORMERS |= {"_keep_in_fp32_modules", "_keep_in_fp32_modules_strict"}
+OF_TRANSFORMERS |= {"_hf_peft_config_loaded", "_keys_to_ignore_on_load_unexpected"}
 
 
 def test_each_part_imports_only_those_before_it():

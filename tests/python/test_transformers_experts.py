@@ -148,7 +148,7 @@ def test_an_option_from_a_later_release_is_refused(monkeypatch):
     monkeypatch.setitem(use_experts_implementation.__kwdefaults__, "has_shortcut", False)
     for registry in (ALL_EXPERTS_FUNCTIONS, finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS):
         monkeypatch.setitem(registry._global_mapping, "plumb", None)
-    runpy.run_path(plumb.transformers.__file__)
+    runpy.run_path(plumb._transformers.forward.__file__)
     arrays = Case(biased=True).draw("cpu")
     forward, inputs = ALL_EXPERTS_FUNCTIONS["plumb"], list(arrays.values())[:3]
     without = forward(experts_with(_default_apply_gate, arrays, has_shortcut=False), *inputs)

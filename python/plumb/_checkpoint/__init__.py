@@ -12,6 +12,7 @@ int4        the shapes and the nibbles of weights that are packed in int32
 layers      a layer's description, from all of the above, or the reason why it has none
 weights     a description becomes a Quantized
 reader      load_quantized and Checkpoint
+writer      a Quantized as compressed-tensors stores and describes it
 """
 
 from plumb._checkpoint.reader import Checkpoint, load_quantized

@@ -56,6 +56,12 @@ class Layers:
         self._order = ExpertOrder(self.parts, tensors, self._settings.model)
 
     def describe(self, parts: Parts) -> Layer:
+        try:
+            return self._describe(parts)
+        except ValueError as error:
+            raise ValueError(f"the layer '{parts.layer}' cannot be used: {error}") from None
+
+    def _describe(self, parts: Parts) -> Layer:
         if other := foreign_format(parts):
             raise ValueError(f"it is in {other}, which Plumb does not have: {parts.listed()}")
         claims = list(self._settings.claims(parts))

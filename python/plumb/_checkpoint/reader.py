@@ -75,7 +75,7 @@ class Checkpoint(Mapping[str, Quantized]):
         if not numbers or any(one.count("*") != 1 for one in patterns):
             raise ValueError(f"stack needs an expert, and one * in each pattern; got {patterns} and experts {numbers}")
         table = [[self._expert(one, number) for one in patterns] for number in numbers]
-        _check_stack(table)
+        check_stack(table)
         return Quantized(*read_stacked(table)).to(self._device)
 
     def input_scale(self, pattern: str, *more: str) -> Any:
@@ -109,11 +109,7 @@ class Checkpoint(Mapping[str, Quantized]):
         raise KeyError(f"{self._path} has no {kind} '{name}'; the nearest is '{nearest}'")
 
     def _layer(self, name: str) -> Layer:
-        parts = self._look_up(self._layers, name, "quantised layer")
-        try:
-            return self._describe(parts)
-        except ValueError as error:
-            raise ValueError(f"the layer '{name}' cannot be used: {error}") from None
+        return self._describe(self._look_up(self._layers, name, "quantised layer"))
 
     def _expert(self, pattern: str, number: int) -> Layer:
         return self._layer(pattern.replace("*", str(number)))
@@ -125,7 +121,7 @@ class Checkpoint(Mapping[str, Quantized]):
         return range(1 + max((int(match[1]) for match in matches if match), default=0))
 
 
-def _check_stack(table: Sequence[Sequence[Layer]]) -> None:
+def check_stack(table: Sequence[Sequence[Layer]]) -> None:
     first = table[0][0]
     for layers in table:
         for layer, above in zip(layers, table[0], strict=True):

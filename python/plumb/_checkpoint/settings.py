@@ -11,9 +11,11 @@ from plumb._checkpoint.parts import Parts
 from plumb._checkpoint.producers import gptq, method_of, rules_of
 from plumb._checkpoint.producers.comfyui import comfy_claim, comfy_layers
 
-_IN_CONFIG = ("quantization_config", "compression_config", "quantization")
+IN_CONFIG = ("quantization_config", "compression_config", "quantization")
 _OWN_FILES = ("hf_quant_config.json", "quantization_config.json")
 _GPTQ_FILE = "quantize_config.json"
+SETTINGS_FILES = (*_OWN_FILES, _GPTQ_FILE)
+"""Those beside config.json."""
 _CONFIG_KEY, _COMFY_KEY = "quantization_config", "_quantization_metadata"
 # A header also holds titles, licences and the like, so only a key like these counts as a setting.
 _SETTING_KEY = re.compile(r"quant(?!i[sz]ed_(by|with|on|at)\b)|swizzl|layout|nibble", re.IGNORECASE)
@@ -53,7 +55,7 @@ class Settings:
         text = config.get("text_config")
         for prefix, level in (("", config), ("text_config.", text if isinstance(text, dict) else {})):
             self.model |= level
-            for key in filter(level.get, _IN_CONFIG):
+            for key in filter(level.get, IN_CONFIG):
                 self._rules += rules_of(level[key], f"{folder / 'config.json'}: {prefix}{key}", layers)
         for name in _OWN_FILES:
             if content := _read(folder / name):

@@ -172,11 +172,12 @@ def _global_scale(layer: Layer) -> Any:
 
 def _multipliers(layer: Layer, part: str, batch: Shape | None = None) -> Any:
     stored, batch = layer.parts[part], batch or layer.shape[:-2]
-    if stored.dtype not in FLOATS or not one_for_each(stored.shape, batch):
+    wide = part in RECIPROCALS and stored.dtype == "F64"  # Not every FP32 number is the reciprocal of another.
+    if not (wide or stored.dtype in FLOATS) or not one_for_each(stored.shape, batch):
         each = f", or one for each of {list(batch)}" if batch else ""
         raise ValueError(f"{stored}; it must be one {' or '.join(FLOATS)} value{each}")
-    value = stored.read().float()
-    multiplier = value.reciprocal() if part in RECIPROCALS else value
+    value = stored.read().double()
+    multiplier = (value.reciprocal() if part in RECIPROCALS else value).float()
     if not (usable := multiplier.isfinite() & (multiplier > 0)).all():
         raise ValueError(f"{stored} and holds {value[~usable][0].item():g}; it must be positive and finite")
     return multiplier

@@ -1,6 +1,7 @@
 """The weight of a quantised layer as a tensor: codes and scales in memory, and their values to every reader.
 
-It stands for a contiguous matrix of values that is never kept. A view is a size, strides and an offset into it.
+It stands for a contiguous matrix of values, or a stack of experts' matrices, that is never kept. A view is a size,
+strides and an offset into it.
 An operator that reads is given the values. One that writes is given them too, and they are quantised again afterwards.
 """
 
@@ -123,11 +124,11 @@ class QuantizedWeight(Tensor):
             )
         stored_type: Any = "e5m2" if own.data.dtype == torch.float8_e5m2 else None
         stored_type = own.scales.dtype if FORMATS[format].integer else stored_type
-        values = (matrix.T if transposed else matrix).to(_kernel_type(dtype))
-        store(
-            own,
-            quantize(values, own.format, group_size=own.group_size, dtype=stored_type, scale_layout=own.scale_layout),
-        )
+        values = (matrix.mT if transposed else matrix).to(_kernel_type(dtype))
+        new = quantize(values, own.format, group_size=own.group_size, dtype=stored_type, scale_layout=own.scale_layout)
+        if new.global_scale is not None and own.global_scale.numel() == 2 * new.global_scale.numel():
+            new.global_scale = torch.stack([new.global_scale] * 2, -1)  # Gate and up each had one.
+        store(own, new)
 
     def _viewed(self, view: Callable[[Tensor], Any]) -> Any:
         size, _, _, dtype = _whole_geometry(self._codes, self._form)
@@ -231,7 +232,7 @@ torch.serialization.add_safe_globals([QuantizedWeight])
 
 def values_of(operand: Quantized, transposed: bool, dtype: torch.dtype) -> Tensor:
     values: Tensor = operand.dequantize(_kernel_type(dtype)).to(dtype)
-    return values.T.contiguous() if transposed else values
+    return values.mT.contiguous() if transposed else values
 
 
 def store(own: Quantized, new: Quantized) -> None:
@@ -250,8 +251,8 @@ def store(own: Quantized, new: Quantized) -> None:
 
 def _whole_geometry(codes: Tensor, form: Form) -> Geometry:
     format, _, transposed, dtype = form
-    size = (codes.shape[0], codes.shape[1] * FORMATS[format].per_byte)[:: -1 if transposed else 1]
-    return size, (size[1], 1), 0, dtype
+    rows, columns = (codes.shape[-2], codes.shape[-1] * FORMATS[format].per_byte)[:: -1 if transposed else 1]
+    return (*codes.shape[:-2], rows, columns), (rows * columns, columns, 1)[-codes.ndim :], 0, dtype
 
 
 def _kernel_type(dtype: torch.dtype) -> torch.dtype:
@@ -268,7 +269,7 @@ def _same_form(target: QuantizedWeight, source: Any) -> bool:
 
     def outline(x: QuantizedWeight) -> tuple[Any, ...]:
         groups = (x._scales.shape, x._scales.dtype) if FORMATS[x._form[0]].integer else None
-        return x._form[:3], x.shape, x._codes.dtype, groups, x._modifier is None
+        return x._form[:3], x.shape, x._codes.dtype, groups, None if x._modifier is None else x._modifier.numel()
 
     return (
         isinstance(source, QuantizedWeight)

@@ -1,0 +1,150 @@
+"""One product for quantised linear layers that share their input, such as q, k and v, in compiled inference.
+
+The layers stay as they are, but their codes and scales lie one after another in memory. Each call checks that they
+still do. Plain weights are not joined, since programs that save parameters take those in one storage for tied.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.nn import Module
+
+from plumb._base.formats import FORMATS
+from plumb._base.quantized import Quantized, assemble
+from plumb._nn.layer import LinearLayer
+from plumb._nn.mixin import Mixin
+from plumb._ops.matmul import matmul
+from plumb._torch.library import define
+from plumb._torch.private import constant_when_traced, is_any_autocast_enabled, shares_storage
+
+SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+_MOST_ROWS = 128  # With more, a launch no longer counts, and an FP32 result would.
+
+
+def sibling_names(parent: Module) -> tuple[str, ...]:
+    children = dict(parent.named_children())
+    return next((names for names in SIBLINGS if all(name in children for name in names)), ())
+
+
+class JointProjections(Mixin):
+    """For a module that gives its first argument, unchanged, to each of its sibling layers."""
+
+    _sibling_names: tuple[str, ...]
+
+    def lay_out(self) -> None:
+        self._sibling_names = sibling_names(self)
+        for parts in zip(*_joinable_parts(self._siblings()), strict=True):
+            if _as_one(parts) is None:
+                _lay_side_by_side(parts)
+
+    def _siblings(self) -> list[Any]:
+        return [getattr(self, name) for name in self._sibling_names]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "JointProjections":
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self.lay_out()
+        return self
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling() or _is_exporting() or torch.is_grad_enabled() or is_any_autocast_enabled():
+            return super().forward(*args, **kwargs)
+        x: Any = args[0] if args else kwargs.get("hidden_states")
+        layers = self._siblings()
+        if not (parts := _joinable_parts(layers)) or not _is_few_rows(x):
+            return super().forward(*args, **kwargs)
+        for layer, y in zip(layers, _results(x, layers, parts), strict=True):
+            layer._known = (x, y)
+        try:
+            return super().forward(*args, **kwargs)
+        finally:
+            for layer in layers:
+                layer._known = None
+
+
+@constant_when_traced  # The compiler itself would always say yes.
+def _is_exporting() -> bool:
+    return is_exporting()
+
+
+def _is_few_rows(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.element_size() == 2 and x.numel() <= _MOST_ROWS * x.shape[-1]
+
+
+def _joinable_parts(layers: Sequence[Any]) -> list[list[Tensor]]:
+    """Each layer's codes, scales and any zero points. Empty unless those can be joined along their rows."""
+    weights = [layer.quantized_weight if isinstance(layer, LinearLayer) else None for layer in layers]
+    parts = [[] if weight is None else _parts(weight) for weight in weights]
+    if not all(parts):
+        return []
+    outlines = [
+        (layer._form, [(part.dtype, part.device, part.shape[1]) for part in own])
+        for layer, own in zip(layers, parts, strict=True)
+    ]
+    return parts if all(outline == outlines[0] for outline in outlines) else []
+
+
+def _parts(weight: Quantized) -> list[Tensor]:
+    block_rows = FORMATS[weight.format].rows
+    has_halves = weight.global_scale is not None and weight.global_scale.numel() > 1
+    if block_rows is None or weight.shape[0] % block_rows or weight.scale_layout != "row_major" or has_halves:
+        return []
+    return [part for part in (weight.data, weight.scales, weight.zero_points) if part is not None]
+
+
+def _results(x: Tensor, layers: Sequence[Any], parts: list[list[Tensor]]) -> list[Tensor]:
+    """Global scales and biases are applied to FP32 sums, by code that the compiler fuses into what follows."""
+    weights = [layer.quantized_weight for layer in layers]
+    terms = [(weight.global_scale, layer.bias) for weight, layer in zip(weights, layers, strict=True)]
+    dtype = torch.float32 if any(term is not None for pair in terms for term in pair) else x.dtype
+    sums = _joint_linear(x, [part for own in parts for part in own], len(layers), weights[0].format, dtype)
+    results = []
+    for (scale, bias), y in zip(terms, sums.split([weight.shape[0] for weight in weights], -1), strict=True):
+        y = y if scale is None else y * scale
+        results.append((y if bias is None else y + bias).to(x.dtype).contiguous())
+    return results
+
+
+def _as_one(parts: Sequence[Tensor]) -> Tensor | None:
+    """The matrix that has the rows of all of these, if it lies in memory."""
+    first, rows = parts[0], 0
+    for part in parts:
+        offset = first.storage_offset() + rows * first.stride(0)
+        if not shares_storage(part, first) or (part.stride(), part.storage_offset()) != (first.stride(), offset):
+            return None
+        rows += len(part)
+    return first.as_strided((rows, first.shape[1]), first.stride())
+
+
+@torch.no_grad()
+def _lay_side_by_side(parts: Sequence[Tensor]) -> None:
+    """Keeps the pitch of the rows, or their being adjacent, which the kernels want of some scales."""
+    first, rows = parts[0], [len(part) for part in parts]
+    if first.stride(1) == 1:
+        whole = first.new_empty(sum(rows), max(first.stride(0), first.shape[1]))[:, : first.shape[1]]
+    else:
+        whole = first.new_empty(first.shape[1], sum(rows)).T
+    for part, place in zip(parts, whole.split(rows), strict=True):
+        part.data = place.copy_(part)
+
+
+def _run(x: Tensor, flat: list[Tensor], layers: int, format: str, out_dtype: torch.dtype) -> Tensor:
+    def product(parts: Sequence[Any]) -> Tensor:
+        return matmul(x, assemble(format, "row_major", True, *parts), out_dtype=out_dtype)
+
+    each = len(flat) // layers
+    joined = [_as_one(flat[kind::each]) for kind in range(each)]
+    if all(part is not None for part in joined):
+        return product(joined)
+    return torch.cat([product(flat[first : first + each]) for first in range(0, len(flat), each)], -1)
+
+
+def _fake(x: Tensor, flat: list[Tensor], layers: int, _format: str, out_dtype: torch.dtype) -> Tensor:
+    return x.new_empty((*x.shape[:-1], sum(part.shape[0] for part in flat[:: len(flat) // layers])), dtype=out_dtype)
+
+
+_joint_linear = define(
+    "joint_linear(Tensor x, Tensor[] parts, int layers, str format, ScalarType out_dtype) -> Tensor", _run, _fake
+)
