@@ -1,0 +1,1 @@
+"""Whole models that decode, on Plumb beside transformers alone."""
