@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from plumb.nn import QuantizedWeight
+from plumb.transformers import from_pretrained
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -74,10 +75,20 @@ def assert_same_model(actual, expected):
         assert torch.equal(own.dequantize(torch.float32), weight.dequantize(torch.float32)), key
 
 
+def assert_reloads(model, folder):
+    """On a GPU, experts that come back with a scale for each row may take another kernel."""
+    reloaded = from_pretrained(folder, device_map=model.device)
+    assert_same_model(reloaded, model)
+    if model.device.type == "cpu" or formats_of(reloaded) == formats_of(model):
+        assert torch.equal(logits(reloaded), logits(model))
+    assert error(logits(reloaded), logits(model)) < tolerance(formats_of(model))
+
+
 def plain_model(config, state, dtype=torch.bfloat16):
     """transformers' own model with these values, in which a layer may also be each expert's own."""
     model = AutoModelForCausalLM.from_config(config.from_dict(config.to_dict()), dtype=dtype).eval()
-    state = {re.sub(r"block_sparse_moe", "mlp", key): value for key, value in state.items()}
+    assert model.config._experts_implementation != "plumb"
+    state = {key.replace("block_sparse_moe", "mlp"): value for key, value in state.items()}
     for usual, numbered in (("gate_proj", "w1"), ("down_proj", "w2"), ("up_proj", "w3")):
         state = {key.replace(f".{numbered}.", f".{usual}."): value for key, value in state.items()}
     for key, like in model.state_dict().items():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from model_cases import (
     CHECKPOINTS,
+    assert_reloads,
     assert_same_model,
     error,
     formats_of,
@@ -69,9 +70,7 @@ def check_model(folder, values, device, tmp_path):
         x.numel() for x in values.values()
     )
     assert error(actual, logits(expected)) < tolerance(formats_of(model))
-    reloaded = from_pretrained(tmp_path / "saved", device_map=device)
-    assert_same_model(reloaded, model)
-    assert torch.equal(logits(reloaded), actual)
+    assert_reloads(model, tmp_path / "saved")
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -246,5 +245,6 @@ def test_bad_requests_are_refused_before_anything_is_read(tmp_path):
 @pytest.mark.parametrize("format", [None, "nvfp4"])
 def test_a_plain_tensor_of_the_wrong_shape_is_refused(format, tmp_path):
     tiny("llama").save_pretrained(tmp_path)
-    with pytest.raises(ValueError, match=r"gate_proj.weight' is \[128, 128\] in the checkpoint; .* \[64, 128\]"):
+    ours = r"gate_proj.weight' is \[128, 128\] in the checkpoint; .* \[64, 128\]"
+    with pytest.raises((ValueError, RuntimeError), match=f"{ours}|ignore_mismatched_sizes"):  # 5.27 sees it first.
         from_pretrained(tmp_path, format=format, intermediate_size=64)

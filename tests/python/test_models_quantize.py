@@ -13,6 +13,7 @@ from compressed_tensors.utils.match import is_match
 from model_cases import (
     CHECKPOINTS,
     TOKENS,
+    assert_reloads,
     assert_same_model,
     error,
     formats_of,
@@ -69,9 +70,7 @@ def test_a_quantised_model_has_the_logits_of_its_values_and_survives_saving(kind
     for key, values in values_of(model).items():
         assert (values - before[key]).float().norm() <= 0.15 * before[key].float().norm(), key
     assert error(actual, logits(plain_model(model.config, values_of(model)))) < tolerance([format])
-    reloaded = from_pretrained(tmp_path, device_map=device)
-    assert_same_model(reloaded, model)
-    assert torch.equal(logits(reloaded), actual)
+    assert_reloads(model, tmp_path)
     assert_read_alike(tmp_path, model)
 
 
@@ -91,12 +90,12 @@ def test_transformers_loads_a_mixture_of_formats_without_plumb(tmp_path):
 
 
 def test_a_global_scale_without_a_reciprocal_is_saved_exactly(tmp_path):
-    model, scale = tiny("llama"), torch.tensor(7e-4).nextafter(torch.tensor(1.0))
-    scale = next(one for one in scale * torch.linspace(1, 2, 50) if one.reciprocal().reciprocal() != one)
+    model = tiny("llama")
+    scale = next(one for one in torch.linspace(7e-4, 14e-4, 50) if one.reciprocal().reciprocal() != one)
     layer = quantize(model, "nvfp4").get_submodule(f"{LAYER}.mlp.down_proj")
     layer.weight = plumb.quantize(layer.weight.clone(), "nvfp4", global_scale=scale)
     model.save_pretrained(tmp_path)
-    assert_same_model(from_pretrained(tmp_path), model)
+    assert_reloads(model, tmp_path)
     assert_read_alike(tmp_path, model)
 
 
@@ -122,7 +121,7 @@ def test_skip_takes_names_and_patterns(skip, left, tmp_path):
     kept = {name.rpartition(".")[2].removesuffix("_proj") for name in model.quantization_report.kept}
     assert kept == {"embed_tokens", "gate", "lm_head", *left.split()}
     model.save_pretrained(tmp_path)
-    assert_same_model(from_pretrained(tmp_path), model)
+    assert_reloads(model, tmp_path)
 
 
 def test_the_report_has_the_memory_before_and_after(capsys):
@@ -157,7 +156,7 @@ def test_a_quantised_output_projection_is_untied_in_the_file(tmp_path):
     plumb.nn.swap_linears(model.lm_head, format="fp8_row")
     model.save_pretrained(tmp_path)
     assert model.config.tie_word_embeddings
-    assert_same_model(from_pretrained(tmp_path), model)
+    assert_reloads(model, tmp_path)
 
 
 def files_in(folder):
@@ -193,7 +192,7 @@ def test_a_save_replaces_an_earlier_checkpoint_and_nothing_else(tmp_path):
     model = from_pretrained(tmp_path, format="nvfp4")
     model.save_pretrained(tmp_path)
     assert files_in(tmp_path).keys() == {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json"}
-    assert_same_model(from_pretrained(tmp_path), model)
+    assert_reloads(model, tmp_path)
 
 
 def test_a_plain_model_is_saved_as_transformers_saves_it(tmp_path):

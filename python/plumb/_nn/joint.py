@@ -29,12 +29,17 @@ def sibling_names(parent: Module) -> tuple[str, ...]:
     return next((names for names in SIBLINGS if all(name in children for name in names)), ())
 
 
-class JointProjections(Mixin):
-    """For a module that gives its first argument, unchanged, to each of its sibling layers."""
+def join_siblings(parent: Any) -> None:
+    """For a module that does not write to its first argument before it gives that to its layers."""
+    if _joinable_parts([getattr(parent, name) for name in sibling_names(parent)]):
+        JointProjections.add_to(parent)
+        parent._lay_out()
 
+
+class JointProjections(Mixin):
     _sibling_names: tuple[str, ...]
 
-    def lay_out(self) -> None:
+    def _lay_out(self) -> None:
         self._sibling_names = sibling_names(self)
         for parts in zip(*_joinable_parts(self._siblings()), strict=True):
             if _as_one(parts) is None:
@@ -45,7 +50,7 @@ class JointProjections(Mixin):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "JointProjections":
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self.lay_out()
+        self._lay_out()
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

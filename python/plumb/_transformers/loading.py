@@ -90,7 +90,7 @@ class _Quantizer(HfQuantizer, ConversionOps):
             sources.check_complete(model.all_tied_weights_keys)
         if sources:
             self._sources = sources
-            theirs = rf"^(?:{'|'.join(map(re.escape, sources.modules))})\."
+            theirs = rf"^(?:{'|'.join(map(re.escape, sources.modules))})\.(?!bias$)"
             model._keys_to_ignore_on_load_unexpected = {*(self._ignored_before or ()), theirs, _CACHE_SCALES}
 
     def validate_environment(self, device_map: Any = None, **_: Any) -> None:
@@ -130,7 +130,7 @@ class _Quantizer(HfQuantizer, ConversionOps):
         return loaded
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
-        for key, tensor in model.state_dict().items():  # transformers leaves this to a quantiser.
+        for key, tensor in model.state_dict().items():  # transformers leaves this check to a quantiser.
             if tensor.shape != self._shapes.get(key, tensor.shape):
                 expected = list(self._shapes[key])
                 raise ValueError(f"'{key}' is {list(tensor.shape)} in the checkpoint; config.json makes it {expected}")

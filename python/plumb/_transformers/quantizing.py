@@ -14,7 +14,7 @@ from transformers.utils.logging import is_progress_bar_enabled
 from plumb._base.formats import FORMATS, INT4_GROUPS, Format, only_for, require_choice
 from plumb._base.quantized import Quantized, parts_of
 from plumb._checkpoint.claims import Targets, lineage
-from plumb._nn.joint import JointProjections, sibling_names
+from plumb._nn.joint import join_siblings, sibling_names
 from plumb._nn.weight import QuantizedWeight
 from plumb._ops.quantize import quantize
 from plumb._transformers.saving import SavesCompressed
@@ -70,7 +70,7 @@ class Recipe:
                 parent, _, leaf = slot.name.rpartition(".")
                 together = leaf in sibling_names(model.get_submodule(parent))
                 groups.setdefault(parent if together else slot.key, []).append(slot)
-                self.bytes_of(slot)
+                self.bytes_of(slot)  # It raises if the slot does not fit.
         return list(groups.values())
 
     def bytes_of(self, slot: Slot) -> int:
@@ -120,16 +120,14 @@ def _weights_of(model: Any) -> dict[str, Any]:
 
 
 def finish(model: Any) -> None:
-    """Puts what is not quantised on Plumb too."""
+    """Puts what is not quantised on Plumb too, and gives the model its joint products and its way of saving."""
     for slot in slots_of(model).values():
         if not slot.has_experts:
             slot.prepare()
     model.set_experts_implementation("plumb")
     for module in model.modules():
-        # What other code does to its input before it calls the layers is not known.
-        if sibling_names(module) and type(module).__module__.startswith("transformers.models."):
-            JointProjections.add_to(module)
-            module.lay_out()
+        if type(module).__module__.startswith("transformers.models."):  # Other code may write to its input.
+            join_siblings(module)
     SavesCompressed.add_to(model)
 
 

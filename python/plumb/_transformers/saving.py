@@ -53,12 +53,12 @@ class _Writer:
         to_file = [one.reverse_transform() for one in reversed(conversions)]
         self._renamings = [one for one in to_file if isinstance(one, WeightRenaming)]
         self._converters = [one for one in to_file if isinstance(one, WeightConverter)]
-        self._quantized = [key for key in self._slots if isinstance(state.get(key), QuantizedWeight)]
+        self._quantized = {key: state[key] for key in self._slots if isinstance(state.get(key), QuantizedWeight)}
         self.tensors = {key: value for key, value in state.items() if key not in self._quantized}
-        for key in self._quantized:
+        for key, weight in self._quantized.items():
             slot = self._slots[key]
             try:
-                (self._add_experts if slot.has_experts else self._add_linear)(slot, state[key]._operand())
+                (self._add_experts if slot.has_experts else self._add_linear)(slot, weight._operand())
             except ValueError as error:
                 raise ValueError(f"the layer '{slot.name}' cannot be saved: {error}") from None
 
@@ -68,7 +68,7 @@ class _Writer:
             return {}
         ignored = []
         for key, tensor in self.tensors.items():
-            if (slot := self._slots.get(key)) and slot.has_experts and key not in self._quantized:
+            if (slot := self._slots.get(key)) and slot.has_experts:
                 ignored += [target for layer in self._layers(slot) for target in self._expert_targets(slot, layer)]
             elif key.endswith(".weight") and key not in self._quantized and self._may_be_linear(key, tensor):
                 ignored += self._names(key.removesuffix(".weight"))

@@ -9,6 +9,7 @@ _FP8: Known = {
     "activation_scheme": ("dynamic", "static"),
     "activation_scale_ub": ANY,
     "kv_cache_scheme": ANY,
+    "expert_dtype": ("fp8", "fp4"),
     "fmt": ("e4m3", "e5m2", "float8_e4m3fn", "float8_e5m2"),
     "scale_fmt": ("float", "ue8m0"),
     "weight_block_size": list,
