@@ -16,7 +16,7 @@ demo: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target plumb_command plumb_python
 	$(BUILD)/bin/plumb gemm --m 4096 --n 4096 --k 4096
 	$(BUILD)/bin/plumb gemm --m 4095 --n 4097 --k 4095 --a-offset 1
-	.venv/bin/python examples/python/minilm.py || [ $$? = 3 ]
+	.venv/bin/python examples/python/chat.py || [ $$? = 3 ]
 
 test: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --output-junit ctest.xml

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
-from examples.python import attention, minilm, perplexity
+from examples.python import attention, chat, minilm, perplexity
 
 
 def test_minilm_agrees_with_pytorch():
@@ -14,6 +14,15 @@ def test_minilm_agrees_with_pytorch():
         pytest.skip(done.stderr.splitlines()[-1])
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(": agrees") == 3
+
+
+def test_a_real_model_answers_after_it_is_quantised_saved_and_reloaded(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["chat.py"])
+    status, printed = chat.main(), capsys.readouterr()
+    if status == chat.NO_MODEL:
+        pytest.skip(printed.err.splitlines()[-1])
+    assert "Quantised 210 weights to nvfp4" in printed.err
+    assert "Paris" in printed.out
 
 
 @pytest.mark.gpu
