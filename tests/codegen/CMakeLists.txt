@@ -16,7 +16,7 @@ set_tests_properties(codegen.accesses PROPERTIES SKIP_RETURN_CODE 77)
 if("90a" IN_LIST PLUMB_ARCHITECTURES)
   add_test(NAME codegen.sums_overlap
            COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/check-sums-overlap.sh ${PLUMB_CUOBJDUMP}
-                   "$<FILTER:$<TARGET_OBJECTS:plumb_portable>,INCLUDE,fp4_stream>")
+                   "$<FILTER:$<TARGET_OBJECTS:plumb_portable>,INCLUDE,stream/stream>")
   set_tests_properties(codegen.sums_overlap PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 

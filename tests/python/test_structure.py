@@ -18,12 +18,15 @@ PARTS = [
     "_nn",
     "_vllm",
     "nn",
+    "_transformers",
     "transformers",
     "__init__",
 ]
 OF_NAMED_TUPLES = {"_replace", "_fields", "_field_defaults", "_asdict", "_make"}
-OF_MODULES = {"_buffers", "_non_persistent_buffers_set"}  # What a subclass of torch.nn.Module inherits.
+OF_MODULES = {"_buffers", "_parameters", "_non_persistent_buffers_set"}  # What a subclass of torch.nn.Module inherits.
 OF_TRANSFORMERS = {"_apply_gate", "_apply_post_expert_norm"}
+OF_TRANSFORMERS |= {"_keep_in_fp32_modules", "_keep_in_fp32_modules_strict"}
+OF_TRANSFORMERS |= {"_hf_peft_config_loaded", "_keys_to_ignore_on_load_unexpected"}
 OF_VLLM = {"_enum", "_get_quant_method"}
 
 

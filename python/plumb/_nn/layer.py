@@ -44,6 +44,8 @@ class LinearLayer(Module):
     bias: Any
     _transposed: ClassVar[bool] = False
     """Whether `weight` is `[inputs, outputs]`."""
+    _known: tuple[Tensor, Tensor] | None = None
+    """An input and its result, while the layer's parent runs a joint product."""
     _form: tuple[str, str] | None = None
     _weight_dtype: torch.dtype
     _training_format: TrainingFormat | None = None
@@ -63,6 +65,8 @@ class LinearLayer(Module):
         return assemble(*self._form, False, parts[codes], parts[scales], parts[modifier])
 
     def forward(self, input: Tensor) -> Tensor:
+        if (known := self._known) is not None and known[0] is input:
+            return known[1]
         if self._training_format is not None:
             weight = self.weight.T if self._transposed else self.weight
             return fp8_linear(input, weight, self.bias, self._training_format)
@@ -210,7 +214,7 @@ class LinearLayer(Module):
 def quantized_for(transposed: bool, values: Tensor, format: Any, group_size: int | None) -> Quantized:
     """A layer's weight, quantised as the layer holds it."""
     return _with_plain_scales(
-        quantize(values.detach().T if transposed else values.detach(), format, group_size=group_size)
+        quantize(values.detach().mT if transposed else values.detach(), format, group_size=group_size)
     )
 
 
