@@ -160,30 +160,46 @@ WeightPrefetch plan_prefetch(const Planner& planner, const Problem& problem) {
           static_cast<int>(tiles)};
 }
 
-/// Points `list` to its copy. The room is taken for any grouping, so that the workspace depends on G alone.
-template <class Entry>
-void upload(Planner& planner, const Problem& problem, std::uintptr_t& list) {
-  const std::int64_t words = problem.batch * std::int64_t{sizeof(Entry) / 8};
-  const auto to = planner.memory.take<std::uint64_t, 16>(words);
-  if (problem.groups.grouping != Grouping::host_list || list == 0) return;
-  planner.add(Upload{raw_pointer(unsafe_assume<const std::uint64_t, Space::global>(list)), to, words});
-  list = to.address();
+/// The workspace of aligned, unquantised groups. It depends on G alone, so all of it is taken for any grouping.
+struct TableRoom {
+  GroupTable table;
+  Upload entries, scales;  ///< For a host list, without their sources.
+
+  TableRoom(Memory& memory, std::int64_t count, int groups)
+      : table{memory.take<TensorMapSlot>(2 * (count + 1)), memory.take<GroupRecord, 16>(count + 1),
+              memory.take<GroupEntry, 16>(count + 1), groups},
+        entries(for_list<plumb_group>(memory, count)),
+        scales(for_list<plumb_group_scales>(memory, count)) {}
+
+  template <class Entry>
+  static Upload for_list(Memory& memory, std::int64_t count) {
+    const std::int64_t words = count * std::int64_t{sizeof(Entry) / 8};
+    return {nullptr, memory.take<std::uint64_t, 16>(words), words};
+  }
+};
+
+/// Points `list` to its copy.
+void upload(Planner& planner, Upload step, std::uintptr_t& list) {
+  if (list == 0) return;
+  step.from = raw_pointer(unsafe_assume<const std::uint64_t, Space::global>(list));
+  planner.add(step);
+  list = step.to.address();
 }
 
 GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels kernels) {
-  Memory& memory = planner.memory;
-  const std::int64_t room = problem.batch + 1;
   const int groups = static_cast<int>(problem.batch) + (problem.groups.has_tail() && !problem.gate.present() ? 1 : 0);
   const int blocks = std::min(planner.sms(), 1 + ceil_div(groups, SetUpGroups::kRolesPerBlock));
+  const TableRoom room(planner.memory, problem.batch, groups);
   SetUpGroups step{.problem = problem,
-                   .table = {memory.take<TensorMapSlot>(2 * room), memory.take<GroupRecord, 16>(room),
-                             memory.take<GroupEntry, 16>(room), groups},
+                   .table = room.table,
                    .prefetch = kernels.hopper ? plan_prefetch(planner, problem) : WeightPrefetch{},
                    .kernels = kernels,
                    .table_blocks = blocks,
                    .groups_per_role = ceil_div(groups, std::max(1, blocks - 1) * SetUpGroups::kRolesPerBlock)};
-  upload<plumb_group>(planner, problem, step.problem.groups.data);
-  upload<plumb_group_scales>(planner, problem, step.problem.groups.scales);
+  if (problem.groups.grouping == Grouping::host_list) {
+    upload(planner, room.entries, step.problem.groups.data);
+    upload(planner, room.scales, step.problem.groups.scales);
+  }
   planner.add(step);
   return step.table;
 }
@@ -197,6 +213,14 @@ bool suits_gate(const Problem& problem) {
          problem.n % 16 == 0 && aligned_rows<std::byte>(output.d) && !has_column_major_output(problem) &&
          aligned_rows<std::byte>(problem.gate.gated) &&
          (!problem.gate.in_halves() || lines_of_b(problem).major == Major::k);
+}
+
+bool add_streamed_groups(Planner& planner, const Problem& problem) {
+  return has_few_rows_to_stream(problem) && planner.try_to([&] {
+    const TableRoom unused(planner.memory, problem.batch, 0);
+    const std::size_t bytes = planner.memory.bytes();
+    return add_streamed(planner, problem) && planner.memory.bytes() == bytes;
+  });
 }
 
 bool add_grouped_in_place(Planner& planner, const Problem& problem) {

@@ -70,8 +70,8 @@ class LayerPlanner {
       add_sort();
       fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
       const Input input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
-      add_product(planner_, by_rows(input, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
-                                    layer_.down_scaling));
+      add_forward_product(
+          by_rows(input, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias, layer_.down_scaling));
     }
     add_combine({routing_,
                  rows,
@@ -202,6 +202,11 @@ class LayerPlanner {
     return problem;
   }
 
+  /// A layer may stream 16-bit weights even where that takes more workspace.
+  void add_forward_product(const Problem& problem) {
+    if (problem.quantized() || !add_streamed(planner_, problem)) add_product(planner_, problem);
+  }
+
   void add_unless_empty(const Problem& problem) {
     if (!problem.empty()) add_product(planner_, problem);
   }
@@ -253,7 +258,7 @@ class LayerPlanner {
     const Input input = add_first_input(rows);
     if (add_product(planner_, gated_product(input, gated))) return true;
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
-    add_product(planner_, first_product(input, pre));
+    add_forward_product(first_product(input, pre));
     add_by_warps(ApplyGate{layer_.gate, pre, gated, layer_.slots()}, layer_.slots(), segments_of(inner_), pre.whole);
     return false;
   }

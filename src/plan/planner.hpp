@@ -95,6 +95,9 @@ void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
 bool add_grouped_in_place(Planner& planner, const Problem& problem);
 
+/// For unquantised groups, in the very workspace that the other kernels would need.
+bool add_streamed_groups(Planner& planner, const Problem& problem);
+
 /// With `routing`, A is a layer's tokens, and the product sorts their slots itself.
 bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing = nullptr);
 

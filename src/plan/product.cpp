@@ -95,7 +95,7 @@ bool add_product(Planner& planner, const Problem& problem) {
     if (!problem.gate.present()) planner.add(HostProduct{{}, problem});
     return !problem.gate.present();
   }
-  if (!problem.quantized()) return add_streamed(planner, problem) || add_multiplication(planner, problem);
+  if (!problem.quantized()) return add_streamed_groups(planner, problem) || add_multiplication(planner, problem);
   require_gpu_format(problem.a_scaling.format);
   require_gpu_format(problem.b_scaling.format);
   if (!problem.groups.is_list() && (problem.empty() || problem.k == 0))

@@ -156,7 +156,7 @@ bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* 
     planner.add(*step);
     const int blocks = planner.blocks_for(ceil_div(outputs / 4, stream::Reduce::kThreads), 8 * planner.target.sms);
     if (splits > 1) planner.add(stream::Reduce{*step, blocks});
-    return (problem.groups.present() && problem.quantized()) || planner.fits();
+    return problem.groups.present() || planner.fits();
   });
 }
 

@@ -61,6 +61,25 @@ TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
   EXPECT_EQ(route_of(few), "dequantise A + hopper-fp4");
 }
 
+TEST(Routes, FewRowsBesideFp8AreQuantisedAsTheyAreStreamed) {
+  const auto by_blocks = [](std::int64_t m) { return product(Format::none, Format::fp8_128x128, m, 4096); };
+  EXPECT_EQ(route_of(by_blocks(4)), "stream-fp8");
+  EXPECT_EQ(route_of(by_blocks(4).transposed()), "stream-fp8");
+  EXPECT_EQ(route_of(by_blocks(5)), "quantise A + hopper-fp8");
+  EXPECT_EQ(route_of(in_groups(by_blocks(32), Grouping::split_m, 8)), "stream-grouped-fp8");
+  EXPECT_EQ(route_of(by_blocks(4), kRtx5090), "quantise A + sm120-fp8");
+}
+
+TEST(Routes, StreamedGroupsOf16BitsKeepTheWorkspaceOfTheOthers) {
+  const auto groups = [](std::int64_t m, std::int64_t k) {
+    return in_groups(product(Format::none, Format::none, m, 256, k), Grouping::split_m, 8);
+  };
+  EXPECT_EQ(route_of(groups(48, 4096)), "stream-grouped");
+  EXPECT_EQ(route_of(groups(49, 4096)), "hopper-grouped");
+  for (const std::int64_t k : {4096, 8192})
+    EXPECT_EQ(plan(groups(8, k), kH100, {}).workspace_bytes, plan(groups(900, 64), kH100, {}).workspace_bytes);
+}
+
 TEST(Routes, OddFp8IsRepackedIfThereIsRoom) {
   const Problem problem = product(Format::fp8_row, Format::fp8_row, 64, 64, 1000);
   EXPECT_EQ(route_of(problem), "repack A + repack B + hopper-fp8");

@@ -211,6 +211,7 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
   cases.push_back({dice.between(50, 70), 96, 64, PLUMB_F16, PLUMB_MXFP8});
   // The first product sorts the slots itself.
+  cases.push_back({.tokens = 2, .hidden = 4352, .inner = 24, .sm_limit = 4});
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {
     for (const plumb_format format : {PLUMB_UNQUANTIZED, PLUMB_FP8_128X128})
       cases.push_back({dice.between(1, 3), 160, 136, PLUMB_BF16, format, order, 0, 3});
