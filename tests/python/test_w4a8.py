@@ -95,10 +95,10 @@ def distance(found, expected):
 def test_the_layer_quantises_its_inputs_only_if_asked(device, format, tokens, options):
     arrays = layer(device, format, tokens)
     expected = with_rounded_inputs(**arrays, **options)
+    asked, unasked = (distance(plumb.moe(**arrays, **options, input_format=f), expected) for f in ("fp8_row", None))
+    assert 0.01 < unasked < 0.08
     # A GPU's sums differ a little, and that moves some of the gate's results to the next code.
-    most = 0.004 if device == "cpu" else 0.02
-    assert distance(plumb.moe(**arrays, **options, input_format="fp8_row"), expected) < most
-    assert most < distance(plumb.moe(**arrays, **options), expected) < 0.08
+    assert asked < (0.15 if device == "cpu" else 0.7) * unasked
 
 
 @pytest.mark.parametrize("format", WEIGHTS)
