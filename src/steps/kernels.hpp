@@ -229,6 +229,7 @@ struct KernelRow {
   /// scratch holds them all, with room for the lanes that read past a row.
   [[nodiscard]] constexpr int scratch_bytes() const {
     if (wgmma_floats()) return 2560;
+    if (w4a8() && tile_n >= 128) return 32 * (tile_n + 8);  // They write columns, and no lane reads past those.
     return scaled() ? std::max(2560, 32 * (static_cast<int>(std::bit_ceil<unsigned>(tile_n)) + 8)) : 4224;
   }
 };
