@@ -26,10 +26,11 @@ WeightPrefetch prefetch_of(const Problem& problem, const Target& target = kH100)
 TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
   EXPECT_EQ(kernel_of(experts(512, Format::fp8_1x128)), "hopper-grouped-fp8 128x(..64)x128");
   EXPECT_EQ(kernel_of(experts(32768, Format::fp8_1x128)), "hopper-grouped-fp8 128x(..256)x128");
-  EXPECT_EQ(step_of<GroupedGemm>(experts(512)).cluster, 1);
+  EXPECT_EQ(step_of<GroupedGemm>(experts(1024)).cluster, 1);
   EXPECT_EQ(step_of<GroupedGemm>(experts(65536)).cluster, 2);
 
-  Problem problem = experts(512);
+  EXPECT_EQ(kernel_of(experts(512)), "stream-grouped");
+  Problem problem = experts(1024);
   EXPECT_EQ(kernel_of(problem), "hopper-grouped 128x(..256)x64");
   EXPECT_EQ(kernel_of(problem, kA100), "portable-grouped 128x128");
   problem.a.row_stride += 1;
@@ -142,10 +143,10 @@ TEST(GroupedPlan, RowsThatManyTilesReadAreCopied) {
 }
 
 TEST(GroupedPlan, WeightsArePrefetchedOnlyBesideFewRowsAndWithoutALimit) {
-  EXPECT_EQ(prefetch_of(experts(8)).tiles, 8 * 12);
+  EXPECT_EQ(prefetch_of(experts(8, Format::fp8_1x128)).tiles, 8 * 12);
   EXPECT_EQ(prefetch_of(experts(32768)).tiles, 0);
-  EXPECT_EQ(prefetch_of(experts(8), kA100).tiles, 0);
-  Problem limited = experts(8);
+  EXPECT_EQ(prefetch_of(experts(8, Format::fp8_1x128), kA100).tiles, 0);
+  Problem limited = experts(8, Format::fp8_1x128);
   limited.options.sm_limit = 64;
   EXPECT_EQ(prefetch_of(limited).tiles, 0);
 }

@@ -118,7 +118,7 @@ TEST(ScaledGroupPlan, CodesScalesTypesAndOutputTurnTogether) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 2000; ++trial) {
     Problem group = random_problem(random, 9);
-    const bool fp8 = is_fp8(group.a_scaling.format);
+    const bool fp8 = is_fp8(group.a_scaling.format) && is_fp8(group.b_scaling.format);
     if (random() % 2 == 0) group.output.d = {group.output.d.address, 0, 1, group.m, DType::bf16};
     group.output.bias = {6ULL << 40, 0, 0, 1, DType::f32};
     const bool odd = fp8 && random() % 4 == 0;

@@ -80,7 +80,7 @@ TEST(Fp4Stream, ReadsACopyOfUnalignedWeights) {
 TEST(Fp4Stream, ALongKNeedsItsWorkspace) {
   const Problem problem = product(16, 4096, 14336);
   const std::size_t bytes = plan(problem, kH100).workspace_bytes;
-  const auto [operands, gate, shape, int4] = step_of<Gemm>(problem, kH100, {4097, bytes});
+  const auto [operands, gate, shape, int4, fp8, routing] = step_of<Gemm>(problem, kH100, {4097, bytes});
   EXPECT_EQ(shape.splits.value(), 4);
   EXPECT_GE(operands.row_groups.address(), (operands.partials + 4 * 16 * 4096).address());
   EXPECT_LE((operands.row_groups + 16).address(), 4097 + bytes);

@@ -164,7 +164,7 @@ struct Layer {
 };
 
 /// The two back ends round at the same places, but sum in different orders.
-bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected) {
+bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected, double share) {
   const std::int64_t count = Elements{expected}.count(), size = bytes_of(expected.dtype);
   std::vector<char> got(count * size);
   backend::download(got.data(), reinterpret_cast<std::uintptr_t>(on_back_end.data), got.size(), backend::main_stream());
@@ -174,7 +174,7 @@ bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected) {
   double largest = 0;
   for (std::int64_t i = 0; i < count; ++i) largest = std::max(largest, std::abs(value(expected.data, i)));
   for (std::int64_t i = 0; i < count; ++i) {
-    if (!(std::abs(value(got.data(), i) - value(expected.data, i)) < 0.02 * largest)) return false;
+    if (!(std::abs(value(got.data(), i) - value(expected.data, i)) < share * largest)) return false;
   }
   return true;
 }
@@ -238,9 +238,10 @@ std::string run_layer(const LayerCase& layer, bool compare) {
   on_back_end.run();
   if (!compare) return "";
   on_host.run();
+  const double share = layer.fp8_inputs ? 0.05 : 0.02;  // A last bit may change a code of the second input.
   std::string differences;
   for (const auto& [name, expected] : on_host.results()) {
-    if (expected->data != nullptr && !is_near(*on_back_end.results()[name], *expected))
+    if (expected->data != nullptr && !is_near(*on_back_end.results()[name], *expected, share))
       differences += name + " differs\n";
   }
   return differences;

@@ -68,7 +68,8 @@ std::vector<Attempt> attempts_on_pipelined_kernels(Dice& dice) {
       attempts.emplace_back([product] { run_under_pdl(*product.lay_out()); });
   }
   if (!is_hopper()) return attempts;  // Only Hopper has pipelined kernels for a layer alone.
-  attempts.emplace_back([] {          // Scales that FP16 cannot hold, in more steps than there are stages.
+  // Scales that FP16 cannot hold, in more steps than there are stages. A mutant's first attempt is never left out.
+  attempts.emplace(attempts.begin(), [] {
     Coding weights = coded(PLUMB_MXFP4);
     weights.first_scale = weights.last_scale = 100;
     ScaledCase problem = scaled({plain(PLUMB_F16), weights}, 40, 64, 4096);

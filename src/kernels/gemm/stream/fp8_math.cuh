@@ -21,15 +21,17 @@ class Fp8Scales {
 
   PLUMB_DEVICE void aim(int group, int row, int first_k) {
     const int lane = ptx::lane_index();
-    group_ = group;
     row_ = row + lane / 2 % 8 + lane / 16 * shape_.lower_row;
-    column_ = min(first_k + lane % 2 * kFp8Block, shape_.k - 1) >> k_shift(shape_.format);
+    const int column = min(first_k + lane % 2 * kFp8Block, shape_.k - 1) >> k_shift(shape_.format);
+    first_ = group * scaling_.scales.batch_stride + column * scaling_.scales.col_stride;
   }
 
   /// Before the codes are asked for, so that it arrives with those of the round before.
   PLUMB_DEVICE void request() {
-    bits_ = scaling_.scales.type == DType::f32 ? load(scaling_.at<std::uint32_t>(group_, row_, column_))
-                                               : load<1>(scaling_.at<Half>(group_, row_, column_)).word(0);
+    const Operand& scales = scaling_.scales;
+    const std::int64_t index = first_ + ((scaling_.first_row + row_) >> row_shift(shape_.format)) * scales.row_stride;
+    bits_ = scales.type == DType::f32 ? load(unsafe_assume<std::uint32_t, Space::global>(scales.address) + index)
+                                      : load<1>(unsafe_assume<Half, Space::global>(scales.address) + index).word(0);
   }
 
   PLUMB_DEVICE void copy(SlotPtr slot) const {
@@ -42,7 +44,8 @@ class Fp8Scales {
  private:
   const Scaling& scaling_;
   const Shape& shape_;
-  int group_ = 0, row_ = 0, column_ = 0;
+  std::int64_t first_ = 0;  ///< The scale of row 0.
+  int row_ = 0;
   std::uint32_t bits_ = 0;
 };
 
