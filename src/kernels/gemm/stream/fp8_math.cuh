@@ -9,6 +9,9 @@ namespace plumb::detail::stream {
 
 inline constexpr int kBlocksInSlice = kSliceK / kFp8Block;
 
+/// What is worked out from this takes no registers from the loop over rounds.
+PLUMB_DEVICE int fresh_lane() { return ptx::opaque(ptx::lane_index()) & 31; }
+
 PLUMB_DEVICE auto scales_in(SlotPtr slot) { return (slot + Constant<code_bytes(Format::fp8_row)>{}).as<float>(); }
 
 /// A lane brings the scale of one block of one row, whatever the format.
@@ -20,16 +23,17 @@ class Fp8Scales {
   PLUMB_DEVICE static void prefetch_row(const Params& /*params*/, int /*row*/, int /*k*/) {}
 
   PLUMB_DEVICE void aim(int group, int row, int first_k) {
-    const int lane = ptx::lane_index();
+    const int lane = fresh_lane();
     row_ = row + lane / 2 % 8 + lane / 16 * shape_.lower_row;
-    const int column = min(first_k + lane % 2 * kFp8Block, shape_.k - 1) >> k_shift(shape_.format);
-    first_ = group * scaling_.scales.batch_stride + column * scaling_.scales.col_stride;
+    column_ = min(first_k + lane % 2 * kFp8Block, shape_.k - 1) >> k_shift(shape_.format);
+    group_ = group;
   }
 
   /// Before the codes are asked for, so that it arrives with those of the round before.
   PLUMB_DEVICE void request() {
     const Operand& scales = scaling_.scales;
-    const std::int64_t index = first_ + ((scaling_.first_row + row_) >> row_shift(shape_.format)) * scales.row_stride;
+    const std::int64_t index = group_ * scales.batch_stride + column_ * scales.col_stride +
+                               ((scaling_.first_row + row_) >> row_shift(shape_.format)) * scales.row_stride;
     bits_ = scales.type == DType::f32 ? load(unsafe_assume<std::uint32_t, Space::global>(scales.address) + index)
                                       : load<1>(unsafe_assume<Half, Space::global>(scales.address) + index).word(0);
   }
@@ -44,8 +48,7 @@ class Fp8Scales {
  private:
   const Scaling& scaling_;
   const Shape& shape_;
-  std::int64_t first_ = 0;  ///< The scale of row 0.
-  int row_ = 0;
+  int group_ = 0, row_ = 0, column_ = 0;
   std::uint32_t bits_ = 0;
 };
 
@@ -59,7 +62,7 @@ class Fp8Math {
 
   /// As in Activations.
   PLUMB_DEVICE void request(const BandRows& rows) {
-    const int lane = ptx::lane_index();
+    const int lane = fresh_lane();
     const auto k = rows.seat.first_k + lane % 16 * Constant<convert::kRunLength>{};
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -73,7 +76,7 @@ class Fp8Math {
 
   /// The whole block calls it.
   PLUMB_DEVICE void arrange(const Arrival& arrival) {
-    const int lane = ptx::lane_index();
+    const int lane = fresh_lane();
     const bool by_row = !has_k_blocks(arrival.shape.format);
     const auto maxima = [&](int pass) { return arrival.maxima + (2 * pass + lane / 16) * kWarps; };
     if (by_row) {  // K is not split, so the block's warps hold all of each row.
@@ -121,7 +124,7 @@ class Fp8Math {
 
   /// Rows that the band lacks repeat those of the first pass. Their sums are never stored.
   PLUMB_DEVICE void deal_out(int pass, const Codes& run, float scale) {
-    const int lane = ptx::lane_index();
+    const int lane = fresh_lane();
 #pragma unroll
     for (int i = 0; i < 4 * kRuns; ++i) {
       const std::uint32_t word = __shfl_sync(~0U, run.words[i % 4], lane / 4 % 2 * 16 + i / 4 * 4 + lane % 4);

@@ -84,7 +84,8 @@ class Loader {
 
  private:
   PLUMB_DEVICE void aim() {
-    const int lane = ptx::lane_index();
+    // Beside FP8 there are no registers to keep its offsets in.
+    const int lane = is_fp8(kFormat) ? ptx::opaque(ptx::lane_index()) & 31 : ptx::lane_index();
     const int group = table_.bands[band_].group();
     const int row = seat_.tile(shape_, round_) * shape_.tile_step;
     const int first_k = seat_.first_k.value();
