@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from bench.model import Case, Rival, Set, Settings
 from bench.report import Target, with_targets
-from plumb.nn import swap_linears
 
 TOKENS = 8192
 SHAPES = [(28672, 4096), (4096, 14336), (6144, 4096), (4096, 4096)]  # Llama-3-8B's layers, as outputs and inputs.
@@ -18,6 +17,8 @@ FP8_TOLERANCE, BF16_TOLERANCE = 2**-4, 2**-7
 
 def case(outputs: int, inputs: int, format: Literal["fp8_row", "fp8_128x128"]) -> Case:
     def build(settings: Settings) -> list[Rival]:
+        from plumb.nn import swap_linears  # It starts CUDA, after which no worker could be forked.
+
         m, n, k = (144, 136, 160) if settings.smoke else (TOKENS, outputs, inputs)
         with torch.device(settings.device):
             theirs = nn.Linear(k, n, bias=False, dtype=torch.bfloat16)

@@ -228,3 +228,11 @@ def test_a_target_is_met_only_by_all_of_its_cases():
     assert Target("", 2.8, cases).verdict(results)[0].endswith("2.828 (target 2.8: met)")
     assert Target("", 2.8, cases, min).verdict(results)[0].endswith("2.000 (target 2.8: MISSED)")
     assert Target("", 1, cases).verdict(results[:2])[0].endswith("only 1 of 2 cases)")
+
+
+def test_listing_the_sets_leaves_cuda_to_the_forked_workers():
+    script = (
+        "import torch; torch.cuda.is_available = lambda: exit('asked for CUDA');"
+        "import bench.__main__, bench.sets; bench.sets.all_sets()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
