@@ -52,7 +52,7 @@ struct Wgmma {
                    static_cast<int>(warp.index % 4) * 16, 16, {tile.data(), 1, 16});
     } else {
       unpack_a(warp, held_a, format_a, tile);
-      warp.wgmma.loads_consumed = warp.clock.tick();
+      warp.wgmma.loads_consumed.push_back(warp.clock.tick());
     }
     for (int i = 0; negates && i < 16 * depth; ++i) tile[i] = -tile[i];
     for (std::size_t i = 0; i < d.size(); i += 4) {

@@ -174,15 +174,21 @@ bool Accessor::is_after(const Access& earlier) const {
   return cluster_.is_over(earlier, group_->clock, self_);
 }
 
+bool Accessor::is_after_its_wgmma(Access load) const {
+  const auto& times = cluster_.warps[(load.epoch.agent - kFirstThreadAgent) / kLanes].wgmma.loads_consumed;
+  const auto next = std::ranges::lower_bound(times, load.epoch.time);
+  if (next == times.end()) return false;
+  load.epoch.time = *next;
+  return is_after(load);
+}
+
 bool Accessor::is_fenced_from(const Access& earlier) const {
   const bool crosses =
       (access_.use & (kAsyncProxy | kAnyProxy)) == kAsyncProxy && (earlier.use & (kAsyncProxy | kAnyProxy)) == 0;
   if (!crosses || earlier.origin != access_.origin) return true;
   if ((earlier.use & kTicketed) == 0) {
-    const Warp& maker = cluster_.warps[(earlier.epoch.agent - kFirstThreadAgent) / kLanes];
-    const bool has_value =
-        earlier.epoch.time <= maker.wgmma.loads_consumed || cluster_.gpu.settings.allow_common_liberties;
-    return (earlier.use == kRead && has_value) || group_->clock.has_proxied(earlier.epoch);
+    return group_->clock.has_proxied(earlier.epoch) ||
+           (earlier.use == kRead && (cluster_.gpu.settings.allow_common_liberties || is_after_its_wgmma(earlier)));
   }
   const auto has_proxied = [&](Epoch end) { return end.time != 0 && group_->clock.has_proxied(end); };
   const Ticket& ticket = cluster_.tickets[earlier.epoch.time];

@@ -71,6 +71,7 @@ class Accessor {
   void record(AccessLog& log, Cell& cell, CellBytes bytes, Space space, std::uint64_t address);
   bool supersede(Access& earlier, CellBytes bytes) const;
   [[nodiscard]] bool is_after(const Access& earlier) const;
+  [[nodiscard]] bool is_after_its_wgmma(Access load) const;
   [[nodiscard]] bool is_fenced_from(const Access& earlier) const;
   [[gnu::cold]] void report(Fault fault, const char* what, Space space, std::uint64_t address,
                             const Access* earlier = nullptr) const;

@@ -35,8 +35,8 @@ struct WgmmaState {
   std::vector<std::uint32_t> groups;  ///< The last wgmma of each that is committed and not waited for.
   std::vector<Accumulator> accumulators;
 
-  /// A wgmma that takes A from registers has needed the warp's loads up to this time, so those are not in flight.
-  std::uint32_t loads_consumed = 0;
+  /// When each wgmma that takes A from registers was issued. It has needed the warp's earlier loads.
+  std::vector<std::uint32_t> loads_consumed;
 };
 
 struct Warp {
