@@ -115,7 +115,7 @@ void Routes::add_for_w4a8(const Problem& problem, const Target& target) {
     Problem widened = problem;
     (a_is_fp8 ? widened.a_scaling : widened.b_scaling) = {};
     add_for_4_bits(widened, target);
-  } else if (has_few_rows_to_stream(problem) && (a_is_fp8 ? problem.m : problem.n) <= kMostFp8RowsToStream) {
+  } else if (has_few_rows_to_stream(problem)) {
     add({.only_streamed = true});
   }
   for (Route& route : std::span(routes_).first(count_)) (a_is_fp8 ? route.a : route.b) = Preparation::dequantize;

@@ -58,9 +58,6 @@ Prepared add_preparation(Planner& planner, const Problem& problem, Route route);
 /// Beside more rows than this, a 4-bit operand of a dense product is decoded once, not by every tile.
 inline constexpr std::int64_t kMostRowsForFp4Kernel = 2048;
 
-/// Up to this many FP8 rows in all are dequantised for the streaming kernel, which starts sooner than Hopper's.
-inline constexpr std::int64_t kMostFp8RowsToStream = 8;
-
 /// Whether the rows are so few that the streaming kernel beats the others, if it can read the operands.
 bool has_few_rows_to_stream(const Problem& problem);
 

@@ -48,6 +48,9 @@ bool can_read(const Profile& profile, const Candidate& plan) {
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
   if (!row.suits(a.weight_scales) || (row.decodes() && !is_4_bit(a.format))) return false;
+  // The wide kernels that decode are never faster for so few rows, though their shorter steps look so.
+  const bool too_wide = row.decodes() && row.tile_n > 64 && (plan.swap ? profile.m : profile.n) <= 64;
+  if (too_wide && plan.kernel != profile.target.forced.kernel) return false;
   if (row.scaled()) return is_aligned_along_k(a) && is_aligned_along_k(b) && a.format != Format::none;
   if (row.wgmma_floats()) {
     // These round otherwise than the portable kernels do, which take over where K is short or TMA cannot count it.
