@@ -7,7 +7,6 @@ import pytest
 import torch
 from loading import loaded
 from safetensors.torch import load_file
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from vllm import envs
 from vllm.config import DeviceConfig, VllmConfig, set_current_vllm_config
@@ -45,7 +44,9 @@ def check_linear_layers(layer, values, rank=0, ranks=1):
         weight = shard("weight").T
         picked = torch.eye(len(weight), dtype=module.params_dtype, device=module.weight.device)[::13]
         expected = weight[::13] + (0 if module.bias is None else shard("bias"))
-        torch.testing.assert_close(module(picked)[0].float().cpu(), expected, rtol=2**-7, atol=1e-6, msg=name)
+        error = (module(picked)[0].float().cpu() - expected).abs()
+        # A GPU may round an INT4 weight to 16 bits before the bias is added.
+        assert (error <= 2**-8 * weight[::13].abs() + 2**-7 * expected.abs() + 1e-6).all(), name
     return len(linears)
 
 
@@ -128,14 +129,13 @@ def test_a_linear_layer_compiles_once_for_every_token_count(tmp_path, device, ki
     """vLLM drops the compiler's guards, so the graph must not depend on the count."""
     torch.compiler.reset()
     write_qwen(tmp_path, KINDS[kind])
-    counter = CompileCounterWithBackend("inductor" if device == "cuda" else "eager")
     with loaded(tmp_path, device) as layer:
         linear = layer.self_attn.qkv_proj
-        compiled = torch.compile(linear, fullgraph=True, dynamic=True, backend=counter)
+        compiled = torch.compile(linear, fullgraph=True, dynamic=True)
         for count in (9, 2, 300):
             x = torch.randn(count, HIDDEN, dtype=torch.bfloat16, device=device)
-            assert torch.equal(compiled(x)[0], linear(x)[0])
-    assert counter.frame_count == 1
+            with torch.compiler.set_stance("default" if count == 9 else "fail_on_recompile"):
+                assert torch.equal(compiled(x)[0], linear(x)[0])
 
 
 @pytest.mark.gpu
