@@ -20,6 +20,7 @@ from plumb._base.formats import FORMATS
 
 USUAL_FORMATS = (STOCK, PLAIN, "fp8_row", "fp8_128x128", "nvfp4", "int4")
 MOST_ERROR = 0.25  # Rounding sends some tokens to other experts. Unrelated logits would be at 1.4.
+MOST_NOISE = 0.4  # It is allowed on top, since FP8 activations magnify a rounding in each layer.
 
 
 def measure(model: Any, result: Measurement, args: argparse.Namespace) -> None:
@@ -28,9 +29,9 @@ def measure(model: Any, result: Measurement, args: argparse.Namespace) -> None:
         torch.cuda.reset_peak_memory_stats()
     decoder.compile()
     error = decoder.error()
-    result.error = error if math.isfinite(error) else None
+    result.error, result.noise = (one if math.isfinite(one) else None for one in (error, decoder.noise))
     result.samples_ms = [round(decoder.step_ms(), 4) for _ in range(args.samples + 1)][1:]
-    if not error <= MOST_ERROR:
+    if not error <= MOST_ERROR + min(decoder.noise, MOST_NOISE):
         result.failure = f"the logits differ from those of the model's forward by {error:.2f} of their norm"
     if args.device == "cuda":
         result.peak_bytes = torch.cuda.max_memory_allocated()

@@ -24,6 +24,7 @@ class Measurement:
     weight_bytes: int = 0
     peak_bytes: int = 0
     error: float | None = None
+    noise: float | None = None
     kernels: dict[str, tuple[int, float]] = field(default_factory=dict)
     failure: str = ""
 

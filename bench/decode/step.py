@@ -27,7 +27,16 @@ class Decoder:
         model(prompt[:, :-1], past_key_values=cache, logits_to_keep=1)
         if experts is not None:
             model.set_experts_implementation(experts)
-        self._expected = model(prompt[:, -1:], past_key_values=cache).logits[:, -1].float()
+
+        def forward(embedded: Tensor) -> Any:
+            for layer in cache.layers:
+                layer.cumulative_length.fill_(self._prompt_length)
+            return model(inputs_embeds=embedded, past_key_values=cache).logits[:, -1].float()
+
+        embedded = model.model.embed_tokens(prompt[:, -1:])
+        self._expected = forward(embedded)
+        self.noise = self._distance(forward(embedded.nextafter(embedded.roll(1, -1))))
+        """How far the model's own logits move when each input moves to a neighbouring number."""
         self._first, self._tokens = prompt[:, -1:], prompt[:, -1:].clone()
         self._logits = torch.empty_like(self._expected, dtype=model.dtype)
         self._places = torch.arange(context, device=model.device)
@@ -80,7 +89,10 @@ class Decoder:
         self._rewind()
         self._logits.fill_(torch.nan)
         self._run()
-        return float(((self._logits - self._expected).norm(dim=-1) / self._expected.norm(dim=-1)).median())
+        return self._distance(self._logits)
+
+    def _distance(self, logits: Tensor) -> float:
+        return float(((logits - self._expected).norm(dim=-1) / self._expected.norm(dim=-1)).median())
 
     def step_ms(self) -> float:
         self._rewind()
