@@ -20,7 +20,8 @@ class Decoder:
         self._model, self._prompt_length = model, context - STEPS
         generator = torch.Generator().manual_seed(0)
         prompt = torch.randint(model.config.vocab_size, (batch, self._prompt_length + 1), generator=generator)
-        prompt, cache = prompt.to(model.device), StaticCache(model.config, context)
+        prompt = prompt.to(model.device)
+        cache: Any = StaticCache(model.config, context)
         self._set_layer_numbers(lambda number: number)
         if experts is not None:  # As generate does, since batched_mm copies an expert for each token.
             model.set_experts_implementation("grouped_mm")
