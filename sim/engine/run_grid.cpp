@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 #include <ranges>
 
 #include "base/fault.hpp"
@@ -22,9 +23,10 @@ bool is_alike(const Store& first, const Store& second) {
 }
 
 /// Warps that only drop what they read may still take another path, and so shift the turns of the others.
-std::vector<Store> by_address(std::vector<Store> stores) {
-  std::ranges::stable_sort(stores, {}, &Store::address);
-  return stores;
+std::list<Store> by_address(const std::vector<Store>& stores) {
+  std::list<Store> sorted(stores.begin(), stores.end());
+  sorted.sort([](const Store& first, const Store& second) { return first.address < second.address; });
+  return sorted;
 }
 
 /// Kernels read padding on purpose, and drop it. So such a read is a fault only if it matters: if the
@@ -44,7 +46,7 @@ void judge_unwritten_reads(Cluster& cluster) {
   const bool has_ended = run_cluster(replay, gpu.settings.seed);
   undo(replay.stores);
   invert_unwritten();
-  const std::vector<Store> own = by_address(cluster.stores), other = by_address(replay.stores);
+  const std::list<Store> own = by_address(cluster.stores), other = by_address(replay.stores);
   const auto [first, second] = std::ranges::mismatch(own, other, is_alike);
   const bool is_same = first == own.end() && second == other.end();
   redo(cluster.stores);

@@ -29,7 +29,7 @@ struct GroupKernels {
   bool weights_as_b = false;      ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;            ///< The weights are loaded in bands from either half, for a gate.
   int least_k = 0;                ///< The other kernel takes a shorter K.
-  bool takes_all = false;  ///< There is no other.
+  bool takes_all = false;         ///< There is no other.
 };
 
 /// One group, as the kernels see it.

@@ -256,7 +256,8 @@ PLUMB_DEVICE void assume_form(Problem& problem, GroupKernels& kernels) {
     __builtin_assume(problem.n > 1);
     __builtin_assume(problem.output.d.row_stride > 0);
     __builtin_assume(problem.a.type != DType::f32 && problem.b.type != DType::f32);
-    __builtin_assume(!keeps_sides(problem, Grouping::split_m));
+    const bool stays = keeps_sides(problem, Grouping::split_m);
+    __builtin_assume(!stays);
   }
 }
 

@@ -100,7 +100,8 @@ struct CodeLoader {
   }
 
   template <class Stages, class StageRing>
-  PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, Stages stages, StageRing& ring) {
+  PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, Stages stages,
+                                StageRing& ring) {
     with_boxes(params, writer,
                [&](const auto& boxes, Share share) { load_steps(boxes, writer == 0, share, work, stages, ring); });
   }

@@ -84,7 +84,7 @@ class Fp4Math : public Activations<16> {
     const Operands& operands = params.operands.open(waited);
     with_fp4_form(operands.type, params.shape.format, [&]<DType Type, Format Blocks>() PLUMB_INLINE_LAMBDA {
       with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA {
-        body.template operator()<Halves>([&](SlotPtr slot, float(&sums)[2][4]) PLUMB_INLINE_LAMBDA {
+        body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4]) PLUMB_INLINE_LAMBDA {
           multiply<Type, Blocks, Halves>(operands, slot, sums);
         });
       });

@@ -102,7 +102,8 @@ class Fp8Math {
   template <class Body>
   PLUMB_DEVICE void with_form(const Params& /*params*/, const GridToken& /*waited*/, Seat /*seat*/, bool /*wide*/,
                               Body body) const {
-    body.template operator()<1>([&](SlotPtr slot, float(&sums)[2][4]) PLUMB_INLINE_LAMBDA { multiply(slot, sums[0]); });
+    body.template operator()<1>([&](SlotPtr slot, float (&sums)[2][4])
+                                    PLUMB_INLINE_LAMBDA { multiply(slot, sums[0]); });
   }
 
  private:

@@ -29,7 +29,7 @@ class HalfMath : public Activations<8> {
                               Body body) const {
     const bool bf16 = params.operands.open(waited).type == DType::bf16;
     with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA {
-      body.template operator()<Halves>([&](SlotPtr slot, float(&sums)[2][4]) PLUMB_INLINE_LAMBDA {
+      body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4]) PLUMB_INLINE_LAMBDA {
         bf16 ? multiply<ptx::MmaInput::bf16, Halves>(slot, sums) : multiply<ptx::MmaInput::f16, Halves>(slot, sums);
       });
     });

@@ -86,7 +86,7 @@ class Int4Math : public Activations<8> {
     const int first = seat.first_k.value() >> shift;
     const Groups groups{skew_of(stored.scales, 2 * first) / 2, skew_of(stored.zero_points, first), shift, stored.type};
     const auto run = [&]<DType Type, int SpanK, int Halves>() PLUMB_INLINE_LAMBDA {
-      body.template operator()<Halves>([&](SlotPtr slot, float(&sums)[2][4])
+      body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4])
                                            PLUMB_INLINE_LAMBDA { multiply<Type, SpanK, Halves>(groups, slot, sums); });
     };
     const auto with_span = [&]<DType Type, int Halves>() PLUMB_INLINE_LAMBDA {

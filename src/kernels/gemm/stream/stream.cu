@@ -47,7 +47,7 @@ struct HeldSums {
   template <int Halves>
   PLUMB_DEVICE void put(int index, const float (&sums)[2][4]) const {
     const auto at = memory + index * Halves * Eight{} + sum_offset(ptx::lane_index() / 4, ptx::lane_index() % 4);
-    const auto by_row = [](const float(&x)[4]) { return Fragment<float, 4>{{x[0], x[2], x[1], x[3]}}; };
+    const auto by_row = [](const float (&x)[4]) { return Fragment<float, 4>{{x[0], x[2], x[1], x[3]}}; };
     store(at, by_row(sums[0]));
     if (Halves == 2) store(at + Eight{}, by_row(sums[1]));
   }
