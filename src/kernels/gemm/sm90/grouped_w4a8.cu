@@ -1,6 +1,6 @@
 // Grouped products of 4-bit weights and FP8 rows, with or without a gate.
-#include "kernels/gemm/sm90/grouped.cuh"
 #include "kernels/gemm/sm90/w4a8_math.cuh"
+#include "kernels/gemm/sm90/word_grouped.cuh"
 
 namespace plumb::detail {
 namespace {
@@ -11,41 +11,10 @@ class GroupedW4a8Math : public W4a8Multiplier<Config, Decoder> {
   using Work = GroupedWork<ScaledQueuedWork>;
   using StageRing = Ring<Config.stages>;
 
-  PLUMB_DEVICE static WeightsOrigin weights_of(const Work& work) {
-    return {work.queued.group, static_cast<int>(work.queued.scalings[0].first_row)};
-  }
-
  public:
   using Params = GroupedWordFeeds<kFp8Block>;
   using Queued = ScaledQueuedWork;
-
-  struct Loader {
-    static constexpr int kWriters = 3;
-    static constexpr int kWarpWriters = 1;
-
-    PLUMB_DEVICE static void prefetch(const Params& params, int writer, const Pending<GroupTable>& /*table*/) {
-      if (writer == 0) prefetch_map(params.weights.codes);
-    }
-
-    PLUMB_DEVICE static void load(const Params& params, int writer, const Work& work, typename Base::Stages stages,
-                                  StageRing& ring) {
-      const Share share = share_of(params.groups.cluster, writer == 0);
-      if (writer == 0) {
-        const auto [batch, row] = weights_of(work);
-        const CodeBoxes<kGroupTileM, kFp8Block, WordWeights<kFp8Block>> boxes(params.weights, params.groups.bands,
-                                                                              {batch, row});
-        return load_steps(boxes, true, share, work, stages, ring);
-      }
-      const StripBoxes<Byte> boxes(group_map<Byte>(params.groups, work.queued.group, 1), work.queued.feeds[1], share);
-      load_steps(boxes, false, share, work, stages, ring);
-    }
-
-    PLUMB_DEVICE static void load_as_warp(const Params& params, const Work& work, typename Base::Stages stages,
-                                          StageRing& ring) {
-      load_words<Decoder::kInt4, kW4a8SpanSteps>(params.weights, weights_of(work), params.groups.bands, work, stages,
-                                                 ring);
-    }
-  };
+  using Loader = GroupedWordLoader<Base, kFp8Block, Byte, StripBoxes<Byte>, Decoder::kInt4, kW4a8SpanSteps>;
 
   PLUMB_DEVICE GroupedW4a8Math(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
       : Base(params.weights, waited, stages, warp) {}

@@ -11,6 +11,7 @@
 #include "plumb/ptx/permute.cuh"
 #include "plumb/ptx/quantize.cuh"
 #include "plumb/tile/access.cuh"
+#include "steps/kernels.hpp"
 #include "steps/word_rows.hpp"
 
 namespace plumb::detail {
