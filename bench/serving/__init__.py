@@ -1,0 +1,1 @@
+"""Plumb beside the kernels that people serve and train with."""
