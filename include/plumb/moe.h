@@ -72,6 +72,8 @@ typedef struct plumb_moe_gradients {
   size_t size;
   plumb_matrix y;
   plumb_matrix x, topk_weights, gate_up, down, gate_up_bias, down_bias;
+  /* Nonzero lets `pre_activation` double as scratch memory too, which saves up to its size in workspace. */
+  int32_t overwrite_pre_activation;
 } plumb_moe_gradients;
 
 /* Both passes need the whole queried workspace, on the CPU too. It may lie anywhere and hold anything. */

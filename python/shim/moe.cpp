@@ -92,7 +92,7 @@ class LayerCall {
     });
   }
 
-  std::int64_t backward() {
+  std::int64_t backward(bool is_last) {
     args_.input_format = PLUMB_UNQUANTIZED;  // Gradients pass straight through the rounding.
     const char* name = "a gradient";
     const plumb_moe_gradients gradients{.size = sizeof gradients,
@@ -102,7 +102,8 @@ class LayerCall {
                                         .gate_up = optional(name, kOfGateUp),
                                         .down = optional(name, kOfDown),
                                         .gate_up_bias = as_biases(optional(name, kOfGateUpBias)),
-                                        .down_bias = as_biases(optional(name, kOfDownBias))};
+                                        .down_bias = as_biases(optional(name, kOfDownBias)),
+                                        .overwrite_pre_activation = is_last};
     std::size_t bytes = 0;
     check(plumb_moe_backward_workspace_size(&args_, &gradients, &bytes));
     return launch(bytes, [&](void* workspace, std::size_t size, void* stream) {
@@ -199,11 +200,13 @@ class LayerCall {
 };
 
 void forward(ffi::PackedArgs values, ffi::Any* result) { *result = LayerCall(values).forward(); }
-void backward(ffi::PackedArgs values, ffi::Any* result) { *result = LayerCall(values).backward(); }
+void backward(ffi::PackedArgs values, ffi::Any* result) { *result = LayerCall(values).backward(false); }
+void last_backward(ffi::PackedArgs values, ffi::Any* result) { *result = LayerCall(values).backward(true); }
 
 TVM_FFI_STATIC_INIT_BLOCK() {
   ffi::Function::SetGlobal("plumb.moe", ffi::Function::FromPacked(forward));
   ffi::Function::SetGlobal("plumb.moe_backward", ffi::Function::FromPacked(backward));
+  ffi::Function::SetGlobal("plumb.moe_last_backward", ffi::Function::FromPacked(last_backward));
 }
 
 }  // namespace

@@ -192,7 +192,8 @@ Gradients to_gradients(const plumb_moe_args& args, const plumb_moe_gradients& gi
           .gate_up = forms.optional("gradients.gate_up", given.gate_up, forms.gate_up, kAny),
           .down = forms.optional("gradients.down", given.down, forms.down, kAny),
           .gate_up_bias = forms.optional("gradients.gate_up_bias", given.gate_up_bias, forms.gate_up_bias, kAny),
-          .down_bias = forms.optional("gradients.down_bias", given.down_bias, forms.down_bias, kAny)};
+          .down_bias = forms.optional("gradients.down_bias", given.down_bias, forms.down_bias, kAny),
+          .overwrite_pre_activation = given.overwrite_pre_activation != 0};
 }
 
 plumb_moe_args read_moe_args(const plumb_moe_args* given) {
@@ -251,8 +252,11 @@ std::span<const Region> Call::checked_regions(const void* workspace, std::size_t
   read("gate_up_bias", args_.gate_up_bias, layer_.gate_up_bias);
   read("down_bias", args_.down_bias, layer_.down_bias);
   if (const auto& gradients = layer_.gradients) {
-    read("pre_activation", args_.pre_activation, layer_.pre_activation);
     read("gradients.y", gradients_.y, gradients->y);
+    if (gradients->overwrite_pre_activation)
+      write("pre_activation", args_.pre_activation, layer_.pre_activation);
+    else
+      read("pre_activation", args_.pre_activation, layer_.pre_activation);
     write("gradients.x", gradients_.x, gradients->x);
     write("gradients.topk_weights", gradients_.topk_weights, gradients->weights);
     write("gradients.gate_up", gradients_.gate_up, gradients->gate_up);

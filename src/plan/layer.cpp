@@ -92,8 +92,10 @@ class LayerPlanner {
     const Rows y_rows = take_rows(hidden_);
     const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x, and then its gradient.
     const Rows gated = in_gate_up && !in_down ? in_gate_up->front() : take_rows(inner_);
+    const Rows kept(layer_.pre_activation, inner_);
+    const bool in_place = wanted.overwrite_pre_activation && kept.whole;
     Rows pre;
-    if (through_gate) pre = in_down ? in_down->front() : take_rows(2 * inner_);
+    if (through_gate) pre = in_down ? in_down->front() : (in_place ? kept : take_rows(2 * inner_));
     const Operand factors =
         wanted.gate_up_bias.present() || wanted.down_bias.present() ? take_rows(kFactorColumns) : Rows{};
 
@@ -107,7 +109,7 @@ class LayerPlanner {
       add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
     add_gate_backward({.routing = routing_,
                        .gate = layer_.gate,
-                       .pre_activation = {layer_.pre_activation, inner_},
+                       .pre_activation = kept,
                        .weights = layer_.weights,
                        .down_bias = {wanted.weights.present() ? layer_.down_bias : Operand{}, hidden_},
                        .padded_y_gradient = y_rows,

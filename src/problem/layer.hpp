@@ -31,6 +31,7 @@ struct GateShape {
 
 struct Gradients {
   Operand y, x, weights, gate_up, down, gate_up_bias, down_bias;
+  bool overwrite_pre_activation = false;
 };
 
 /// Operands have the shapes of plumb_moe_args, and stride 0 along an extent of 1.

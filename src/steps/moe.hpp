@@ -121,7 +121,8 @@ struct GateBackward {
   Rows down_bias;
   Rows padded_y_gradient;  ///< Gathered, and not weighted.
   int y_width = 0;
-  Rows padded_gated, pre_gradient;
+  Rows padded_gated;
+  Rows pre_gradient;  ///< It may be `pre_activation`: a thread reads its part before it writes it.
   Operand weight_gradient, padded_factors;
 };
 

@@ -74,8 +74,8 @@ TEST(Abi, TheArgumentsOfTheLayerStayInPlace) {
             (Offsets{824, 828, 832, 836, 840, 844, 848, 852, 856, 864, 928, 992}));
   using Gradients = plumb_moe_gradients;
   EXPECT_EQ(offsets(&Gradients::y, &Gradients::x, &Gradients::topk_weights, &Gradients::gate_up, &Gradients::down,
-                    &Gradients::gate_up_bias, &Gradients::down_bias),
-            (Offsets{8, 72, 136, 200, 264, 328, 392}));
+                    &Gradients::gate_up_bias, &Gradients::down_bias, &Gradients::overwrite_pre_activation),
+            (Offsets{8, 72, 136, 200, 264, 328, 392, 456}));
 }
 
 template <class... Values>

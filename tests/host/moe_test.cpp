@@ -123,6 +123,8 @@ TEST_F(Moe, RefusalsNameTheArgument) {
   expect_refused("gradients.down at", true);
   gradients.down_bias = args.down;
   expect_refused("gradients.down_bias is given", true);
+  gradients = {.size = sizeof gradients, .y = matrix(kept, 1, 2, 1), .overwrite_pre_activation = 1};
+  expect_refused("pre_activation at", true);
 }
 
 TEST_F(Moe, TheBackwardBorrowsFromWeightGradientsWithoutGaps) {
@@ -142,6 +144,9 @@ TEST_F(Moe, TheBackwardBorrowsFromWeightGradientsWithoutGaps) {
   args.down = gradients.down = shaped(kExperts, kHidden, kInner);
   EXPECT_EQ(values_per_slot(4096), kHidden + kInner);
   EXPECT_EQ(values_per_slot(16384), kHidden + 2 * kInner);
+  gradients.overwrite_pre_activation = 1;
+  EXPECT_EQ(values_per_slot(16384), kHidden);
+  gradients.overwrite_pre_activation = 0;
   ++gradients.down.batch_stride;
   EXPECT_EQ(values_per_slot(4096), kHidden + 2 * kInner);
   gradients.gate_up.col_stride = -1;

@@ -80,6 +80,38 @@ def test_a_gradient_alone_has_the_same_bits(name, device):
     assert same_bits(results(plumb.moe, arrays, [name]), results(plumb.moe, arrays))
 
 
+@pytest.mark.parametrize("options", [{}, GPT_OSS], ids=["halves", "oss"])
+def test_only_the_last_backward_overwrites_what_was_saved(options, device):
+    arrays = Case(tokens=40, biased=True).draw(device)
+    leaves = [arrays[name].requires_grad_() for name in ARRAYS]
+    y = plumb.moe(**arrays, **options)
+    saved = y.grad_fn.saved_tensors[0]
+    before = saved.clone()
+    retained = torch.autograd.grad(y, leaves, y.detach(), retain_graph=True)
+    assert torch.equal(saved, before)
+    last = torch.autograd.grad(y, leaves, y.detach())
+    assert not torch.equal(saved, before)
+    assert all(map(torch.equal, retained, last))
+
+
+@pytest.mark.gpu
+def test_a_captured_backward_can_be_replayed():
+    arrays = Case(tokens=40).draw("cuda")
+    x = arrays["x"].requires_grad_()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        y = plumb.moe(**arrays)
+        saved = y.grad_fn.saved_tensors  # Capturing the last backward would free them.
+        (expected,) = torch.autograd.grad(y, x, y.detach(), retain_graph=True)
+    with torch.cuda.graph(graph, stream=stream):
+        (found,) = torch.autograd.grad(y, x, y.detach())
+    for _ in range(2):
+        graph.replay()
+        assert torch.equal(found, expected)
+    del saved
+
+
 def test_a_slot_out_of_range_adds_zero_whatever_it_holds(device):
     arrays = Case(biased=True).draw(device)
     arrays["topk_ids"][3] = 5

@@ -119,7 +119,8 @@ struct Layer {
                  like(args.gate_up),
                  like(args.down),
                  like(args.gate_up_bias),
-                 like(args.down_bias)};
+                 like(args.down_bias),
+                 shape.overwrites};
   }
 
   std::map<std::string, plumb_matrix*> results() {
@@ -185,7 +186,7 @@ std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
   return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
              << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
              << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
-             << (layer.fp8_inputs ? ", FP8 inputs" : "");
+             << (layer.fp8_inputs ? ", FP8 inputs" : "") << (layer.overwrites ? ", overwriting" : "");
 }
 
 std::vector<LayerCase> layer_cases(Dice& dice) {
@@ -210,6 +211,9 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   cases.push_back({dice.between(400, 450), 128, 72, PLUMB_BF16, PLUMB_FP8_128X128});
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 40, .n_major = true});
   cases.push_back({dice.between(50, 70), 96, 64, PLUMB_F16, PLUMB_MXFP8});
+  for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED})  // A lane takes two chunks of a row.
+    cases.push_back({.tokens = dice.between(40, 90), .hidden = 67, .inner = 264, .order = order, .overwrites = true});
+  cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 264, .overwrites = true});
   // The first product sorts the slots itself.
   cases.push_back({.tokens = 2, .hidden = 4352, .inner = 24, .sm_limit = 4});
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {

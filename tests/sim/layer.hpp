@@ -19,6 +19,7 @@ struct LayerCase {
   int sm_limit = 0;
   bool n_major = false;     ///< Of the first product's weights.
   bool fp8_inputs = false;  ///< Then the second product's weights have the format too.
+  bool overwrites = false;  ///< The backward pass may overwrite the pre-activation.
 };
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
 

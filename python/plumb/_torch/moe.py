@@ -15,7 +15,7 @@ from plumb._torch.gradients import Outline, in_memory, refuse
 from plumb._torch.library import define
 from plumb._torch.memory import MEMORY
 from plumb._torch.modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
-from plumb._torch.private import is_any_autocast_enabled
+from plumb._torch.private import is_any_autocast_enabled, is_graph_retained
 
 _ARRAYS = len(Layer._fields)
 _DIFFERENTIABLE = tuple(name for name in Layer._fields if name != "topk_ids")
@@ -120,10 +120,14 @@ def _spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor 
     return [next(remaining) if want else None for want in wanted]
 
 
-def _run_backward(y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any) -> list[Tensor]:
+def _run_backward(
+    y: Tensor, pre_activation: Tensor, wanted: Sequence[bool], *rest: Any, is_last: bool = False
+) -> list[Tensor]:
+    """The last one overwrites the pre-activation."""
     gradients = _empty_gradients(y, pre_activation, wanted, *rest)
     arrays = (y, None, pre_activation, *rest[:_ARRAYS], *_spread(gradients, wanted))
-    MEMORY.launch(load_function("moe_backward"), _BACKWARD_NAMES, arrays, _Options(*rest[_ARRAYS:]), None, False)
+    function = load_function("moe_last_backward" if is_last else "moe_backward")
+    MEMORY.launch(function, _BACKWARD_NAMES, arrays, _Options(*rest[_ARRAYS:]), None, False)
     return gradients
 
 
@@ -154,7 +158,12 @@ def _as_values(weights: Any, dtype: torch.dtype, is_read: bool) -> Any:
     return weights.dequantize(dtype) if is_read else weights.data.new_empty((), dtype=dtype).expand(weights.shape)
 
 
-def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None, ...]:
+def _may_run_again(y: Tensor) -> bool:
+    return is_graph_retained() or (y.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _backward(ctx: Any, y: Tensor | None, *_unused: Any, is_sole_owner: bool = False) -> tuple[Tensor | None, ...]:
+    """`is_sole_owner` says that only `ctx` has the pre-activation, which the operator returns to its caller too."""
     needed = ctx.needs_input_grad
     if y is None:
         return (None,) * len(needed)
@@ -167,9 +176,13 @@ def _backward(ctx: Any, y: Tensor | None, *_unused: Any) -> tuple[Tensor | None,
     layer = layer._replace(
         gate_up=_as_values(layer.gate_up, layer.x.dtype, wanted[0]), down=_as_values(layer.down, layer.x.dtype, True)
     )
+    arguments = (y, pre_activation, wanted, *layer, *ctx.options)
     # The operator also makes a second derivative fail aloud.
-    run = _backward_operator if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]) else _run_backward
-    gradients = _spread(run(y, pre_activation, wanted, *layer, *ctx.options), computed)
+    if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]):
+        results = _backward_operator(*arguments)
+    else:
+        results = _run_backward(*arguments, is_last=is_sole_owner and not _may_run_again(y))
+    gradients = _spread(results, computed)
     for place, (name, outline) in ctx.frozen.items():
         gradients[place] = refuse(y, outline, f"{name}, which is quantised,")
     return tuple(gradients)
@@ -186,7 +199,7 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        return _backward(ctx, *gradients)
+        return _backward(ctx, *gradients, is_sole_owner=True)
 
 
 def _refuse_second_derivative(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
