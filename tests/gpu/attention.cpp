@@ -55,6 +55,7 @@ std::vector<double> weights_of(const float* query, const Tensor& k, int head, in
 void check(int heads, int length, bool interleaved, float unit) {
   Tensor q(heads, length, interleaved, 1, unit), k(heads, length, false, 2, 0.125);
   Tensor v(heads, length, interleaved, 3, 0.125), out(heads, length, interleaved, 4, 0);
+  const std::vector<Bf16> untouched = out.memory.read();
   attend(q.described(), k.described(), v.described(), out.described());
 
   std::vector<Bf16> got = out.memory.read();
@@ -74,7 +75,7 @@ void check(int heads, int length, bool interleaved, float unit) {
       example::expect_equal(value, wanted, "a length of " + std::to_string(length), line * kDim + i);
     }
   }
-  example::expect_equal(got, std::vector<Bf16>(got.size(), kUntouched), "the padding");
+  example::expect_equal(got, untouched, "the padding");
 }
 
 void check_refusal(const std::string& words, void (*spoil)(DLTensor&)) {
