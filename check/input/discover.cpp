@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kHeadBytes = 1 << 16;
+constexpr uint64_t kHeadBytes = 1 << 16, kFatbinHeaderBytes = 16;
 
 enum class Kind : uint8_t { kOther, kPtx, kCubin, kContainer, kArchive, kThinArchive, kCompressed, kUnread };
 
@@ -91,6 +91,7 @@ void require_whole(const fs::path& path) {
   uint64_t needed = sizeof(Elf64_Ehdr);
   if (head.size() == needed && head.starts_with(kFatbinMagic)) {
     std::memcpy(&needed, &head[8], sizeof(needed));
+    needed += kFatbinHeaderBytes;
   } else if (head.size() == needed && head[EI_CLASS] == ELFCLASS64) {
     Elf64_Ehdr header;
     std::memcpy(&header, head.data(), sizeof(header));
@@ -166,7 +167,9 @@ void Discovery::visit(const fs::path& path, const std::string& name, int depth, 
   if (depth == 0) unpacked_ = 0;
   try {
     deadline_.check();
+    const size_t before = found();
     identify(path, name, depth, named);
+    if (named && found() == before) incomplete.push_back(name + ": it holds no device code");
   } catch (const BadInput& error) {
     bad_inputs.push_back(name + ": " + error.what());
   } catch (const std::system_error& error) {
@@ -177,7 +180,7 @@ void Discovery::visit(const fs::path& path, const std::string& name, int depth, 
 void Discovery::identify(const fs::path& path, const std::string& name, int depth, bool named) {
   const std::string head = read_file(path, kHeadBytes);
   const Kind kind = kind_of(head);
-  if (kind == Kind::kContainer) return extract_device_code(path, name, named);
+  if (kind == Kind::kContainer) return extract_device_code(path, name);
   if (kind == Kind::kArchive || kind == Kind::kCompressed)
     return unpack(path, name, depth + 1, kind == Kind::kCompressed);
   if (kind == Kind::kUnread) return incomplete.push_back(name + ": it is " + std::string(kUnreadCode));
@@ -193,7 +196,7 @@ void Discovery::identify(const fs::path& path, const std::string& name, int dept
   units.push_back({fs::absolute(path), name, kind == Kind::kCubin});
 }
 
-void Discovery::extract_device_code(const fs::path& path, const std::string& name, bool named) {
+void Discovery::extract_device_code(const fs::path& path, const std::string& name) {
   require_whole(path);
   // cuobjdump names what it extracts after the file, so it is given a plain name.
   const fs::path folder = fresh_path();
@@ -220,7 +223,7 @@ void Discovery::extract_device_code(const fs::path& path, const std::string& nam
       incomplete.push_back(name + ": some of its code for sm_" + std::to_string(arch) + " is only " +
                            std::string(kUnreadCode));
   }
-  if (!has_device_code && named) incomplete.push_back(name + ": it holds no device code");
+  code_holders_ += has_device_code;
   const std::vector<fs::path> files = sorted_entries(folder);
   for (const fs::path& file : files) count_unpacked(fs::file_size(file));
   for (const fs::path& file : files) {
@@ -234,7 +237,10 @@ void Discovery::follow_thin_archive(const fs::path& path, const std::string& nam
   if (depth > 0) throw BadInput("it is a thin archive within an archive, so its members are not there");
   for (const std::string& member : thin_members(read_file(path, kMaxCodeBytes))) {
     const fs::path file = fs::canonical(path).parent_path() / member;
-    if (first_time(file)) visit(file, member_of(name, member), depth + 1, false);
+    if (first_time(file))
+      visit(file, member_of(name, member), depth + 1, false);
+    else
+      ++code_holders_;
   }
 }
 

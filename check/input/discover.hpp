@@ -36,12 +36,14 @@ class Discovery {
   // A file that was only come across is passed over if it is of no known kind.
   void visit(const std::filesystem::path& path, const std::string& name, int depth, bool named);
   void identify(const std::filesystem::path& path, const std::string& name, int depth, bool named);
-  void extract_device_code(const std::filesystem::path& path, const std::string& name, bool named);
+  void extract_device_code(const std::filesystem::path& path, const std::string& name);
   // A compressed file is an archive of one member.
   void unpack(const std::filesystem::path& path, const std::string& name, int depth, bool compressed);
   void follow_thin_archive(const std::filesystem::path& path, const std::string& name, int depth);
   void count_unpacked(uint64_t bytes);
   std::filesystem::path fresh_path();
+  // It grows with anything that is, or may be, device code.
+  size_t found() const { return units.size() + bad_inputs.size() + incomplete.size() + code_holders_; }
 
   const std::vector<std::string>& archs_;
   const Deadline& deadline_;
@@ -49,6 +51,7 @@ class Discovery {
   std::set<std::filesystem::path> seen_;
   std::vector<std::filesystem::path> folder_links_;
   size_t paths_made_ = 0;
+  size_t code_holders_ = 0;  // files that may give no unit, since --arch leaves their code out or they were seen before
   uint64_t unpacked_ = 0;
 };
 

@@ -54,11 +54,12 @@ enum class Op : uint8_t {
   // a is the address and b, in SASS, its high word; c is the first word stored, or a bulk copy's bytes. `extra` indexes
   // Function::accesses.
   kAccess,
-  kStore,   // a goes to offset `extra` of the latest kAccess
-  kSync,    // `extra` is a Sync
-  kJump,    // `extra` is the target
-  kSwitch,  // `extra` indexes Function::jump_tables, and a, if known, the table
-  kCall,    // `extra` indexes Function::calls
+  kIsShared,  // whether the generic address a, with b as for kAccess, is in the shared memory of the cluster
+  kStore,     // a goes to offset `extra` of the latest kAccess
+  kSync,      // `extra` is a Sync
+  kJump,      // `extra` is the target
+  kSwitch,    // `extra` indexes Function::jump_tables, and a, if known, the table
+  kCall,      // `extra` indexes Function::calls
   kReturn,
   kExit,  // `extra` may be kTrap
 };
@@ -239,6 +240,7 @@ struct Function {
   BlockShape block;
   uint32_t static_shared_end = 0;  // SASS: the address past its static shared memory, if it has any
   bool split_barriers = false;     // the lanes of a warp may come to a barrier by different instructions
+  bool warp_barriers = false;      // it has a __syncwarp, or in SASS what may be left of one
   bool maps_peers = false;         // a generic address may be in another block of the cluster
   std::vector<Instruction> code;
   std::vector<uint8_t> register_widths;  // 0 for a temporary, which lives within one source instruction

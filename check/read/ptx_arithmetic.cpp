@@ -31,6 +31,8 @@ void PtxLowering::lower() {
       if (count(memory_operand())) access(Use::kUnknown, opcode_.space, 2);
       return clobber_targets();
     case PtxOpcode::kOpaque:
+      if (opcode_.name == "isspacep" && opcode_.has("shared::cluster"))
+        return e_.emit(Op::kIsShared, 1, target(), source(1));
       return clobber_targets();
     case PtxOpcode::kNoEffect:
       return;

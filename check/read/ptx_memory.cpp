@@ -172,7 +172,10 @@ void PtxLowering::mbarrier() {
 }
 
 void PtxLowering::barrier() {
-  if (opcode_.has("warp")) return e_.sync(Sync::kWarpSync, source(0));
+  if (opcode_.has("warp")) {
+    e_.function().warp_barriers = true;
+    return e_.sync(Sync::kWarpSync, source(0));
+  }
   if (opcode_.has("cluster")) return e_.sync(opcode_.has("arrive") ? Sync::kClusterArrive : Sync::kClusterWait);
   if (opcode_.name == "barrier" && !opcode_.has("aligned")) e_.function().split_barriers = true;
   if (!opcode_.has("red")) {

@@ -142,6 +142,10 @@ void SassReader::instruction() {
   settle_place();
   emitter_->begin(place_, line_.offset);
   const std::string_view opcode = line_.opcode;
+  // Of a __syncwarp whose lanes are together, a NOP is left. Those after the last instruction are padding.
+  const bool nop = opcode == "NOP";
+  if ((after_nop_ && !nop && line_.offset != 0) || opcode == "WARPSYNC") function_.warp_barriers = true;
+  after_nop_ = nop;
   if (opcode == "BRA" || opcode == "JMP") return control(Op::kJump);
   if (opcode == "CALL") return control(Op::kCall);
   if (opcode == "RET") return control(Op::kReturn);

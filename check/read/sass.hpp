@@ -54,6 +54,7 @@ class SassReader {
   std::vector<Switch> switches_;
   std::vector<Place> frames_;  // of the next instruction, innermost first
   uint32_t place_ = kNone;
+  bool after_nop_ = false;
 };
 
 }  // namespace plumb::check

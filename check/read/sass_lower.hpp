@@ -95,6 +95,7 @@ class SassLowering {
   void load_constant();
   void store();
   void atomic();
+  void query_space();
   void texture();
   void matrix();
   void copy();

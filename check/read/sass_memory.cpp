@@ -130,6 +130,13 @@ void SassLowering::atomic() {
   e_->clobber(predicate_result(0));
 }
 
+void SassLowering::query_space() {
+  const SassOperand& operand = memory();
+  if (!line_.has("D") || operand.uniform != kUniformZero || result() != kNone) return opaque();
+  const SassOperand pointer{.kind = SassOperand::kRegister, .reg = operand.reg};
+  e_->emit(Op::kIsShared, 1, predicate_result(0), plain(pointer), plain(pointer, 1));
+}
+
 // The hardware aligns these, but they can come too early like any other access.
 void SassLowering::texture() {
   const bool writes = is_one_of(line_.opcode, "SUST SURED SUATOM");

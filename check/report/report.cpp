@@ -1,6 +1,7 @@
 #include "report/report.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "read/words.hpp"
 #include "rules/common/kernel_findings.hpp"
@@ -12,12 +13,13 @@ bool is_installed(std::string_view path) {
   return contains(path, "/site-packages/") || contains(path, "/dist-packages/");
 }
 
-bool is_own_source(const Frame& frame) {
-  const std::string_view extension = std::string_view(frame.file).substr(frame.file.rfind('.') + 1);
-  return !is_one_of(extension, "h hh hpp hxx cuh inl ipp inc") && !is_installed(frame.file);
-}
-
 bool is_own_header(const Frame& frame) { return !contains('/' + frame.file, "/include/") && !is_installed(frame.file); }
+
+bool is_own_source(const Frame& frame) {
+  const std::string extension = std::filesystem::path(frame.file).extension();
+  if (extension.empty()) return is_own_header(frame);  // A standard header, or NVRTC's default_program.
+  return !is_one_of(extension, ".h .hh .hpp .hxx .cuh .inl .ipp .inc") && !is_installed(frame.file);
+}
 
 }  // namespace
 

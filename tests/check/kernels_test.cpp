@@ -121,8 +121,26 @@ INSTANTIATE_TEST_SUITE_P(Builds, CheckVariations,
                                          "corners_90a", "corners_120", "bulk_90a", "bulk_100a", "leaving_90a",
                                          "built_maps_90a", "built_maps_100a", "blackwell_100a", "offsets_80",
                                          "offsets_120", "races_80", "races_120", "copies_90a", "copies_100a",
-                                         "barriers_80", "barriers_120", "roles_90a", "roles_100a"),
+                                         "barriers_80", "barriers_120", "roles_90a", "roles_100a", "unoptimised_90a_G"),
                          [](const auto& test) { return test.param; });
+
+class CheckBlockSize : public Compiled {};
+
+TEST_F(CheckBlockSize, SettlesARaceInAKernelThatMayBeOneWarp) {
+  write("one.cu", R"(__global__ void k(float* data) {
+    __shared__ float s[128];
+    for (int i = threadIdx.x; i < 128; i += blockDim.x) s[i] = data[i];
+    __syncwarp();
+    data[threadIdx.x] = s[threadIdx.x] + s[0] + s[127]; })");
+  ASSERT_TRUE(succeeds(compile("one.cu", "sm_80", "-lineinfo")));
+  for (const std::string input : {"k.ptx", "k.cubin"}) {
+    const Result unstated = check(input);
+    EXPECT_TRUE(succeeds(unstated));
+    EXPECT_TRUE(says(unstated.out, "unless the block is one warp [shared-race]"));
+    EXPECT_TRUE(says(check("--assume block.x=32 " + input).out, "0 errors, 0 warnings"));
+    EXPECT_EQ(errors_in(check("--assume block.x=64 " + input)), Errors{"3 shared-race"});
+  }
+}
 
 class CheckContainers : public Compiled {};
 
@@ -148,6 +166,10 @@ TEST_F(CheckContainers, AllGiveUpTheirCode) {
 
   ASSERT_TRUE(succeeds(shell("c++ main.cpp -o host_only && cuobjdump -xelf sm_100 k.o && mv *.cubin k.cubin")));
   EXPECT_TRUE(says(check("host_only").err, "host_only: it holds no device code"));
+  ASSERT_TRUE(succeeds(shell("ar rc host.a host_only && head -c -8 k.fatbin > short")));
+  EXPECT_TRUE(says(check("host.a k.cubin").err, "host.a: it holds no device code"));
+  EXPECT_EQ(check("--arch sm_80 k.a").err.find("no device code"), std::string::npos);
+  EXPECT_TRUE(says(check("short").err, "truncated"));
   for (const std::string input : {"k.o", "k.fatbin", "k.a", "k.whl", "k.cubin"}) {
     const std::string whole = read(folder_ / input);
     write("cut", whole.substr(0, whole.size() / 2));

@@ -108,7 +108,7 @@ uint32_t BlockRun::synchronise(uint32_t index, uint32_t sure, uint32_t maybe) {
       memory_.wait(warp_, event.is(Sync::kWaitBulk), known ? a[lane] : 0, time_);
       break;
     default:
-      memory_.lose_track(warp_, false, time_);
+      memory_.signal(warp_, time_);
   }
   return 0;
 }

@@ -8,19 +8,42 @@ namespace {
 
 constexpr size_t kStepsPerWarp = 2000, kPassesPerWarp = 4, kMostSlots = 1 << 19;
 constexpr uint32_t kNeighbourBytes = 16, kEventsSearched = 256;
-// Sizes that give a tiled loop a few trips, a block several ragged ones, and a plain loop a few.
-constexpr uint32_t kSizes[] = {96, 600, 3};
+// Sizes that give a tiled loop a few trips, a block several ragged ones, a plain loop a few, and an unrolled one its
+// last.
+constexpr uint32_t kSizes[] = {96, 600, 3, 8};
+
+// Cooperative groups read all three indices, whatever the shape, but only to rank the threads or to find the first.
+bool has_rows(const Graph& graph) {
+  if (!graph.reads(kThreadY) || !graph.reads(kThreadZ)) return graph.reads(kThreadY) || graph.reads(kThreadZ);
+  const auto is = [&](NodeId id, Builtin builtin) { return graph[id].op == Op::kSymbol && graph[id].index == builtin; };
+  const auto ranks = [&](NodeId partner) {
+    const Node& node = graph[partner];
+    return is(partner, kThreadX) || is(partner, kThreadZ) || is(partner, kBlockSizeX) || is(node.a, kThreadZ) ||
+           is(node.b, kThreadZ);
+  };
+  for (NodeId id = 1; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    bool uses_row = false;
+    graph.for_operands(id, [&](NodeId operand) { uses_row = uses_row || is(operand, kThreadY); });
+    if (uses_row && !ranks(is(node.a, kThreadY) ? node.b : node.a)) return true;
+  }
+  return false;
+}
 
 // One shape if the kernel or a fact gives it, and otherwise two guesses.
 std::vector<std::array<uint32_t, 3>> shapes_for(const Kernel& kernel) {
   const BlockShape& block = kernel.block_shape;
   if (block.size[0]) return {block.size};
   const uint32_t threads = block.bounded ? block.max_threads : 256;
-  if (kernel.graph.reads(kThreadY) || kernel.graph.reads(kThreadZ))
+  if (has_rows(kernel.graph))
     return threads % 32 == 0 ? std::vector{std::array{16U, threads / 16, 1U}, {32, threads / 32, 1}}
                              : std::vector<std::array<uint32_t, 3>>{};
   if (block.bounded) return {{threads, 1, 1}};
   return {{64, 1, 1}, {threads, 1, 1}};
+}
+
+bool has_barrier(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.events, [](const Event& event) { return event.is(Sync::kBarrierSync); });
 }
 
 // A size or a shape that the kernel was not written for makes one array run over into the next. That is no race.
@@ -40,8 +63,7 @@ class Judge {
   }
 
   bool fits(const Trial& trial, const SharedMemory& memory) {
-    const bool meets =
-        std::ranges::any_of(kernel_.events, [](const Event& event) { return event.is(Sync::kBarrierSync); });
+    const bool meets = has_barrier(kernel_);
     bool within_static = true;
     for (uint32_t event = 0; event < kernel_.events.size(); ++event) {
       const SharedMemory::Extent& extent = memory.extent(event);
@@ -94,8 +116,10 @@ class Judge {
     return false;
   }
 
+  // A bound on the thread's place in the whole grid is none on an array of the block's.
   bool limits(NodeId condition) const {
     return program_.dependence.has(condition, Dependence::kThread) &&
+           !program_.dependence.has(condition, Dependence::kBlock) &&
            program_.dependence.has(condition, Dependence::kUnstated | Dependence::kChosenByUnstated);
   }
 
@@ -163,6 +187,7 @@ Hazards::Hazards(const Values& values) {
   program.emplace(values);
   const auto shapes = shapes_for(values.kernel);
   shape_is_guessed = shapes.size() > 1;
+  may_be_one_warp = shape_is_guessed && values.kernel.function.warp_barriers && !has_barrier(values.kernel);
   Judge judge(*program, shape_is_guessed);
   std::set<std::pair<Hazard::Kind, uint32_t>> named;
   for (const Trial& trial : trials_for(*program, shapes)) {

@@ -11,6 +11,7 @@ struct Hazards {
   std::optional<Program> program;  // if there was anything to run
   std::vector<Hazard> found;
   bool shape_is_guessed = false;
+  bool may_be_one_warp = false;  // nothing gives the block's size, and all its barriers are a warp's
 };
 
 }  // namespace plumb::check

@@ -49,10 +49,11 @@ bool dies(const Flow& flow, uint32_t block) {
 }  // namespace
 
 bool is_worth_running(const Kernel& kernel) {
+  const bool makes_generic = kernel.graph.reads(kWindow);  // as unoptimised code does for every shared variable
   return kernel.function.kernel && std::ranges::any_of(kernel.events, [&](const Event& event) {
            if (!event.access) return event.is(Sync::kBarrierSync);
            const Touching touching = touching_of(kernel, *event.access);
-           return (touching == Touching::kWrite && event.access->space == Space::kShared) ||
+           return (touching == Touching::kWrite && (event.access->space == Space::kShared || makes_generic)) ||
                   touching == Touching::kCopyIn;
          });
 }

@@ -90,7 +90,8 @@ void SharedMemory::check_copy(const Word& word, const Touch& touch, uint32_t add
   const Touch& copy = word.copy;
   const bool bulk = program_.touching[copy.event] == Touching::kCopyOut;
   const Groups& own = groups(copy.warp(), bulk);
-  if (!(copy.bytes & touch.bytes) || copy.time <= own.lost_until ||
+  const bool may_be_told = copy.time <= own.signalled_until && (last_test_ != 0 || touch.unsure != 0);
+  if (!(copy.bytes & touch.bytes) || copy.time <= own.lost_until || may_be_told ||
       (bulk && program_.touching[touch.event] != Touching::kWrite))
     return;
   Touch end = copy;

@@ -41,13 +41,15 @@ class SharedMemory {
   void fill(uint32_t event, uint32_t address, std::optional<uint32_t> size);
   void expect_bytes(uint32_t bytes) { largest_fill_ = std::max(largest_fill_, bytes); }
   void fence(uint32_t warp, uint32_t time);
-  void test_mbarrier(uint32_t warp, uint32_t time) { warps_[warp].last_test = time; }
+  void test_mbarrier(uint32_t warp, uint32_t time) { last_test_ = warps_[warp].last_test = time; }
 
   // ptxas counts groups by warp. That ends none later than counting by thread would.
   void commit(uint32_t warp, bool bulk) { groups(warp, bulk).ends.push_back(kInFlight); }
   void wait(uint32_t warp, bool bulk, uint64_t left, uint32_t time);
   // From now on nothing is said of the copies that the warp has begun.
   void lose_track(uint32_t warp, bool bulk, uint32_t time) { groups(warp, bulk).lost_until = time; }
+  // An mbarrier will tell of their end. Which one is not followed, so they are in flight until anyone tests any.
+  void signal(uint32_t warp, uint32_t time) { groups(warp, false).signalled_until = time; }
 
   std::vector<Hazard> hazards() const;
   const Extent& extent(uint32_t event) const { return extents_[event]; }
@@ -68,7 +70,7 @@ class SharedMemory {
   struct Groups {
     std::vector<uint32_t> ends;  // when a wait ended each committed group
     size_t ended = 0;
-    uint32_t lost_until = 0;
+    uint32_t lost_until = 0, signalled_until = 0;
   };
 
   struct Warp {
@@ -99,7 +101,7 @@ class SharedMemory {
   std::vector<Extent> extents_;  // by event
   std::map<std::tuple<Hazard::Kind, uint32_t, uint32_t>, Found> found_;
   std::set<std::pair<uint32_t, uint32_t>> fills_;  // address, and size or 0
-  uint32_t largest_fill_ = 0, last_fence_ = 0;
+  uint32_t largest_fill_ = 0, last_fence_ = 0, last_test_ = 0;
   bool collided_ = false, spread_ = false;
 };
 

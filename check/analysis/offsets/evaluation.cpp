@@ -15,6 +15,8 @@ Number plain(uint64_t bits) { return {true, bits, static_cast<int32_t>(bits)}; }
 
 int64_t saturated(__int128_t value) { return std::clamp<__int128_t>(value, INT64_MIN / 2, INT64_MAX / 2); }
 
+bool fits(const Number& number) { return number.exact >= INT32_MIN && number.exact <= UINT32_MAX; }
+
 Number apply(Op op, int width, int from, const Number& a, const Number& b) {
   const std::optional<uint64_t> bits = a.known && b.known ? fold(op, width, from, a.bits, b.bits, 0) : std::nullopt;
   if (!bits) return {};
@@ -24,6 +26,9 @@ Number apply(Op op, int width, int from, const Number& a, const Number& b) {
   if (op == Op::kAdd || op == Op::kSub) result.exact = saturated(op == Op::kAdd ? first + b.exact : first - b.exact);
   if (op == Op::kMul) result.exact = saturated(first * b.exact);
   if (op == Op::kShiftLeft && b.bits < 32) result.exact = saturated(first * (int64_t{1} << b.bits));
+  // The operands tell whether the top bit is a sign. One that has wrapped and is then masked is a hash.
+  if (fits(a) && fits(b) && (op == Op::kAnd || op == Op::kOr || op == Op::kXor))
+    result.exact = op == Op::kAnd ? a.exact & b.exact : op == Op::kOr ? a.exact | b.exact : a.exact ^ b.exact;
   return result;
 }
 
@@ -114,6 +119,13 @@ bool Evaluation::reaches(const Point& point) {
   return reached_[access_.block] && (!access_.guard || !guard.known || guard.bits);
 }
 
+bool Evaluation::reaches_within_caps(const Point& point) {
+  capping_ = true;
+  const bool reached = reaches(point);
+  capping_ = false;
+  return reached;
+}
+
 std::optional<uint64_t> Evaluation::address_at(const Point& point) {
   sampling_ = true;
   run(point);
@@ -132,7 +144,17 @@ Number Evaluation::compute(NodeId id, const Point& point) const {
   for (const Number& one : {a, b}) {
     if (node.width == 1 && one.known && node.op == (one.bits ? Op::kOr : Op::kAnd)) return one;
   }
+  if (capping_ && (node.op == Op::kLessSigned || node.op == Op::kLessUnsigned))
+    return apply(node.op, node.width, graph_[node.a].width, at_cap(node.a), at_cap(node.b));
   return apply(node.op, node.width, graph_[node.a].width, a, b);
+}
+
+// The least of a known and an unknown value is at most the known one.
+Number Evaluation::at_cap(NodeId id) const {
+  const Node &node = graph_[id], &test = graph_[node.a];
+  const bool least = node.op == Op::kSelect && (test.op == Op::kLessSigned || test.op == Op::kLessUnsigned) &&
+                     test.a == node.b && test.b == node.c;
+  return numbers_[numbers_[id].known || !least ? id : numbers_[node.b].known ? node.b : node.c];
 }
 
 Number Evaluation::leaf(NodeId id, const Point& point) const {

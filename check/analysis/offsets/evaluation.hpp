@@ -23,6 +23,8 @@ class Evaluation {
 
   // Whether the thread may make the access there. A condition that the facts leave open may go either way.
   bool reaches(const Point& point);
+  // The same, if each bound such as min(length[i], 100) is as great as it can be.
+  bool reaches_within_caps(const Point& point);
   // The address at a point, with samples for the pointers.
   std::optional<uint64_t> address_at(const Point& point);
   // At the point last given.
@@ -37,6 +39,7 @@ class Evaluation {
   bool is_open(const Edge& edge) const;
   bool goes_round(size_t depth, Point point);
   Number compute(NodeId id, const Point& point) const;
+  Number at_cap(NodeId id) const;
   Number leaf(NodeId id, const Point& point) const;
   Number merge(NodeId phi, const Point& point) const;
   Number step_of(NodeId phi, NodeId next, int depth = 0) const;
@@ -50,7 +53,7 @@ class Evaluation {
   std::map<uint32_t, std::vector<NodeId>> code_;  // by block
   std::vector<Number> numbers_;
   std::vector<bool> reached_;
-  bool sampling_ = false;
+  bool sampling_ = false, capping_ = false;
 };
 
 }  // namespace plumb::check

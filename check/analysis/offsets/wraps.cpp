@@ -60,8 +60,9 @@ std::optional<Wrap> Wraps::find(const Event& access, const Widening& widening) {
            (offset.exact >= int64_t{1} << widening.limit_bits() || (widening.is_signed && offset.exact < INT32_MIN));
   };
   const auto witness = [&] {
-    return wraps() && reaches() ? std::optional(Wrap{point, offset.exact, static_cast<uint32_t>(offset.bits)})
-                                : std::nullopt;
+    return evaluation.reaches_within_caps(point) && wraps() && reaches()
+               ? std::optional(Wrap{point, offset.exact, static_cast<uint32_t>(offset.bits)})
+               : std::nullopt;
   };
 
   const auto search = [&]() -> std::optional<Wrap> {

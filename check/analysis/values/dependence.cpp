@@ -24,7 +24,7 @@ Dependence::Dependence(const Values& values)
       for (const uint32_t edge : flow.in(block)) {
         if (flow.edges[edge].retreats() == loop) decided |= of_choice(kernel_.values[flow.edges[edge].from].condition);
       }
-      if (loop && sweep >= kMaxSweeps) decided = UINT8_MAX;
+      if (loop && sweep >= kMaxSweeps) decided = kThread | kLoadedApart | kUnstated | kChosenByUnstated;
     }
     for (NodeId id = 1; id < sources_.size(); ++id) {
       const uint8_t sources = derive(id);
@@ -43,6 +43,7 @@ uint8_t Dependence::derive(NodeId id) const {
   switch (node.op) {
     case Op::kSymbol:
       if (node.index >= kGridSizeX && node.index <= kGridSizeZ) return kernel_.launch.grid[0] ? 0 : kUnstated;
+      if (node.index >= kBlockX && node.index <= kBlockZ) return kBlock;
       return node.per_thread ? kThread : 0;
     case Op::kArgument:
       return stated_bits(kernel_, node, values_.facts).is_constant() ? 0 : kUnstated;

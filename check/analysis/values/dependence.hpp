@@ -12,6 +12,7 @@ class Dependence {
     kLoadedApart = 2,       // memory, at an address that depends on the thread
     kUnstated = 4,          // memory, the grid's size, or an argument that no fact fixes
     kChosenByUnstated = 8,  // it is none of those, but a choice or a count of trips hangs on one
+    kBlock = 16,            // the block's index
   };
 
   explicit Dependence(const Values& values);

@@ -1,6 +1,8 @@
 // Builds a kernel's value graph by walking its dominator tree.
 #include "analysis/values/kernel.hpp"
 
+#include <set>
+
 #include "analysis/values/arguments.hpp"
 #include "analysis/values/encodings.hpp"
 #include "analysis/values/stack.hpp"
@@ -9,7 +11,7 @@
 namespace plumb::check {
 namespace {
 
-constexpr int kMaxRounds = 10, kBranchesRemembered = 4;
+constexpr int kMaxRounds = 10, kBranchesRemembered = 4, kTermDepth = 4;
 constexpr uint32_t kStackRegister = 1;
 constexpr NodeId kAbsent = Graph::kAbsent;
 
@@ -58,7 +60,7 @@ class Builder {
       phi_variables_ = place_phis(flow_, std::move(definitions), registers_.scopes);
       phi_values_.assign(flow_.blocks.size(), {});
       for (; block_ < flow_.blocks.size(); ++block_) visit();
-      if (stack_.settled()) return;
+      if (stack_.settled() && !(round < kMaxRounds / 2 && find_kept_variables())) return;
     }
   }
 
@@ -112,6 +114,32 @@ class Builder {
   // A call in a loop leaves it as it was, and a phi would hide every stack address from then on.
   bool is_stack_pointer(uint32_t variable) const { return k_.module.sass && variable == kStackRegister; }
 
+  // So does a register that the callee saves and restores, which shows only once the stack is followed. Returns whether
+  // a new one holds a stack address, and so is worth another round.
+  bool find_kept_variables() {
+    bool on_stack = false;
+    for (uint32_t block = 0; block < flow_.blocks.size(); ++block) {
+      if (!flow_.blocks[block].loop_header || !k_.values[block].live) continue;
+      for (size_t i = 0; i < phi_variables_[block].size(); ++i) {
+        const NodeId phi = phi_values_[block][i];
+        const uint32_t variable = phi_variables_[block][i];
+        if (graph_[phi].op != Op::kPhi || graph_[phi].block != block || variable >= flow_.register_count) continue;
+        const auto keeps = [&](uint32_t number) {
+          const Edge& edge = flow_.edges[number];
+          const NodeId input = graph_.inputs(phi)[k_.input_position(edge)];
+          return !edge.retreats() || input == phi || input == kAbsent;
+        };
+        if (std::ranges::all_of(flow_.in(block), keeps) && kept_.emplace(block, variable).second)
+          on_stack = on_stack || graph_[phi].points_to < kOtherMemory;
+      }
+    }
+    return on_stack;
+  }
+
+  bool is_kept(uint32_t block, uint32_t variable) const {
+    return is_stack_pointer(variable) || kept_.contains({block, variable});
+  }
+
   // Until a block is visited, phi_values_ holds each phi's inputs; from then on, the phis.
   void merge() {
     const auto& variables = phi_variables_[block_];
@@ -121,7 +149,7 @@ class Builder {
     for (size_t i = 0; i < variables.size(); ++i) {
       const std::span inputs(&slots[i * block.in_count], block.in_count);
       NodeId value = kAbsent;
-      const bool comes_round = block.loop_header && !is_stack_pointer(variables[i]);
+      const bool comes_round = block.loop_header && !is_kept(block_, variables[i]);
       bool differ = comes_round, overwritten = false;
       for (const NodeId input : inputs) {
         differ = differ || (input != kAbsent && value != kAbsent && input != value);
@@ -158,7 +186,7 @@ class Builder {
     const size_t position = k_.input_position(edge), inputs = flow_.blocks[edge.to].in_count;
     if (edge.retreats()) {
       for (size_t i = 0; i < variables.size() && k_.values[edge.to].live; ++i) {
-        if (slots[i] != unknown_word_ && !is_stack_pointer(variables[i]))
+        if (slots[i] != unknown_word_ && !is_kept(edge.to, variables[i]))
           graph_.set_input(slots[i], position, value_on(edge, variables[i]));
       }
       return;
@@ -265,6 +293,8 @@ class Builder {
         node.index = in.extra;
         return write(in.result, graph_.add_unique(node));
       }
+      case Op::kIsShared:
+        return write(in.result, is_surely_shared(in) ? graph_.constant(1, 1) : opaque(1));
       case Op::kAccess:
         access_ = &context_->function->accesses[in.extra];
         address_ = read(in.a, k_.module.sass ? 32 : 64);
@@ -284,6 +314,9 @@ class Builder {
                     read_if_present(in.b, 32),
                     read_if_present(in.c, 32)};
         if (event.is(Sync::kMbarrierTest)) write(in.result, event.result = opaque(1));
+        // With its operands in a register, a barrier of the whole block has a count of zero.
+        if (event.is(Sync::kBarrierSync) && graph_.is_constant(event.b) && graph_[event.b].value == 0)
+          event.b = kAbsent;
         return k_.events.push_back(event);
       }
       case Op::kSignExtend:
@@ -296,6 +329,19 @@ class Builder {
         write(in.result, graph_.make(in.op, in.width, a, b, in.op == Op::kSelect ? read(in.c, in.width) : kAbsent));
       }
     }
+  }
+
+  bool adds_window(NodeId id, int depth = 0) const {
+    const Node& node = graph_[id];
+    if (node.op == Op::kSymbol) return node.index == kWindow;
+    return node.op == Op::kAdd && depth < kTermDepth &&
+           (adds_window(node.a, depth + 1) || adds_window(node.b, depth + 1));
+  }
+
+  // SASS has a window for the stack and the constants too, but their low words are symbols.
+  bool is_surely_shared(const Instruction& in) {
+    return k_.module.sass ? adds_window(read(in.b, 32)) && graph_[read(in.a, 32)].points_to == kNoPointer
+                          : adds_window(read(in.a, 64));
   }
 
   void record_access(const Instruction& in) {
@@ -360,6 +406,7 @@ class Builder {
   std::vector<std::vector<uint32_t>> phi_variables_;
   std::vector<std::vector<NodeId>> phi_values_;
   std::unordered_map<uint64_t, uint32_t> constant_loads_;
+  std::set<std::pair<uint32_t, uint32_t>> kept_;  // a loop's header, and a register that the loop leaves as it was
   NodeId unknown_word_ = kAbsent;
 
   uint32_t block_ = 0;

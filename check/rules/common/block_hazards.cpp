@@ -51,8 +51,10 @@ void report_hazards(KernelCheck& kernel, const Rule& rule, Hazard::Kind kind,
     const HazardWords said =
         words({event, other, thread_name(hazard.trial, hazard.thread), thread_name(hazard.trial, hazard.other_thread),
                fmt::format("the {} at {}", what, kernel.words.place(*other.instruction))});
-    Finding finding = kernel.words.finding(rule, Severity::kError, *event.instruction, event.block);
-    finding.message = said.message;
+    const bool doubtful = hazards.may_be_one_warp && hazard.thread / kLanes != hazard.other_thread / kLanes;
+    Finding finding =
+        kernel.words.finding(rule, doubtful ? Severity::kWarning : Severity::kError, *event.instruction, event.block);
+    finding.message = said.message + (doubtful ? ", unless the block is one warp" : "");
     Finding* first = kernel.findings.add(std::move(finding));
     if (!first) continue;
     first->fix = said.fix;

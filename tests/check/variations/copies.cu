@@ -152,3 +152,34 @@ BOUNDED(128) operand_that_tma_filled(float4* data) {
   MULTIPLY(d, tile);
   data[threadIdx.x] = d;
 }
+
+BOUNDED(128) ring_that_skips_its_last_commits(const float4* in, float* out, int n) {
+  __shared__ float4 ring[3][128];
+  float sum = 0;
+  for (int i = 0; i < 2; ++i) {
+    COPY(&ring[i][threadIdx.x], in + 128 * i + threadIdx.x);
+    COMMIT();
+  }
+#pragma unroll 4
+  for (int i = 0; i < n; ++i) {
+    WAIT(1);
+    __syncthreads();
+    if (i + 2 < n) {
+      COPY(&ring[(i + 2) % 3][threadIdx.x], in + 128 * (i + 2) + threadIdx.x);
+      COMMIT();
+    }
+    sum += ring[i % 3][127 - threadIdx.x].x;  // <- async-not-waited
+  }
+  out[threadIdx.x] = sum;
+}
+
+BOUNDED(128) mbarrier_that_nobody_waits_for(const float4* in, float* out) {
+  __shared__ float4 tile[128];
+  __shared__ unsigned long long landed;
+  if (threadIdx.x == 0) init(shared_address(&landed), 128);
+  __syncthreads();
+  COPY(&tile[threadIdx.x], in + threadIdx.x);
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&landed)) : "memory");
+  __syncthreads();
+  out[threadIdx.x] = tile[127 - threadIdx.x].x;  // <- async-not-waited
+}

@@ -70,3 +70,23 @@ KERNEL hashed(float* table, unsigned size) {
   table[blockIdx.x * 40503 & 1023] = 2;
   table[static_cast<short>(blockIdx.x)] = 3;
 }
+
+// assume: arg1=3000000000 grid.x=11718750
+BOUNDED(256) reversed_past_the_sign_bit(char* out, unsigned n) {
+  const unsigned i = blockIdx.x * 256 + threadIdx.x;
+  if (i >= n) return;
+  out[n - 1 - i] = 0;
+  out[n - (i & ~3U)] = 1;
+}
+
+// assume: arg2=100000000 grid.x=100
+KERNEL bound_by_data_with_a_cap(float* out, const int* rows, int pitch) {
+  const int row = blockIdx.x;
+  if (row < min(rows[0], 20)) out[row * pitch] = 0;
+}
+
+// assume: arg2=100000000 grid.x=100
+KERNEL bound_by_data_with_too_high_a_cap(float* out, const int* rows, int pitch) {
+  const int row = blockIdx.x;
+  if (row < min(rows[0], 30)) out[row * pitch] = 0;  // <- offset-overflow
+}

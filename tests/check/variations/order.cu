@@ -160,6 +160,7 @@ __device__ __noinline__ void clear(int* data, int n) {
 KERNEL one_function_for_both_spaces(int* out, int n) {
   __shared__ int tile[256];
   clear(tile, n);
+  __syncthreads();
   grid_wait();
   clear(out, tile[3]);
 }

@@ -213,3 +213,27 @@ BOUNDED(128) halves_with_barriers_of_their_own(float* data) {
   asm volatile("bar.sync %0, 64;" ::"r"(1 + threadIdx.x / 64) : "memory");
   data[threadIdx.x] = s[threadIdx.x ^ 32] + t[threadIdx.x ^ 64];
 }
+
+BOUNDED(128) halo_after_the_barrier(const float* in, float* out, int n) {
+  __shared__ float s[128 + 1];
+  const int i = blockIdx.x * 128 + threadIdx.x;
+  if (i >= n) return;
+  s[threadIdx.x] = in[i];
+  __syncthreads();
+  if (threadIdx.x == 0) s[128] = in[i + 128];  // <- shared-race
+  out[i] = s[threadIdx.x + 1];
+}
+
+BOUNDED(128) ranked_as_cooperative_groups_do(const float* in, float* out) {
+  __shared__ float s[128];
+  s[threadIdx.x] = in[(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x];  // <- shared-race
+  out[threadIdx.x] = s[threadIdx.x ^ 64];
+}
+
+BOUNDED(256) ranked_with_a_row_for_each_warp(const float* in, float* out) {
+  __shared__ float s[8][32];
+  const unsigned rank = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+  s[threadIdx.y][threadIdx.x] = in[rank];
+  __syncwarp();
+  out[rank] = s[threadIdx.y][(threadIdx.x + 1) % 32];
+}
