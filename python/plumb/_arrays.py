@@ -8,7 +8,7 @@ from typing import Any
 import tvm_ffi
 
 from plumb._base.captures import allowing_allocation, holdings_of, release_destroyed
-from plumb._base.framework import Framework, Names, Values
+from plumb._base.framework import WRITTEN, Framework, Names, Values
 from plumb._base.native import HOST, Function
 from plumb._base.quantized import Quantized, parts_of, storage_of
 
@@ -104,11 +104,7 @@ class NumPy(_NdArray):
         described = super()._describe(name, array)
         if isinstance(array, self.module.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
-        if (
-            name.startswith(("out", "workspace", "status"))
-            and isinstance(array, self.array_type)
-            and not array.flags.writeable
-        ):
+        if name.startswith(WRITTEN) and isinstance(array, self.array_type) and not array.flags.writeable:
             raise ValueError(f"{name} is read-only; it must be writeable")
         return described
 

@@ -105,3 +105,41 @@ def test_a_recorded_call_inside_a_transform_is_refused():
 def test_batched_gradients_are_refused():
     with pytest.raises(NotImplementedError, match="vectorize=True"):
         torch.autograd.functional.jacobian(lambda a: plumb.matmul(a, a), torch.ones(2, 2), vectorize=True)
+
+
+def at_an_odd_address(tensor):
+    """As in a mapped safetensors file whose header is not padded."""
+    stored = bytearray(1) + tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
+    return torch.frombuffer(stored, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+
+def test_inputs_may_start_at_any_byte():
+    torch.manual_seed(0)
+    x, w, bias = torch.randn(6, 128).bfloat16(), torch.randn(2, 128, 128).bfloat16(), torch.randn(128)
+    ends, ids, q = torch.tensor([2, 6]), torch.tensor([[0], [1]] * 3), plumb.quantize(w[0], "fp8_row")
+
+    def results(move):
+        a, b = move(x), move(w).requires_grad_()
+        stored = plumb.Quantized("fp8_row", q.data, move(q.scales))
+        dense = plumb.matmul(a, b[0], bias=move(bias))
+        layer = plumb.moe(a, move(ids), move(x[:, :1].clone()), b, b[..., :64])
+        b, gradients = b.detach(), torch.autograd.grad(dense.sum() + layer.sum(), b)
+        return [
+            *(dense, layer, *gradients),
+            plumb.matmul(a, stored.mT, c=move(x), alpha=move(bias[0])),
+            plumb.grouped_mm(a, b, move(ends)),
+            *plumb.grouped_mm([a], [b[1]]),
+            plumb.quantize(b, "int4").dequantize(),
+            stored.dequantize(),
+            plumb.explain(a, b).calls,
+        ]
+
+    torch.testing.assert_close(results(at_an_odd_address), results(torch.clone), rtol=0, atol=0)
+
+
+def test_an_output_at_an_odd_address_is_refused_and_not_copied():
+    x = at_an_odd_address(torch.ones(2, 2))
+    with pytest.raises(ValueError, match=r"^out is at .* multiple of 4"):
+        plumb.matmul(x, x, out=at_an_odd_address(x))
+    with pytest.raises(ValueError, match=r"status is at .* multiple of 4"):
+        plumb.grouped_mm(x, x[None], torch.tensor([2]), status=at_an_odd_address(torch.ones(1).int()))

@@ -9,6 +9,8 @@ from plumb._base.native import Function
 
 Names = tuple[str, ...]
 Values = tuple[Any, ...]
+WRITTEN = ("out", "workspace", "status")
+"""How the names begin of the caller's arrays that a call writes."""
 
 
 class Framework(ABC):

@@ -8,9 +8,9 @@ from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
 
 from plumb._base.call import default_dtype
-from plumb._base.framework import Framework, Names, Values
+from plumb._base.framework import WRITTEN, Framework, Names, Values
 from plumb._base.native import Function, grouped_layout, load_function, matmul_layout
-from plumb._base.quantized import Quantized, parts_of, storage_of
+from plumb._base.quantized import Quantized, assemble, parts_of, storage_of
 from plumb._torch.modes import PLAIN, needs_dispatcher
 from plumb._torch.private import (
     current_gpu,
@@ -29,6 +29,25 @@ _grouped = load_function("grouped")
 
 def _are_plain_memory(parts: Values) -> bool:
     return all(part is None or (isinstance(part, Tensor) and not part.is_neg()) for part in parts)
+
+
+def _is_off_its_elements(operand: Any) -> bool:
+    """Such tensors come from mapping a safetensors file whose header is not padded, as GPT-2's is not."""
+    return any(isinstance(part, Tensor) and part.data_ptr() % part.itemsize for part in parts_of(operand))
+
+
+def _on_its_elements(operand: Any) -> Any:
+    parts = [part.clone() if _is_off_its_elements(part) else part for part in parts_of(operand)]
+    if isinstance(operand, Quantized):
+        return assemble(operand.format, operand.scale_layout, operand.transposed, *parts)
+    return parts[0]
+
+
+def _with_inputs_realigned(names: Names, arrays: Values) -> Values | None:
+    """None if no input needs that."""
+    moved = [not name.startswith(WRITTEN) and _is_off_its_elements(x) for name, x in zip(names, arrays, strict=True)]
+    copies = tuple(_on_its_elements(x) if move else x for x, move in zip(arrays, moved, strict=True))
+    return copies if any(moved) else None
 
 
 class TorchMemory(Framework):
@@ -118,7 +137,7 @@ class TorchMemory(Framework):
                 )
             if missing_bytes:
                 return None
-        except (RuntimeError, BufferError):
+        except (RuntimeError, BufferError, ValueError):
             return None
         if out is not None:
             increment_version(out)
@@ -126,7 +145,7 @@ class TorchMemory(Framework):
 
     def query(self, function: Function, names: Names, arrays: Values, options: Values) -> Any:
         self._check_each(names, arrays)
-        return function(None, *arrays, *options)
+        return function(None, *(_with_inputs_realigned(names, arrays) or arrays), *options)
 
     def launch(
         self, function: Function, names: Names, arrays: Values, options: Values, result: Any, in_place: bool
@@ -144,6 +163,10 @@ class TorchMemory(Framework):
                 function(None, out, workspace, *arrays[2:], *options)
         except (RuntimeError, BufferError):
             self._check_each(names, arrays)
+            raise
+        except ValueError:  # Looking only now costs other calls nothing.
+            if realigned := _with_inputs_realigned(names, arrays):
+                return self.launch(function, names, realigned, options, result, in_place)
             raise
         if in_place:
             increment_version(result)
