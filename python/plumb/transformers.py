@@ -33,13 +33,15 @@ def from_pretrained(
     format: Format | None = None,
     group_size: int | None = None,
     skip: Iterable[str] = (),
+    model_class: Any = AutoModelForCausalLM,
     **options: Any,
 ) -> Any:
-    """Loads a causal language model whose linear layers and experts run on Plumb. What is stored quantised stays so.
+    """Loads a model whose linear layers and experts run on Plumb. What is stored quantised stays so.
 
     Args:
         name_or_folder: A name on the Hub, or a folder.
         format: Quantises the other weights as they are read, with `group_size` and `skip`, as `quantize` does.
+        model_class: For another kind than a causal language model, such as `AutoModelForSeq2SeqLM`.
         options: Those of transformers' `from_pretrained`, such as `device_map`, `dtype` and `revision`.
     """
     if format is None and (skip or group_size is not None):
@@ -62,9 +64,7 @@ def from_pretrained(
     levels = (config, config.get_text_config(decoder=True))
     stored = [settings for level in levels for key in IN_CONFIG if (settings := vars(level).pop(key, None))]
     request = Request(recipe, str(method_of(dict(stored[0]))) if stored else None, options.get("key_mapping"))
-    return AutoModelForCausalLM.from_pretrained(
-        name_or_folder, config=config, quantization_config=request, **hub, **options
-    )
+    return model_class.from_pretrained(name_or_folder, config=config, quantization_config=request, **hub, **options)
 
 
 def quantize(model: ModelT, format: Format, *, group_size: int | None = None, skip: Iterable[str] = ()) -> ModelT:
@@ -74,7 +74,7 @@ def quantize(model: ModelT, format: Format, *, group_size: int | None = None, sk
     does not fit the format, the error names it and nothing has changed.
 
     Args:
-        group_size: For INT4. By default the largest of 128, 64 and 32 that divides a layer's inputs.
+        group_size: For INT4. By default the largest of 128, 64 and 32 that divides a layer's inputs, or else all.
         skip: Modules to leave alone with all that they hold: names or their last parts, with wildcards, or `re:` and
             a regular expression.
     """

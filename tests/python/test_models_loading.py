@@ -22,7 +22,7 @@ from model_cases import (
     values_of,
 )
 from safetensors.torch import load_file, save_file
-from transformers import FineGrainedFP8Config, Mxfp4Config, modeling_utils
+from transformers import AutoModelForSequenceClassification, FineGrainedFP8Config, Mxfp4Config, modeling_utils
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
@@ -131,6 +131,28 @@ def test_a_format_gives_what_quantize_does(kind, format, device, tmp_path):
     quantize(model, format, skip=["*attn.?_proj"] * (kind == "gpt2"))
     assert_same_model(loaded, model)
     assert loaded.quantization_report == model.quantization_report
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "gpt_oss"])
+@pytest.mark.parametrize("format", [None, "int4"])
+def test_a_file_whose_tensors_start_at_odd_bytes(kind, format, tmp_path):
+    for folder in ("padded", "odd"):
+        tiny(kind).save_pretrained(tmp_path / folder)
+    file = tmp_path / "odd" / "model.safetensors"
+    stored = file.read_bytes()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    file.write_bytes((end - 7).to_bytes(8, "little") + stored[8:end] + b" " + stored[end:])
+    odd, padded = (from_pretrained(tmp_path / folder, format=format) for folder in ("odd", "padded"))
+    assert any(parameter.data_ptr() % 2 for parameter in odd.parameters())
+    assert torch.equal(logits(odd), logits(padded))
+
+
+def test_another_kind_of_model_is_loaded_by_its_class(device, tmp_path):
+    model = AutoModelForSequenceClassification.from_config(tiny("llama").config).to(device).eval()
+    quantize(model, "nvfp4").save_pretrained(tmp_path)
+    reloaded = from_pretrained(tmp_path, model_class=AutoModelForSequenceClassification, device_map=device)
+    assert_same_model(reloaded, model)
+    assert torch.equal(logits(reloaded), logits(model))
 
 
 def test_a_format_quantises_only_what_is_not_stored_quantised():

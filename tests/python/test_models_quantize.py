@@ -143,6 +143,15 @@ def test_int4_takes_the_largest_group_that_fits():
     assert sorted(weight.group_size for weight in weights.values()) == [64, *[128] * 6]
 
 
+@pytest.mark.parametrize("inner", [4, 48, 130])
+def test_int4_takes_whole_rows_where_no_group_fits(inner, device, tmp_path):
+    model = quantize(tiny("llama", device, intermediate_size=inner), "int4")
+    assert quantized_weights(model)[f"{LAYER}.mlp.down_proj.weight"].group_size == inner
+    model.save_pretrained(tmp_path)
+    assert_reloads(model, tmp_path)
+    assert_read_alike(tmp_path, model)
+
+
 def test_a_layer_that_does_not_fit_changes_nothing():
     model = tiny("qwen3_moe", moe_intermediate_size=40)
     kinds = [type(module) for module in model.modules()]

@@ -70,7 +70,8 @@ def tensors_of(weight: Quantized) -> dict[str, Any]:
         return {"weight": copy(weight.data, torch.float8_e4m3fn), "weight_scale": scales}
     codes = copy(weight.data).view(torch.uint8)
     if weight.format == "int4":
-        tensors = {"weight_packed": codes.view(torch.int32), "weight_shape": torch.tensor(weight.shape)}
+        words = torch.nn.functional.pad(codes, (0, -codes.shape[-1] % 4)).view(torch.int32)
+        tensors = {"weight_packed": words, "weight_shape": torch.tensor(weight.shape)}
         if weight.zero_points is not None:
             tensors["weight_zero_point"] = _packed_rows(copy(weight.zero_points))
         return tensors | {"weight_scale": copy(weight.scales)}

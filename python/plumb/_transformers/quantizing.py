@@ -87,7 +87,7 @@ class Recipe:
     def _quantized(self, values: Tensor, global_scale: Tensor | None) -> Quantized:
         size = self._group_size
         if size is None and self.format == "int4":
-            size = max((one for one in INT4_GROUPS if values.shape[-1] % one == 0), default=None)
+            size = max((one for one in INT4_GROUPS if values.shape[-1] % one == 0), default=-1)
         return quantize(values, self.format, group_size=size, global_scale=global_scale)
 
 
