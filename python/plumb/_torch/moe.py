@@ -176,12 +176,12 @@ def _backward(ctx: Any, y: Tensor | None, *_unused: Any, is_sole_owner: bool = F
     layer = layer._replace(
         gate_up=_as_values(layer.gate_up, layer.x.dtype, wanted[0]), down=_as_values(layer.down, layer.x.dtype, True)
     )
-    arguments = (y, pre_activation, wanted, *layer, *ctx.options)
+    rest = (*layer, *ctx.options)
     # The operator also makes a second derivative fail aloud.
     if torch.is_grad_enabled() or needs_dispatcher([y, *tensors_in(layer)]):
-        results = _backward_operator(*arguments)
+        results = _backward_operator(y, pre_activation, wanted, *rest)
     else:
-        results = _run_backward(*arguments, is_last=is_sole_owner and not _may_run_again(y))
+        results = _run_backward(y, pre_activation, wanted, *rest, is_last=is_sole_owner and not _may_run_again(y))
     gradients = _spread(results, computed)
     for place, (name, outline) in ctx.frozen.items():
         gradients[place] = refuse(y, outline, f"{name}, which is quantised,")

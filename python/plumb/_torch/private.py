@@ -18,7 +18,7 @@ dispatch_mode_count = torch._C._len_torch_dispatch_stack
 is_jit_tracing = torch._C._is_tracing
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 is_in_transform = torch._C._are_functorch_transforms_active
-is_graph_retained = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
+is_graph_retained = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 def is_in_forward_mode() -> bool:
