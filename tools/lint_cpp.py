@@ -20,7 +20,11 @@ INCLUDE = re.compile(r'^#include ["<](?:\.\./)*([^">]+)', re.MULTILINE)
 
 # Tests compile some files themselves, so the build has no command for them.
 DEFAULT_INCLUDES = [f"-I{ROOT / folder}" for folder in ("include", "src", "cli", "check", "examples", "tests")]
-NEVER_PARSED = {"tests/check/cutlass": "it needs CUTLASS", "tests/compile_fail": "it is meant not to compile"}
+NEVER_PARSED = {
+    "tests/check/cutlass": "it needs CUTLASS",
+    "tests/check/variations/unoptimised.cu": "only nvcc takes a __shared__ cuda::barrier",
+    "tests/compile_fail": "it is meant not to compile",
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def units_of(build: Path, files: list[Path]) -> list[Unit]:
         flags = preprocessor_flags(commands.get(path, DEFAULT_INCLUDES))
         flags += ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-UNDEBUG"]
         flags += ["-std=c99" if path.suffix == ".c" else "-std=c++20"]
-        excuse = next((why for folder, why in NEVER_PARSED.items() if path.is_relative_to(ROOT / folder)), None)
+        excuse = next((why for place, why in NEVER_PARSED.items() if path.is_relative_to(ROOT / place)), None)
         if nvcc and path.suffix == ".cu":
             flags += cuda_flags(nvcc)
             if path in commands and "-Werror=all-warnings" in commands[path]:

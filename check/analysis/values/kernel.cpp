@@ -60,7 +60,7 @@ class Builder {
       phi_variables_ = place_phis(flow_, std::move(definitions), registers_.scopes);
       phi_values_.assign(flow_.blocks.size(), {});
       for (; block_ < flow_.blocks.size(); ++block_) visit();
-      if (stack_.settled() && !(round < kMaxRounds / 2 && find_kept_variables())) return;
+      if (stack_.settled() && (round >= kMaxRounds / 2 || !find_kept_variables())) return;
     }
   }
 
