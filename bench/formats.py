@@ -13,6 +13,8 @@ Operand = Tensor | Quantized
 
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 E4M3 = torch.float8_e4m3fn
+# The elements along K that share a scale. In the other formats a whole row does.
+BLOCK_K: dict[Format, int] = {"fp8_1x128": 128, "fp8_128x128": 128, "nvfp4": 16, "mxfp4": 32, "mxfp8": 32, "int4": 128}
 # For each element, scales included.
 BYTES: dict[Format | None, float] = {
     None: 2,
@@ -27,11 +29,11 @@ BYTES: dict[Format | None, float] = {
 }
 
 
-def _blocks(values: Tensor, form: str) -> Tensor:
+def _blocks(values: Tensor, form: Format) -> Tensor:
     """[..., blocks of rows, rows in one, blocks of K, K in one], padded with zeros."""
     rows, k = values.shape[-2:]
     height = {"fp8_tensor": rows, "fp8_128x128": 128}.get(form, 1)
-    width = {"fp8_tensor": k, "fp8_row": k, "nvfp4": 16, "mxfp4": 32, "mxfp8": 32}.get(form, 128)
+    width = BLOCK_K.get(form, k)
     if form == "int4" and k % width:
         width = k
     if rows % height or k % width:
@@ -53,11 +55,15 @@ def _e2m1_bytes(values: Tensor) -> Tensor:
     midpoints = values.new_tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])
     midpoints[1::2] = midpoints[1::2].nextafter(values.new_zeros(()))
     codes = torch.bucketize(values.abs().contiguous(), midpoints, out_int32=True).byte() + 8 * values.signbit().byte()
-    return _paired(codes)
+    return paired(codes)
 
 
-def _paired(codes: Tensor) -> Tensor:
+def paired(codes: Tensor) -> Tensor:
     return (codes[..., 0::2] + 16 * codes[..., 1::2]).contiguous()
+
+
+def unpaired(pairs: Tensor) -> Tensor:
+    return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
 
 
 def encode(values: Tensor, form: Format) -> Quantized:
@@ -83,7 +89,7 @@ def encode(values: Tensor, form: Format) -> Quantized:
         significand, exponent = torch.frexp(_over(amax, 7))
         scales = torch.ldexp((16 * significand).ceil() / 16, exponent)
         codes = (over_blocks(scales).round() + 8).byte()
-        return Quantized(form, _paired(codes), scales.to(values.dtype).contiguous())
+        return Quantized(form, paired(codes), scales.to(values.dtype).contiguous())
     scales = _over(amax, 448)
     codes = over_blocks(scales).to(E4M3).contiguous()
     # Plumb and cuBLASLt both want an activation's scales with the rows contiguous.
@@ -102,7 +108,7 @@ def decode(operand: Operand) -> Tensor:
     if operand.format in ("nvfp4", "mxfp4", "int4"):
         meanings = range(-8, 8) if operand.format == "int4" else [*E2M1, *(-value for value in E2M1)]
         table = torch.tensor(meanings, dtype=torch.float32, device=data.device)
-        codes = table[torch.stack([data & 15, data >> 4], -1).flatten(-2).int()]
+        codes = table[unpaired(data).int()]
     else:
         codes = data.float()
     blocks = _blocks(codes, operand.format)

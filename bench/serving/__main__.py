@@ -11,6 +11,7 @@ import torch
 
 import plumb
 from bench.command import check_json_path
+from bench.formats import BLOCK_K
 from bench.model import Settings
 from bench.results import Run
 from bench.runner import NoDeviceError
@@ -25,7 +26,7 @@ from bench.serving.workers import run_points, warm_up
 REPLAYS = 5
 DAY_S = 86400
 MAX_PROCESSES = 16  # Each holds weights on the card.
-MXFP4_BLOCK = 32
+MXFP4_BLOCK = BLOCK_K["mxfp4"]
 
 
 def _sizes(text: str, form: str) -> list[int]:

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import torch
 from torch import Tensor
 
 import plumb
-from bench.formats import Format
+from bench.formats import BLOCK_K, Format, decode
 from bench.model import Rival, Settings
 from bench.serving.problems import SMOKE_ROWS, Projection
 from bench.serving.race import HOT_ROWS, MAX_INPUT_SETS, Weights, checked, current_weights, normal
 from bench.timing import MIN_CALLS, input_set_count
 
-INT4_GROUP = 128
+INT4_GROUP = BLOCK_K["int4"]
 TOLERANCE, FP8_TOLERANCE = 0.03, 0.08
 SMOKE_PROJECTION = Projection(256, 256)
 
@@ -53,7 +52,7 @@ class Rows:
     def reference(self, form: Format | None) -> Tensor:
         """In FP32, on the dequantised weights."""
         if form not in self._references:
-            values = self.matrix.quantized(form).dequantize(torch.float32) if form else self.matrix.values.float()
+            values = decode(self.matrix.quantized(form)) if form else self.matrix.values.float()
             self._references[form] = self.x.float() @ values.T
         return self._references[form]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import plumb
-from bench.formats import Format
+from bench.formats import Format, decode
 from bench.model import Rival, Settings
 from bench.serving.problems import SMOKE_ROWS, Model
 from bench.serving.race import Weights, checked, current_weights, normal
@@ -59,7 +59,8 @@ def reference(
         rows = slots // ids.shape[1]
         places: tuple[Any, ...] = (rows, (rows, slots % ids.shape[1]), expert, expert)
         parts = [
-            _values(leaf[place]).requires_grad_(dy is not None) for leaf, place in zip(leaves, places, strict=True)
+            decode(leaf[place]).float().requires_grad_(dy is not None)
+            for leaf, place in zip(leaves, places, strict=True)
         ]
         share = experts.apply(expert, parts[0], *parts[2:]) * parts[1][:, None]
         y[rows] += share.detach()
@@ -68,11 +69,6 @@ def reference(
             for total, place, gradient in zip(gradients, places, found, strict=True):
                 total[place] += gradient
     return [y, *gradients]
-
-
-def _values(operand: Any) -> Tensor:
-    values: Tensor = operand.float() if isinstance(operand, Tensor) else operand.dequantize(torch.float32)
-    return values
 
 
 class Batch:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from bench.formats import BLOCK_K
 from bench.serving import dense, layer, sonic, training
 from bench.serving.problems import (
     ROWS,
@@ -18,7 +19,7 @@ from bench.serving.problems import (
 from bench.serving.race import Entry, Point
 from bench.serving.rivals import gemlite, humming, liger, pytorch, triton_moe, vllm_dense, vllm_moe
 
-FP8_BLOCK = 128
+FP8_BLOCK = BLOCK_K["fp8_128x128"]
 TORCH_INT4_MOST_ROWS = 128  # Its time grows with each row.
 
 Compiling = partial(Entry, compiles=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from bench.formats import unpaired
 from bench.model import Rival
 from bench.serving.dense import INT4_GROUP, Matrix, Rows
 from bench.serving.problems import ROWS
@@ -28,7 +29,7 @@ def _layers(matrix: Matrix) -> list[Any]:
             if tiles := table.get(str((m, *nearest, *KEY_END))):
                 table[str((m, n, k, *KEY_END))] = copy.deepcopy(tiles)
     stored = matrix.quantized("int4")
-    codes = torch.stack([stored.data & 15, stored.data >> 4], -1).flatten(1)
+    codes = unpaired(stored.data)
     scales = stored.scales.half().reshape(-1, 1)
     zeros = torch.full_like(scales, 8)
     return [gemlite.helper.A16Wn().from_weights(codes, scales, zeros, 4, INT4_GROUP) for _ in matrix.copies()]

@@ -5,13 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench.formats import E4M3, Format
+from bench.formats import BLOCK_K, E4M3, Format, paired, unpaired
 from bench.model import Rival
 from bench.serving.dense import INT4_GROUP, Matrix, Product, Rows
 from bench.serving.rivals import vllm_parts
 
 UINT4B8, FLOAT4_E2M1 = 1125899907892224, 562949953487106  # The ids of vLLM's scalar types.
-NVFP4_GROUP = 16
 LOCKS_PER_SM = 4
 
 
@@ -24,9 +23,9 @@ def marlin_order(paired_codes: Tensor) -> Tensor:
     data = paired_codes.contiguous().view(torch.uint8)
     n, k = len(data), 2 * data.shape[1]
     # N is (tile, block, half, column), and K is (tile, half, lane, pair).
-    codes = torch.stack([data & 15, data >> 4], -1).view(n // 64, 4, 2, 8, k // 16, 2, 4, 2)
+    codes = unpaired(data).view(n // 64, 4, 2, 8, k // 16, 2, 4, 2)
     codes = codes.permute(4, 0, 3, 6, 1, 7, 2, 5).reshape(k // 16, -1)
-    return _words(codes[:, ::2] | codes[:, 1::2] << 4)
+    return _words(paired(codes))
 
 
 def _marlin(matrix: Matrix, form: Format) -> list[Product]:
@@ -37,7 +36,7 @@ def _marlin(matrix: Matrix, form: Format) -> list[Product]:
         scales = vllm.marlin_permute_scales(stored.scales.T.contiguous(), k, n, INT4_GROUP)
     else:
         assert stored.global_scale is not None
-        scales = vllm.marlin_permute_scales(stored.scales.view(E4M3).bfloat16().T.contiguous(), k, n, NVFP4_GROUP)
+        scales = vllm.marlin_permute_scales(stored.scales.view(E4M3).bfloat16().T.contiguous(), k, n, BLOCK_K[form])
         scales, factor = vllm.nvfp4_marlin_process_scales(scales, a_dtype=torch.bfloat16)
         global_scale = vllm.nvfp4_marlin_process_global_scale(stored.global_scale.view(1), torch.bfloat16) / factor
         kind = FLOAT4_E2M1

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.formats import E4M3, Format
+from bench.formats import BLOCK_K, E4M3, Format
 from bench.model import Rival
 from bench.serving.layer import Batch
 from bench.serving.problems import Model
 from bench.serving.rivals import vllm_files, vllm_parts
 
-BLOCK = 128
+BLOCK = BLOCK_K["fp8_128x128"]
 
 
 def tuned_tiles(model: Model, tokens: int, fp8: bool) -> Any:
