@@ -62,6 +62,8 @@ class Bench {
     fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_fp8_e4m3*>(codes_), kPoolBytes, 0, 150);
     fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<float*>(fp8_scales_), kPoolBytes / 4, 1 / 150.0F, 1e-3F);
     fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_fp8_e4m3*>(fp4_scales_), kPoolBytes, 0.4F, 0.05F);
+    // As E8M0, these bytes are 1/8 and 1/4.
+    fill_normal<<<1024, 256, 0, stream_>>>(reinterpret_cast<__nv_fp8_e4m3*>(fp4_scales_), kPoolBytes / 2, 400, 10);
   }
 
   void run(const std::string& line) {
@@ -74,7 +76,9 @@ class Bench {
     });
     std::ranges::sort(plans, {}, &Candidate::microseconds);
     std::map<int, int> seen;
-    std::erase_if(plans, [&](const Candidate& plan) { return ++seen[plan.kernel] > settings.get("each", INT_MAX); });
+    std::erase_if(plans, [&](const Candidate& plan) {
+      return ++seen[2 * plan.kernel + int{plan.permute_b}] > settings.get("each", INT_MAX);
+    });
     plans.resize(std::min<std::size_t>(plans.size(), settings.get("top", 1)));
 
     double peer = 0;
@@ -100,10 +104,11 @@ class Bench {
       cudaMemsetAsync(outputs_, 0xFF, first.batch * first.m * first.n * size_of(first.output.d.type), stream_);
       execute(first, plan);
       const KernelRow& row = plan.row();
-      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
+      std::printf("%s,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%.2f,%.2f,%.2f,%u\n", line.c_str(),
                   static_cast<int>(row.loop), row.tile_m, row.tile_n, row.stages, tiling.cluster.m, tiling.cluster.n,
-                  tiling.cluster.k, int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, tiling.split_units,
-                  tiling.splits, plan.ways.count(), plan.clusters, plan.microseconds, us, peer, wrong_elements(first));
+                  tiling.cluster.k, int{plan.swap}, int{plan.repack_a}, int{plan.repack_b}, int{plan.permute_b},
+                  tiling.split_units, tiling.splits, plan.ways.count(), plan.clusters, plan.microseconds, us, peer,
+                  wrong_elements(first));
     }
     std::fflush(stdout);
   }
@@ -198,7 +203,8 @@ int main() {
   try {
     plumb::detail::Bench bench;
     std::puts(
-        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,cluster_k,swap,repack_a,repack_b,split_units,splits,"
+        "problem,loop,tile_m,tile_n,stages,cluster_m,cluster_n,cluster_k,swap,repack_a,repack_b,permute,split_units,"
+        "splits,"
         "ways,clusters,"
         "estimate_us,us,cublas_us,wrong");
     for (std::string line; std::getline(std::cin, line);) bench.run(line);

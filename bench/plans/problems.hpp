@@ -39,7 +39,8 @@ inline bool selected(const Settings& settings, const Candidate& plan) {
          settings.allows("cluster_m", plan.tiling.cluster.m) && settings.allows("cluster_n", plan.tiling.cluster.n) &&
          settings.allows("cluster_k", plan.tiling.cluster.k) && settings.allows("repack_a", plan.repack_a) &&
          settings.allows("repack_b", plan.repack_b) && settings.allows("swap", plan.swap) &&
-         settings.allows("splits", plan.tiling.splits) && settings.allows("ways", plan.ways.count());
+         settings.allows("permute", plan.permute_b) && settings.allows("splits", plan.tiling.splits) &&
+         settings.allows("ways", plan.ways.count());
 }
 
 /// Each call of a graph gets operands of its own, as far as the pools reach.
@@ -70,14 +71,18 @@ inline Problem problem_for(const Settings& settings, const Pools& pools, int cal
   if (settings.get("gelu") != 0) problem.output.activation = Activation::gelu_tanh;
   const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
     const auto format = static_cast<Format>(settings.get(key));
-    const bool fp4 = is_fp4(format);
-    scaling = {.scales = place((fp4 ? pools.fp4_scales : pools.fp8_scales) + half, kPoolBytes / 2,
-                               scale_rows(format, rows), scale_cols(format, problem.k),
-                               format != Format::fp8_1x128 || settings.get("scales_by_rows") != 0,
-                               fp4 ? DType::e4m3 : DType::f32),
-               .format = format};
-    return place(pools.codes + half, kPoolBytes / 2, rows, problem.k / (fp4 ? 2 : 1), true,
-                 fp4 ? DType::e2m1 : DType::e4m3);
+    const bool four_bits = is_4_bit(format);
+    scaling = {.format = format, .group_shift = 7};
+    const auto scales = [&](std::byte* pool, DType scale_type) {
+      return place(pool, kPoolBytes / 2, scale_rows(format, rows), scaling.columns(problem.k),
+                   format != Format::fp8_1x128 || settings.get("scales_by_rows") != 0, scale_type);
+    };
+    if (!four_bits) scaling.scales = scales(pools.fp8_scales + half, DType::f32);
+    if (format == Format::nvfp4) scaling.scales = scales(pools.fp4_scales + kPoolBytes / 2, DType::e4m3);
+    if (format == Format::mxfp4) scaling.scales = scales(pools.fp4_scales, DType::e8m0);
+    if (format == Format::int4) scaling.scales = scales(pools.inputs, DType::bf16);
+    const DType codes = format == Format::int4 ? DType::u4 : (four_bits ? DType::e2m1 : DType::e4m3);
+    return place(pools.codes + half, kPoolBytes / 2, rows, problem.k / (four_bits ? 2 : 1), true, codes);
   };
   if (settings.get("a_format") != 0) problem.a = quantize("a_format", problem.m, 0, problem.a_scaling);
   if (settings.get("b_format") != 0)

@@ -15,6 +15,7 @@ struct RepackParams {
 };
 
 extern const Entry<RepackParams> kRepackHalves, kRepackFloats;
+extern const StepEntry<Permute> kPermute;
 
 namespace convert {
 

@@ -48,13 +48,21 @@ double float_cycles(const Profile& profile, const Candidate& plan) {
          (turns_b ? costs.tf32_turn + costs.tf32_turn_per_col * row.tile_n : costs.tf32_step);
 }
 
+/// A wgmma takes issue slots from the decoding of the next one's weights.
+double decoding_cycles(const Profile& profile, const Candidate& plan) {
+  const CostModel& costs = *profile.target.costs;
+  const KernelRow& row = plan.row();
+  const double natural = row.loop == Loop::wgmma_int4 ? costs.decode_int4 : costs.decode_fp4;
+  const double each = (plan.permute_b ? costs.decode_permuted : natural) + costs.decode_per_col * row.tile_n;
+  const double issuing = each * row.tile_m * row.tile_k / 1024 + (row.by_words() ? costs.decode_words : 0);
+  return costs.decode_step + soft_max<3>(tensor_cycles(row), issuing);
+}
+
 double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
   if (row.w4a8()) return soft_max<3>(tensor_cycles(row), costs.w4a8_step + costs.w4a8_per_col * row.tile_n);
-  if (row.decodes())
-    return costs.fp4_step + soft_max<2>(tensor_cycles(row), costs.fp4_per_value * row.tile_m * row.tile_k *
-                                                                (row.tile_m > 128 ? costs.fp4_more_warps : 1));
+  if (row.decodes()) return decoding_cycles(profile, plan);
   if (row.wgmma_floats()) return float_cycles(profile, plan);
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
@@ -195,6 +203,11 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
 
 double repack_time(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
+  if (plan.permute_b) {
+    const bool leaves_room = 2 * plan.clusters * plan.tiling.cluster.size() <= profile.target.sms;
+    return (leaves_room ? costs.permute : costs.permute_without_room) +
+           static_cast<double>(permuted_bytes(profile, plan)) / costs.permuted_bytes;
+  }
   if (!plan.repack_a && !plan.repack_b) return 0;
   const auto copy = [&](const InputProfile& input) {
     return input.repacked_bytes * (2 / costs.repack_bytes + (input.unit_step ? 0 : 1 / costs.strided_repack_bytes));

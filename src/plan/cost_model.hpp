@@ -56,9 +56,12 @@ struct CostModel {
   double lone_warpgroup = 1.35;
   double fp8_latency = 37.8;    // From a warpgroup's last wgmma of a pass to its first of the next.
   double fp8_per_scale = 4.19;  // For each column whose scale is its own.
-  double fp4_per_value = 0.047;
-  double fp4_more_warps = 0.891;
-  double fp4_step = 46.2;
+  double decode_fp4 = 42.5;     // For each wgmma.
+  double decode_int4 = 35.3;
+  double decode_permuted = 27.3;
+  double decode_per_col = 0.262;
+  double decode_words = 89.5;
+  double decode_step = 17.2;
   double w4a8_step = 380;
   double w4a8_per_col = 1.1;
   double turn_per_row = 1.52;  // Of an M-major A of 32-bit values.
@@ -116,6 +119,9 @@ struct CostModel {
   double reduce = 2.21;
   double reduce_per_split = 0.000818;
   double partial_bytes = 2.17e6;
+  double permute = 1.42;
+  double permute_without_room = 2.13;
+  double permuted_bytes = 1.5e6;
   double repack = 1.44;
   double repack_bytes = 3.55e6;
   double strided_repack_bytes = 4.01e5;

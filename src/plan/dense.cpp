@@ -58,6 +58,7 @@ void add_piece(Planner& planner, const Problem& piece, const Profile& profile, c
   const auto source = [](bool wanted, Lines& lines) { return wanted ? &(lines = repack_source(lines)) : nullptr; };
   if (choice.repack_a || choice.repack_b)
     add_repack(planner, source(choice.repack_a, gemm.a.lines), source(choice.repack_b, gemm.b.lines));
+  if (choice.permute_b) add_permute(planner, gemm.b.lines, choice.row().tile_k);
   const PartialShape shape = partial_shape(choice);
   gemm.outputs.partials = {planner.memory.take<float>(needs.partials / 4), widen(shape.rows) * shape.pitch,
                            shape.pitch};

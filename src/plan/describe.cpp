@@ -41,6 +41,7 @@ std::string name_of(const Gemm& step) {
   if (tiling.splits > 1) name += text(" split-k ", tiling.splits);
   if (tiling.cluster.k > 1) name += text(" split-k ", tiling.cluster.k, " in clusters");
   if (choice.repack_a || choice.repack_b) name += text(" repack ", int{choice.repack_a} + int{choice.repack_b});
+  if (choice.permute_b) name += " permuted";
   return name;
 }
 
@@ -53,7 +54,8 @@ std::string grouped_name(const KernelRow& row) {
 std::string name_of(const GroupedGemm& step) {
   const KernelRow& row = kKernels[step.kernel];
   if (!row.needs_tma()) return text(grouped_name(row), ' ', row.tile_m, 'x', row.tile_n);
-  return text(grouped_name(row), ' ', row.tile_m, "x(..", row.tile_n, ")x", row.tile_k);
+  return text(grouped_name(row), ' ', row.tile_m, "x(..", row.tile_n, ")x", row.tile_k,
+              step.permuted ? " permuted" : "");
 }
 
 std::string name_of(const stream::Gemm& step) {
@@ -168,6 +170,7 @@ std::string list_steps(const Plan& plan) {
   };
   const Overloads line_of{
       [&](const Repack& step) { return in_blocks("repack", step.blocks); },
+      [&](const Permute& step) { return in_blocks("permute", step.blocks); },
       [&](const Gemm& step) {
         return in_blocks(name_of(step), step.choice.clusters * step.choice.tiling.cluster.size());
       },

@@ -41,8 +41,37 @@ int float_kernel(const Problem& problem, const Target& target) {
   return wide == kNoKernel || problem.groups.is_list() || cost(wide) < cost(narrow) ? wide : narrow;
 }
 
+/// The operand beside 4-bit weights.
+Lines activations_of(const Problem& problem) {
+  return is_4_bit(problem.a_scaling.format) ? lines_of_b(problem) : lines_of_a(problem);
+}
+
+/// The tile in which Hopper multiplies 4-bit weights by a permuted copy of the rows, or 0 if the copy would not pay. It
+/// rounds differently, so batch_invariant rules it out.
+int permuted_tile(const Planner& planner, const Problem& problem) {
+  const Target& target = planner.target;
+  const bool decodes = is_in(reads_of(problem), set_of(Reads::fp4_by_halves, Reads::int4_by_halves));
+  if (!decodes || !target.has_wgmma() || problem.options.batch_invariant || problem.empty()) return 0;
+  const Lines rows = activations_of(problem);
+  const std::int64_t bytes = bytes_of_copy(aligned_copy(rows));
+  if (bytes > Repack::kMostBytes / 2) return 0;
+  if (const int forced = target.forced.kernel; forced != kNoKernel)
+    return kKernels[forced].reads_permuted() && target.forced.permutes ? kKernels[forced].tile_n : 0;
+
+  const bool narrow = has_few_rows_in_groups(problem, 48);
+  if (!narrow && (!problem.groups.has_tail() || !has_few_rows_in_groups(problem, 112))) return 0;
+  const std::int64_t groups = problem.groups.has_tail() ? std::min(problem.batch, rows.count) : problem.batch;
+  const double weights = 1.0 * groups * (is_4_bit(problem.a_scaling.format) ? problem.m : problem.n) * problem.k;
+  // Without the copy, a group that is not narrow would be decoded twice.
+  const CostModel& costs = *target.costs;
+  const double saved_cycles = weights / 1024 * ((narrow ? 1 : 2) * costs.decode_fp4 - costs.decode_permuted);
+  const double copying = costs.permute_without_room + static_cast<double>(bytes) / costs.permuted_bytes;
+  if (saved_cycles / planner.sms() / costs.cycles < copying) return 0;
+  return narrow ? kNarrowGroupTile : kWidestPermutedTile;
+}
+
 /// For the groups that TMA can read.
-int tma_kernel(const Problem& problem, const Target& target) {
+int tma_kernel(const Problem& problem, const Target& target, int permuted_tile = 0) {
   // A group's rows may decide between the two kernels, which round differently in FP8 and in 32 bits.
   const bool differs = problem.a.type == DType::f32 || (problem.groups.is_list() && problem.quantized());
   if (differs && problem.options.batch_invariant) return kNoKernel;
@@ -50,9 +79,12 @@ int tma_kernel(const Problem& problem, const Target& target) {
   const auto serves = serving(problem, target);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].needs_tma()) return kNoKernel;
-    if (serves(kKernels[forced])) return forced;
+    const KernelRow& row = kKernels[forced];
+    if (serves(row) && (permuted_tile > 0 || !row.reads_permuted() || row.tile_n < kWidestPermutedTile)) return forced;
   }
   if (problem.a.type == DType::f32) return float_kernel(problem, target);
+  if (permuted_tile > 0)
+    return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == permuted_tile; });
   const bool narrow = problem.quantized() && has_narrow_groups(problem);
   return find_kernel([&](const KernelRow& row) {
     return serves(row) && row.needs_tma() && (row.tile_n <= kNarrowGroupTile) == narrow;
@@ -186,6 +218,19 @@ void upload(Planner& planner, Upload step, std::uintptr_t& list) {
   list = step.to.address();
 }
 
+/// The problem as the set-up kernel must see it. It maps only the activations, whose K is now padded.
+Problem with_permuted_rows(Planner& planner, Problem problem, int run) {
+  Lines lines = activations_of(problem);
+  add_permute(planner, lines, run);
+  if (is_4_bit(problem.a_scaling.format)) {
+    problem.b = operand_of(lines, problem.b.type).transposed();
+  } else {
+    problem.a = operand_of(lines, problem.a.type);
+  }
+  problem.k = lines.length;
+  return problem;
+}
+
 GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels kernels) {
   const int groups = static_cast<int>(problem.batch) + (problem.groups.has_tail() && !problem.gate.present() ? 1 : 0);
   const int blocks = std::min(planner.sms(), 1 + ceil_div(groups, SetUpGroups::kRolesPerBlock));
@@ -202,6 +247,42 @@ GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels ker
   }
   planner.add(step);
   return step.table;
+}
+
+bool add_kernels(Planner& planner, const Problem& problem, int permuted_tile = 0) {
+  const bool permuted = permuted_tile > 0;
+  if (gate_bars_tensor_cores(problem, planner.target)) return false;
+  const int tma = tma_kernel(problem, planner.target, permuted_tile);
+  GroupKernels kernels = kernels_for(planner, problem, tma);
+  const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
+  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
+  if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
+  kernels.takes_all = !needs_other;
+  if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
+  const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
+  if (!rows) return false;
+
+  const GroupTable table =
+      add_set_up(planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels);
+  if (table.groups == 0) return true;
+  const Grouping grouping = problem.groups.grouping;
+  const bool keeps = keeps_sides(problem, grouping);
+  const GemmInput a{lines_of_a(problem), problem.a.type, problem.a_scaling};
+  const GemmInput b{lines_of_b(problem), problem.b.type, problem.b_scaling};
+  // A K split is turned to write rows, which changes the operand that counts as the weights.
+  const bool turned = grouping == Grouping::split_k && has_column_major_output(keeps ? problem.transposed() : problem);
+  const Format weights = (keeps != turned ? a : b).scaling.format;
+  const auto add = [&](int kernel, int cluster) {
+    if (kernel == kNoKernel) return;
+    planner.add(GroupedGemm{kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a,
+                            problem.batch,
+                            kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
+                            kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate,
+                            problem.output.d, problem.n, *rows, permuted});
+  };
+  add(tma, kernels.cluster);
+  add(other, 1);
+  return true;
 }
 
 }  // namespace
@@ -224,36 +305,11 @@ bool add_streamed_groups(Planner& planner, const Problem& problem) {
 }
 
 bool add_grouped_in_place(Planner& planner, const Problem& problem) {
-  if (gate_bars_tensor_cores(problem, planner.target)) return false;
-  const int tma = tma_kernel(problem, planner.target);
-  GroupKernels kernels = kernels_for(planner, problem, tma);
-  const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
-  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
-  if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
-  kernels.takes_all = !needs_other;
-  if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
-  const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
-  if (!rows) return false;
-
-  const GroupTable table = add_set_up(planner, problem, kernels);
-  if (table.groups == 0) return true;
-  const Grouping grouping = problem.groups.grouping;
-  const bool keeps = keeps_sides(problem, grouping);
-  const GemmInput a{lines_of_a(problem), problem.a.type, problem.a_scaling};
-  const GemmInput b{lines_of_b(problem), problem.b.type, problem.b_scaling};
-  // A K split is turned to write rows, which changes the operand that counts as the weights.
-  const bool turned = grouping == Grouping::split_k && has_column_major_output(keeps ? problem.transposed() : problem);
-  const Format weights = (keeps != turned ? a : b).scaling.format;
-  const auto add = [&](int kernel, int cluster) {
-    if (kernel == kNoKernel) return;
-    planner.add(GroupedGemm{kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a,
-                            problem.batch,
-                            kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
-                            kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate,
-                            problem.output.d, problem.n, *rows});
-  };
-  add(tma, kernels.cluster);
-  add(other, 1);
+  const int tile = permuted_tile(planner, problem);
+  if (tile == 0) return add_kernels(planner, problem);
+  if (planner.try_to([&] { return add_kernels(planner, problem, tile) && planner.fits(); })) return true;
+  if (!add_kernels(planner, problem)) return false;
+  planner.note_short_of_workspace();
   return true;
 }
 

@@ -113,6 +113,9 @@ bool suits_gate(const Problem& problem);
 /// Copies those that are not null, and points them to their aligned_copy().
 void add_repack(Planner& planner, Lines* a, Lines* b);
 
+/// Likewise, in the order of Permute and with whole runs.
+void add_permute(Planner& planner, Lines& lines, int run);
+
 void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side = convert::Side::none);
 void add_relayout(Planner& planner, convert::Relayout step);
 

@@ -1,15 +1,19 @@
-// The copies that give unquantised operands aligned lines.
+// The copies that give unquantised operands aligned lines, or another order along K.
 #include "plan/planner.hpp"
 #include "steps/group_tiling.hpp"
 
 namespace plumb::detail {
 namespace {
 
-RepackJob repack_job(Planner& planner, Lines* lines) {
+constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
+
+/// The copy's lines are padded with zeros to a multiple of `run`.
+RepackJob repack_job(Planner& planner, Lines* lines, int run = 1) {
   if (lines == nullptr) return {};
   const Lines from = *lines;
-  const auto to = planner.memory.take<std::byte>(round_up<128>(bytes_of_copy(aligned_copy(from))).value());
-  *lines = aligned_copy(from, to.address());
+  lines->length = ceil_div(from.length, run) * run;
+  const auto to = planner.memory.take<std::byte>(round_up<128>(bytes_of_copy(aligned_copy(*lines))).value());
+  *lines = aligned_copy(*lines, to.address());
   const auto chunks_per_line = static_cast<int>(lines->pitch * lines->element_bytes / 16);
   const int chunks = static_cast<int>(lines->batch * lines->count) * chunks_per_line;
   if (lines->batch == 1) lines->batch_stride = 0;
@@ -25,13 +29,6 @@ bool worth_copying(const Problem& problem, const Lines& lines, bool divided) {
   if (divided) return lines.major == Major::k;
   // With so few rows, most weights are never read.
   return !problem.groups.has_tail() || 2 * problem.axis() >= lines.batch;
-}
-
-/// As [batch, extent, K].
-Operand operand_of(const Lines& lines, DType type) {
-  const Operand by_lines{lines.address, lines.batch_stride, lines.count == 1 ? 0 : lines.pitch,
-                         lines.length == 1 ? 0 : 1, type};
-  return lines.major == Major::k ? by_lines : by_lines.transposed();
 }
 
 /// False, with nothing added, if copies would not help or the workspace lacks the room.
@@ -61,12 +58,17 @@ bool add_grouped(Planner& planner, const Problem& problem) {
 }
 
 void add_repack(Planner& planner, Lines* a, Lines* b) {
-  constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
   Repack step{{repack_job(planner, a), repack_job(planner, b)}, (a != nullptr ? a : b)->element_bytes, 0};
   for (const RepackJob& job : step.jobs)
     step.blocks += ceil_div(job.chunks, Repack::kThreads * Repack::kChunksPerThread);
   step.blocks = planner.blocks_for(step.blocks, kMostBlocks);
   planner.add(step);
+}
+
+void add_permute(Planner& planner, Lines& lines, int run) {
+  const RepackJob job = repack_job(planner, &lines, run);
+  const int blocks = ceil_div(job.chunks, Permute::kThreads);
+  planner.add(Permute{job, run, planner.blocks_for(blocks, kMostBlocks)});
 }
 
 }  // namespace plumb::detail

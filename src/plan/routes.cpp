@@ -135,13 +135,16 @@ bool has_few_rows_to_stream(const Problem& problem) {
   return problem.batch == 1 && rows <= most_rows_to_stream(format, problem.k);
 }
 
-bool has_narrow_groups(const Problem& problem) {
+bool has_few_rows_in_groups(const Problem& problem, int most_rows) {
   const Grouping grouping = problem.groups.grouping;
-  const int most_rows = is_fp8(problem.a_scaling.format) ? 48 : 64;
   const bool rows_are_the_kernels_n = keeps_sides(problem, grouping) == (grouping == Grouping::split_n);
   if (!rows_are_the_kernels_n) return false;
   if (problem.groups.has_tail()) return problem.axis() <= most_rows * problem.batch;
   return grouping == Grouping::masked && problem.m <= 2 * most_rows;
+}
+
+bool has_narrow_groups(const Problem& problem) {
+  return has_few_rows_in_groups(problem, is_fp8(problem.a_scaling.format) ? 48 : 64);
 }
 
 }  // namespace plumb::detail

@@ -12,6 +12,7 @@ struct Forced {
   int cluster = 0;
   bool swap = false;
   bool along_k = false;  ///< The cluster splits K.
+  bool permutes = false;
 
   bool operator==(const Forced&) const = default;
 };

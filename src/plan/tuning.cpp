@@ -21,6 +21,12 @@ bool can_repack(const Profile& profile, const InputProfile& input) {
          input.repacked_bytes <= Repack::kMostBytes;
 }
 
+/// Another order of K rounds differently.
+bool can_permute(const Profile& profile, const Candidate& plan) {
+  return plan.row().reads_permuted() && !profile.options.batch_invariant && !profile.walks &&
+         permuted_bytes(profile, plan) <= Repack::kMostBytes;
+}
+
 /// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
 bool suits_direct(const Profile& profile, const KernelRow& row) {
   const Reads reads = profile.reads == Reads::floats_as_tf32 ? Reads::floats : profile.reads;
@@ -241,7 +247,10 @@ void for_each_candidate(const Profile& profile, const Visit& visit) {
       if (plan.repack_b && !can_repack(profile, input_b(profile, plan))) continue;
       for (plan.kernel = 0; plan.kernel < std::ssize(kKernels); ++plan.kernel) {
         if (!can_read(profile, plan)) continue;
+        plan.permute_b = false;
         plan.row().direct() ? for_each_direct_split(profile, plan, visit) : for_each_tiling(profile, plan, visit);
+        plan.permute_b = can_permute(profile, plan);
+        if (plan.permute_b) for_each_tiling(profile, plan, visit);
       }
     }
   }
@@ -260,6 +269,7 @@ PartialShape partial_shape(const Candidate& plan) {
 Needs::Needs(const Profile& profile, const Candidate& plan)
     : copy_of_a(round_up<128>(plan.repack_a ? input_a(profile, plan).repacked_bytes : 0).value()),
       copy_of_b(round_up<128>(plan.repack_b ? input_b(profile, plan).repacked_bytes : 0).value()) {
+  if (plan.permute_b) copy_of_b = permuted_bytes(profile, plan);
   const PartialShape shape = partial_shape(plan);
   partials = std::int64_t{4} * shape.slots * shape.rows * shape.pitch.value();
 }
@@ -277,7 +287,8 @@ Candidate fastest(const Profile& profile, std::size_t room) {
     const bool forced = plan.kernel == target.forced.kernel;
     return std::tuple(!forced, forced && plan.tiling.cluster.size() != target.forced.cluster,
                       forced && (plan.tiling.cluster.k > 1) != target.forced.along_k,
-                      forced && plan.swap != target.forced.swap, plan.microseconds);
+                      forced && plan.swap != target.forced.swap, forced && plan.permute_b != target.forced.permutes,
+                      plan.microseconds);
   };
   std::optional<Candidate> best;
   for_each_candidate(profile, [&](const Candidate& plan) {

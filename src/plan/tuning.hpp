@@ -24,6 +24,13 @@ inline double gathered_lines(const Profile& profile, const Candidate& plan, doub
          (input_b(profile, plan).fit != Fit::aligned && !plan.repack_b ? cols : 0);
 }
 
+/// Of the kernel's B after a Permute step.
+inline std::int64_t permuted_bytes(const Profile& profile, const Candidate& plan) {
+  return bytes_of_copy(aligned_copy({.batch = input_b(profile, plan).broadcast ? 1 : profile.batch,
+                                     .count = plan.swap ? profile.m : profile.n,
+                                     .length = ceil_div(profile.k, plan.row().tile_k) * plan.row().tile_k}));
+}
+
 /// For FP8 scales that are applied at every step. `b` is the kernel's B.
 inline Promotion stepwise_promotion(const InputProfile& b) {
   return b.coarse_scales() ? Promotion::by_row : Promotion::by_element;

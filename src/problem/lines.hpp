@@ -59,6 +59,13 @@ constexpr Lines lines_of(const Operand& operand, std::int64_t batch, std::int64_
   return magnitude(along_k.step) <= magnitude(along_k.pitch) ? along_k : along_k.crosswise();
 }
 
+/// The way back, for unquantised lines that are contiguous.
+constexpr Operand operand_of(const Lines& lines, DType type) {
+  const Operand by_lines{lines.address, lines.batch_stride, lines.count == 1 ? 0 : lines.pitch,
+                         lines.length == 1 ? 0 : 1, type};
+  return lines.major == Major::k ? by_lines : by_lines.transposed();
+}
+
 constexpr Fit fit_of(const Lines& lines) {
   constexpr std::int64_t kStrideLimit = std::int64_t{1} << 35;  // TMA's 2^40 bytes, for 8 lines of 4-byte elements.
   const std::int64_t chunk = 16 / lines.element_bytes;

@@ -154,7 +154,8 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             {a.scaling, b.scaling},
             cluster,
             b.type,
-            choice.prefetch_steps};
+            choice.prefetch_steps,
+            choice.permute_b};
   } else if constexpr (Row.by_words()) {
     const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
     return {word_weights_of<Row>(a, box_rows, choice.evict_a),
@@ -162,7 +163,8 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
             {a.scaling, b.scaling},
             cluster,
             b.type,
-            choice.prefetch_steps};
+            choice.prefetch_steps,
+            choice.permute_b};
   } else if constexpr (Row.wgmma_floats()) {
     using T = FloatElement<Row>;
     const auto gathers = [](const GemmInput& input) { return fit_of(input.lines) != Fit::aligned; };
@@ -229,7 +231,7 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
 template <KernelRow Row>
 GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
   const GateParams gate = gate_params(step.gate, step.d, step.n);
-  const GroupedFeeds groups{step.table, {step.cluster, 1}, step.b.type, step.promotion, gate.bands()};
+  const GroupedFeeds groups{step.table, {step.cluster, 1}, step.b.type, step.promotion, step.permuted, gate.bands()};
   if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, step.batch, step.table, {}, release_early);
   } else if constexpr (!Row.needs_tma()) {

@@ -25,6 +25,8 @@ void launch_step(const Repack& step, const Queue& queue) {
           queue.release_early()});
 }
 
+void launch_step(const Permute& step, const Queue& queue) { launch_with(kPermute, queue, {step.blocks}, step); }
+
 void launch_step(const Reduce& step, const Queue& queue) {
   launch(kReduce, queue, {step.blocks},
          {step.outputs, DenseSchedule(step.tiling), step.quads_per_row, step.quads_per_tile, step.quads,

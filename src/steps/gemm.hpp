@@ -36,6 +36,7 @@ struct Candidate {
   int kernel = 0;     ///< In kKernels.
   bool swap = false;  ///< The kernel computes the transpose, B^T A^T.
   bool repack_a = false, repack_b = false;
+  bool permute_b = false;
   Tiling tiling;
   int clusters = 1;  ///< How many are launched.
   Ways ways;
@@ -122,6 +123,16 @@ struct Repack {
 
   RepackJob jobs[2];  ///< The second starts from the last block, so that two small ones run side by side.
   int element_bytes, blocks;
+};
+
+/// Copies 16-bit rows into the order in which a lane decodes 4-bit weights fastest. Within each `run` of K, chunk
+/// 4 * w + j of the copy holds values j and j + 4 of chunk w of each quarter. Zeros fill the last run.
+struct Permute {
+  static constexpr int kThreads = 256;  ///< Each takes a chunk.
+
+  RepackJob job;
+  int run;  ///< The kernel's step, a power of two.
+  int blocks;
 };
 
 /// Adds the partial sums of split tiles in a fixed order, four columns for each index, and finishes them.

@@ -93,6 +93,7 @@ struct GroupedGemm {
   Operand d;
   std::int64_t n;    ///< D's columns.
   IndexedRows rows;  ///< For a kernel that gathers.
+  bool permuted;     ///< B has been through a Permute step.
 };
 
 }  // namespace plumb::detail

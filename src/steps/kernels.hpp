@@ -170,6 +170,9 @@ inline constexpr int kMostGroupsInStep = 4;
 /// Beside FP8, 4-bit weights' scales come for this much of K at a time.
 inline constexpr int kW4a8SpanK = 512;
 
+/// Wider tiles hide the decoding of 4-bit weights behind their wgmmas, and so gain nothing from a Permute step.
+inline constexpr int kWidestPermutedTile = 128;
+
 /// What decides which of Hopper's kernels read a 4-bit operand's scales.
 struct WeightScales {
   std::uint8_t group_shift = 0;  ///< As in Scaling.
@@ -214,6 +217,8 @@ struct KernelRow {
   }
   /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
+  /// It can take its B from a Permute step. For groups, the widest such kernel must.
+  [[nodiscard]] constexpr bool reads_permuted() const { return decodes() && !w4a8() && tile_n <= kWidestPermutedTile; }
   [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
@@ -279,9 +284,6 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_fp4, 128, 96, 128, 5, kDense, Unit::fp4_wide},
     {Loop::wgmma_fp4, 128, 64, 256, 4, kDense, Unit::fp4_narrow},
     {Loop::wgmma_fp4, 128, 32, 256, 6, kDense, Unit::fp4_narrow},
-    {Loop::wgmma_fp4, 128, 16, 256, 7, kDense, Unit::fp4_narrow},
-    {Loop::wgmma_fp4, 256, 16, 256, 4, kDense, Unit::fp4_narrow},
-    {Loop::wgmma_fp4, 256, 64, 128, 5, kDense, Unit::fp4_narrow},
     {Loop::wgmma, 128, 256, 64, 4, kGroups, Unit::grouped},
     {Loop::wgmma, 128, 256, 64, 4, kGated, Unit::grouped_gated},
     {Loop::wgmma, 128, 256, 64, 4, kGathering, Unit::grouped_gathering},
@@ -290,6 +292,7 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_fp8, 128, 256, 128, 3, kGated, Unit::grouped_gated},
     {Loop::wgmma_fp4, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_fp4},
     {Loop::wgmma_fp4, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_fp4},
+    {Loop::wgmma_fp4, 128, 128, 128, 4, kGroups | kGated, Unit::grouped_fp4},
     {Loop::mma, 128, 256, 64, 3, kDense, Unit::sm80_half},
     {Loop::mma, 128, 128, 64, 3, kDense, Unit::sm80_half},
     {Loop::mma, 64, 64, 64, 4, kDense, Unit::sm80_half},
@@ -317,16 +320,17 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_fp4_words, 128, 32, 256, 5, kDense, Unit::fp4_words},
     {Loop::wgmma_fp4_words, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_fp4_words},
     {Loop::wgmma_fp4_words, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_fp4_words},
+    {Loop::wgmma_fp4_words, 128, 128, 128, 4, kGroups | kGated, Unit::grouped_fp4_words},
     {Loop::wgmma_int4, 128, 256, 64, 4, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 128, 128, 4, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 96, 128, 5, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 64, 256, 4, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 32, 256, 5, kDense, Unit::int4},
-    {Loop::wgmma_int4, 256, 64, 128, 5, kDense, Unit::int4},
-    {Loop::wgmma_int4, 256, 32, 128, 6, kDense, Unit::int4},
+    {Loop::wgmma_int4, 128, 64, 128, 7, kDense, Unit::int4},
     {Loop::wgmma_int4, 128, 64, 256, 4, kGroups | kGated, Unit::grouped_int4},
     {Loop::wgmma_int4, 128, 64, 128, 7, kGroups | kGated, Unit::grouped_int4},
     {Loop::wgmma_int4, 128, 256, 64, 4, kGroups | kGated, Unit::grouped_int4},
+    {Loop::wgmma_int4, 128, 128, 128, 4, kGroups | kGated, Unit::grouped_int4},
     {Loop::wgmma_tf32, 128, 256, 32, 4, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 128, 32, 6, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 64, 32, 8, kDense, Unit::tf32},

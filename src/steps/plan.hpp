@@ -23,7 +23,7 @@ struct HostConversion : HostStep {
   Conversion conversion;
 };
 
-using Step = std::variant<Repack, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups, GroupedGemm,
+using Step = std::variant<Repack, Permute, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups, GroupedGemm,
                           convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeRows,
                           convert::QuantizeInt4, convert::Dequantize, convert::ScaleAlphas, moe::SortBySpans,
                           moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>, moe::ByWarps<moe::GateBackward>,

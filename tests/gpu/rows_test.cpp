@@ -34,14 +34,23 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
 
   void TearDown() override { detail::force({}); }
 
-  /// With each size of cluster that the kernel can have.
+  /// Whether B is permuted.
+  [[nodiscard]] std::vector<bool> orders() const {
+    if (!row_.reads_permuted()) return {false};
+    if (row_.runs != detail::kDense && row_.tile_n == detail::kWidestPermutedTile) return {true};
+    return {false, true};
+  }
+
+  /// With each size of cluster, and each order of K, that the kernel can have.
   template <class Body>
   void for_each_cluster(bool swap, const Body& body) {
     const bool alone =
         row_.runs == detail::kGathering || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
     for (cluster_ = row_.paired() ? 2 : 1; cluster_ <= (row_.needs_tma() && !alone ? 2 : 1); ++cluster_) {
-      detail::force({GetParam(), cluster_, swap});
-      body();
+      for (const bool permutes : orders()) {
+        detail::force({GetParam(), cluster_, swap, false, permutes});
+        body();
+      }
     }
   }
 
@@ -166,7 +175,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
       !detail::writes_columns(row_)) {
     cluster_ = 2;
     for (const bool swap : {false, true}) {
-      detail::force({GetParam(), cluster_, swap, true});
+      detail::force({GetParam(), cluster_, swap, true, swap && row_.reads_permuted()});
       for (const int n : {9, row_.tile_n}) try_dense(row_.tile_m + 24, n, swap, 5);
     }
   }

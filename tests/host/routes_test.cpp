@@ -213,6 +213,25 @@ TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {
   EXPECT_EQ(route_of(problem), "hopper-fp4");
 }
 
+TEST(Routes, RowsArePermutedOnlyBesideManyWeightsAndIfTheirBitsMayChange) {
+  const auto permutes = [](const Problem& problem, std::size_t workspace = SIZE_MAX) {
+    return kernel_of(problem, kH100, {.bytes = workspace}).ends_with("permuted");
+  };
+  const auto experts = [](std::int64_t rows, std::int64_t n) {
+    return in_groups(product(Format::none, Format::mxfp4, 32 * rows, n, 4096), Grouping::split_m, 32);
+  };
+  for (Problem problem :
+       {product(Format::none, Format::nvfp4, 32, 57344, 8192), experts(20, 4096), experts(80, 4096)}) {
+    EXPECT_TRUE(permutes(problem));
+    EXPECT_FALSE(permutes(problem, 100'000));
+    problem.options.batch_invariant = true;
+    EXPECT_FALSE(permutes(problem));
+  }
+  EXPECT_FALSE(permutes(product(Format::none, Format::nvfp4, 32, 1024)));
+  EXPECT_FALSE(permutes(experts(20, 128)));
+  EXPECT_FALSE(permutes(experts(300, 4096)));
+}
+
 TEST(Routes, Mxfp4IsNeverDecodedIntoFp16) {
   const Problem problem = product(Format::none, Format::mxfp4, kMostRowsForFp4Kernel + 1, 64);
   EXPECT_EQ(route_of(problem), "hopper-fp4");

@@ -13,9 +13,8 @@ constexpr plumb_dtype kHalves[] = {PLUMB_BF16, PLUMB_F16};
 constexpr int kGroups[] = {32, 64, 128, 0};
 
 std::string kernel_of(const ScaledCase& problem) {
-  const ScaledTrial trial(problem);
   plumb_plan_info plan{.size = sizeof plan};
-  throw_if_failed(plumb_matmul_explain(&trial.args, trial.workspace_bytes, &plan));
+  throw_if_failed(ScaledTrial(problem).explain(&plan));
   return plan.kernel;
 }
 
@@ -128,6 +127,50 @@ TEST_F(FourBit, Int4IsQuantisedAsOnTheCpu) {
                              .special = true};
       if (++turn % 4 == 0) problem.values = problem.codes = problem.coding.scales = {.order = Order::col, .offset = 1};
       expect_same_bits(problem);
+    }
+  }
+}
+
+/// Weights whose scales take each of Hopper's paths: for MXFP4 the small, the large, and outliers beside FP16.
+std::vector<Coding> weights_on_every_path() {
+  Coding mxfp4 = coded(PLUMB_MXFP4), huge = int4(64, PLUMB_F16, Zeros::bytes);
+  std::tie(mxfp4.first_scale, mxfp4.last_scale) = std::pair(95, 145);
+  std::tie(huge.first_scale, huge.last_scale) = std::pair(5, 15);
+  return {coded(PLUMB_NVFP4), mxfp4, int4(32, PLUMB_BF16, Zeros::nibbles), huge};
+}
+
+TEST_F(FourBit, RowsArePermutedBesideManyWeightsIfThereIsRoom) {
+  if (!kernel_of(scaled({plain(PLUMB_BF16), coded(PLUMB_NVFP4)}, 40, 128, 256)).starts_with("hopper"))
+    GTEST_SKIP() << "only Hopper's kernels gain from it";
+  int turn = 0;
+  for (const Coding& weights : weights_on_every_path()) {
+    for (const plumb_dtype type : kHalves) {
+      for (const int m : {20, 60, 120}) {
+        const int k = ++turn % 2 == 0 ? 2560 : 2592;             // With aligned scales, or with a ragged last step.
+        const int n = weights.format == PLUMB_INT4 ? 630 : 250;  // INT4 gains less.
+        ScaledCase problem = on_few_multiprocessors(scaled({plain(type), weights}, m, n, k), 1);
+        EXPECT_TRUE(kernel_of(problem).ends_with("permuted")) << kernel_of(problem);
+        expect_right(problem);
+        problem.base.workspace = Workspace::none;
+        if (m == 20) expect_right(problem);
+      }
+    }
+  }
+}
+
+TEST_F(FourBit, GroupsOfEveryWidth) {
+  int turn = 0;
+  for (const Coding& weights : weights_on_every_path()) {
+    for (const plumb_dtype type : kHalves) {
+      for (const Sizes& sizes : {Sizes{9, 30, 0, 40, 60}, Sizes{50, 90, 120}, Sizes{100, 150, 180, 250}}) {
+        const bool wide = sizes.size() == 4;
+        const int k = wide ? 288 : (++turn % 3 == 0 ? 1024 : 800);
+        const ScaledCase problem =
+            on_few_multiprocessors(scaled_groups({plain(type), weights}, PLUMB_SPLIT_M, sizes, wide ? 48 : 128, k), 1);
+        const std::string kernel = kernel_of(problem);
+        EXPECT_EQ(kernel.ends_with("permuted"), kernel.starts_with("hopper") && !wide) << kernel;
+        expect_right(problem);
+      }
     }
   }
 }

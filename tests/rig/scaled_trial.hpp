@@ -18,6 +18,7 @@ class ScaledTrial : public Trial {
 
   /// Those of the codes, the scales, the global scales and the groups that lie in the back end's memory.
   [[nodiscard]] std::vector<Input> coded_inputs() const;
+  plumb_status explain(plumb_plan_info* plan) const override;
 
  private:
   /// What one group covers of the whole product.
@@ -29,7 +30,6 @@ class ScaledTrial : public Trial {
   };
 
   [[nodiscard]] Job filler(Input input) const override;
-  plumb_status explain(plumb_plan_info* plan) const override;
 
   void divide();
   /// Returns the operand's values.

@@ -79,8 +79,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
     }
   } else {
     if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
-    // Four warpgroups have no registers to spare for this.
-    constexpr bool kStartsAhead = kConfig.tile_m <= 128 && requires { scheduler.first(); };
+    constexpr bool kStartsAhead = requires { scheduler.first(); };
     WorkItem first{};
     if constexpr (kStartsAhead) first = scheduler.first();
     const GridToken waited = grid_wait();

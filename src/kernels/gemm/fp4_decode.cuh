@@ -69,20 +69,60 @@ struct Fp4Decoder {
     }
   }
 
-  /// The two codes of a byte, times a scale that fills both halves of its word.
-  PLUMB_DEVICE static std::uint32_t decode(std::uint32_t byte, std::uint32_t scale) {
-    constexpr int kFoot = Type == DType::bf16 ? 6 : 9;
+  /// The two codes of a byte, times 2^(1 - kBias).
+  PLUMB_DEVICE static std::uint32_t tiny_near_pair(std::uint32_t byte) {
+    constexpr int kFoot = 12 - kGap;
     const std::uint32_t codes = byte * (0x1001U << kFoot) & 0x000F000FU << kFoot;
     // A second copy puts the sign in place. In BF16 the copies do not overlap, so one product makes both.
     const std::uint32_t copies = Type == DType::bf16 ? codes * 65 : codes | codes * 8;
-    const std::uint32_t tiny = copies & (0x80008000U | 0x00070007U << kFoot);
-    // MXFP4's scales have no room to be raised.
-    if (Scales == Format::mxfp4) return multiply(multiply(tiny, power_of_two(kBias - 1)), scale);
-    return multiply(tiny, scale);
+    return copies & (kSigns | kMagnitudes);
+  }
+
+  /// Likewise codes `pair` and `pair + 4` of a word, in little over half the instructions.
+  PLUMB_DEVICE static std::uint32_t tiny_far_pair(std::uint32_t word, int pair) {
+    // A code's sign and its magnitude move by different distances. Two pairs make that move together: those whose bits
+    // then do not meet.
+    constexpr int kPartner = Type == DType::bf16 ? 1 : 2;
+    const int upper = pair | kPartner;
+    const int lead = 12 - 4 * upper;
+    const std::uint32_t magnitudes = lead < kGap ? word >> (kGap - lead) : word << (lead - kGap);
+    const std::uint32_t both = ptx::select_bits<(kSigns | kSigns >> 4 * kPartner)>(word << lead, magnitudes);
+    return both << 4 * (upper - pair) & (kSigns | kMagnitudes);
+  }
+
+  /// A tiny pair's values, times a scale that fills both halves of its word.
+  PLUMB_DEVICE static std::uint32_t scaled(std::uint32_t tiny, std::uint32_t scale) {
+    return multiply(Scales == Format::mxfp4 ? multiply(tiny, power_of_two(kBias - 1)) : tiny, scale);
+  }
+
+  PLUMB_DEVICE static std::uint32_t decode(std::uint32_t byte, std::uint32_t scale) {
+    return scaled(tiny_near_pair(byte), scale);
+  }
+
+  // An MXFP4 scale has room to be raised only up to 2, which few weights pass. So one product, by raised(), does the
+  // work of scaled(), unless a scale is_large() and needs a second, by its excess().
+
+  PLUMB_DEVICE static std::uint32_t raised(std::uint32_t scales) {
+    return Scales == Format::mxfp4 ? multiply(capped(scales), power_of_two(kBias - 1)) : scales;
+  }
+  PLUMB_DEVICE static bool is_large(std::uint32_t scales) {
+    return Scales == Format::mxfp4 && capped(scales) != scales;
+  }
+  PLUMB_DEVICE static std::uint32_t excess(std::uint32_t scales) {
+    return __vmaxu2(multiply(scales, power_of_two(-1)), power_of_two(0));
+  }
+
+  PLUMB_DEVICE static std::uint32_t multiply(std::uint32_t a, std::uint32_t b) {
+    return Type == DType::bf16 ? ptx::multiply_bf16x2(a, b) : ptx::multiply_f16x2(a, b);
   }
 
  private:
   static constexpr int kBias = Type == DType::bf16 ? 127 : 15;
+  static constexpr int kGap = Type == DType::bf16 ? 6 : 3;  // Between a code's sign and its magnitude, once in place.
+  static constexpr std::uint32_t kSigns = 0x80008000U, kMagnitudes = 0x70007000U >> kGap;
+
+  /// Floats without a sign are in the order of their bits, with NaN last.
+  PLUMB_DEVICE static std::uint32_t capped(std::uint32_t scales) { return __vminu2(scales, power_of_two(1)); }
 
   /// From a byte in each half.
   PLUMB_DEVICE static std::uint32_t widen_e8m0(std::uint32_t halves) {
@@ -97,10 +137,6 @@ struct Fp4Decoder {
 
   PLUMB_DEVICE static constexpr std::uint32_t power_of_two(int exponent) {
     return 0x00010001U * (exponent + kBias) << (Type == DType::bf16 ? 7 : 10);
-  }
-
-  PLUMB_DEVICE static std::uint32_t multiply(std::uint32_t a, std::uint32_t b) {
-    return Type == DType::bf16 ? ptx::multiply_bf16x2(a, b) : ptx::multiply_f16x2(a, b);
   }
 };
 

@@ -11,14 +11,15 @@
 
 namespace plumb::detail {
 
-template <KernelRow Row, bool Early = Row.tile_m <= 128 && Row.tile_n <= (Row.scaled() ? 64 : 192)>
+template <KernelRow Row, bool Early = Row.tile_n <= (Row.scaled() ? 64 : 192)>
 using DenseEpilogue = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, Row.scratch_bytes()>,
                                          StandardEpilogue<Row.tile_n, Row.scratch_bytes(), DenseOutput, Early>>;
 
 struct DenseHopper {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    constexpr HopperConfig kConfig =
+        Row.decodes() ? kDecodingConfig<Row> : HopperConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;

@@ -50,6 +50,7 @@ struct Fp4Feeds {
   ClusterShape cluster;
   DType type;
   int prefetch_steps;
+  bool permuted;  ///< See Permute.
 };
 
 /// A 4-bit operand whose rows of scales TMA cannot read, so that a warp brings them. INT4's are mostly too short.
@@ -76,6 +77,7 @@ struct WordFeeds {
   ClusterShape cluster;
   DType type;
   int prefetch_steps;
+  bool permuted;  ///< See Permute.
 };
 
 struct GroupedFeeds {
@@ -83,6 +85,7 @@ struct GroupedFeeds {
   ClusterShape cluster;
   DType type;  ///< Of the 16-bit operands.
   Promotion promotion;
+  bool permuted;  ///< See Permute.
   RowBands bands;
 };
 

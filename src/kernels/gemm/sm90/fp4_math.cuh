@@ -28,9 +28,84 @@ struct MappedScales {
   }
 };
 
+/// For DecodingSteps. The four lanes of two rows each convert a quarter of the scales, with a row in each half of a
+/// word.
+template <DType Type, Format Scales, int StepK, bool Permuted>
+class Fp4StepScales {
+  using Decoder = Fp4Decoder<Type, Scales>;
+  static constexpr int kBlockK = block_k(Scales), kBlocks = StepK / kBlockK;
+  static constexpr int kSharers = std::min(kBlocks, 4), kMine = kBlocks / kSharers;
+
+  /// All that this lane's weights need.
+  struct Shared {
+    std::uint32_t blocks[Permuted ? kMine : kBlocks];
+
+    [[nodiscard]] PLUMB_DEVICE std::uint32_t of(int half, int k) const {
+      return ptx::both_halves(blocks[k / kBlockK], half != 0);
+    }
+  };
+
+ public:
+  template <class Reader, class Place>
+  PLUMB_DEVICE static Fp4StepScales read(Place first) {
+    const auto place = first + ptx::lane_index() % kSharers * Constant<kMine>{};
+    const std::uint32_t upper = Reader::template read<kMine>(place);
+    const std::uint32_t lower = Reader::template read<kMine>(place + Constant<8 * Reader::kPitch>{});
+    Fp4StepScales scales;
+#pragma unroll
+    for (int i = 0; i < kMine; ++i) scales.mine_[i] = Decoder::scale_pair(__byte_perm(upper, lower, 0x40 + 0x11 * i));
+    scales.large_ = scales.has<Decoder::is_large>();
+    scales.raised_ = scales.share<Decoder::raised>();
+    return scales;
+  }
+
+  [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(std::uint32_t word, int pair, int half, int k) const {
+    const std::uint32_t tiny =
+        Permuted ? Decoder::tiny_far_pair(word, pair) : Decoder::tiny_near_pair(__byte_perm(word, 0, 0x4440 + pair));
+    return Decoder::multiply(tiny, raised_.of(half, k));
+  }
+
+  template <class ForEach>
+  PLUMB_DEVICE void amend(ForEach for_each) const {
+    if (Scales != Format::mxfp4 || __builtin_expect(!__any_sync(~0U, large_), 1)) return;
+    const Shared excess = share<Decoder::excess>();
+    for_each([&](std::uint32_t& pair, int half, int k)
+                 PLUMB_INLINE_LAMBDA { pair = Decoder::multiply(pair, excess.of(half, k)); });
+  }
+
+  [[nodiscard]] PLUMB_DEVICE bool has_outliers() const {
+    return Decoder::kHasOutliers && __any_sync(~0U, has<Outlier::is_in>());
+  }
+
+ private:
+  template <auto Test>
+  [[nodiscard]] PLUMB_DEVICE bool has() const {
+    bool found = false;
+#pragma unroll
+    for (const std::uint32_t pair : mine_) found |= Test(pair);
+    return found;
+  }
+
+  template <auto Convert>
+  [[nodiscard]] PLUMB_DEVICE Shared share() const {
+    Shared shared;
+#pragma unroll
+    for (int i = 0; i < (Permuted ? kMine : kBlocks); ++i) {
+      const std::uint32_t pair = Convert(mine_[i % kMine]);
+      shared.blocks[i] = Permuted ? pair : __shfl_sync(~0U, pair, i / kMine, kSharers);
+    }
+    return shared;
+  }
+
+  std::uint32_t mine_[kMine];
+  Shared raised_;
+  bool large_;
+};
+
 template <HopperConfig Config, int StepK, class ScaleReader = MappedScales<Config, StepK>>
 class Fp4Multiplier {
-  using Step = DecodingStep<Config, StepK>;
+  template <bool Permuted>
+  using Steps = DecodingSteps<Config, StepK, Permuted>;
 
  public:
   static constexpr HopperConfig kConfig = Config;
@@ -59,77 +134,39 @@ class Fp4Multiplier {
     sums = {};
   }
 
-  /// Steps `step` to `end - 1`, counted from the start of K, as wide as `sums`.
-  template <DType Type, Format Scales, int Count>
-  PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end) const {
-    using Decoder = Fp4Decoder<Type, Scales>;
-    const int lane = ptx::lane_index();
-    const int row = 16 * warp_ + lane / 4;
-    const std::uint32_t my_byte = 0x4440 + lane % 4;
-#pragma unroll 1
-    do {
-      const int stage = ring.wait();
-      const CodeTile codes(stages_.a(stage).template as<Byte>());
-      const TileB b(stages_.b(stage));
-      const auto scales = read_scales<Decoder, Scales>(step_scales<Scales>(stage, codes, row, step));
-      Step::template multiply<Type>(sums, codes, row, b, [&](std::uint32_t word, int half, int k) PLUMB_INLINE_LAMBDA {
-        return Decoder::decode(__byte_perm(word, 0, my_byte), scales.of(half, k));
+  /// Steps `step` to `end - 1`, counted from the start of K.
+  template <bool Permuted, class Width>
+  PLUMB_DEVICE void multiply(DType type, Format format, Ring<Config.stages>& ring, Sums& sums, int step, int end,
+                             Width width) const {
+    const int row = 16 * warp_ + ptx::lane_index() / 4;
+    with_fp4_form(type, format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
+      const auto open = [&](int stage, int now) PLUMB_INLINE_LAMBDA {
+        return Fp4StepScales<Type, Scales, StepK, Permuted>::template read<ScaleReader>(
+            step_scales<Scales>(stage, row, now));
+      };
+      width.template apply<kUsualDecoding<Config, Type, Permuted>>(sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
+        Steps<Permuted>::template multiply<Type>(ring, stages_, part, row, step, end, open,
+                                                 [&](int stage, int now)
+                                                     PLUMB_INLINE_LAMBDA { add_outliers<Permuted>(part, stage, now); });
       });
-      if constexpr (Decoder::kHasOutliers) {
-        if (__any_sync(~0U, scales.has_outlier)) add_outliers(sums, codes, b, stage, step);
-      }
-      ring.release(stage);
-    } while (++step < end);
+    });
   }
 
   ScaleReader reader_;
 
  private:
-  using CodeTile = Step::CodeTile;
-  using TileB = Step::TileB;
-
-  /// A step's scales for a thread's two rows.
-  template <int BlockK>
-  struct StepScales {
-    std::uint32_t pairs[2][StepK / BlockK / 2];
-    bool has_outlier = false;  ///< Among those that this lane has converted.
-
-    [[nodiscard]] PLUMB_DEVICE std::uint32_t of(int half, int k) const {
-      return ptx::both_halves(pairs[half][k / BlockK / 2], k / BlockK % 2 != 0);
-    }
-  };
+  using CodeTile = Steps<false>::CodeTile;
+  using TileB = Steps<false>::TileB;
 
   template <Format Scales>
-  [[nodiscard]] PLUMB_DEVICE auto step_scales(int stage, const CodeTile& codes, int row, int step) const {
+  [[nodiscard]] PLUMB_DEVICE auto step_scales(int stage, int row, int step) const {
+    const CodeTile codes(stages_.a(stage).template as<Byte>());
     return reader_.template find<StepK / block_k(Scales)>(stages_, stage, codes, row, step);
   }
 
-  /// The four lanes of a row need the same scales. If there are enough, each converts a quarter.
-  template <class Decoder, Format Scales, class Place>
-  PLUMB_DEVICE static StepScales<block_k(Scales)> read_scales(Place first) {
-    constexpr int kBytes = StepK / block_k(Scales);
-    constexpr int kSharers = kBytes >= 8 ? 4 : 1;
-    constexpr int kMine = kBytes / kSharers;
-    const auto mine = first + ptx::lane_index() % kSharers * Constant<kMine>{};
-    StepScales<block_k(Scales)> scales;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const std::uint32_t bytes = ScaleReader::template read<kMine>(mine + half * Constant<8 * ScaleReader::kPitch>{});
-#pragma unroll
-      for (int i = 0; i < kMine / 2; ++i) {
-        const std::uint32_t pair = Decoder::scale_pair(bytes >> 16 * i);
-        scales.has_outlier |= Decoder::kHasOutliers && Outlier::is_in(pair);
-#pragma unroll
-        for (int sharer = 0; sharer < kSharers; ++sharer)
-          scales.pairs[half][sharer * kMine / 2 + i] = kSharers == 1 ? pair : __shfl_sync(~0U, pair, sharer, kSharers);
-      }
-    }
-    return scales;
-  }
-
-  template <int Count>
-  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, const CodeTile& codes, const TileB& b, int stage,
-                                 int step) const {
+  template <bool Permuted, int Count>
+  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, int stage, int step) const {
+    const CodeTile codes(stages_.a(stage).template as<Byte>());
     using Decoder = Fp4Decoder<DType::f16, Format::mxfp4>;
     const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
     const int lane = thread & 31;
@@ -141,15 +178,15 @@ class Fp4Multiplier {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const std::uint32_t scale =
-            ScaleReader::template read<1>(step_scales<Format::mxfp4>(stage, codes, row + 8 * half, step) + slice / 2);
+            ScaleReader::template read<1>(step_scales<Format::mxfp4>(stage, row + 8 * half, step) + slice / 2);
         const auto words = load<8>(codes.at(row + 8 * half, slice * Constant<8>{}));
         // Padding and blocks of zeros have the least scale, and are common.
         factors[half] = (scale | words.word(0) | words.word(1)) == 0 ? 0 : Outlier::factor(scale);
 #pragma unroll
         for (int i = 0; i < 2; ++i)
-          a[half + 2 * i] = Decoder::decode(__byte_perm(words.word(i), 0, 0x4440 + lane % 4), Outlier::kFp16Ones);
+          a[half + 2 * i] = Decoder::decode(Steps<Permuted>::outliers_in(words.word(i), lane), Outlier::kFp16Ones);
       }
-      Step::add_outliers(sums, a, factors, b, slice, lane);
+      Steps<Permuted>::add_outliers(sums, a, factors, TileB(stages_.b(stage)), slice, lane);
     }
     ptx::fence_proxy_async();  // These reads fed no wgmma, and TMA writes the stage next.
   }
@@ -180,8 +217,9 @@ class Fp4Math : public Fp4Multiplier<Config, StepK> {
   template <class Epilogue>
   PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
                             Epilogue& /*epilogue*/) const {
-    with_fp4_form(params_.type, params_.a.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
-      this->template multiply<Type, Scales>(ring, sums, work.first_step + step, work.first_step + end);
+    with_order<Config>(params_.permuted, [&]<bool Permuted>() PLUMB_INLINE_LAMBDA {
+      this->template multiply<Permuted>(params_.type, params_.a.format, ring, sums, work.first_step + step,
+                                        work.first_step + end, WholeWidth{});
     });
   }
 

@@ -61,13 +61,11 @@ class Fp4WordMultiplier : public Fp4Multiplier<Config, StepK, WordScales<Config,
     Base::start(sums, a, b, work);
   }
 
-  template <int Count>
-  PLUMB_DEVICE void multiply_as(DType type, Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step,
-                                int end) const {
+  template <bool Permuted, class Width>
+  PLUMB_DEVICE void multiply_as(DType type, Ring<Config.stages>& ring, typename Base::Sums& sums, int step, int end,
+                                Width width) const {
     const Format format = weights_.scale_type == DType::e4m3 ? Format::nvfp4 : Format::mxfp4;
-    with_fp4_form(type, format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
-      this->template multiply<Type, Scales>(ring, sums, step, end);
-    });
+    this->template multiply<Permuted>(type, format, ring, sums, step, end, width);
   }
 
  private:

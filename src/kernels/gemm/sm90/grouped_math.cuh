@@ -35,6 +35,32 @@ PLUMB_DEVICE void with_fine_width(int cols, Fragment<float, Count>& sums, Body b
   with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(cols, sums, body);
 }
 
+/// Narrows a tile beside 4-bit weights. Each width is another copy of the loop, so rarer forms get fewer.
+struct DecodingWidth {
+  int cols;
+
+  template <bool Usual, int Count, class Body>
+  PLUMB_DEVICE void apply(Fragment<float, Count>& sums, Body body) const {
+    if constexpr (2 * Count == kNarrowGroupTile) {
+      if constexpr (Usual) return with_width<64, 48, 32, 16>(cols, sums, body);
+      if constexpr (!Usual) return with_width<64, 32>(cols, sums, body);
+    } else if constexpr (2 * Count == kWidestPermutedTile) {
+      if constexpr (Usual) return with_width<128, 96, 64>(cols, sums, body);
+      if constexpr (!Usual) return with_width<128, 96>(cols, sums, body);
+    } else {
+      if constexpr (Usual) return with_width<256, 192, 160, 128>(cols, sums, body);
+      if constexpr (!Usual) return with_width<256, 192, 128>(cols, sums, body);
+    }
+  }
+};
+
+/// As with_order(), but the middle tile exists only for permuted rows.
+template <HopperConfig Config, class Body>
+PLUMB_DEVICE void with_grouped_order(const GroupedFeeds& feeds, Body body) {
+  if constexpr (Config.tile_n == kWidestPermutedTile) return body.template operator()<true>();
+  if constexpr (Config.tile_n != kWidestPermutedTile) return with_order<Config>(feeds.permuted, body);
+}
+
 /// Each tile has its own layouts.
 template <HopperConfig Config, bool MayGate>
 class GroupedMath : public StageMultiplier<Config> {
@@ -131,13 +157,9 @@ class GroupedFp4Math : public Fp4Multiplier<Config, StepK> {
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
                             int step, int end, Epilogue& /*epilogue*/) const {
     if (work.steps == 0) return;
-    with_fp4_form(params_.groups.type, params_.weights.format, [&]<DType Type, Format Scales>() PLUMB_INLINE_LAMBDA {
-      const auto run = [&](auto& part)
-                           PLUMB_INLINE_LAMBDA { this->template multiply<Type, Scales>(ring, part, step, end); };
-      if constexpr (Config.tile_n > 64)
-        with_width<256, 192, 128>(work.queued.width, sums, run);
-      else
-        with_width<64, 16>(work.queued.width, sums, run);
+    with_grouped_order<Config>(params_.groups, [&]<bool Permuted>() PLUMB_INLINE_LAMBDA {
+      this->template multiply<Permuted>(params_.groups.type, params_.weights.format, ring, sums, step, end,
+                                        DecodingWidth{work.queued.width});
     });
   }
 

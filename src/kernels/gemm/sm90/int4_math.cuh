@@ -60,10 +60,12 @@ struct GroupDecoder {
     return other;
   }
 
-  [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(std::uint32_t word, int byte, int half) const {
+  template <bool Far>
+  [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(std::uint32_t word, int pair, int half) const {
     const auto of_row = [&](std::uint32_t both) { return ptx::both_halves(both, half != 0); };
+    const std::uint32_t offset = Form == Int4Form::f16 ? offsets[half] : of_row(offsets[0]);
     const std::uint32_t steps =
-        Int4Decoder<kType>::near_pair(word, byte, Form == Int4Form::f16 ? offsets[half] : of_row(offsets[0]));
+        Far ? Int4Decoder<kType>::far_pair(word, pair, offset) : Int4Decoder<kType>::near_pair(word, pair, offset);
     if (Form == Int4Form::f16) return ptx::multiply_f16x2(steps, of_row(scales));
     if (Form == Int4Form::bf16) return ptx::multiply_bf16x2(steps, of_row(scales));
     return ptx::fma_bf16x2(steps, of_row(scales), ptx::multiply_bf16x2(steps, of_row(low_pieces)));
@@ -72,7 +74,10 @@ struct GroupDecoder {
 
 template <HopperConfig Config, int StepK>
 class Int4Multiplier {
-  using Step = DecodingStep<Config, StepK>;
+  template <bool Permuted>
+  using Steps = DecodingSteps<Config, StepK, Permuted>;
+  using CodeTile = Steps<false>::CodeTile;
+  using TileB = Steps<false>::TileB;
   /// A step is cut into spans, none of which crosses a group.
   static constexpr int kSpanK = std::max(kInt4Groups.front(), StepK / kMostGroupsInStep);
   static constexpr int kSpans = StepK / kSpanK;
@@ -102,42 +107,51 @@ class Int4Multiplier {
     sums = {};
   }
 
-  /// Steps `step` to `end - 1`, counted from the start of K, as wide as `sums`.
-  template <int Count>
-  PLUMB_DEVICE void multiply_as(DType type, Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step,
-                                int end) const {
-    if (type == DType::f16) return multiply<Int4Form::f16>(ring, sums, step, end);
-    if (weights_.scale_type == DType::f16) return multiply<Int4Form::bf16_in_pieces>(ring, sums, step, end);
-    multiply<Int4Form::bf16>(ring, sums, step, end);
+  /// Steps `step` to `end - 1`, counted from the start of K.
+  template <bool Permuted, class Width>
+  PLUMB_DEVICE void multiply_as(DType type, Ring<Config.stages>& ring, Sums& sums, int step, int end,
+                                Width width) const {
+    const auto run = [&]<Int4Form Form>() PLUMB_INLINE_LAMBDA {
+      constexpr bool kUsual = Form == Int4Form::bf16 && kUsualDecoding<Config, DType::bf16, Permuted>;
+      width.template apply<kUsual>(
+          sums, [&](auto& part) PLUMB_INLINE_LAMBDA { multiply<Form, Permuted>(ring, part, step, end); });
+    };
+    if (type == DType::f16) return run.template operator()<Int4Form::f16>();
+    if (weights_.scale_type == DType::f16) return run.template operator()<Int4Form::bf16_in_pieces>();
+    run.template operator()<Int4Form::bf16>();
   }
 
  private:
-  template <Int4Form Form, int Count>
+  /// For DecodingSteps.
+  template <Int4Form Form, bool Permuted>
+  struct StepScales {
+    GroupDecoder<Form> spans[kSpans];
+    bool outlier;
+
+    [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(std::uint32_t word, int pair, int half, int k) const {
+      return spans[k / kSpanK].template decode<Permuted>(word, pair, half);
+    }
+    PLUMB_DEVICE static void amend(auto /*for_each*/) {}
+    [[nodiscard]] PLUMB_DEVICE bool has_outliers() const { return Form == Int4Form::f16 && __any_sync(~0U, outlier); }
+  };
+
+  template <Int4Form Form, bool Permuted, int Count>
   PLUMB_DEVICE void multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end) const {
-    // Four warpgroups have no registers to keep the addresses in during the epilogue.
-    const int lane = Config.tile_m > 128 ? ptx::opaque(ptx::lane_index()) & 31 : ptx::lane_index();
+    const int lane = ptx::lane_index();
     const int row = 16 * warp_ + lane / 4;
     // The four lanes of a row need the same scales, so each converts those of one span.
     const Places places = places_of(row, lane % kSpans);
-#pragma unroll 1
-    do {
-      const int stage = ring.wait();
-      const typename Step::CodeTile codes(stages_.a(stage).template as<Byte>());
-      const typename Step::TileB b(stages_.b(stage));
-      const Stored stored = read_span(places, stage, step);
+    const auto open = [&](int stage, int now) PLUMB_INLINE_LAMBDA {
+      const Stored stored = read_span(places, stage, now);
       const GroupDecoder<Form> mine(weights_.scale_type, stored.scales, stored.zero_points);
-      GroupDecoder<Form> spans[kSpans];
+      StepScales<Form, Permuted> scales{.outlier = mine.has_outlier};
 #pragma unroll
-      for (int span = 0; span < kSpans; ++span) spans[span] = mine.of_lane(span);
-      Step::template multiply<GroupDecoder<Form>::kType>(sums, codes, row, b,
-                                                         [&](std::uint32_t word, int half, int k) PLUMB_INLINE_LAMBDA {
-                                                           return spans[k / kSpanK].decode(word, lane % 4, half);
-                                                         });
-      if constexpr (Form == Int4Form::f16) {
-        if (__any_sync(~0U, mine.has_outlier)) add_outliers(sums, codes, b, stage, step);
-      }
-      ring.release(stage);
-    } while (++step < end);
+      for (int span = 0; span < kSpans; ++span) scales.spans[span] = Permuted ? mine : mine.of_lane(span);
+      return scales;
+    };
+    Steps<Permuted>::template multiply<GroupDecoder<Form>::kType>(
+        ring, stages_, sums, row, step, end, open,
+        [&](int stage, int now) PLUMB_INLINE_LAMBDA { add_outliers<Permuted>(sums, stage, now); });
   }
 
   /// For a thread's two rows.
@@ -164,9 +178,9 @@ class Int4Multiplier {
             {load(zero_point), load(zero_point + 8 * Stages::kRowBytes)}};
   }
 
-  template <int Count>
-  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, const Step::CodeTile& codes, const Step::TileB& b,
-                                 int stage, int step) const {
+  template <bool Permuted, int Count>
+  PLUMB_DEVICE void add_outliers(Fragment<float, Count>& sums, int stage, int step) const {
+    const CodeTile codes(stages_.a(stage).template as<Byte>());
     using Decoder = Int4Decoder<DType::f16>;
     const int thread = ptx::opaque(static_cast<int>(threadIdx.x));  // Or its addresses take registers all along.
     const int lane = thread & 31;
@@ -182,9 +196,10 @@ class Int4Multiplier {
         const auto words = load<8>(codes.at(row + 8 * half, slice * Constant<8>{}));
 #pragma unroll
         for (int i = 0; i < 2; ++i)
-          a[half + 2 * i] = Decoder::near_pair(words.word(i), lane % 4, Decoder::offset(stored.zero_points[half]));
+          a[half + 2 * i] = Decoder::near_pair(Steps<Permuted>::outliers_in(words.word(i), lane), 0,
+                                               Decoder::offset(stored.zero_points[half]));
       }
-      Step::add_outliers(sums, a, factors, b, slice, lane);
+      Steps<Permuted>::add_outliers(sums, a, factors, TileB(stages_.b(stage)), slice, lane);
     }
     ptx::fence_proxy_async();  // These reads fed no wgmma, and TMA writes the stage next.
   }

@@ -25,7 +25,10 @@ class WordMath : public Base {
   template <class Epilogue>
   PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
                             Epilogue& /*epilogue*/) const {
-    this->multiply_as(params_.type, ring, sums, work.first_step + step, work.first_step + end);
+    with_order<Config>(params_.permuted, [&]<bool Permuted>() PLUMB_INLINE_LAMBDA {
+      this->template multiply_as<Permuted>(params_.type, ring, sums, work.first_step + step, work.first_step + end,
+                                           WholeWidth{});
+    });
   }
 
  private:
@@ -37,12 +40,7 @@ template <template <HopperConfig, int> class Multiplier>
 struct DenseByWords {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    // At 128 columns, the decoded weights take as many registers as a second set of sums would.
-    constexpr HopperConfig kConfig{.tile_m = Row.tile_m,
-                                   .tile_n = Row.tile_n,
-                                   .stages = Row.stages,
-                                   .scratch_bytes = Row.scratch_bytes(),
-                                   .accumulators = Row.tile_n == 128 ? 2 : 1};
+    constexpr HopperConfig kConfig = kDecodingConfig<Row>;
     using Math = WordMath<Multiplier<kConfig, Row.tile_k>, kConfig, Row.tile_k>;
     using Ending = DenseEpilogue<Row>;
     return {hopper_gemm<Math, DenseScheduler, Ending>, kConfig.threads(), kHopperSharedBytes<Math, DenseScheduler>};

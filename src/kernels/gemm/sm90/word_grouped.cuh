@@ -62,12 +62,10 @@ class GroupedWordMath : public Base {
   PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const Work& work, int step, int end,
                             Epilogue& /*epilogue*/) const {
     if (work.steps == 0) return;
-    const auto run = [&](auto& part)
-                         PLUMB_INLINE_LAMBDA { this->multiply_as(params_.groups.type, ring, part, step, end); };
-    if constexpr (Config.tile_n > 64)
-      with_width<256, 192, 128>(work.queued.width, sums, run);
-    else
-      with_width<64, 32, 16>(work.queued.width, sums, run);
+    with_grouped_order<Config>(params_.groups, [&]<bool Permuted>() PLUMB_INLINE_LAMBDA {
+      this->template multiply_as<Permuted>(params_.groups.type, ring, sums, step, end,
+                                           DecodingWidth{work.queued.width});
+    });
   }
 
  private:
@@ -78,7 +76,7 @@ template <template <HopperConfig, int> class Multiplier>
 struct GroupedByWords {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    constexpr HopperConfig kConfig = kDecodingConfig<Row>;
     using Math = GroupedWordMath<Multiplier<kConfig, Row.tile_k>, kConfig, Row.tile_k>;
     using Scheduler = GroupScheduler<typename Math::Queued>;
     return {hopper_gemm<Math, Scheduler, GroupedEpilogue<Row.tile_n, kConfig.scratch_bytes, true>>, kConfig.threads(),

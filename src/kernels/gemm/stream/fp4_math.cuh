@@ -7,27 +7,6 @@
 
 namespace plumb::detail::stream {
 
-/// One pair of a word, times a scale from Fp4Decoder::scale_pair(). The values are those of Fp4Decoder::decode().
-template <DType Type, Format Scales>
-PLUMB_DEVICE std::uint32_t decode_pair(std::uint32_t word, int pair, std::uint32_t scale) {
-  constexpr bool kBf16 = Type == DType::bf16;
-  const auto multiply = [](std::uint32_t a, std::uint32_t b) {
-    return kBf16 ? ptx::multiply_bf16x2(a, b) : ptx::multiply_f16x2(a, b);
-  };
-  // A code's sign and its magnitude move by different distances. Two pairs make that move together: those whose bits
-  // then do not meet.
-  constexpr int kGap = kBf16 ? 6 : 3;
-  constexpr int kPartner = kBf16 ? 1 : 2;
-  constexpr std::uint32_t kSigns = 0x80008000U, kMagnitudes = 0x70007000U >> kGap;
-  const int upper = pair | kPartner;
-  const int lead = 12 - 4 * upper;
-  const std::uint32_t magnitudes = lead < kGap ? word >> (kGap - lead) : word << (lead - kGap);
-  const std::uint32_t both = ptx::select_bits<(kSigns | kSigns >> 4 * kPartner)>(word << lead, magnitudes);
-  const std::uint32_t tiny = both << 4 * (upper - pair) & (kSigns | kMagnitudes);
-  constexpr std::uint32_t kUnit = kBf16 ? 0x7E807E80U : 0x74007400U;  // 2^126 and 2^14 undo `tiny`.
-  return multiply(Scales == Format::mxfp4 ? multiply(tiny, kUnit) : tiny, scale);
-}
-
 PLUMB_DEVICE int log_block_k(const Shape& shape) { return shape.format == Format::nvfp4 ? 4 : 5; }
 
 /// How far into a word the scales of this lane's rows start.
@@ -127,6 +106,7 @@ class Fp4Math : public Activations<16> {
 
   template <DType Type, Format Scales, int Halves>
   PLUMB_DEVICE void multiply_run(int run, const Codes& codes, std::uint32_t scales, float (&sums)[2][4]) const {
+    using Decoder = Fp4Decoder<Type, Scales>;
     constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
@@ -135,8 +115,8 @@ class Fp4Math : public Activations<16> {
       std::uint32_t a[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        a[i] = decode_pair<Type, Scales>(codes.rows[i % 2].words[word], pair + i / 2,
-                                         ptx::both_halves(scales, i % 2 != 0));
+        a[i] = Decoder::scaled(Decoder::tiny_far_pair(codes.rows[i % 2].words[word], pair + i / 2),
+                               ptx::both_halves(scales, i % 2 != 0));
 #pragma unroll
       for (int half = 0; half < Halves; ++half) {
         const Fragment<Half, 8>& b = runs_[half][2 * run + word];
