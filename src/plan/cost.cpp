@@ -247,6 +247,7 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const Tiling& tiling = plan.tiling;
   const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
+  if (plan.row().shallow()) return {shallow_time(profile, plan), true};
   if (plan.row().direct()) return {direct_time(profile, plan) + reduce_time(profile, plan, tile), true};
   const double step = step_time(profile, plan, tile), finish = finish_time(profile, plan, tile);
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);

@@ -114,6 +114,17 @@ struct CostModel {
   double direct_bytes_from_l2 = 5.19e6;
   double direct_short_run = 13.3;  // In bytes: what memory loses on each contiguous run that a block reads.
 
+  double shallow_launch = 1.86;
+  double shallow_step = 0.213;
+  double shallow_per_load = 0.00451;      // For each row of a step's two tiles.
+  double shallow_per_row = 0.000122;      // Of the output's tile.
+  double shallow_per_product = 0.000403;  // For each such row and each value of K.
+  double shallow_share_of_memory_peak = 0.7;
+
+  double group_shortest_step = 400;  // In cycles.
+  double group_skew = 0.42;          // What the largest group has over the mean, for each doubling of their number.
+  double group_sure_wave = 0.9;      // Of the multiprocessors: so many expected tiles are one wave.
+
   double cluster_sum = 0.0527;
   double cluster_sum_per_element = 7.07e-5;
   double reduce = 2.21;

@@ -35,6 +35,7 @@ std::string name_of(const Gemm& step) {
   std::string name = row.loop_row().name;
   if (!row.loop_row().tuned) return name;
   name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k);
+  if (row.shallow()) return name;
   name += row.direct() ? text(" ways ", choice.ways.count()) : text(" stages ", row.stages);
   if (tiling.cluster.tiles() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
   if (choice.swap) name += " swapped";
@@ -77,6 +78,7 @@ std::string reason_for(const Gemm& step) {
   const Tiling& tiling = choice.tiling;
   const int size = tiling.cluster.size();
   const std::string estimate = text("the lowest estimate (", std::lround(choice.microseconds), " us): ");
+  if (choice.row().shallow()) return text(estimate, tiling.units(), " tiles of a short K, by plain loads");
   if (choice.row().direct())
     return text(estimate, direct::tiles_of(choice), " tiles straight from memory, in ", choice.clusters, " blocks");
   std::string reason = text(estimate, std::int64_t{tiling.units()} * tiling.cluster.tiles(), " tiles in ",

@@ -84,4 +84,16 @@ double direct_time(const Profile& profile, const Candidate& plan) {
                      memory / (costs.direct_share_of_memory_peak * profile.target.memory_peak));
 }
 
+double shallow_time(const Profile& profile, const Candidate& plan) {
+  const CostModel& costs = *profile.target.costs;
+  const Tiling& tiling = plan.tiling;
+  const double block = costs.shallow_per_load * (tiling.tile_m + tiling.tile_n) * tiling.steps +
+                       tiling.tile_m * (costs.shallow_per_row + costs.shallow_per_product * profile.k);
+  const double work = ceil_div(tiling.items(), profile.sms()) * block;
+  const double outputs = 1.0 * profile.batch * profile.m * profile.n;
+  const double memory = input_bytes(profile) + outputs * profile.d.element_bytes;
+  return costs.shallow_launch + soft_max<1>(work, costs.shallow_step * tiling.steps,
+                                            memory / (costs.shallow_share_of_memory_peak * profile.target.memory_peak));
+}
+
 }  // namespace plumb::detail

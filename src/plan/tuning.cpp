@@ -27,10 +27,20 @@ bool can_permute(const Profile& profile, const Candidate& plan) {
          permuted_bytes(profile, plan) <= Repack::kMostBytes;
 }
 
+/// FFMA serves for TF32 too. It rounds otherwise than the tensor cores do.
+bool may_use_ffma(const Profile& profile, const KernelRow& row) {
+  const Reads reads = profile.reads == Reads::floats_as_tf32 ? Reads::floats : profile.reads;
+  return reads == row.loop_row().reads && !profile.options.batch_invariant;
+}
+
+bool suits_shallow(const Profile& profile, const KernelRow& row) {
+  constexpr int kLongestK = 256;
+  return may_use_ffma(profile, row) && profile.k > 0 && profile.k <= kLongestK;
+}
+
 /// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
 bool suits_direct(const Profile& profile, const KernelRow& row) {
-  const Reads reads = profile.reads == Reads::floats_as_tf32 ? Reads::floats : profile.reads;
-  if (reads != row.loop_row().reads || profile.options.batch_invariant) return false;
+  if (!may_use_ffma(profile, row)) return false;
   const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
   if (profile.k == 0 || profile.k > kLargestTmaK || tiles > 0x1p29) return false;
   const bool worth = (row.tile_m == 1) == (profile.m == 1) &&
@@ -45,7 +55,9 @@ bool is_aligned_along_k(const InputProfile& input) { return input.fit == Fit::al
 bool can_read(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
   if (profile.walks && (row.direct() || row.sm120())) return false;
-  if (row.direct()) return !plan.swap && !plan.repack_a && !plan.repack_b && suits_direct(profile, row);
+  const bool as_given = !plan.swap && !plan.repack_a && !plan.repack_b;
+  if (row.direct()) return as_given && suits_direct(profile, row);
+  if (row.shallow()) return as_given && suits_shallow(profile, row);
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
   if (!row.needs_tma() && !row.sm120()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
   if (row.paired() && !profile.target.runs_pairs(profile.options)) return false;
@@ -228,6 +240,16 @@ void for_each_direct_split(const Profile& profile, Candidate plan, const Visit& 
   }
 }
 
+Candidate with_a_block_for_each_tile(const Profile& profile, Candidate plan) {
+  plan.tiling = plain_tiling(profile, plan);
+  plan.tiling.across = true;
+  plan.tiling.band = plan.tiling.unit_cols();
+  const int limit = profile.options.sm_limit;
+  plan.clusters = limit > 0 ? std::min(limit, plan.tiling.items()) : plan.tiling.items();
+  plan.microseconds = estimate_time(profile, plan).microseconds;
+  return plan;
+}
+
 /// For operands that no tuned kernel can read.
 Candidate untuned(const Profile& profile) {
   Candidate plan{.kernel = find_kernel([&](const KernelRow& row) {
@@ -247,10 +269,15 @@ void for_each_candidate(const Profile& profile, const Visit& visit) {
       if (plan.repack_b && !can_repack(profile, input_b(profile, plan))) continue;
       for (plan.kernel = 0; plan.kernel < std::ssize(kKernels); ++plan.kernel) {
         if (!can_read(profile, plan)) continue;
-        plan.permute_b = false;
-        plan.row().direct() ? for_each_direct_split(profile, plan, visit) : for_each_tiling(profile, plan, visit);
-        plan.permute_b = can_permute(profile, plan);
-        if (plan.permute_b) for_each_tiling(profile, plan, visit);
+        if (plan.row().shallow()) {
+          visit(with_a_block_for_each_tile(profile, plan));
+        } else {
+          plan.row().direct() ? for_each_direct_split(profile, plan, visit) : for_each_tiling(profile, plan, visit);
+        }
+        if (!can_permute(profile, plan)) continue;
+        Candidate permuting = plan;
+        permuting.permute_b = true;
+        for_each_tiling(profile, permuting, visit);
       }
     }
   }

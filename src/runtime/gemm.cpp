@@ -209,6 +209,12 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
             step.choice.lead};
   } else if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
+  } else if constexpr (Row.shallow()) {
+    const Lines &a = step.a.lines, &b = step.b.lines;
+    const Output& output = step.outputs.result;
+    const auto k = static_cast<int>(a.major == Major::k ? a.length : a.count);
+    return {
+        a, b, output, DenseSchedule(tiling, step.walk), k, a.major, b.major, step.b.type, output.bare(), release_early};
   } else if constexpr (Row.direct()) {
     using Input = direct::Input<direct::Element<Row>>;
     return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step.outputs),

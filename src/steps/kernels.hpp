@@ -76,6 +76,8 @@ enum class Loop : std::uint8_t {
   fp8_stream,  // It quantises its 16-bit rows itself.
   wgmma_mxfp4_fp8,
   wgmma_int4_fp8,
+  shallow,
+  shallow_fp32,
 };
 
 struct LoopRow {
@@ -116,6 +118,8 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"stream-fp8", kEveryGpu, Reads::fp8_by_fp8, false, false},
     {"hopper-mxfp4-fp8", kHopper, Reads::mxfp4_by_fp8, true, true},
     {"hopper-int4-fp8", kHopper, Reads::int4_by_fp8, true, true},
+    {"shallow", kEveryGpu, Reads::halves, false, true},
+    {"shallow-fp32", kEveryGpu, Reads::floats, false, true},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -162,6 +166,7 @@ enum class Unit : std::uint8_t {
   sm120,
   w4a8,
   grouped_w4a8,
+  shallow,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -203,6 +208,7 @@ struct KernelRow {
   }
   [[nodiscard]] constexpr bool wgmma_floats() const { return loop == Loop::wgmma_tf32 || loop == Loop::wgmma_pieces; }
   [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
+  [[nodiscard]] constexpr bool shallow() const { return unit == Unit::shallow; }
   [[nodiscard]] constexpr bool scaled() const {
     return (needs_tma() || sm120()) && loop_row().reads != Reads::halves && !wgmma_floats();
   }
@@ -398,6 +404,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_int4_fp8, 128, 32, 128, 12, kDense, Unit::w4a8},
     {Loop::wgmma_int4_fp8, 128, 64, 128, 10, kGroups | kGated, Unit::grouped_w4a8},
     {Loop::wgmma_int4_fp8, 128, 192, 128, 5, kGroups | kGated, Unit::grouped_w4a8},
+    {Loop::shallow, 64, 64, 32, 1, kDense, Unit::shallow},
+    {Loop::shallow, 32, 64, 32, 1, kDense, Unit::shallow},
+    {Loop::shallow_fp32, 64, 64, 32, 1, kDense, Unit::shallow},
+    {Loop::shallow_fp32, 32, 64, 32, 1, kDense, Unit::shallow},
 });
 
 inline constexpr int kNoKernel = -1;

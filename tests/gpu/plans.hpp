@@ -35,6 +35,8 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 64, .n = 128, .k = 8192, .input = PLUMB_F32}, "hopper-fp32 .* split-k .*"},
       {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .batch_invariant = true}, "portable-fp32 .*"},
       {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .batch_invariant = true, .tf32 = true}, "portable-tf32 .*"},
+      {{.m = 367, .n = 391, .k = 19}, "shallow .*"},
+      {{.m = 54, .n = 1574, .k = 18, .input = PLUMB_F32}, "shallow-fp32 .*"},
       {{.m = 3, .n = 5, .k = 7, .batch = 1000}, "direct .*"},
       {{.m = 1, .n = 3, .k = 200000, .input = PLUMB_F32}, "direct-fp32 .* split-k .*"},
   };

@@ -67,6 +67,18 @@ TEST_F(Simulated, NarrowFp8TilesAfterPartlyFilledOnes) {
   }
 }
 
+TEST_F(Simulated, SmallOddProductsWithAShortK) {
+  int shallow = 0;
+  for (int draw = 0; draw < 40; ++draw) {
+    SCOPED_TRACE(next_schedule());
+    const Case shape{.m = dice_.between(20, 140), .n = dice_.between(20, 140), .k = dice_.between(1, 70), .batch = 2};
+    const Case problem = random_features(dice_, dice_.pick({Oddness::odd, Oddness::wild}), shape);
+    shallow += int{kernel_of(Trial(problem)).starts_with("shallow")};
+    expect_right(problem);
+  }
+  EXPECT_GT(shallow, 0);
+}
+
 TEST_F(Simulated, Conversions) {
   for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP8; ++format) {
     for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16, PLUMB_F32}) {

@@ -108,6 +108,8 @@ Sizes mixed_sizes(Dice& dice, bool few_rows) {
 
 }  // namespace
 
+std::string kernel_of(const Trial& trial) { return plan_of(trial).kernel; }
+
 std::vector<Product> plain_products(Dice& dice, int each) {
   Selection selection(each);
   for (int draw = 0; draw < 6000; ++draw) {

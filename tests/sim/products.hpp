@@ -18,6 +18,9 @@ struct Product {
   std::function<std::unique_ptr<Trial>()> lay_out;
 };
 
+/// As the plan names it.
+std::string kernel_of(const Trial& trial);
+
 /// The planner is asked about many shapes, and up to `each` are kept for each kernel that it names.
 std::vector<Product> plain_products(Dice& dice, int each);
 std::vector<Product> scaled_products(Dice& dice, int each);

@@ -60,10 +60,15 @@ struct Output {
   Scalar beta;
   Activation activation = Activation::none;
 
+  /// Whether sums are only rounded.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool bare() const {
+    return !c.present() && !bias.present() && alpha.type == DType::none && alpha.value == 1 &&
+           activation == Activation::none;
+  }
+
   /// Whether sums are only rounded, into contiguous rows of 16 bits. Kernels take a short way for this.
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool plain() const {
-    return d.type != DType::f32 && d.col_stride == 1 && !c.present() && !bias.present() && alpha.type == DType::none &&
-           alpha.value == 1 && activation == Activation::none;
+    return d.type != DType::f32 && d.col_stride == 1 && bare();
   }
 
   [[nodiscard]] constexpr Output transposed() const {

@@ -57,6 +57,21 @@ using Element = std::conditional_t<Row.loop == Loop::direct, Half, float>;
 
 }  // namespace direct
 
+namespace shallow {
+
+struct Params {
+  Pending<Lines> a, b;
+  Pending<Output> output;
+  DenseSchedule schedule;
+  int k;
+  Major major_a, major_b;
+  DType type;
+  bool bare;  ///< The sums are only rounded.
+  bool release_early;
+};
+
+}  // namespace shallow
+
 namespace stream {
 
 struct Params {
@@ -93,6 +108,8 @@ auto params_of() {
     return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};
   } else if constexpr (Row.wgmma_floats()) {
     return WgmmaParams<Row, FloatFeeds<FloatElement<Row>>>{};
+  } else if constexpr (Row.shallow()) {
+    return shallow::Params{};
   } else if constexpr (Row.direct()) {
     return direct::Params<direct::Element<Row>>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp8 || Row.loop == Loop::tcgen05_fp8) {
