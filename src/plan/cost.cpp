@@ -32,22 +32,6 @@ double tensor_cycles(const KernelRow& row) {
   return row.tile_m * row.tile_n / 32.0 * (row.decodes() && !row.w4a8() ? row.tile_k / 64 : 1);
 }
 
-/// Consumers prepare a step's operands while the tensor cores work on the one before.
-double float_cycles(const Profile& profile, const Candidate& plan) {
-  const CostModel& costs = *profile.target.costs;
-  const KernelRow& row = plan.row();
-  const bool turns_a = input_a(profile, plan).major_as_read(plan.repack_a) == Major::mn;
-  const bool turns_b = input_b(profile, plan).major_as_read(plan.repack_b) == Major::mn;
-  const double turning_a = turns_a ? costs.turn_per_row * row.tile_m : 0;
-  if (row.loop == Loop::wgmma_pieces) {
-    const double splitting = costs.pieces_latency + costs.pieces_per_row * row.tile_m + turning_a +
-                             (turns_b ? costs.pieces_per_turned_col : costs.pieces_per_col) * row.tile_n;
-    return costs.pieces_step + soft_max<1>(costs.pieces_slowdown * tensor_cycles(row), splitting);
-  }
-  return soft_max<2>(tensor_cycles(row), costs.tf32_latency + turning_a) +
-         (turns_b ? costs.tf32_turn + costs.tf32_turn_per_col * row.tile_n : costs.tf32_step);
-}
-
 /// A wgmma takes issue slots from the decoding of the next one's weights.
 double decoding_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
@@ -63,7 +47,9 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const KernelRow& row = plan.row();
   if (row.w4a8()) return soft_max<3>(tensor_cycles(row), costs.w4a8_step + costs.w4a8_per_col * row.tile_n);
   if (row.decodes()) return decoding_cycles(profile, plan);
-  if (row.wgmma_floats()) return float_cycles(profile, plan);
+  if (row.wgmma_floats())
+    return float_cycles(costs, row, input_a(profile, plan).major_as_read(plan.repack_a) == Major::mn,
+                        input_b(profile, plan).major_as_read(plan.repack_b) == Major::mn);
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
   if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup + (row.tile_m == 64 ? costs.lone_warpgroup : 0);
@@ -226,6 +212,18 @@ double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
 }
 
 }  // namespace
+
+/// Consumers prepare a step's operands while the tensor cores work on the one before.
+double float_cycles(const CostModel& costs, const KernelRow& row, bool turns_a, bool turns_b) {
+  const double turning_a = turns_a ? costs.turn_per_row * row.tile_m : 0;
+  if (row.loop == Loop::wgmma_pieces) {
+    const double splitting = costs.pieces_latency + costs.pieces_per_row * row.tile_m + turning_a +
+                             (turns_b ? costs.pieces_per_turned_col : costs.pieces_per_col) * row.tile_n;
+    return costs.pieces_step + soft_max<1>(costs.pieces_slowdown * tensor_cycles(row), splitting);
+  }
+  return soft_max<2>(tensor_cycles(row), costs.tf32_latency + turning_a) +
+         (turns_b ? costs.tf32_turn + costs.tf32_turn_per_col * row.tile_n : costs.tf32_step);
+}
 
 int resident_blocks(const Profile& profile, const KernelRow& row) {
   const bool two_fit = !row.wgmma() && row.tile_m == 64 && 2 * portable_shared_bytes(row) < profile.target.shared_bytes;

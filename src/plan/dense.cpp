@@ -32,18 +32,6 @@ const Candidate& remembered(const Profile& profile, std::size_t room) {
   return memo->choice;
 }
 
-void add_reduce(Planner& planner, const Gemm& gemm, PartialShape shape) {
-  const Tiling& tiling = gemm.choice.tiling;
-  const int quads_per_row = shape.pitch.value() / 4;
-  const int quads = shape.slots / tiling.splits * shape.rows * quads_per_row;
-  constexpr int kFewQuads = 64;  // Whose time is all latency.
-  // Four splits are one round of loads for a lane.
-  const int lanes =
-      std::min(quads <= kFewQuads ? 32 : 8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(tiling.splits, 4))));
-  planner.add(Reduce{tiling, gemm.outputs, Divisor(quads_per_row), Divisor(shape.rows * quads_per_row), quads, lanes,
-                     planner.blocks_for(ceil_div(quads * lanes, Reduce::kThreads))});
-}
-
 void add_piece(Planner& planner, const Problem& piece, const Profile& profile, const Candidate& choice) {
   const bool turns_output = choice.swap && !choice.writes_transposed();
   Gemm gemm{
@@ -63,10 +51,21 @@ void add_piece(Planner& planner, const Problem& piece, const Profile& profile, c
   gemm.outputs.partials = {planner.memory.take<float>(needs.partials / 4), widen(shape.rows) * shape.pitch,
                            shape.pitch};
   planner.add(gemm);
-  if (choice.tiling.splits > 1) add_reduce(planner, gemm, shape);
+  if (choice.tiling.splits > 1) add_reduce(planner, choice.tiling, gemm.outputs, shape);
 }
 
 }  // namespace
+
+void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outputs, const PartialShape& shape) {
+  const int quads_per_row = shape.pitch.value() / 4;
+  const int quads = shape.slots / tiling.splits * shape.rows * quads_per_row;
+  constexpr int kFewQuads = 64;  // Whose time is all latency.
+  // Four splits are one round of loads for a lane.
+  const int lanes =
+      std::min(quads <= kFewQuads ? 32 : 8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(tiling.splits, 4))));
+  planner.add(Reduce{tiling, outputs, Divisor(quads_per_row), Divisor(shape.rows * quads_per_row), quads, lanes,
+                     planner.blocks_for(ceil_div(quads * lanes, Reduce::kThreads))});
+}
 
 void add_dense(Planner& planner, const Problem& problem) {
   for_each_piece(problem, [&](const Problem& piece) {

@@ -128,6 +128,7 @@ Explanation explain(const Plan& plan) {
   Explanation last{"none", "the output has no elements"};
   Preparations first;
   Repack repack{};
+  int group_splits = 1;
   plan.steps.for_each(
       Overloads{[&](const convert::Quantize& step) { first.add(step.side, Preparations::kQuantize); },
                 [&](const convert::QuantizeRows& step) { first.add(step.side, Preparations::kQuantize); },
@@ -143,10 +144,11 @@ Explanation explain(const Plan& plan) {
                   last = {name_of(step), "the rows are so few that reading the weights takes all the time"};
                 },
                 [&](const Repack& step) { repack = step; },
-                [&](const SetUpGroups& /*step*/) {
+                [&](const SetUpGroups& step) {
                   if (repack.jobs[0].chunks > 0) first.add(convert::Side::a, Preparations::kRepack);
                   if (repack.jobs[1].chunks > 0) first.add(convert::Side::b, Preparations::kRepack);
                   last = {"none", "there are no groups"};
+                  group_splits = step.problem.groups.splits;
                 },
                 [&](const GroupedGemm& step) {
                   if (kKernels[step.kernel].needs_tma()) {
@@ -161,6 +163,7 @@ Explanation explain(const Plan& plan) {
                   }
                 },
                 [](const auto& /*step*/) {}});
+  if (group_splits > 1) last.kernel += text(" split-k ", group_splits);
   return {
       first.names() + last.kernel,
       first.reasons() + last.reason + (plan.short_of_workspace ? "; more workspace would allow a faster plan" : "")};

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "plan/cost.hpp"
 #include "plan/routes.hpp"
-#include "plan/tuning.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -23,19 +23,9 @@ auto serving(const Problem& problem, const Target& target) {
   };
 }
 
-/// The 32-bit kernels multiply their whole width. This takes the one whose waves end first if the groups are equal.
+/// The 32-bit kernels come in two widths.
 int float_kernel(const Problem& problem, const Target& target) {
-  const Grouping grouping = problem.groups.grouping;
-  const double groups =
-      std::max<double>(1, problem.groups.has_tail() ? std::min(problem.batch, problem.axis()) : problem.batch);
-  const bool by_columns = grouping == Grouping::split_n;
-  const double rows = (by_columns ? problem.n : problem.m) / (problem.groups.has_tail() ? groups : 1);
-  const double tiles_down = groups * ceil_div(by_columns ? problem.m : problem.n, kGroupTileM);
-  const auto cost = [&](int kernel) {
-    const KernelRow& row = kKernels[kernel];
-    const int fixed_cols = row.loop == Loop::wgmma_pieces ? 75 : 24;  // What preparing A is worth.
-    return std::max(1.0, tiles_down * std::max(1.0, rows / row.tile_n + 0.5) / target.sms) * (fixed_cols + row.tile_n);
-  };
+  const auto cost = [&](int kernel) { return grouped_time(problem, kKernels[kernel], target); };
   const auto suits = [serves = serving(problem, target)](const KernelRow& row) { return serves(row) && row.wgmma(); };
   const int wide = find_kernel(suits), narrow = find_kernel(suits, wide + 1);
   return wide == kNoKernel || problem.groups.is_list() || cost(wide) < cost(narrow) ? wide : narrow;
@@ -258,6 +248,7 @@ bool add_kernels(Planner& planner, const Problem& problem, int permuted_tile = 0
   const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   kernels.takes_all = !needs_other;
+  if (needs_other && problem.groups.splits > 1) return false;
   if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
   const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
   if (!rows) return false;

@@ -95,6 +95,12 @@ void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
 bool add_grouped_in_place(Planner& planner, const Problem& problem);
 
+/// False, with nothing added, unless splitting the groups' K is faster and fits the workspace.
+bool add_split_groups(Planner& planner, const Problem& problem);
+
+struct PartialShape;
+void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outputs, const PartialShape& shape);
+
 /// For unquantised groups, in the very workspace that the other kernels would need.
 bool add_streamed_groups(Planner& planner, const Problem& problem);
 

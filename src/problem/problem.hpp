@@ -26,7 +26,8 @@ inline constexpr std::int64_t kGroupLimit = std::int64_t{1} << 30;
 /// How a product is divided. An address of 0 is absent.
 struct Groups {
   Grouping grouping = Grouping::none;
-  bool spread_k = false;  ///< In a K split, A and B have been copied so that a group starts at its first block.
+  bool spread_k = false;    ///< In a K split, A and B have been copied so that a group starts at its first block.
+  std::uint8_t splits = 1;  ///< Of each group's K. D then has a matrix for each part, one after another.
   int index_bytes = 4;
   std::uintptr_t data = 0;
   std::uintptr_t status = 0;

@@ -123,7 +123,7 @@ constexpr GroupForm form_of(const Problem& problem, GroupKernels kernels) {
   const Operand& d = problem.output.d;
   const bool contiguous = problem.a.col_stride == 1 && problem.b.row_stride == 1 && d.col_stride == 1;
   const bool simple = !problem.output.c.present() && problem.groups.alphas == 0 && problem.a.type != DType::f32 &&
-                      !is_4_bit(problem.a.type);
+                      !is_4_bit(problem.a.type) && problem.groups.splits == 1;
   if (!kernels.takes_all || !contiguous || !simple || problem.n <= 1 || d.row_stride <= 0) return GroupForm::rows;
   return kernels.weights_as_b ? GroupForm::experts_as_b : GroupForm::experts;
 }

@@ -40,6 +40,26 @@ TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
   EXPECT_TRUE(tight.short_of_workspace);
 }
 
+TEST(GroupedPlan, FewTilesSplitALongKIfBitsAndWorkspaceAllow) {
+  const auto splits = [](const Problem& problem, std::size_t workspace = SIZE_MAX) {
+    return kernel_of(problem, kH100, {.bytes = workspace}).find("split-k") != std::string::npos;
+  };
+  Problem problem = experts(512);
+  problem.batch = 2;
+  problem.n = 128;
+  problem.k = problem.a.row_stride = problem.b.col_stride = 16384;
+  EXPECT_TRUE(splits(problem));
+
+  Problem invariant = problem;
+  invariant.options.batch_invariant = true;
+  EXPECT_FALSE(splits(invariant));
+  EXPECT_FALSE(splits(problem, plan(invariant, kH100).workspace_bytes));
+
+  problem.output.bias = {1 << 27, problem.n, 0, 1, DType::bf16};
+  EXPECT_FALSE(splits(problem));
+  EXPECT_FALSE(splits(experts(65536)));
+}
+
 TEST(GroupedPlan, FloatsTakeTheWidthOfTheirGroupsUnlessBitsMustNotDependOnIt) {
   const auto in_floats = [](Problem problem, Options options) {
     problem.a.type = problem.b.type = problem.output.d.type = DType::f32;

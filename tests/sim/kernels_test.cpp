@@ -54,6 +54,28 @@ TEST_F(Simulated, GroupedProductsWithBadOffsets) {
 
 TEST_F(Simulated, GroupedProductWithAnEmptySum) { expect_right(with_an_empty_sum_after_a_narrow_tile()); }
 
+// The groups include an empty one, and one with fewer steps than parts.
+TEST_F(Simulated, GroupsWithFewTilesSplitTheirK) {
+  const auto expect_split_and_right = [&](const GroupedCase& problem) {
+    SCOPED_TRACE(next_schedule());
+    const std::string kernel = kernel_of(GroupedTrial(problem));
+    EXPECT_EQ(kernel.find("split-k") != std::string::npos, kernel.find("hopper") != std::string::npos) << kernel;
+    expect_right(problem);
+  };
+  for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F32}) {
+    GroupedCase by_rows = grouped(PLUMB_SPLIT_M, {21}, 37, 6000);
+    by_rows.tail = 3;
+    by_rows.base.input = type;
+    expect_split_and_right(by_rows);
+
+    GroupedCase along_k = grouped(PLUMB_SPLIT_K, {9000, 0, 8}, 18, 21);
+    along_k.base = with_every_input(with_layout(along_k.base, type == PLUMB_F32 ? 1 : 5));
+    along_k.base.input = type;
+    along_k.base.tf32 = true;
+    expect_split_and_right(along_k);
+  }
+}
+
 // Warps that had no rows of one tile must keep in step with the others through the next.
 TEST_F(Simulated, NarrowFp8TilesAfterPartlyFilledOnes) {
   for (const std::int64_t n : {2, 7, 20}) {

@@ -132,7 +132,7 @@ PLUMB_DEVICE void order_groups(const Problem& problem, const GroupTable& table, 
       if (!found.group.empty()) {
         const GroupPlan plan = plan_group(found.group, problem.groups.grouping, kernels);
         cost = plan.tiling.tile_n * min(plan.tiling.steps + 1, 1 << 15);
-        entry.ends[kTmaWork] = plan.hopper ? plan.tiling.units() : 0;
+        entry.ends[kTmaWork] = plan.hopper ? plan.tiling.units() * problem.groups.splits : 0;
         entry.ends[kOtherWork] = plan.hopper ? 0 : plan.tiling.units();
       }
       key = static_cast<std::uint32_t>(cost) * kSetUpThreads + (kSetUpThreads - 1 - thread);
@@ -226,9 +226,12 @@ PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& tabl
 #pragma unroll 1
   for (int index = first; index < last; ++index) {
     const FoundGroup found = find_group(problem, index, begin, given_size(problem, index));
-    if (!found.group.empty())
-      describe_group<Hopper, Paired, Operand>(plan_group(found.group, problem.groups.grouping, kernels), index, begin,
-                                              table, kernels, params, waited);
+    if (!found.group.empty()) {
+      GroupPlan plan = plan_group(found.group, problem.groups.grouping, kernels);
+      plan.tiling.splits = problem.groups.splits;
+      if (plan.tiling.splits > 1) plan.output.d.batch_stride = problem.m * problem.output.d.row_stride;
+      describe_group<Hopper, Paired, Operand>(plan, index, begin, table, kernels, params, waited);
+    }
     begin = found.end;
   }
 }
@@ -251,6 +254,7 @@ PLUMB_DEVICE void assume_form(Problem& problem, GroupKernels& kernels) {
     problem.output.c = {};
     problem.groups.alphas = 0;
     problem.groups.spread_k = false;
+    problem.groups.splits = 1;
     kernels.hopper = kernels.takes_all = true;
     kernels.weights_as_b = Form == GroupForm::experts_as_b;
     __builtin_assume(problem.n > 1);

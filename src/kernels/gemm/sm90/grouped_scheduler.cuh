@@ -118,6 +118,7 @@ class GroupScheduler {
       if (lane < 2) work.types[lane] = record.types[lane];
       if (lane == 0) work.plain = record.plain;
     }
+    const int splits = std::is_same_v<Queued, QueuedWork> ? tiling.splits : 1;
     // Constants, so that little of the schedule's arithmetic is left.
     tiling = {.m = tiling.m,
               .n = tiling.n,
@@ -127,7 +128,18 @@ class GroupScheduler {
               .cluster = {ptx::cluster_size(), 1},
               .across = true};
     const TileSchedule<PlainDivisor> schedule(tiling);
-    const WorkItem item = schedule.at(schedule.items() - to_end, ptx::cluster_rank());
+    int index = schedule.items() * splits - to_end, split = 0;
+    if (splits > 1) {
+      split = index / schedule.items();
+      index -= split * schedule.items();
+    }
+    WorkItem item = schedule.at(index, ptx::cluster_rank());
+    if (splits > 1) {
+      const int part = ceil_div(item.steps, splits);
+      item.first_step = min(split * part, item.steps);
+      item.steps = min(part, item.steps - item.first_step);
+      item.output.batch = split;
+    }
     if (lane == 0) {
       work.item = item;
       work.group = group;
