@@ -132,6 +132,22 @@ sm100::BlockScaledInputs sm100_inputs(const GemmInput& a, const GemmInput& b, st
 
 // ---- Dense products
 
+/// Gives an operand's last tiles a feed of their own, if that spares TMA enough lines.
+template <class FeedA, class T>
+void add_edge(Feeds<FeedA, T>& feeds, int operand, const Lines& lines, FeedShape shape) {
+  constexpr int kFewestSparedBytes = 16 * 128;
+  const auto extent = static_cast<int>(lines.major == Major::k ? lines.count : lines.length);
+  const int left = extent % shape.tile, first = extent - left;
+  if (first == 0 || fit_of(lines) != Fit::aligned) return;
+  // With nothing left, there may still be a tile that only serves its cluster.
+  const int tiles = operand == 0 ? feeds.cluster.m : feeds.cluster.n;
+  if (left == 0 && first / shape.tile % tiles == 0) return;
+  const FeedGeometry thin = feed_geometry<T>(shape, lines.batch, std::max(left, 1));
+  if (feed_geometry<T>(shape, lines.batch, extent).bytes - thin.bytes < kFewestSparedBytes) return;
+  feeds.first_at_edge[operand] = first;
+  feeds.edges[operand] = {map_of<FeedBoxOf<T>>(lines, thin.box_rows.value()), thin};
+}
+
 template <KernelRow Row>
 auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   const auto& [choice, a, b, outputs, promotion, walk] = step;
@@ -139,6 +155,11 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
   const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
                           choice.evict_b};
+  const auto with_edges = [&]<class FeedA, class T>(Feeds<FeedA, T>&& feeds) {
+    if (Row.wgmma() && !Row.shifted()) add_edge(feeds, 0, step.a.lines, shape_a);
+    if (Row.wgmma()) add_edge(feeds, 1, step.b.lines, shape_b);
+    return feeds;
+  };
   if constexpr (Row.paired() && Row.block_scaled()) {
     return sm100_inputs<Row>(a, b, choice.tiling.batch, choice.evict_a);
   } else if constexpr (Row.loop_row().reads == Reads::fp8_by_fp8) {
@@ -171,14 +192,15 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
     const auto feed = [&](const GemmInput& input, FeedShape shape) {
       return gathers(input) ? FeedOf<T>{.geometry = {.major = shape.major}} : feed_of<T>(input, shape);
     };
-    return {{feed(a, shape_a), feed(b, shape_b), cluster, b.type, choice.prefetch_steps},
+    return {with_edges(Feeds<FeedOf<T>, T>{feed(a, shape_a), feed(b, shape_b), cluster, b.type, choice.prefetch_steps}),
             {a.lines, b.lines},
             {gathers(a), gathers(b)}};
   } else if constexpr (Row.shifted()) {
-    return {make_shifted_feed<Row.tile_m, kShiftedMajor<Row>>(shiftable_view(a.lines), choice.evict_a),
-            feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
+    return with_edges(decltype(GemmParams<Row>::math){
+        make_shifted_feed<Row.tile_m, kShiftedMajor<Row>>(shiftable_view(a.lines), choice.evict_a), feed_of(b, shape_b),
+        cluster, b.type, choice.prefetch_steps});
   } else {
-    return {feed_of(a, shape_a), feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps};
+    return with_edges(Feeds<Feed>{feed_of(a, shape_a), feed_of(b, shape_b), cluster, b.type, choice.prefetch_steps});
   }
 }
 

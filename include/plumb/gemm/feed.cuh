@@ -180,30 +180,36 @@ struct FeedLoader {
   static constexpr int kWarpWriters = 0;
 
   PLUMB_DEVICE static void prefetch(const Params& feeds, int writer, const DenseSchedule& schedule) {
-    with_boxes(feeds, writer, [&](const auto& boxes, bool is_a, Share /*share*/) {
+    const int operand = writer < kWriters - 1 ? 0 : 1;
+    if (feeds.first_at_edge[operand] != kNoEdge) prefetch_map(feeds.edges[operand].map);
+    with_boxes(feeds, writer, {}, [&](const auto& boxes, bool is_a, Share /*share*/) {
       prefetch_boxes(boxes, is_a, feeds.prefetch_steps, schedule);
     });
   }
 
   template <class StageRing>
   PLUMB_DEVICE static void load(const Params& feeds, int writer, const WorkItem& work, Stages stages, StageRing& ring) {
-    with_boxes(feeds, writer,
+    with_boxes(feeds, writer, work,
                [&](const auto& boxes, bool is_a, Share share) { load_steps(boxes, is_a, share, work, stages, ring); });
   }
 
  private:
   /// The last writer takes B.
   template <class Body>
-  PLUMB_DEVICE static void with_boxes(const Params& feeds, int writer, Body body) {
+  PLUMB_DEVICE static void with_boxes(const Params& feeds, int writer, const WorkItem& work, Body body) {
     const bool is_a = writer < kWriters - 1;
     const Share share = share_of(feeds.cluster, is_a);
-    if constexpr (std::is_same_v<FeedA, FeedOf<T>>) {
-      const FeedOf<T>& feed = is_a ? feeds.a : feeds.b;
+    const auto in_strips = [&](const FeedOf<T>& whole) PLUMB_INLINE_LAMBDA {
+      const bool at_edge = origin_of(work, is_a).first.value() >= feeds.first_at_edge[is_a ? 0 : 1];
+      const FeedOf<T>& feed = at_edge ? feeds.edges[is_a ? 0 : 1] : whole;
       body(StripBoxes<T>(feed.map, feed.geometry, share), is_a, share);
+    };
+    if constexpr (std::is_same_v<FeedA, FeedOf<T>>) {
+      in_strips(is_a ? feeds.a : feeds.b);
     } else if (is_a) {
       body(ClassBoxes(feeds.a, share, writer), is_a, share);
     } else {
-      body(StripBoxes<T>(feeds.b.map, feeds.b.geometry, share), is_a, share);
+      in_strips(feeds.b);
     }
   }
 };

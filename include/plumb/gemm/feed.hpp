@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "plumb/core/feed_geometry.hpp"
@@ -82,6 +83,8 @@ ShiftedFeed<TileM, Contiguous> make_shifted_feed(const OperandView& view, Evicti
   return feed;
 }
 
+inline constexpr int kNoEdge = std::numeric_limits<int>::max();
+
 template <class FeedA, class T = Half>
 struct Feeds {
   FeedA a;
@@ -90,6 +93,10 @@ struct Feeds {
   DType type;
   /// How many of the first steps L2 is asked for while the blocks wait for the kernel before them.
   int prefetch_steps = 0;
+  /// TMA is slow to fill what lies outside its view. So from this row of A on, and this column of B, a thinner feed
+  /// loads the tiles.
+  int first_at_edge[2] = {kNoEdge, kNoEdge};
+  FeedOf<T> edges[2] = {};
 };
 
 }  // namespace plumb::detail
