@@ -84,7 +84,7 @@ class Bench {
     double peer = 0;
     Problem reference = first;
     reference.output.d.address = reinterpret_cast<std::uintptr_t>(expected_);
-    if (first.quantized() || first.output.c.present() || first.output.activation != Activation::none) {
+    if (first.quantized() || !first.output.bare()) {
       execute(reference, fastest(profile));
     } else {
       peer = time(settings, [&](const Problem& problem) { cublas(problem); });

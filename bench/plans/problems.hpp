@@ -68,6 +68,7 @@ inline Problem problem_for(const Settings& settings, const Pools& pools, int cal
     problem.output.c = place(pools.inputs, kPoolBytes, problem.m, problem.n, true, out_type);
     problem.output.beta.value = 1;
   }
+  if (settings.get("bias") != 0) problem.output.bias = {problem.b.address, 0, 0, 1, type};
   if (settings.get("gelu") != 0) problem.output.activation = Activation::gelu_tanh;
   const auto quantize = [&](const char* key, std::int64_t rows, std::size_t half, Scaling& scaling) {
     const auto format = static_cast<Format>(settings.get(key));

@@ -84,18 +84,19 @@ double split_sector_step(const Profile& profile, const Candidate& plan, Filled t
          ((splits_a ? tile.rows / plan.tiling.cluster.n : 0) + (splits_b ? tile.cols / plan.tiling.cluster.m : 0));
 }
 
-/// Very short lines lie many to a line of L2, where the requests of all clusters queue up.
+/// Very short lines lie many to a line of L2, where the requests of all clusters that read them queue up.
 double crowded_step(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const auto crowding = [&](const InputProfile& input, bool repacked, int extent) {
     const double bytes = 1.0 * extent * profile.element_bytes;
+    if (input.major_as_read(repacked) != Major::mn || bytes >= 256) return 0.0;
     // A step of 32-bit values has half as many lines.
-    const double uneven = input.whole_sectors ? 1 : costs.crowding_in_sectors;
-    return !repacked && input.major == Major::mn && bytes < 128
-               ? uneven * 32 / std::max(bytes, 16.0) / profile.element_bytes
-               : 0;
+    const bool whole_sectors =
+        repacked ? round_up<16>(extent * profile.element_bytes).value() % 32 == 0 : input.whole_sectors;
+    if (!whole_sectors) return costs.crowding_in_sectors / profile.element_bytes;
+    return bytes < 128 ? 32 / std::max(bytes, 32.0) / profile.element_bytes : 0;
   };
-  return costs.crowding_per_cluster * plan.clusters *
+  return costs.crowding_per_cluster * std::max(1.0, 1.0 * plan.clusters / (profile.batch * plan.tiling.splits)) *
          (crowding(input_a(profile, plan), plan.repack_a, plan.tiling.m) +
           crowding(input_b(profile, plan), plan.repack_b, plan.tiling.n));
 }
@@ -167,7 +168,9 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   const OutputProfile& d = profile.d;
   const double cols = tile.cols * plan.tiling.tile_m / 128;
-  const double activation = d.costly_activation ? costs.activation_per_col * cols : 0;
+  // A warp's time for these is its own latency, whatever the tile's height.
+  const double activation = (d.adds_bias ? costs.bias_tile + costs.bias_per_col * plan.tiling.tile_n : 0) +
+                            (d.costly_activation ? costs.activation_per_col * plan.tiling.tile_n : 0);
   const bool in_place =
       plan.row().needs_tma() && !writes_columns(plan.row()) && d.element_bytes == 2 && d.contiguous_rows;
   if (in_place && !plan.swap && (!d.reads_c || d.c_in_chunks)) {
@@ -269,7 +272,7 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const double idle = leaves_room ? 0 : std::max(0.0, 1 - evenness * blocks / profile.target.sms);
   const double memory = (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
                          stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
-                         output_bytes * costs.writing / memory_rate) *
+                         output_bytes * (costs.writing + (profile.d.reads_c ? 1 : 0)) / memory_rate) *
                         (1 + costs.idle_share * idle + costs.per_wave * std::log2(whole_waves + split_waves));
 
   const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +

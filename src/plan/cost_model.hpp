@@ -48,9 +48,9 @@ struct CostModel {
   double shifted_lines = 2.89;
   double shifted_step = 0.173;
   double split_sector_line = 0.00209;
-  double copy_per_float_line = 0.00441;
-  double crowding_per_cluster = 0.00656;
-  double crowding_in_sectors = 1.02;
+  double copy_per_float_line = 0.00293;
+  double crowding_per_cluster = 0.00493;
+  double crowding_in_sectors = 2.12;
 
   // In cycles.
   double lone_warpgroup = 1.35;
@@ -92,7 +92,9 @@ struct CostModel {
   double background_odd = 8.72;
   double c_tile = 0.406;
   double c_per_col = 0.0071;
-  double activation_per_col = 0.0104;
+  double bias_tile = 0.353;
+  double bias_per_col = 0.0012;
+  double activation_per_col = 0.0097;
   double columns_tile = 0.657;  // Transposed, and finished in registers.
   double columns_per_col = 0.00542;
   double finish_c_per_col = 0.0184;
@@ -135,7 +137,7 @@ struct CostModel {
   double permuted_bytes = 1.5e6;
   double repack = 1.44;
   double repack_bytes = 3.55e6;
-  double strided_repack_bytes = 4.01e5;
+  double strided_repack_bytes = 6.06e5;
 };
 
 /// Fitted to an H100 and an H200. Other GPUs use them too, with their own memory's rate: only the order of estimates

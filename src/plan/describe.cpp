@@ -68,8 +68,9 @@ std::string name_of(const stream::Gemm& step) {
 
 std::string treatment(const char* side, const GemmInput& input, bool repacked, bool shifted) {
   if (!repacked && fit_of(input.lines) == Fit::aligned) return "";
-  const char* const how = repacked ? "repacked" : (shifted ? "realigned in registers" : "gathered by plain loads");
-  return text("; the kernel's ", side, " operand is not 16-byte aligned and is ", how);
+  if (repacked) return text("; the kernel's ", side, " operand is repacked into aligned lines");
+  return text("; the kernel's ", side, " operand is not 16-byte aligned and is ",
+              shifted ? "realigned in registers" : "gathered by plain loads");
 }
 
 std::string reason_for(const Gemm& step) {

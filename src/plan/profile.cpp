@@ -28,6 +28,7 @@ OutputProfile profile_of(const Output& output) {
           .aligned = (d.address | (d.row_stride | d.batch_stride) * bytes) % 16 == 0,
           .reads_c = output.c.present(),
           .c_in_chunks = output.c.present() && output.c.type != DType::f32 && aligned_rows<Half>(output.c),
+          .adds_bias = output.bias.present(),
           .costly_activation = !is_cheap(output.activation)};
 }
 

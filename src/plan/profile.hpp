@@ -39,6 +39,7 @@ struct OutputProfile {
   bool aligned = true;
   bool reads_c = false;
   bool c_in_chunks = false;  ///< It has 16 bits, and aligned rows.
+  bool adds_bias = false;
   bool costly_activation = false;
 
   bool operator==(const OutputProfile&) const = default;

@@ -15,10 +15,11 @@ constexpr std::int64_t kLargestTmaK = std::int64_t{1} << 30;  // Coordinates are
 
 constexpr int kFewestSteps = 2;  // In a split.
 
+/// TMA is slow on very short lines, even aligned ones, and a copy turns those.
 bool can_repack(const Profile& profile, const InputProfile& input) {
   const bool plain = profile.a.format == Format::none && profile.b.format == Format::none;
-  return plain && !profile.walks && input.fit != Fit::aligned && profile.k > 0 &&
-         input.repacked_bytes <= Repack::kMostBytes;
+  const bool awkward = input.fit != Fit::aligned || input.repacked_major != input.major;
+  return plain && !profile.walks && awkward && profile.k > 0 && input.repacked_bytes <= Repack::kMostBytes;
 }
 
 /// Another order of K rounds differently.
@@ -117,14 +118,17 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
   const Tiling& tiling = plan.tiling;
   // A stream that will not be read again should not push out the results. The hint has its price (see ptx/tma.cuh).
   constexpr double kStreamBytes = 16e6;
+  // A batch with a short K writes about as much as it reads, and is slower with the hint.
+  const bool writes_as_much = tiling.batch > 1 && profile.k <= 384;
   const bool streams = estimate.memory_bound && input_bytes(profile) > kStreamBytes;
   // Nor should a smaller one push out the code of the kernels around it.
   const bool passes = input_bytes(profile) > kStreamBytes / 4 && tiling.batch == 1;
   // FP4's lines may be shorter than those of L2, whose other half the next step needs.
   const bool whole_lines = line_bytes_a(plan.row()) >= 128;
   const bool one_wave = tiling.items() <= plan.clusters;
-  plan.evict_a = streams && whole_lines && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
-  plan.evict_b = streams && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
+  const bool hints = streams && !writes_as_much;
+  plan.evict_a = hints && whole_lines && (one_wave || tiling.unit_cols() == 1) ? Eviction::first : Eviction::normal;
+  plan.evict_b = hints && (one_wave || tiling.unit_rows() == 1) ? Eviction::first : Eviction::normal;
   if (passes && whole_lines && tiling.unit_cols() == 1 && tiling.m > 8 * tiling.n) plan.evict_a = Eviction::first;
   if (passes && tiling.unit_rows() == 1 && tiling.n > 8 * tiling.m) plan.evict_b = Eviction::first;
 
