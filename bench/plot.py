@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.report import distribution
-from bench.results import Result, Run
+from bench.results import Result, Run, load_or_exit
 
 
 def draw_ratios(axes: Axes, results: list[Result]) -> None:
@@ -86,11 +86,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="receives SET.svg or SET.png")
     parser.add_argument("--format", choices=("svg", "png"), default="svg")
     args = parser.parse_args()
-    try:
-        run = Run.load(args.json)
-    except (OSError, ValueError) as error:
-        parser.error(f"cannot read {args.json}: {error}")
-    plot(run, args.folder, args.format)
+    plot(load_or_exit(parser, Run.load, args.json), args.folder, args.format)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,16 @@
 
 import json
 import math
+from argparse import ArgumentParser
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 FORMAT_VERSION = 1
+
+RunT = TypeVar("RunT")
 
 
 @dataclass
@@ -87,3 +92,11 @@ class Run:
             for result in stored["results"]
         ]
         return Run(stored["method"], stored["machine"], results)
+
+
+def load_or_exit(parser: ArgumentParser, load: Callable[[Path], RunT], path: Path) -> RunT:
+    """The errors are those of a file that is missing, is not JSON, or holds something else."""
+    try:
+        return load(path)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        parser.error(f"cannot read {path}: {error}")

@@ -16,6 +16,7 @@ from bench.command import check_json_path
 from bench.decode.models import CONFIGS, PLAIN, build, weight_bytes
 from bench.decode.results import STOCK, Measurement, Run
 from bench.decode.step import STEPS, Decoder
+from bench.results import load_or_exit
 from plumb._base.formats import FORMATS
 
 USUAL_FORMATS = (STOCK, PLAIN, "fp8_row", "fp8_128x128", "nvfp4", "int4")
@@ -83,10 +84,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.error(f"--plot is '{args.plot}'; it must name an SVG or PNG file in a folder that exists")
     check_json_path(parser, args.json)
     if args.load:
-        try:
-            args.load = [Run.load(path) for path in args.load]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            parser.error(f"cannot read a run: {error}")
+        args.load = [load_or_exit(parser, Run.load, path) for path in args.load]
         if any(run.method != args.load[0].method for run in args.load):
             parser.error("those runs differ in their device, versions, depth or context")
     elif args.device == "cuda" and not torch.cuda.is_available():

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from bench.report import MAX_FAILURES_SHOWN
-from bench.results import Result, Run, Timing
+from bench.results import Result, Run, Timing, load_or_exit
 from bench.serving.problems import SONIC_MOE
 
 PUBLISHED = {shape.model.name: shape for shape in SONIC_MOE}
@@ -125,10 +125,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.serving.score", description=__doc__)
     parser.add_argument("json", type=Path, help="a file from `python -m bench.serving --json`")
     path = parser.parse_args(arguments).json
-    try:
-        run = Run.load(path)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        parser.error(f"cannot read {path}: {error}")
+    run = load_or_exit(parser, Run.load, path)
     if "warm_up_s" not in run.method:
         parser.error(f"{path} is not a run of `python -m bench.serving`")
     print(report(run))
