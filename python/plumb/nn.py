@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -14,7 +13,7 @@ import plumb._torch.moe
 import plumb._torch.operators  # noqa: F401
 from plumb._base.formats import FORMATS, Format, only_for, require_choice
 from plumb._base.quantized import Quantized
-from plumb._nn.layer import LinearLayer, quantized_for, stored_parts
+from plumb._nn.layer import LinearLayer, change_class, quantized_for, stored_parts
 from plumb._nn.training import ACTIVATION_FORMATS, TrainingFormat
 from plumb._nn.weight import QuantizedWeight
 
@@ -89,7 +88,7 @@ def swap_linears(
     trained_in_fp8 = set() if training_format is None else set(_base_layers(model, layers))
     _warn_of_other_weights(names, layers)
     for layer, kind in layers.items():
-        _change_class(layer, kind)
+        change_class(layer, kind)
         layer._training_format = training_format if layer in trained_in_fp8 else None
         if layer in operands:
             layer._hold(operands[layer], layer.weight.dtype)
@@ -121,14 +120,6 @@ def _plumb_classes() -> dict[type, type[LinearLayer]]:
 
         classes |= {loaded.Conv1D: Conv1D, Conv1D: Conv1D}
     return classes
-
-
-def _change_class(layer: Any, kind: type[LinearLayer]) -> None:
-    """Wrappers such as accelerate's hooks keep the bound `forward` among the layer's attributes."""
-    old_forward, layer.__class__ = type(layer).forward, kind
-    for name, value in vars(layer).items():
-        if isinstance(value, MethodType) and value.__func__ is old_forward and value.__self__ is layer:
-            vars(layer)[name] = MethodType(kind.forward, layer)
 
 
 def _quantized_operands(

@@ -23,6 +23,11 @@ KINDS = {
     "gpt_oss": EXPERTS,
     "llama4_text": EXPERTS | {"intermediate_size_mlp": 128},
     "gpt2": {},
+    "falcon": {"head_dim": None, "bias": True},
+    "jetmoe": EXPERTS | {"kv_channels": 32, "head_dim": None, "num_attention_heads": None},
+    "aria_text": {"moe_num_experts": 4, "moe_topk": 2},
+    "longcat_flash": {"n_routed_experts": 4, "zero_expert_num": 2, "moe_topk": 3, "expert_ffn_hidden_size": 64}
+    | {"num_layers": 1, "num_hidden_layers": 2, "ffn_hidden_size": 128, "q_lora_rank": 64, "kv_lora_rank": 64},
 }
 SIZES = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "vocab_size": 40, "head_dim": 64}
 HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -31,7 +36,8 @@ TOKENS = torch.tensor([[3, 4, 5, 6, 7, 1], [7, 5, 3, 1, 6, 4]])
 
 def tiny(kind, device="cpu", dtype=torch.bfloat16, **settings):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **SIZES | HEADS | KINDS[kind] | settings)
+    given = {name: value for name, value in (SIZES | HEADS | KINDS[kind]).items() if value is not None}
+    config = AutoConfig.for_model(kind, **given | settings)
     model = AutoModelForCausalLM.from_config(config, dtype=dtype)
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1 or name.endswith("bias"):  # Each has a size of its own, so that a misplaced scale shows.

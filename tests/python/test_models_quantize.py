@@ -74,6 +74,36 @@ def test_a_quantised_model_has_the_logits_of_its_values_and_survives_saving(kind
     assert_read_alike(tmp_path, model)
 
 
+@pytest.mark.parametrize(
+    ("kind", "format", "layers"),
+    [
+        ("falcon", "int4", ("query_key_value", "dense_4h_to_h")),
+        ("jetmoe", "nvfp4", ("mlp.input_linear", "experts.output_linear")),
+        ("aria_text", "fp8_row", ("experts.fc1", "experts.fc2")),
+        ("longcat_flash", "mxfp4", ("experts.gate_up_proj", "experts.down_proj")),
+    ],
+)
+def test_models_whose_layers_have_their_own_forward(kind, format, layers, device, tmp_path):
+    model = tiny(kind, device)
+    model.save_pretrained(tmp_path / "plain")
+    with never_dequantised():
+        actual = logits(quantize(model, format))
+        model.save_pretrained(tmp_path / "quantised")
+    assert all(any(name.endswith(layer) for name in model.quantization_report.changed) for layer in layers)
+    assert error(actual, logits(plain_model(model.config, values_of(model)))) < tolerance([format])
+    assert_reloads(model, tmp_path / "quantised")
+    assert_same_model(from_pretrained(tmp_path / "plain", format=format, device_map=device), model)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt2"])
+def test_quantised_weights_count_as_frozen_parameters(kind):
+    model = tiny(kind)
+    counts = model.num_parameters(), model.num_parameters(exclude_embeddings=True)
+    quantize(model, "nvfp4")
+    assert (model.num_parameters(), model.num_parameters(exclude_embeddings=True)) == counts
+    assert model.num_parameters(only_trainable=True) == sum(parameter.numel() for parameter in model.parameters())
+
+
 @pytest.mark.parametrize("name", ["awq_qwen3_moe", "modelopt_nvfp4", "ct_mixed"])
 def test_compressed_tensors_reads_what_other_producers_made(name, tmp_path):
     model = from_pretrained(CHECKPOINTS / name)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, ClassVar
 
 import torch
@@ -209,6 +210,14 @@ class LinearLayer(Module):
             self.weight = given
         else:
             self._hold(quantized_for(self._transposed, given, own.format, own.group_size), given.dtype)
+
+
+def change_class(layer: Any, kind: type[LinearLayer]) -> None:
+    """Wrappers such as accelerate's hooks keep the bound `forward` among the layer's attributes."""
+    old_forward, layer.__class__ = type(layer).forward, kind
+    for name, value in vars(layer).items():
+        if isinstance(value, MethodType) and value.__func__ is old_forward and value.__self__ is layer:
+            vars(layer)[name] = MethodType(kind.forward, layer)
 
 
 def quantized_for(transposed: bool, values: Tensor, format: Any, group_size: int | None) -> Quantized:

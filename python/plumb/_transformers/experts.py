@@ -9,7 +9,12 @@ from plumb._base.formats import FORMATS
 from plumb._base.quantized import Quantized, assemble
 from plumb._transformers.slots import Slot
 
-LAYERS = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "down_proj": ("down_proj",)}
+LAYERS = {
+    "gate_up_proj": ("gate_proj", "up_proj"),
+    "up_proj": ("up_proj",),
+    "down_proj": ("down_proj",),
+    "weight": ("linear",),  # Of a module that is one projection.
+}
 NUMBERED = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
 """The same layers in Mixtral and its relatives."""
 

@@ -13,7 +13,6 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, use_experts_imp
 from plumb._base.quantized import Quantized
 from plumb._nn.experts import QuantizedExperts, stack_in
 from plumb._ops.grouped import grouped_mm
-from plumb._ops.matmul import matmul
 from plumb._ops.moe import moe
 
 _BLOCK = 128
@@ -127,6 +126,11 @@ class _Projection(NamedTuple):
     bias: Tensor | None
     adapter: _Adapter | None = None
 
+    def of_first(self, count: int) -> "_Projection":
+        """For so many of its experts."""
+        lora = self.adapter and _Adapter(self.adapter.first[:count], self.adapter.second[:count], self.adapter.scaling)
+        return _Projection(self.weights[:count], None if self.bias is None else self.bias[:count], lora)
+
     def of_groups(self, rows: Tensor, offs: Tensor) -> Tensor:
         y: Tensor = grouped_mm(rows, self.weights.mT, offs, bias=self.bias)
         if self.adapter is None:
@@ -135,14 +139,9 @@ class _Projection(NamedTuple):
         return y.add(grouped_mm(grouped_mm(rows, first, offs), second, offs), alpha=scaling)
 
 
-def is_transposed(experts: Any) -> bool:
-    """Whether their weights have the inputs first. Llama 4's have, and do not say so."""
-    return bool(getattr(experts, "is_transposed", True))
-
-
-def _projection(module: Any, name: str) -> _Projection:
+def projection_of(module: Any, name: str) -> _Projection:
     bias = getattr(module, f"{name}_bias") if module.has_bias else None
-    transposed = is_transposed(module)
+    transposed = module.is_transposed
     if (stack := stack_in(module, name)) is not None:
         if not is_parametrized(module, name):
             return _Projection(stack.quantized_weight, bias)
@@ -157,14 +156,14 @@ def _projection(module: Any, name: str) -> _Projection:
     return _Projection(weights.mT if transposed else weights, bias)
 
 
-def _in_16_bits(module: Any, x: Tensor) -> AbstractContextManager[Any]:
+def in_16_bits(module: Any, x: Tensor) -> AbstractContextManager[Any]:
     """As in a quantised linear layer, an FP32 input is rounded to BF16."""
     wide = isinstance(module, QuantizedExperts) and x.dtype == torch.float32
     cast = wide and not torch.is_autocast_enabled(x.device.type)
     return torch.autocast(x.device.type, torch.bfloat16) if cast else nullcontext()
 
 
-def _unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor, up: _Projection, down: _Projection) -> Tensor:
+def unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor, up: _Projection, down: _Projection) -> Tensor:
     """Two grouped products round the module's own gate function, and then its norm."""
     experts, (tokens, top_k) = up.weights.shape[0], ids.shape
     routed = (ids >= 0) & (ids < experts)
@@ -187,32 +186,19 @@ def _experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, to
             raise NotImplementedError(
                 f"{type(module).__name__} sets {name}, which Plumb does not know; use another experts_implementation"
             )
-    up, down = _projection(module, "gate_up_proj" if module.has_gate else "up_proj"), _projection(module, "down_proj")
+    up, down = (
+        projection_of(module, "gate_up_proj" if module.has_gate else "up_proj"),
+        projection_of(module, "down_proj"),
+    )
     adapted = up.adapter is not None or down.adapter is not None
     options = None if adapted or _has_norm(module) else _gate_options(module)
     inputs = (hidden_states, top_k_index, top_k_weights)
-    with _in_16_bits(module, hidden_states):
+    with in_16_bits(module, hidden_states):
         if options is None:
-            y = _unfused(module, *inputs, up, down)
+            y = unfused(module, *inputs, up, down)
         else:
             y = moe(*inputs, up.weights, down.weights, gate_up_bias=up.bias, down_bias=down.bias, **options)
     return y.to(hidden_states.dtype)
-
-
-class Llama4Experts(QuantizedExperts):
-    """Llama 4 has no choice of implementation. It gives each expert all tokens, with zeros for those of others."""
-
-    has_bias = False
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        def project(name: str, x: Tensor) -> Tensor:
-            weights, _, adapter = _projection(self, name)
-            y: Tensor = matmul(x, weights.mT)
-            return y if adapter is None else y.add(x @ adapter.first @ adapter.second, alpha=adapter.scaling)
-
-        with _in_16_bits(self, hidden_states):
-            gate, up = project("gate_up_proj", hidden_states.view(self.num_experts, -1, self.hidden_size)).chunk(2, -1)
-            return project("down_proj", up * self.act_fn(gate)).flatten(0, 1).to(hidden_states.dtype)
 
 
 ALL_EXPERTS_FUNCTIONS.register("plumb", _experts_forward)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
+from math import prod
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from plumb._base.formats import FORMATS, INT4_GROUPS, Format, only_for, require_
 from plumb._base.quantized import Quantized, parts_of
 from plumb._checkpoint.claims import Targets, lineage
 from plumb._nn.joint import join_siblings, sibling_names
+from plumb._nn.layer import LinearLayer
 from plumb._nn.weight import QuantizedWeight
 from plumb._ops.quantize import quantize
 from plumb._transformers.saving import SavesCompressed
@@ -119,6 +121,15 @@ def _weights_of(model: Any) -> dict[str, Any]:
     return dict(distinct.values())
 
 
+class WholeModel(SavesCompressed):
+    def num_parameters(self, only_trainable: bool = False, exclude_embeddings: bool = False) -> int:
+        """As transformers' own. Quantised weights are frozen, and count by their values."""
+        count: int = super().num_parameters(only_trainable, exclude_embeddings)  # type: ignore[misc]
+        weights = [layer.quantized_weight for layer in self.modules() if isinstance(layer, LinearLayer)]
+        distinct = {id(weight.data): prod(weight.shape) for weight in weights if weight is not None}
+        return count if only_trainable else count + sum(distinct.values())
+
+
 def finish(model: Any) -> None:
     """Puts what is not quantised on Plumb too, and gives the model its joint products and its way of saving."""
     for slot in slots_of(model).values():
@@ -128,7 +139,7 @@ def finish(model: Any) -> None:
     for module in model.modules():
         if type(module).__module__.startswith("transformers.models."):  # Other code may write to its input.
             join_siblings(module)
-    SavesCompressed.add_to(model)
+    WholeModel.add_to(model)
 
 
 def report(model: Any, format: str, changed: Sequence[Slot]) -> None:

@@ -10,11 +10,12 @@ from transformers.pytorch_utils import Conv1D
 
 from plumb._base.quantized import Quantized
 from plumb._nn.experts import QuantizedExperts, stack_in
-from plumb._nn.layer import LinearLayer
-from plumb._transformers.forward import Llama4Experts, is_transposed
-from plumb.nn import swap_linears
+from plumb._nn.layer import LinearLayer, change_class
+from plumb._transformers.own_forwards import own_forward_for, takes_implementation
+from plumb.nn import Linear, swap_linears
 
 _PROJECTIONS = ("gate_up_proj", "up_proj", "down_proj")
+_FALCONS = ("transformers.models.falcon.modeling_falcon", "FalconLinear")
 _ROUTERS = ("gate", "router", "shared_expert_gate")
 
 
@@ -54,10 +55,12 @@ class Slot:
 
     def prepare(self) -> None:
         """Gives the module its class. A hook that wraps its `forward` should come later."""
-        if not self.has_experts:
-            swap_linears(self.module)
+        if self.has_experts:
+            (own_forward_for(self.module) or QuantizedExperts).add_to(self.module)
+        elif _is_linear_in_all_but_name(self.module):
+            change_class(self.module, Linear)
         else:
-            (Llama4Experts if _is_llama4(self.module) else QuantizedExperts).add_to(self.module)
+            swap_linears(self.module)
 
     def hold(self, operand: Quantized) -> None:
         """Takes the operand itself, which must be laid out as `plumb.pack` does."""
@@ -80,15 +83,19 @@ def slots_of(model: Module) -> dict[str, Slot]:
     }
     slots = {}
     for name, module in model.named_modules():
+        attributes: tuple[str, ...]
         if _is_linear(module) and module not in adapters:
-            attributes, transposed = ["weight"], isinstance(module, Conv1D)
-        elif _is_llama4(module) or hasattr(module, "is_concatenated"):
-            attributes = [one for one in _PROJECTIONS if isinstance(getattr(module, one, None), Tensor)]
-            transposed = is_transposed(module)
+            attributes, transposed = ("weight",), isinstance(module, Conv1D)
+        elif takes_implementation(module):
+            attributes, transposed = _PROJECTIONS, bool(module.is_transposed)
+        elif own := own_forward_for(module):
+            attributes, transposed = own.projections, own.is_transposed
         else:
             continue
         for attribute in attributes:
-            tensor, key = getattr(module, attribute), f"{name}.{attribute}"
+            tensor, key = getattr(module, attribute, None), f"{name}.{attribute}"
+            if not isinstance(tensor, Tensor):
+                continue
             shape = (*tensor.shape[:-2], *tensor.shape[-2:][:: -1 if transposed else 1])
             slots[key] = Slot(key, module, shape, transposed)
     return slots
@@ -101,8 +108,8 @@ def is_router(name: str) -> bool:
 
 def _is_linear(module: Module) -> bool:
     own = isinstance(module, LinearLayer) and isinstance(module, (torch.nn.Linear, Conv1D))
-    return own or type(module) in (torch.nn.Linear, Conv1D)
+    return own or type(module) in (torch.nn.Linear, Conv1D) or _is_linear_in_all_but_name(module)
 
 
-def _is_llama4(module: Module) -> bool:
-    return type(module).__name__ == "Llama4TextExperts"
+def _is_linear_in_all_but_name(module: Module) -> bool:
+    return (type(module).__module__, type(module).__name__) == _FALCONS

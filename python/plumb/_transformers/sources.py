@@ -102,7 +102,7 @@ class Sources(dict[str, Source]):
         else:
             raise ValueError(
                 f"the layer '{name}' cannot be used: it is quantised, and in the model it is neither a plain linear "
-                "layer nor experts that take an experts_implementation"
+                "layer nor experts that Plumb runs"
             )
 
     def _add_stack(self, slot: Slot, layers: dict[tuple[int, str], Layer]) -> None:
