@@ -1,10 +1,11 @@
 """What one eager call costs the host."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 import plumb
@@ -58,6 +59,31 @@ def experts(settings: Settings) -> list[Rival]:
     ]
 
 
+def training(batch: tuple[int, ...], bias: bool) -> Case:
+    def build(settings: Settings) -> list[Rival]:
+        from plumb.nn import swap_linears  # It starts CUDA, after which no worker could be forked.
+
+        with torch.device(settings.device):
+            theirs = nn.Linear(SMALL.k, SMALL.n, bias, dtype=torch.bfloat16)
+            x = torch.randn(*batch, SMALL.k, dtype=torch.bfloat16, requires_grad=True)
+            dy = torch.randn(*batch, SMALL.n, dtype=torch.bfloat16)
+
+        def step(layer: nn.Linear, x: Tensor, dy: Tensor) -> Callable[[int], tuple[Tensor, ...]]:
+            leaves = (x, *layer.parameters())
+            return lambda _: torch.autograd.grad(layer(x), leaves, dy)
+
+        expected = step(copy.deepcopy(theirs).float(), x.float(), dy.float())(0)
+
+        def error(results: Sequence[Sequence[Tensor]]) -> float:
+            pairs = zip(results[0], expected, strict=True)
+            return float(torch.stack([(got - want).norm() / want.norm() for got, want in pairs]).max()) / 2**-7
+
+        layers = {"Plumb": swap_linears(copy.deepcopy(theirs)), "torch": theirs}
+        return [Rival(name, step(layer, x, dy), 1, error, tensors=tuple) for name, layer in layers.items()]
+
+    return Case(f"{SMALL.name} {len(batch) + 1}-D Linear{' with bias' * bias}, forward and backward", 0, build)
+
+
 SETS = [
     Set(
         "host",
@@ -71,6 +97,8 @@ SETS = [
             case(Problem(127, 127, 127), "", plain),
             case(Problem(767, 767, 767), "", plain),
             Case("128x128x128 in 8 groups", 0, experts),
+            training((SMALL.m,), bias=False),
+            training((4, SMALL.m // 4), bias=True),
         ],
         eager=True,
     )

@@ -1,6 +1,7 @@
 """plumb.nn."""
 
 import copy
+import random
 import subprocess
 import sys
 
@@ -35,6 +36,31 @@ def test_a_swapped_model_trains_as_before(device):
     found, expected = ([y := m(tokens), *torch.autograd.grad(y.sum(), list(m.parameters()))] for m in (model, original))
     assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert len(calls) == 2
+
+
+def test_a_layers_short_cut_agrees_with_the_general_path(device):
+    dice = random.Random(0)
+    torch.manual_seed(0)
+
+    def scattered(*shape):
+        """With its dimensions in any order, and some of them padded or broadcast."""
+        order, steps = dice.sample(range(len(shape)), len(shape)), [dice.choice([0, 1, 1, 1, 1, 2]) for _ in shape]
+        x = torch.randn([shape[axis] * steps[axis] or 1 for axis in order], device=device, dtype=torch.bfloat16)
+        x = x.permute([order.index(axis) for axis in range(len(shape))])
+        return x[tuple(slice(0, n * step if step else 1, step or 1) for n, step in zip(shape, steps, strict=True))]
+
+    for _ in range(60):
+        batch = [dice.choice([0, 1, 1, 2, 3, 5, 5, 8]) for _ in range(dice.randint(1, 3))]
+        inputs, outputs = dice.choice([1, 16, 24]), dice.choice([1, 16, 24])
+        layer = plumb.nn.Linear(inputs, outputs, dice.random() < 0.7, device, torch.bfloat16)
+        layer.weight = nn.Parameter(scattered(outputs, inputs).expand(outputs, inputs), dice.random() < 0.8)
+        x = torch.randn(*batch, inputs, device=device, dtype=torch.bfloat16, requires_grad=True)
+        dy = scattered(*batch, outputs).expand(*batch, outputs)
+        leaves = [leaf for leaf in (x, *layer.parameters()) if leaf.requires_grad]
+        general = plumb.matmul(x, layer.weight.T, bias=layer.bias, out_dtype=x.dtype)
+        (found, *ours), (expected, *theirs) = ([y, *torch.autograd.grad(y, leaves, dy)] for y in (layer(x), general))
+        assert torch.equal(found, expected)
+        assert_close(ours, theirs, rtol=2**-7, atol=1e-4)
 
 
 def test_skipped_modules_and_subclasses_are_left_alone():

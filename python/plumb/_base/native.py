@@ -37,15 +37,15 @@ def load_function(name: str) -> Function:
     return found
 
 
-def _contiguous(shape: Sequence[int]) -> Layout:
+def contiguous_layout(shape: Sequence[int]) -> Layout:
     return tuple(shape), tuple(prod(max(1, extent) for extent in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @lru_cache(maxsize=4096)
 def matmul_layout(a: Shape, b: Shape) -> Layout:
-    return _contiguous(list(load_function("matmul_shape")(a, b)))
+    return contiguous_layout(list(load_function("matmul_shape")(a, b)))
 
 
 @lru_cache(maxsize=4096)
 def grouped_layout(a: Shape, b: Shape, offs: Shape | None, counts: Shape | None) -> Layout:
-    return _contiguous(list(load_function("grouped_shape")(a, b, offs, counts)))
+    return contiguous_layout(list(load_function("grouped_shape")(a, b, offs, counts)))

@@ -15,6 +15,7 @@ from plumb._nn.training import TrainingFormat, fp8_linear
 from plumb._nn.weight import QuantizedWeight, store
 from plumb._ops.matmul import matmul
 from plumb._ops.quantize import pack, quantize
+from plumb._torch.framework import recorded_linear
 from plumb._torch.private import constant_when_traced
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
@@ -72,8 +73,10 @@ class LinearLayer(Module):
             weight = self.weight.T if self._transposed else self.weight
             return fp8_linear(input, weight, self.bias, self._training_format)
         if self._form is None:
-            weight = self.weight if self._transposed else self.weight.T
-            return matmul(input, weight, bias=self.bias, tf32=input.dtype == torch.float32 and _tf32_allowed())
+            weight, bias, tf32 = self.weight, self.bias, input.dtype == torch.float32 and _tf32_allowed()
+            if (result := recorded_linear(input, weight, bias, not self._transposed, tf32)) is not None:
+                return result
+            return matmul(input, weight if self._transposed else weight.T, bias=bias, tf32=tf32)
         if input.dtype == torch.float32 and not torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
             return matmul(input.bfloat16(), self._operand().mT, bias=self.bias, out_dtype=torch.float32)
         return matmul(input, self._operand().mT, bias=self.bias)

@@ -3,53 +3,90 @@
 gradients.py gives the same results, but its generality takes the host longer than a small layer takes the GPU.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from plumb._base.call import Call
+from plumb._base.native import Layout, contiguous_layout, load_function
 from plumb._base.options import Options
 from plumb._torch.gradients import Multiply, column_sums, in_memory, is_broadcast, is_column_major
+from plumb._torch.memory import empty_beside
 from plumb._torch.modes import PLAIN
+from plumb._torch.private import dispatch_mode_count, is_in_forward_mode, is_jit_tracing, without_transforms
+
+How = tuple[Multiply, Options, bool]
+"""The general product, its options, and whether `b` is given as `[outputs, inputs]`."""
+
+_product_of_rows = load_function("product_of_rows")
+
+
+def are_affine(a: Any, b: Any, bias: Any, turned: bool) -> bool:
+    """Whether these are plain rows, a matrix, and at most a bias for each column, in their type."""
+    if type(a) not in PLAIN or type(b) not in PLAIN or b.ndim != 2 or a.ndim < 2 or not a.is_contiguous():
+        return False
+    return bias is None or (type(bias) in PLAIN and bias.shape == (b.shape[not turned],) and bias.dtype is a.dtype)
 
 
 def is_affine(call: Call) -> bool:
-    """Whether the call is rows by a matrix, in one type, and asks for no more than a bias for each column."""
     a, b, bias, c, alpha, beta, out, workspace, _, _, _, out_dtype, options, grouped = call
     if grouped or not c is out is workspace is out_dtype is options.activation is None:
         return False
-    if not (type(a) in PLAIN and type(b) in PLAIN and type(alpha) is type(beta) is float and (alpha, beta) == (1, 0)):
-        return False
-    if b.ndim != 2 or a.ndim < 2 or not a.is_contiguous():
-        return False
-    return bias is None or (type(bias) in PLAIN and bias.shape == b.shape[1:] and bias.dtype == a.dtype)
+    return type(alpha) is type(beta) is float and (alpha, beta) == (1, 0) and are_affine(a, b, bias, False)
 
 
 def _as_matrix(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
-class Affine(torch.autograd.Function):
+@lru_cache(maxsize=4096)
+def _layout(x: torch.Size, y: torch.Size, turns_x: bool, turns_y: bool) -> Layout:
+    return contiguous_layout((*(x[-1:] if turns_x else x[:-1]), y[0] if turns_y else y[-1]))
+
+
+def _product(x: Tensor, y: Tensor, bias: Tensor | None, turns_x: bool, turns_y: bool, how: How) -> Tensor:
+    """`x @ y + bias`, with either transposed. If `x` is, all but the last dimension of both are summed over."""
+    multiply, options, _ = how
+    watched = is_grad_enabled() or dispatch_mode_count() or is_jit_tracing() or is_in_forward_mode()
+    plain = type(x) in PLAIN and type(y) in PLAIN and not (x.is_neg() or y.is_neg())
+    if plain and not watched and (bias is None or not bias.is_neg()):
+        result = empty_beside(x, *_layout(x.shape, y.shape, turns_x, turns_y), x.dtype)
+        try:
+            if _product_of_rows(None, result, x, y, bias, turns_x, turns_y, *options):
+                return result
+        except (RuntimeError, BufferError, ValueError):
+            pass  # The general product explains it.
+    if turns_x:
+        x, y = _as_matrix(x).mT, _as_matrix(y)
+    return multiply(Call(x, y.mT if turns_y else y, bias, options=options))
+
+
+class _Affine(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: tuple[Multiply, Options]) -> Tensor:
-        multiply, options = how
-        result = multiply(Call(a, b, bias, options=options))
+    def forward(context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: How) -> Tensor:
+        result = _product(a, b, bias, False, how[2], how)
         context.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
         context.how, context.column_major = how, is_column_major(b)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b), (multiply, options) = context.saved_tensors, context.how
+        (a, b), how = context.saved_tensors, context.how
+        multiply, options, turned = how
         gradient = in_memory(gradient)
-        if is_broadcast(gradient):
+        if not gradient.is_contiguous() and is_broadcast(gradient):
             gradient = gradient.contiguous()
-        rows = _as_matrix(gradient)
-        of_a = None if b is None else multiply(Call(gradient, b.mT, options=options))
-        of_b = None
+        of_a = None if b is None else _product(gradient, b, None, False, not turned, how)
+        of_b = of_bias = None
         if a is not None:  # With b's strides, it is accumulated with no copy.
-            x, y = (rows, _as_matrix(a)) if context.column_major else (_as_matrix(a), rows)
-            of_b = multiply(Call(x.mT, y, options=options))
+            x, y = (a, gradient) if context.column_major == turned else (gradient, a)
+            of_b = _product(x, y, None, True, False, how)
             of_b = of_b.mT if context.column_major else of_b
-        return of_a, of_b, column_sums(multiply, rows, options) if context.needs_input_grad[2] else None, None
+        if context.needs_input_grad[2]:
+            of_bias = column_sums(multiply, gradient, options)
+        return of_a, of_b, of_bias, None
+
+
+record_affine = without_transforms(_Affine)

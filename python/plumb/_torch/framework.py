@@ -11,15 +11,23 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from plumb._base.call import Call
 from plumb._base.framework import Framework, Values
+from plumb._base.options import Options
 from plumb._ops.product import run_products
-from plumb._torch.affine import Affine, is_affine
+from plumb._torch.affine import are_affine, is_affine, record_affine
 from plumb._torch.gradients import record
 from plumb._torch.memory import TorchMemory
 from plumb._torch.modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
-from plumb._torch.private import is_any_autocast_enabled, is_in_forward_mode
+from plumb._torch.private import (
+    dispatch_mode_count,
+    is_any_autocast_enabled,
+    is_in_forward_mode,
+    is_in_transform,
+    is_jit_tracing,
+)
 
 Run = Callable[[Framework, list[Call]], list[Any]]
 
@@ -64,7 +72,7 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
         return dispatch_products(calls)
     if recorded and run is run_products and len(calls) == 1 and is_affine(calls[0]):
         refuse_transforms()
-        return [Affine.apply(*calls[0][:3], (_multiply, calls[0].options))]  # type: ignore[no-untyped-call]
+        return [record_affine(*calls[0][:3], (_multiply, calls[0].options, False))]
     results = run(TORCH, calls)
     if recorded:
         for index, call in enumerate(calls):
@@ -82,6 +90,20 @@ def _multiply(call: Call) -> Tensor:
     if result is None:
         result = _uncast_products([call], run_products)[0]
     return result
+
+
+_OPTIONS = {False: Options(), True: Options(tf32=True)}
+
+
+def recorded_linear(x: Any, weight: Any, bias: Any, turned: bool, tf32: bool) -> Tensor | None:
+    """A short cut for a layer's eager call that needs a gradient, or else None. If `turned`, it is `x @ weight.T`."""
+    if is_dynamo_compiling() or not is_grad_enabled() or dispatch_mode_count() or is_jit_tracing():
+        return None
+    if is_any_autocast_enabled() or is_in_forward_mode() or is_in_transform():
+        return None
+    if not are_affine(x, weight, bias, turned) or x.is_meta or not (weight.requires_grad or x.requires_grad):
+        return None
+    return record_affine(x, weight, bias, (_multiply, _OPTIONS[tf32], turned))
 
 
 class Torch(TorchMemory):

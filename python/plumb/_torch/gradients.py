@@ -275,9 +275,10 @@ def _bias(multiply: Multiply, call: Call, ranks: tuple[int, int], outline: Outli
 
 
 def column_sums(multiply: Multiply, x: Tensor, options: Options) -> Tensor:
-    """Of a matrix, in its type. On a GPU, PyTorch's sum takes two or three times as long as this product."""
+    """Over all but the last dimension. On a GPU, PyTorch's sum takes two or three times as long as this product."""
     if not x.is_cuda or x.numel() < _WORTH_A_PRODUCT:
-        return x.sum(0)
+        return x.sum(tuple(range(x.ndim - 1)))
+    x = x.flatten(0, -2)
     return multiply(Call(x.new_ones(1, x.shape[0]), x, options=options._replace(tf32=False))).squeeze(0)
 
 

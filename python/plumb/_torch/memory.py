@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from plumb._base.call import default_dtype
 from plumb._base.framework import WRITTEN, Framework, Names, Values
-from plumb._base.native import Function, grouped_layout, load_function, matmul_layout
+from plumb._base.native import Function, Shape, grouped_layout, load_function, matmul_layout
 from plumb._base.quantized import Quantized, assemble, parts_of, storage_of
 from plumb._torch.modes import PLAIN, needs_dispatcher
 from plumb._torch.private import (
@@ -25,6 +25,12 @@ from plumb._torch.private import (
 
 _matmul = load_function("matmul")
 _grouped = load_function("grouped")
+
+
+def empty_beside(like: Tensor, shape: Shape, strides: Shape, dtype: torch.dtype) -> Tensor:
+    if like.is_cuda and like.get_device() == current_gpu():
+        return empty_on_current_gpu(shape, strides, dtype)  # type: ignore[no-any-return]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=like.device)
 
 
 def _are_plain_memory(parts: Values) -> bool:
@@ -159,7 +165,7 @@ class TorchMemory(Framework):
         out = arrays[0]
         try:
             if missing_bytes := function(None, *arrays, *options):
-                workspace = storage_of(out).new_empty(missing_bytes, dtype=torch.uint8)
+                workspace = storage_of(arrays[2] if out is None else out).new_empty(missing_bytes, dtype=torch.uint8)
                 function(None, out, workspace, *arrays[2:], *options)
         except (RuntimeError, BufferError):
             self._check_each(names, arrays)

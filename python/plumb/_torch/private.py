@@ -25,6 +25,11 @@ def is_in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def without_transforms(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """Its `apply`, less the Python that serves torch.func."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
 # ---- Tensors
 
 current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)  # A build without CUDA lacks it.
