@@ -21,6 +21,7 @@ const Target& target_of(int device) {
 /// Such a call succeeds on any device. Groups may have a status word to write.
 bool does_nothing(const Problem& problem) { return problem.empty() && !problem.groups.present(); }
 bool does_nothing(const Conversion& conversion) { return conversion.empty(); }
+bool does_nothing(const BothForms& both) { return both.straight.empty(); }
 bool does_nothing(const moe::Layer& /*layer*/) { return false; }
 
 template <class Call>
@@ -141,6 +142,18 @@ plumb_status plumb_quantize(const plumb_quantize_args* args, void* workspace, si
 
 plumb_status plumb_quantize_workspace_size(const plumb_quantize_args* args, size_t* bytes) {
   return query_size(bytes, [&] { return validate_query(args); });
+}
+
+plumb_status plumb_quantize_both(const plumb_quantize_args* args, const plumb_quantize_args* transposed,
+                                 void* workspace, size_t workspace_bytes, void* stream) {
+  return guarded([&] {
+    run(validate_quantize(args, transposed, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+  });
+}
+
+plumb_status plumb_quantize_both_workspace_size(const plumb_quantize_args* args, const plumb_quantize_args* transposed,
+                                                size_t* bytes) {
+  return query_size(bytes, [&] { return validate_query(args, transposed); });
 }
 
 plumb_status plumb_dequantize(const plumb_quantize_args* args, void* stream) {

@@ -66,6 +66,11 @@ void require_resident(const Conversion& conversion, void* stream) {
   if (conversion.offsets.count > 0) require_memory("groups.data", conversion.offsets.address, residence);
 }
 
+void require_resident(const BothForms& both, void* stream) {
+  require_resident(both.straight, stream);
+  require_resident(both.transposed, stream);
+}
+
 void require_readable_list(const Problem& problem) {
   if (problem.groups.grouping == Grouping::host_list && driver_is_running())
     require_lists(problem.groups, {PLUMB_HOST});

@@ -9,6 +9,7 @@ namespace plumb::detail {
 // The driver must be running.
 void require_resident(const Problem& problem, void* stream);
 void require_resident(const Conversion& conversion, void* stream);
+void require_resident(const BothForms& both, void* stream);
 
 /// Refuses a host list that lies in device memory, before anything reads it.
 void require_readable_list(const Problem& problem);

@@ -29,4 +29,8 @@ Conversion validate_query(const plumb_quantize_args* args);
 Conversion validate_quantize(const plumb_quantize_args* args, const void* workspace, std::size_t workspace_bytes);
 Conversion validate_dequantize(const plumb_quantize_args* args);
 
+BothForms validate_query(const plumb_quantize_args* args, const plumb_quantize_args* transposed);
+BothForms validate_quantize(const plumb_quantize_args* args, const plumb_quantize_args* transposed,
+                            const void* workspace, std::size_t workspace_bytes);
+
 }  // namespace plumb::detail

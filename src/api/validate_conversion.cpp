@@ -1,6 +1,7 @@
 // What the host can see of plumb_quantize and plumb_dequantize.
 #include <array>
 #include <span>
+#include <tuple>
 
 #include "api/checks.hpp"
 #include "api/read_struct.hpp"
@@ -11,9 +12,9 @@ namespace {
 
 constexpr OperandNames kNames{"codes", "scaling", "scaling.scales", "scaling.global_scale", "zero_points"};
 
-plumb_quantize_args read_args(const plumb_quantize_args* given) {
+plumb_quantize_args read_args(const plumb_quantize_args* given, const char* name = "args") {
   constexpr std::size_t kFirstReleaseSize = offsetof(plumb_quantize_args, given_global) + sizeof(std::int32_t);
-  return read_struct("args", "plumb_quantize_args", given, {}, kFirstReleaseSize);
+  return read_struct(name, "plumb_quantize_args", given, {}, kFirstReleaseSize);
 }
 
 void check_matrices(const plumb_quantize_args& args) {
@@ -92,6 +93,19 @@ Conversion to_quantization(const plumb_quantize_args& args) {
   return conversion;
 }
 
+BothForms to_both_forms(const plumb_quantize_args& args, const plumb_quantize_args& transposed) {
+  const Conversion first = to_quantization(args), second = to_quantization(transposed);
+  const Operand &x = first.values, &y = second.values;
+  if (std::tie(x.address, x.type, first.batch, first.rows, first.k, x.batch_stride, x.row_stride, x.col_stride) !=
+      std::tie(y.address, y.type, second.batch, second.k, second.rows, y.batch_stride, y.col_stride, y.row_stride)) {
+    refuse("transposed.values has shape ", Shape{transposed.values}, " and args.values has shape ", Shape{args.values},
+           "; they must be one matrix, with rows and columns swapped");
+  }
+  if (first.device != second.device)
+    refuse("transposed.device is ", second.device, "; it must be args.device, ", first.device);
+  return {first, second, {.pdl = first.options.pdl && second.options.pdl}, first.device};
+}
+
 struct Parts {
   Parts(const plumb_quantize_args& args, const Conversion& conversion)
       : values(region("values", args.values, conversion.values)),
@@ -125,6 +139,34 @@ Conversion validate_quantize(const plumb_quantize_args* args, const void* worksp
                                    parts.global, parts.values, parts.offsets},
                         conversion.given_global ? 3 : 4);
   return conversion;
+}
+
+BothForms validate_query(const plumb_quantize_args* args, const plumb_quantize_args* transposed) {
+  return to_both_forms(read_args(args), read_args(transposed, "transposed"));
+}
+
+BothForms validate_quantize(const plumb_quantize_args* args, const plumb_quantize_args* transposed,
+                            const void* workspace, std::size_t workspace_bytes) {
+  const plumb_quantize_args given = read_args(args), other = read_args(transposed, "transposed");
+  const BothForms both = to_both_forms(given, other);
+  const Parts first(given, both.straight);
+  Parts second(other, both.transposed);
+  second.codes.name = "transposed.codes";
+  second.scales.name = "transposed.scaling.scales";
+  second.global.name = "transposed.scaling.global_scale";
+  std::array regions{workspace_region(workspace, workspace_bytes),
+                     first.codes,
+                     first.scales,
+                     second.codes,
+                     second.scales,
+                     first.global,
+                     second.global,
+                     first.values,
+                     first.offsets,
+                     second.offsets};
+  if (both.straight.given_global) std::swap(regions[5], regions[6]);  // One that is written comes first.
+  require_outputs_apart(regions, 5 + int{!both.straight.given_global} + int{!both.transposed.given_global});
+  return both;
 }
 
 Conversion validate_dequantize(const plumb_quantize_args* args) {

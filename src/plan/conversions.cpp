@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "plan/halves.hpp"
 #include "plan/planner.hpp"
@@ -137,6 +138,49 @@ void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
   add(Pass::write, {});
 }
 
+/// In square tiles, which are the same for a matrix and its transpose.
+std::optional<QuantizePlan> plan_in_squares(const Conversion& conversion) {
+  const Format format = conversion.scaling.format;
+  if (!is_in(format, set_of(Format::fp8_row, Format::fp8_1x128, Format::fp8_128x128))) return {};
+  if (conversion.offsets.count != kUnsplit) return {};
+  QuantizePlan plan{source_of(conversion.values, conversion.batch, conversion.rows, conversion.k),
+                    grid_of(conversion.batch, conversion.rows, conversion.k, {}, false)};
+  if (format == Format::fp8_128x128) plan.largest = Largest::in_tile;
+  if (format != Format::fp8_row) return plan;
+  plan.largest = Largest::by_row;
+  plan.clears = true;
+  plan.maxima = round_up<4>(conversion.batch * conversion.rows).value();
+  return plan;
+}
+
+/// Scales for whole rows and columns need one read to measure both, and another to write both. False, with nothing
+/// added, if the forms cannot share their reads.
+bool add_quantize_both(Planner& planner, const BothForms& both) {
+  const Conversion* forms[] = {&both.straight, &both.transposed};
+  std::optional<QuantizePlan> plans[] = {plan_in_squares(*forms[0]), plan_in_squares(*forms[1])};
+  if (!plans[0] || !plans[1] || plans[0]->largest != plans[1]->largest) return false;
+  if (plans[0]->source.crosswise() == plans[1]->source.crosswise()) return false;
+  const int crosswise = int{plans[1]->source.crosswise()};
+  const std::int64_t count = plans[0]->maxima + plans[1]->maxima;
+  const Maxima maxima = planner.memory.take<std::uint32_t>(count);
+  const auto job = [&](int form, Pass pass) {
+    const Maxima own = maxima + form * (plans[0]->maxima / 4) * Constant<4>{};
+    return QuantizeJob{*plans[form], forms[form]->codes, forms[form]->scaling, own, Rounding::ceil, false, pass};
+  };
+  const auto add = [&](Pass pass, TilePrefetch prefetch) {
+    const int blocks = planner.blocks_for(plans[0]->grid.tiles);
+    planner.add(QuantizeBoth{{job(crosswise, pass), prefetch, both.straight.values.type, blocks, Side::none},
+                             job(1 - crosswise, pass)});
+  };
+  const TilePrefetch prefetch = plan_prefetch(*plans[crosswise], false);
+  if (count > 0) {
+    planner.add(Clear{maxima, count, planner.blocks_for(ceil_div(count, kMostThreads))});
+    add(Pass::measure, prefetch);
+  }
+  add(Pass::write, count > 0 ? TilePrefetch{} : prefetch);
+  return true;
+}
+
 void add_quantize_int4(Planner& planner, const Conversion& conversion) {
   constexpr int kMostBlocks = 1 << 20;
   const std::int64_t groups = conversion.scaling.columns(conversion.k);
@@ -210,6 +254,15 @@ Plan plan(const Conversion& conversion, const Target& target, Workspace workspac
   Plan result;
   Planner planner(result, target, conversion.options, workspace);
   if (!conversion.empty()) add_conversion(planner, conversion);
+  return result;
+}
+
+Plan plan(const BothForms& both, const Target& target, Workspace workspace) {
+  Plan result;
+  Planner planner(result, target, both.options, workspace);
+  if (both.straight.empty() || (target.arch != Arch::host && convert::add_quantize_both(planner, both))) return result;
+  add_conversion(planner, both.straight);
+  add_conversion(planner, both.transposed);
   return result;
 }
 

@@ -195,6 +195,10 @@ std::string list_steps(const Plan& plan) {
       [&](const convert::Quantize& step) {
         return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
       },
+      [&](const convert::QuantizeBoth& step) {
+        return in_blocks(step.along.pass == convert::Pass::measure ? "measure both" : "quantise both",
+                         step.crosswise.blocks);
+      },
       [&](const convert::QuantizeRows& step) { return in_blocks("quantise rows", step.blocks); },
       [&](const convert::QuantizeInt4& step) { return in_blocks("quantise", step.blocks); },
       [&](const convert::Dequantize& step) { return in_blocks("dequantise", step.blocks); },

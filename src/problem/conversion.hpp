@@ -31,4 +31,11 @@ struct Conversion {
   [[nodiscard]] constexpr bool empty() const { return batch == 0 || rows == 0 || k == 0; }
 };
 
+/// Quantisations of some values and of their transpose.
+struct BothForms {
+  Conversion straight, transposed;
+  Options options;
+  int device = PLUMB_HOST;
+};
+
 }  // namespace plumb::detail

@@ -49,6 +49,12 @@ struct Quantize {
   Side side;
 };
 
+/// Both forms of a matrix in FP8, from one read of each square tile. They are the same pass of two Quantize steps.
+struct QuantizeBoth {
+  Quantize crosswise;  ///< The form whose rows are contiguous in the source. It decides the tiles' order.
+  QuantizeJob along;   ///< The form whose K is.
+};
+
 /// 16-bit values in aligned rows, to fp8_row or fp8_1x128 with FP32 scales. A thread holds `runs` runs of one row.
 struct QuantizeRows {
   static constexpr int kMostThreads = 512;

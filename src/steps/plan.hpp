@@ -24,10 +24,10 @@ struct HostConversion : HostStep {
 };
 
 using Step = std::variant<Repack, Permute, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups, GroupedGemm,
-                          convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeRows,
-                          convert::QuantizeInt4, convert::Dequantize, convert::ScaleAlphas, moe::SortBySpans,
-                          moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>, moe::ByWarps<moe::GateBackward>,
-                          moe::ByWarps<moe::Combine>, HostProduct, HostConversion>;
+                          convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeBoth,
+                          convert::QuantizeRows, convert::QuantizeInt4, convert::Dequantize, convert::ScaleAlphas,
+                          moe::SortBySpans, moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>,
+                          moe::ByWarps<moe::GateBackward>, moe::ByWarps<moe::Combine>, HostProduct, HostConversion>;
 
 /// A list that allocates nothing while it is short.
 class Steps {

@@ -216,6 +216,30 @@ TEST_F(QuantizedValidate, AListSkipsAGroupWithoutScales) {
   EXPECT_EQ(status, PLUMB_GROUP_SKIPPED);
 }
 
+TEST_F(QuantizedValidate, BothForms) {
+  const Quantization valid_turned{matrix(0, PLUMB_BF16, 130, 256).transposed(), matrix(2, PLUMB_E4M3, 256, 130),
+                                  Scales::of(PLUMB_FP8_1X128, matrix(3, PLUMB_F32, 256, 2)), PLUMB_HOST};
+  Quantization turned = valid_turned;
+  const auto call = [&] { return plumb_quantize_both(&conversion, &turned, nullptr, 0, nullptr); };
+  const auto expect_no_forms = [&](const std::string& message) {
+    expect_refused_by(call, message);
+    turned = valid_turned;
+  };
+  expect_refused_by([&] { return plumb_quantize_both(&conversion, nullptr, nullptr, 0, nullptr); },
+                    "transposed is null");
+  turned.values = matrix(0, PLUMB_BF16, 256, 130);
+  expect_no_forms("they must be one matrix, with rows and columns swapped");
+  turned.values.data = slot(5);
+  expect_no_forms("they must be one matrix");
+  turned.device = 0;
+  expect_no_forms("transposed.device is 0");
+  turned.codes.data = slot(1);
+  expect_no_forms("overlaps transposed.codes");
+  turned.scaling.scales.data = slot(0);
+  expect_no_forms("overlaps values");
+  EXPECT_EQ(call(), PLUMB_OK) << plumb_last_error();
+}
+
 TEST_F(QuantizedValidate, Conversions) {
   conversion.size = 8;
   expect_no_quantizing("args.size is 8; it must be sizeof(plumb_quantize_args)");

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import plumb
 from bench.formats import decode, encode
+from plumb._torch.forms import quantize_forms
 from plumb.nn import swap_linears
 
 FORMATS = {"fp8_row": "fp8_row", "fp8_128x128": "fp8_1x128"}
@@ -97,19 +98,33 @@ def test_few_tokens_and_a_broadcast_gradient(device, format, shape):
     torch.testing.assert_close(step(ours, x, dy), step(theirs, x, dy), atol=0.1, rtol=0.05)
 
 
+@pytest.mark.parametrize("format", ["fp8_row", "fp8_1x128", "fp8_128x128"])
+@pytest.mark.parametrize("wanted", [(True, True), (True, False), (False, True)])
+def test_the_forms_are_those_of_quantize(device, format, wanted):
+    x = torch.randn(300, 141, device=device, dtype=torch.bfloat16).T
+    for form, values, wants in zip(quantize_forms(x, format, *wanted), (x, x.T), wanted, strict=True):
+        assert (form is not None) == wants
+        if wants:
+            expected = plumb.quantize(values, format)
+            assert_equal((form.data.float(), form.scales), (expected.data.float(), expected.scales))
+    torch.library.opcheck(torch.ops.plumb.quantize_forms, (x, format, *wanted), test_utils="test_faketensor")
+
+
 @pytest.mark.parametrize(
     ("input_trains", "weight_trains", "recorded", "casts"),
     [(True, True, True, 6), (False, True, True, 4), (True, False, True, 4), (True, True, False, 2)],
 )
 def test_only_the_forms_that_are_needed_are_made(monkeypatch, input_trains, weight_trains, recorded, casts):
     made = []
-    monkeypatch.setattr("plumb._nn.training.quantize", lambda *given: made.append(0) or plumb.quantize(*given))
+    monkeypatch.setattr(
+        "plumb._nn.training.quantize_forms", lambda *given: made.extend(given[2:]) or quantize_forms(*given)
+    )
     layer, x = fp8_layer().requires_grad_(weight_trains), torch.randn(8, 200, requires_grad=input_trains)
     with torch.set_grad_enabled(recorded):
         y = layer(x)
     if recorded:
         y.sum().backward()
-    assert len(made) == casts
+    assert sum(made) == casts
 
 
 @each_format

@@ -187,18 +187,64 @@ std::string faults_of(const ConversionCase& problem) {
          (strays_round(windows) == 0 ? "" : "bytes outside the buffers were written; ");
 }
 
+plumb_matrix turned(plumb_matrix matrix) {
+  std::swap(matrix.rows, matrix.cols);
+  std::swap(matrix.row_stride, matrix.col_stride);
+  return matrix;
+}
+
+std::string faults_of_both_forms(const ConversionCase& problem) {
+  ConversionCase forms[] = {problem, problem};
+  std::swap(forms[1].rows, forms[1].k);
+  std::deque<Images> expected, got;
+  std::deque<Window> windows;
+  std::vector<Call> calls;
+  const backend::Stream stream = backend::main_stream();
+  for (const ConversionCase& form : forms) {
+    std::vector<plumb_matrix> on_host, placed;
+    for (const Image* image : expected.emplace_back(form).all()) on_host.push_back(image->matrix);
+    for (const Image* image : got.emplace_back(form).all()) {
+      placed.push_back(image->place(windows));
+      windows.back().poison(stream);
+      image->upload(windows.back());
+    }
+    if (!calls.empty()) {
+      on_host[0] = turned(expected[0].values.matrix);
+      placed[0] = turned(calls[0].values);
+    }
+    Call(form, expected.back().operand, on_host, PLUMB_HOST).quantize();
+    calls.emplace_back(form, got.back().operand, placed, backend::device());
+  }
+
+  std::size_t bytes = 0;
+  detail::throw_if_failed(plumb_quantize_both_workspace_size(&calls[0], &calls[1], &bytes));
+  const Window& workspace = windows.emplace_back(bytes, Place::inside, 1);
+  workspace.poison(stream);
+  const auto quantize = [&] {
+    detail::throw_if_failed(plumb_quantize_both(&calls[0], &calls[1], workspace.pointer(), bytes, stream));
+  };
+  problem.late ? run_behind_late_writer(windows[0], quantize) : quantize();
+  std::string faults;
+  for (int form = 0; form < 2; ++form) {
+    const auto images = got[form].all();
+    for (int part = 1; part < 4; ++part) images[part]->download(windows[form * images.size() + part]);
+    faults += compare_scales(forms[form], got[form].operand, expected[form].operand);
+    faults += Comparison(form == 0 ? "codes" : "transposed codes", got[form].operand.codes)
+                  .against(expected[form].operand.codes);
+  }
+  return faults + (strays_round(windows) == 0 ? "" : "bytes outside the buffers were written; ");
+}
+
 std::ostream& operator<<(std::ostream& out, const Storage& storage) {
   return out << (storage.order == Order::row ? "row" : "col") << "-major +" << storage.offset << " step "
              << storage.step << " pad " << storage.pad << (storage.place == Place::inside ? "" : " at an edge");
 }
 
-}  // namespace
-
-void expect_same_bits(const ConversionCase& problem) {
+void expect_no_faults(const ConversionCase& problem, std::string (*find_faults)(const ConversionCase&)) {
   if (has_failed_enough()) return;
   std::string faults;
   try {
-    faults = faults_of(problem);
+    faults = find_faults(problem);
   } catch (const std::runtime_error& error) {
     faults = error.what() + std::string("; ");
   }
@@ -212,5 +258,11 @@ void expect_same_bits(const ConversionCase& problem) {
   ADD_FAILURE() << line.str();
   if (backend::lost()) throw std::runtime_error("the device is lost, which ends this test");
 }
+
+}  // namespace
+
+void expect_same_bits(const ConversionCase& problem) { expect_no_faults(problem, faults_of); }
+
+void expect_same_bits_in_both_forms(const ConversionCase& problem) { expect_no_faults(problem, faults_of_both_forms); }
 
 }  // namespace plumb::rig

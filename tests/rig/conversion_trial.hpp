@@ -23,4 +23,7 @@ struct ConversionCase {
 
 void expect_same_bits(const ConversionCase& problem);
 
+/// The same for plumb_quantize_both. The transposed form is stored as the straight one is.
+void expect_same_bits_in_both_forms(const ConversionCase& problem);
+
 }  // namespace plumb::rig

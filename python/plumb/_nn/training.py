@@ -1,6 +1,6 @@
 """A linear layer whose three products run in FP8, while its weight and its gradients keep their own types."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,25 +9,13 @@ from plumb._base.formats import Format
 from plumb._base.options import Options
 from plumb._base.quantized import Quantized, assemble
 from plumb._ops.matmul import matmul
-from plumb._ops.quantize import quantize
+from plumb._torch.forms import quantize_forms
 from plumb._torch.gradients import column_sums, in_memory, is_column_major
 from plumb._torch.modes import refuse_transforms
 
 TrainingFormat = Literal["fp8_row", "fp8_128x128"]
 ACTIVATION_FORMATS: dict[str, Format] = {"fp8_row": "fp8_row", "fp8_128x128": "fp8_1x128"}
 """For each format of the weight, that of the input and of the result's gradient."""
-
-
-class BothForms(NamedTuple):
-    """A product needs scales along the dimension that it sums over, so a matrix in two products is quantised twice."""
-
-    straight: Any
-    transposed: Any
-
-
-def quantize_both(x: Tensor, format: Format, straight: bool, transposed: bool) -> BothForms:
-    """`x` and `x.mT` in this format, or None for one that is not wanted."""
-    return BothForms(quantize(x, format) if straight else None, quantize(x.mT, format) if transposed else None)
 
 
 def fp8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, format: TrainingFormat) -> Tensor:
@@ -38,9 +26,9 @@ def fp8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, format: TrainingF
     device = "cuda" if x.is_cuda else "cpu"
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
     weight_trains = weight.requires_grad and torch.is_grad_enabled()
-    rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    rows = x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
     y: Tensor = _Fp8Linear.apply(rows, weight, bias, format, dtype, weight_trains)  # type: ignore[no-untyped-call]
-    return y.view(*x.shape[:-1], weight.shape[0])
+    return y if x.ndim == 2 else y.view(*x.shape[:-1], weight.shape[0])
 
 
 class _Fp8Linear(torch.autograd.Function):
@@ -54,12 +42,12 @@ class _Fp8Linear(torch.autograd.Function):
         dtype: torch.dtype,
         weight_trains: bool,
     ) -> Tensor:
-        inputs = quantize_both(x, ACTIVATION_FORMATS[format], True, weight_trains)
+        inputs = quantize_forms(x, ACTIVATION_FORMATS[format], True, weight_trains)
         kept = (inputs.transposed.data, inputs.transposed.scales) if weight_trains else ()
         # The weight itself is saved. FSDP frees that between the passes, and could not free an FP8 copy.
         context.save_for_backward(weight, *kept)
         context.format, context.input_dtype = format, x.dtype
-        return _multiply(inputs.straight, quantize(weight, format).mT, dtype, bias)
+        return _multiply(inputs.straight, quantize_forms(weight, format, True, False).straight.mT, dtype, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -69,10 +57,11 @@ class _Fp8Linear(torch.autograd.Function):
         wants_input, wants_weight, wants_bias = context.needs_input_grad[:3]
         format = ACTIVATION_FORMATS[context.format]
         gradient = gradient if torch.compiler.is_compiling() else in_memory(gradient)
-        gradients = quantize_both(gradient, format, wants_input, wants_weight)
+        gradients = quantize_forms(gradient, format, wants_input, wants_weight)
         of_input = of_weight = of_bias = None
         if wants_input:
-            of_input = _multiply(gradients.straight, quantize(weight.mT, context.format).mT, context.input_dtype)
+            columns = quantize_forms(weight, context.format, False, True).transposed
+            of_input = _multiply(gradients.straight, columns.mT, context.input_dtype)
         if wants_weight:
             of_weight = _weight_gradient(weight, gradients.transposed, assemble(format, "row_major", False, *kept))
         if wants_bias:
