@@ -67,7 +67,10 @@ class Fp8Multiplier {
   ///
   /// The tensor cores stand idle unless a warpgroup gets from one pass to the next within the other's pass. So the loop
   /// turns round, and results leave, while a pass runs.
-  template <class Text, Promotion How, int Count, class Epilogue>
+  ///
+  /// Shared memory answers slowly beside wgmma. So where each column has a scale, those of the first 16 * `Ahead`
+  /// columns are read before their pass, and the others arrive while these are applied.
+  template <class Text, Promotion How, int Ahead = 0, int Count, class Epilogue>
   PLUMB_DEVICE float multiply(Ring<Config.stages>& ring, Fragment<float, Count>& sums, int step, int end, int steps,
                               Epilogue& epilogue, bool one_scale = false) const {
     // There are registers for 192 sums, real and partial.
@@ -83,14 +86,21 @@ class Fp8Multiplier {
     int stage = ring.wait();
     auto scales = early_scales<How, Count>(slot);
 
+    constexpr bool kReadsMore = How != Promotion::at_end && !decltype(scales)::kComplete;
+    Fragment<float, 4> first_columns[Ahead + 1];
+    const auto start_pass = [&](auto first_col) PLUMB_INLINE_LAMBDA {
+#pragma unroll
+      for (int j = 0; kReadsMore && j < Ahead; ++j)
+        first_columns[j] = my_column_scales(slot, first_col + j * Constant<16>{});
+      start<Text>(part, stage, first_col);
+    };
     const auto promote = [&](int pass, bool frees_stage) PLUMB_INLINE_LAMBDA {
-      constexpr bool kReadsMore = How != Promotion::at_end && !decltype(scales)::kComplete;
       wgmma_finish(part);
       if (frees_stage && !kReadsMore) ring.release(stage);
       float* const to = &sums.words[pass * kCount];
       const auto add = [&](int i, float factor) { to[i] = __fmaf_rn(part.words[i], factor, to[i]); };
       if constexpr (kReadsMore) {
-        for_each_factor<kCount>(slot, pass * Constant<2 * kCount>{}, scales.rows, add);
+        for_each_factor<kCount, Ahead>(slot, pass * Constant<2 * kCount>{}, scales.rows, add, first_columns);
         if (frees_stage) ring.release(stage);
       } else {
 #pragma unroll
@@ -101,10 +111,10 @@ class Fp8Multiplier {
       for (int i = 0; i < kCount; ++i) ptx::pin(to[i]);
     };
     const auto start_all_passes = [&]() PLUMB_INLINE_LAMBDA {
-      start<Text>(part, stage, Constant<0>{});
+      start_pass(Constant<0>{});
       if constexpr (kPasses == 2) {
         promote(0, false);
-        start<Text>(part, stage, Constant<2 * kCount>{});
+        start_pass(Constant<2 * kCount>{});
       }
     };
 
@@ -230,13 +240,14 @@ class Fp8Multiplier {
     return {{load(mine), load(mine + 8)}};
   }
 
-  /// Calls `visit(i, product of its scales)` for `Count` sums from a column on.
-  template <int Count, Integer Col, class Visit>
-  PLUMB_DEVICE void for_each_factor(int slot, Col first_col, RowScales scale, Visit visit) const {
+  /// Calls `visit(i, product of its scales)` for `Count` sums from a column on. `held` has the first `Held` reads.
+  template <int Count, int Held = 0, Integer Col, class Visit>
+  PLUMB_DEVICE void for_each_factor(int slot, Col first_col, RowScales scale, Visit visit,
+                                    const Fragment<float, 4>* held = nullptr) const {
     static_assert(Count % 8 == 0);
 #pragma unroll
     for (int j = 0; j < Count / 8; ++j) {
-      const auto columns = my_column_scales(slot, first_col + j * Constant<16>{});
+      const auto columns = j < Held ? held[j] : my_column_scales(slot, first_col + j * Constant<16>{});
 #pragma unroll
       for (int i = 0; i < 8; ++i) visit(8 * j + i, scale.at[i / 2 % 2] * columns.get(i / 4 * 2 + i % 2));
     }
@@ -250,6 +261,8 @@ class Fp8Multiplier {
 template <HopperConfig Config>
 class Fp8Math : public Fp8Multiplier<Config> {
   using Base = Fp8Multiplier<Config>;
+  static constexpr bool kLarge = Config.tile_m == 128 && Config.tile_n >= 128;
+  static constexpr int kAhead = kLarge ? 2 : 0;  // With 3, the widest tile spills.
 
  public:
   static constexpr bool kTakesTurns = true;
@@ -271,7 +284,11 @@ class Fp8Math : public Fp8Multiplier<Config> {
 
     PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
                                           StageRing& ring) {
-      load_scales(params.scalings[0].early(), params.scalings[1].early(), params.promotion, {}, work, stages, ring);
+      const EarlyScaling a = params.scalings[0].early(), b = params.scalings[1].early();
+      if constexpr (kLarge) {
+        if (params.promotion == Promotion::by_element && load_fine_scales(a, b, work, stages, ring)) return;
+      }
+      load_scales(a, b, params.promotion, {}, work, stages, ring);
     }
 
     PLUMB_DEVICE static StripBoxes<Byte> boxes(const Params& params, int writer) {
@@ -288,7 +305,8 @@ class Fp8Math : public Fp8Multiplier<Config> {
                             Epilogue& epilogue) {
     with_fp8_types(params_.types[0], params_.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
       const auto run = [&]<Promotion How>() PLUMB_INLINE_LAMBDA {
-        factor_ = this->template multiply<Text, How>(ring, sums, step, end, work.steps, epilogue, params_.one_scale);
+        factor_ =
+            this->template multiply<Text, How, kAhead>(ring, sums, step, end, work.steps, epilogue, params_.one_scale);
       };
       if (params_.promotion == Promotion::by_row) return run.template operator()<Promotion::by_row>();
       if (params_.promotion == Promotion::at_end) return run.template operator()<Promotion::at_end>();

@@ -120,6 +120,39 @@ PLUMB_DEVICE void load_row_scales(Early<BitPtr<float, Space::global, AlignBits>>
   }
 }
 
+/// The form that a weight gradient has: FP32 scales for each row and each column of a whole tile, adjacent and aligned.
+/// False, with nothing loaded, for any other.
+template <HopperConfig Config>
+PLUMB_DEVICE bool load_fine_scales(EarlyScaling a, EarlyScaling b, const WorkItem& work, Fp8Stages<Config> stages,
+                                   Ring<Config.stages>& ring) {
+  const auto adjacent = [](ScaleLayout layout) {
+    return layout.format == Format::fp8_1x128 && layout.type == DType::f32 && layout.row_stride == 1;
+  };
+  const auto rows = a.get<&Scaling::at<float>>(work.a.batch, work.output.row, work.first_step).template aligned<16>();
+  const auto cols = b.get<&Scaling::at<float>>(work.b.batch, work.output.col, work.first_step).template aligned<8>();
+  const auto row_step = as_multiple<4>(a.layout().col_stride);
+  const auto col_step = as_multiple<2>(b.layout().col_stride);
+  const bool whole = work.output.rows == Config.tile_m && work.output.cols == Config.tile_n;
+  if (!whole || !adjacent(a.layout()) || !adjacent(b.layout()) || !rows || !cols || !row_step || !col_step)
+    return false;
+  const int lane = ptx::opaque(ptx::lane_index());
+  const auto pair_slot = column_slot(2 * lane) / 2 * Constant<2>{};
+  auto row = *rows + lane * Constant<4>{};
+  auto col = *cols + lane * Constant<2>{};
+#pragma unroll 1
+  for (int left = work.steps; left > 0; --left, row = row + *row_step, col = col + *col_step) {
+    ring.fill_as_warp([&](int slot) {
+      const GridToken waited = grid_wait();
+      load_async<4>(stages.row_scales(slot) + lane * Constant<4>{}, row.open(waited));
+#pragma unroll
+      for (int i = 0; i < Config.tile_n / 64; ++i)
+        load_async<2>(stages.column_scales(slot) + pair_slot + i * Constant<64>{},
+                      col.open(waited) + i * Constant<64>{});
+    });
+  }
+  return true;
+}
+
 /// A whole warp loads the scales for every step of a tile. Like load_steps(), it waits for the grid in each.
 template <HopperConfig Config>
 PLUMB_DEVICE void load_scales(EarlyScaling a, EarlyScaling b, Promotion promotion, TileBands bands,
