@@ -26,11 +26,6 @@ struct QuantizeParams {
   bool release_early;
 };
 
-struct QuantizeBothParams {
-  QuantizeParams crosswise;
-  Pending<QuantizeJob> along;
-};
-
 struct QuantizeRowsParams {
   Pending<AlignedRows<Half>> values;
   Pending<AlignedRows<Byte>> codes;
@@ -42,7 +37,6 @@ struct QuantizeRowsParams {
 
 const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs);
 const Entry<QuantizeParams>& quantize_entry(DType values, Format format);
-const Entry<QuantizeBothParams>& quantize_both_entry(DType values);
 const StepEntry<DequantizeJob>& dequantize_entry(Format format);
 extern const StepEntry<QuantizeInt4> kQuantizeInt4;
 extern const StepEntry<Clear> kClear;

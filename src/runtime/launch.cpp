@@ -66,19 +66,10 @@ void launch_step(const stream::Reduce& step, const Queue& queue) {
 
 // ---- Conversions
 
-convert::QuantizeParams params_for(const convert::Quantize& step, const Queue& queue) {
-  return {step.job, step.prefetch, step.job.pass == convert::Pass::measure, queue.release_early()};
-}
-
 void launch_step(const convert::Quantize& step, const Queue& queue) {
   launch(convert::quantize_entry(step.values, step.job.scaling.format), queue,
-         {.blocks = step.blocks, .threads = step.job.plan.grid.threads}, params_for(step, queue));
-}
-
-void launch_step(const convert::QuantizeBoth& step, const Queue& queue) {
-  const convert::Quantize& first = step.crosswise;
-  launch(convert::quantize_both_entry(first.values), queue,
-         {.blocks = first.blocks, .threads = first.job.plan.grid.threads}, {params_for(first, queue), step.along});
+         {.blocks = step.blocks, .threads = step.job.plan.grid.threads},
+         {step.job, step.prefetch, step.job.pass == convert::Pass::measure, queue.release_early()});
 }
 
 void launch_step(const convert::QuantizeRows& step, const Queue& queue) {

@@ -1,5 +1,6 @@
 """Runs transformers' experts on Plumb. Importing this registers the implementation "plumb"."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -141,19 +142,18 @@ class _Projection(NamedTuple):
 
 def projection_of(module: Any, name: str) -> _Projection:
     bias = getattr(module, f"{name}_bias") if module.has_bias else None
-    transposed = module.is_transposed
     if (stack := stack_in(module, name)) is not None:
         if not is_parametrized(module, name):
             return _Projection(stack.quantized_weight, bias)
         lora, *others = module.parametrizations[name]
         # peft's own sum of the weights and the adapter would be kept for the backward pass, in 16 bits.
         if type(lora).__name__ == "_LoraFactorsProxy" and not others:
-            factors = (lora.lhs, lora.rhs) if transposed else (lora.rhs.mT, lora.lhs.mT)
+            factors = (lora.lhs, lora.rhs) if module.is_transposed else (lora.rhs.mT, lora.lhs.mT)
             return _Projection(stack.quantized_weight, bias, _Adapter(*factors, lora.scaling))
     weights = getattr(module, name)
     if weights.element_size() == 1:
         return _Projection(_quantized(weights, getattr(module, f"{name}_scale_inv"), module.block_size), bias)
-    return _Projection(weights.mT if transposed else weights, bias)
+    return _Projection(weights.mT if module.is_transposed else weights, bias)
 
 
 def in_16_bits(module: Any, x: Tensor) -> AbstractContextManager[Any]:
@@ -163,15 +163,21 @@ def in_16_bits(module: Any, x: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(x.device.type, torch.bfloat16) if cast else nullcontext()
 
 
-def unfused(module: Any, x: Tensor, ids: Tensor, weights: Tensor, up: _Projection, down: _Projection) -> Tensor:
-    """Two grouped products round the module's own gate function, and then its norm."""
+def unfused(
+    module: Any,
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor,
+    up: _Projection,
+    down: _Projection,
+    activate: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """Two grouped products round `activate`, and then the module's norm."""
     experts, (tokens, top_k) = up.weights.shape[0], ids.shape
     routed = (ids >= 0) & (ids < experts)
     keys, slots = torch.where(routed, ids, experts).flatten().sort(stable=True)
     offs = torch.searchsorted(keys, torch.arange(experts, dtype=keys.dtype, device=keys.device), right=True)
-    inner = up.of_groups(x[slots // top_k], offs)
-    inner = module._apply_gate(inner) if module.has_gate else module.act_fn(inner)
-    rows = down.of_groups(inner, offs)
+    rows = down.of_groups(activate(up.of_groups(x[slots // top_k], offs)), offs)
     if _has_norm(module) and hasattr(module, "_apply_post_expert_norm"):
         rows = module._apply_post_expert_norm(rows, keys.clamp(max=experts - 1))
     elif _has_norm(module):  # Before transformers 5.26, all experts share one norm.
@@ -195,7 +201,7 @@ def _experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, to
     inputs = (hidden_states, top_k_index, top_k_weights)
     with in_16_bits(module, hidden_states):
         if options is None:
-            y = unfused(module, *inputs, up, down)
+            y = unfused(module, *inputs, up, down, module._apply_gate if module.has_gate else module.act_fn)
         else:
             y = moe(*inputs, up.weights, down.weights, gate_up_bias=up.bias, down_bias=down.bias, **options)
     return y.to(hidden_states.dtype)

@@ -15,7 +15,7 @@ class OwnForward(QuantizedExperts):
     """It has the settings that transformers gives other experts."""
 
     projections: tuple[str, ...] = ("gate_up_proj", "down_proj")
-    has_bias, has_gate, is_transposed = False, True, False
+    has_bias = is_transposed = False
 
 
 class Llama4Experts(OwnForward):
@@ -37,7 +37,7 @@ class Llama4Experts(OwnForward):
 class LongcatExperts(OwnForward):
     """The experts that have no down projection return their input."""
 
-    def _apply_gate(self, gate_up: Tensor) -> Any:
+    def _gated(self, gate_up: Tensor) -> Any:
         gate, up = gate_up.chunk(2, -1)
         return self.act_fn(gate) * up
 
@@ -45,7 +45,7 @@ class LongcatExperts(OwnForward):
         count = self.num_routed_experts
         up, down = (projection_of(self, name).of_first(count) for name in self.projections)
         with in_16_bits(self, hidden_states):
-            y = unfused(self, hidden_states, top_k_index, top_k_weights, up, down)
+            y = unfused(self, hidden_states, top_k_index, top_k_weights, up, down, self._gated)
         unchanged = torch.where(top_k_index >= count, top_k_weights, 0).sum(-1, keepdim=True)
         return (y + hidden_states * unchanged).to(hidden_states.dtype)
 

@@ -15,10 +15,8 @@ PLUMB_DEVICE int slot_shift(const QuantizeJob& job) {
   return job.scaling.format == Format::fp8_row ? job.plan.grid.fold : kTileShift;
 }
 
-/// `Borrowed` if the tile was filled for the job's transposed form.
-template <DType Type, bool Borrowed = false>
+template <DType Type>
 PLUMB_DEVICE typename StagedValues<Type>::Round first_round(const QuantizeJob& job) {
-  if constexpr (Borrowed) return StagedValues<Type>::Round::along_crosswise(job.plan.grid);
   return {job.plan.grid, job.plan.source.crosswise()};
 }
 
@@ -78,14 +76,13 @@ PLUMB_DEVICE void measure_crosswise_rows(const Grid& grid, const StagedValues<Ty
   }
 }
 
-template <DType Type, bool Borrowed = false>
+template <DType Type>
 PLUMB_DEVICE void measure(const QuantizeJob& job, const StagedValues<Type>& staged, TileMaxima maxima) {
-  if (!Borrowed && job.plan.source.crosswise() && job.scaling.format == Format::fp8_row) {
+  if (job.plan.source.crosswise() && job.scaling.format == Format::fp8_row) {
     measure_crosswise_rows<Type>(job.plan.grid, staged, maxima);
   } else {
 #pragma unroll 1
-    for (auto round = first_round<Type, Borrowed>(job); round.line < job.plan.grid.lines;
-         round.advance(job.plan.grid)) {
+    for (auto round = first_round<Type>(job); round.line < job.plan.grid.lines; round.advance(job.plan.grid)) {
       const float largest = largest_in_line(read_run<Type>(staged, round));
       if (run_start() == 0) atomicMax(&object_at(maxima + (round.line >> slot_shift(job))), to_bits(largest));
     }

@@ -28,7 +28,7 @@ struct Targets {
 };
 
 /// `one` is NaN if the offsets are bad.
-template <DType Type, bool Borrowed = false>
+template <DType Type>
 PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const StagedValues<Type>& staged,
                             TileMaxima maxima, float one) {
   const Grid& grid = job.plan.grid;
@@ -36,7 +36,7 @@ PLUMB_DEVICE void write_fp8(const QuantizeJob& job, const Region& tile, const St
   const bool shifted = job.codes.col_stride == 1 && (to.codes.address() | job.codes.row_stride) % 16 != 0;
   const int length = job.spread && tile.end == 0 ? 0 : tile.length;
 #pragma unroll 1
-  for (auto round = first_round<Type, Borrowed>(job); round.line < grid.lines; round.advance(grid)) {
+  for (auto round = first_round<Type>(job); round.line < grid.lines; round.advance(grid)) {
     const int row = grid.row_of(round.line);
     const int k = grid.k_of(round.line) + run_start();
     const int count = row < tile.rows ? length - k : 0;
@@ -119,25 +119,18 @@ PLUMB_DEVICE void write_mxfp8(const QuantizeJob& job, const Region& tile, const 
   }
 }
 
-PLUMB_DEVICE int tile_index(const QuantizeParams& params, const Grid& grid, int turn) {
-  return params.backwards ? grid.tiles - 1 - turn : turn;
-}
-
-template <DType Type>
-PLUMB_DEVICE void prefetch_first_tile(const QuantizeParams& params, const StagedValues<Type>& staged) {
-  if (static_cast<int>(blockIdx.x) >= params.prefetch.first) return;
-  const auto coming = params.job.early().get<&QuantizeJob::plan>();
-  const Grid grid = coming.get<&QuantizePlan::grid>().layout();
-  staged.prefetch_tile(coming.get<&QuantizePlan::source>(), grid,
-                       grid.at(tile_index(params, grid, static_cast<int>(blockIdx.x))));
-}
-
 /// MXFP8 needs none of the maxima that threads share, so it has instances of its own.
 template <DType Type, bool Mxfp8>
 __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constant__ QuantizeParams params) {
   const auto [memory, maxima] = Shared<Type>::bind();
   const StagedValues<Type> staged(memory);
-  prefetch_first_tile<Type>(params, staged);
+  const auto tile_index = [&](const Grid& grid, int turn) { return params.backwards ? grid.tiles - 1 - turn : turn; };
+  if (static_cast<int>(blockIdx.x) < params.prefetch.first) {
+    const auto coming = params.job.early().get<&QuantizeJob::plan>();
+    const Grid grid = coming.get<&QuantizePlan::grid>().layout();
+    staged.prefetch_tile(coming.get<&QuantizePlan::source>(), grid,
+                         grid.at(tile_index(grid, static_cast<int>(blockIdx.x))));
+  }
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
   const QuantizeJob& job = params.job.open(waited);
@@ -146,7 +139,7 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
 
 #pragma unroll 1
   for (auto turn = static_cast<int>(blockIdx.x); turn < plan.grid.tiles; turn += static_cast<int>(gridDim.x)) {
-    const int index = tile_index(params, plan.grid, turn);
+    const int index = tile_index(plan.grid, turn);
     const Region tile = find_tile(plan.grid, index);
     if (turn != static_cast<int>(blockIdx.x)) __syncthreads();
     staged.fill(plan.source, plan.grid, tile);
@@ -183,48 +176,6 @@ __global__ void __launch_bounds__(kMostThreads, 3) quantize(const __grid_constan
   }
 }
 
-template <DType Type>
-using SharedByBoth =
-    SharedStruct<std::byte[StagedValues<Type>::kBytes], std::uint32_t[kTileLines], std::uint32_t[kTileLines]>;
-
-template <DType Type>
-__global__ void __launch_bounds__(kMostThreads, 3) quantize_both(const __grid_constant__ QuantizeBothParams params) {
-  const auto [memory, maxima, maxima_along] = SharedByBoth<Type>::bind();
-  const StagedValues<Type> staged(memory);
-  prefetch_first_tile<Type>(params.crosswise, staged);
-  const GridToken waited = grid_wait();
-  if (params.crosswise.release_early) launch_dependents();
-  const QuantizeJob &job = params.crosswise.job.open(waited), &along = params.along.open(waited);
-  const Grid& grid = job.plan.grid;
-
-#pragma unroll 1
-  for (auto turn = static_cast<int>(blockIdx.x); turn < grid.tiles; turn += static_cast<int>(gridDim.x)) {
-    const int index = tile_index(params.crosswise, grid, turn);
-    const Region tile = grid.at(index);
-    const Region turned{tile.batch, static_cast<int>(tile.row >> kTileShift), tile.k, tile.row, grid.rows, tile.length,
-                        tile.rows};
-    if (turn != static_cast<int>(blockIdx.x)) __syncthreads();
-    staged.fill(job.plan.source, grid, tile);
-    if (const int lead = params.crosswise.prefetch.lead; lead > 0 && turn + lead < grid.tiles)
-      staged.prefetch_tile(job.plan.source, grid, grid.at(tile_index(params.crosswise, grid, turn + lead)));
-    start_maxima(job, tile, maxima);
-    start_maxima(along, turned, maxima_along);
-    staged.wait();
-
-    if (job.pass == Pass::measure || job.plan.largest == Largest::in_tile) {
-      measure<Type>(job, staged, maxima);
-      measure<Type, true>(along, staged, maxima_along);
-    }
-    if (job.pass == Pass::measure) {
-      publish_maxima(job, tile, index, maxima);
-      publish_maxima(along, turned, index, maxima_along);
-    } else {
-      write_fp8<Type, true>(along, turned, staged, maxima_along, 1);
-      write_fp8<Type>(job, tile, staged, maxima, 1);
-    }
-  }
-}
-
 __global__ void __launch_bounds__(kMostThreads) clear(const __grid_constant__ StepParams<Clear> params) {
   const Clear& step = await_step(params);
 #pragma unroll 1
@@ -237,20 +188,12 @@ template <DType Type>
 const Entry<QuantizeParams> kQuantize[] = {{quantize<Type, false>, kMostThreads, Shared<Type>::kBytes},
                                            {quantize<Type, true>, kMostThreads, Shared<Type>::kBytes}};
 
-template <DType Type>
-const Entry<QuantizeBothParams> kQuantizeBoth{quantize_both<Type>, kMostThreads, SharedByBoth<Type>::kBytes};
-
 }  // namespace
 
 const Entry<QuantizeParams>& quantize_entry(DType values, Format format) {
   const int mxfp8 = int{format == Format::mxfp8};
   if (values == DType::f32) return kQuantize<DType::f32>[mxfp8];
   return values == DType::bf16 ? kQuantize<DType::bf16>[mxfp8] : kQuantize<DType::f16>[mxfp8];
-}
-
-const Entry<QuantizeBothParams>& quantize_both_entry(DType values) {
-  if (values == DType::f32) return kQuantizeBoth<DType::f32>;
-  return values == DType::bf16 ? kQuantizeBoth<DType::bf16> : kQuantizeBoth<DType::f16>;
 }
 
 const StepEntry<Clear> kClear{clear, kMostThreads};

@@ -48,18 +48,6 @@ class Round {
         first_(ptx::opaque(ChunkMap<sizeof(T)>::first_of(line, run_start() / kRunLength, crosswise))),
         step_(crosswise ? grid.round_lines() : grid.round_lines() * kLineLength) {}
 
-  /// Along the contiguous lines of a tile that was filled for its transposed form, and has that one's swizzle.
-  PLUMB_DEVICE static Round along_crosswise(const Grid& grid) {
-    using Map = ChunkMap<sizeof(T)>;
-    const auto first_of = [](int line, int run) {
-      return Map::place((line << Map::kLineShift) + run * int{sizeof(T)}, true) * Map::kElements;
-    };
-    Round round(grid, false);
-    round.first_ = ptx::opaque(first_of(round.line, run_start() / kRunLength));
-    round.step_ = first_of(grid.round_lines(), 0);
-    return round;
-  }
-
   PLUMB_DEVICE void advance(const Grid& grid) {
     line += grid.round_lines();
     moved_ += step_;
