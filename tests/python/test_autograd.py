@@ -361,3 +361,30 @@ def test_a_linear_layers_short_path_gives_the_general_gradients(device, dtype, r
     incoming = torch.randint(-3, 4, (16,), device=device).to(dtype).expand_as(short)
     found, expected = (torch.autograd.grad(y, inputs, incoming) for y in (short, general))
     torch.testing.assert_close((short, found), (general, expected), rtol=0, atol=0, check_stride=0 not in rows)
+
+
+@pytest.mark.gpu
+def test_a_bias_gradient_is_right_in_a_graph_and_on_any_stream():
+    """The first use of its kept row of ones is captured, and a longer row is asked for before the replay."""
+
+    def operands(rows):
+        x, w = (torch.zeros(size, 64, device="cuda", dtype=torch.float16) for size in (rows, 64))
+        return x, w, torch.zeros_like(w[0], requires_grad=True), torch.full_like(x, 1 / 64)
+
+    def gradient(x, w, bias, dy):
+        return torch.autograd.grad(plumb.matmul(x, w, bias=bias), bias, dy)[0]
+
+    found, graphs = [], []
+    for rows in (2048, 40960, 40960, 81920):
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            given = operands(rows)
+            if rows == 2048:
+                gradient(*given)  # It loads the kernels.
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+                found.append((rows, gradient(*given)))
+            found.append((rows, gradient(*given)))
+        graphs.append((graph, given))
+    for graph, _ in graphs:
+        graph.replay()
+    torch.cuda.synchronize()
+    assert [sums.unique().tolist() for _, sums in found] == [[rows / 64] for rows, _ in found]

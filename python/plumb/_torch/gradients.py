@@ -17,6 +17,7 @@ from plumb._base.quantized import Quantized
 from plumb._torch.arguments import Arguments
 from plumb._torch.groups import bounds, clamped, clamping_extent, live_rows
 from plumb._torch.modes import refuse_transforms
+from plumb._torch.ones import row_of_ones
 from plumb._torch.private import is_zeros_without_storage
 
 Multiply = Callable[[Call], Tensor]
@@ -279,7 +280,7 @@ def column_sums(multiply: Multiply, x: Tensor, options: Options) -> Tensor:
     if not x.is_cuda or x.numel() < _WORTH_A_PRODUCT:
         return x.sum(tuple(range(x.ndim - 1)))
     x = x.flatten(0, -2)
-    return multiply(Call(x.new_ones(1, x.shape[0]), x, options=options._replace(tf32=False))).squeeze(0)
+    return multiply(Call(row_of_ones(x, x.shape[0]), x, options=options._replace(tf32=False))).squeeze(0)
 
 
 def _by_group(multiply: Multiply, call: Call, dz: Tensor, each_row: bool) -> Tensor:
