@@ -37,6 +37,7 @@ struct QuantizeRowsParams {
 
 const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs);
 const Entry<QuantizeParams>& quantize_entry(DType values, Format format);
+const StepEntry<QuantizeBoth>& quantize_both_entry(DType values);
 const StepEntry<DequantizeJob>& dequantize_entry(Format format);
 extern const StepEntry<QuantizeInt4> kQuantizeInt4;
 extern const StepEntry<Clear> kClear;

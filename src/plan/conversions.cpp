@@ -138,46 +138,38 @@ void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
   add(Pass::write, {});
 }
 
-/// In square tiles, which are the same for a matrix and its transpose.
-std::optional<QuantizePlan> plan_in_squares(const Conversion& conversion) {
-  const Format format = conversion.scaling.format;
-  if (!is_in(format, set_of(Format::fp8_row, Format::fp8_1x128, Format::fp8_128x128))) return {};
-  if (conversion.offsets.count != kUnsplit) return {};
-  QuantizePlan plan{source_of(conversion.values, conversion.batch, conversion.rows, conversion.k),
-                    grid_of(conversion.batch, conversion.rows, conversion.k, {}, false)};
-  if (format == Format::fp8_128x128) plan.largest = Largest::in_tile;
-  if (format != Format::fp8_row) return plan;
-  plan.largest = Largest::by_row;
-  plan.clears = true;
-  plan.maxima = round_up<4>(conversion.batch * conversion.rows).value();
-  return plan;
+std::optional<QuantizeBoth::Form> as_form(const Conversion& conversion) {
+  const Scaling& scaling = conversion.scaling;
+  const auto codes = aligned_rows<Byte>(conversion.codes);
+  const bool plain = conversion.batch == 1 && conversion.offsets.count == kUnsplit && conversion.rows <= 1 << 30;
+  if (!codes || !plain || conversion.codes.type != DType::e4m3 || scaling.scales.type != DType::f32) return {};
+  return QuantizeBoth::Form{*codes, scaling.scales, {}, static_cast<int>(conversion.rows)};
 }
 
-/// Scales for whole rows and columns need one read to measure both, and another to write both. False, with nothing
-/// added, if the forms cannot share their reads.
-bool add_quantize_both(Planner& planner, const BothForms& both) {
-  const Conversion* forms[] = {&both.straight, &both.transposed};
-  std::optional<QuantizePlan> plans[] = {plan_in_squares(*forms[0]), plan_in_squares(*forms[1])};
-  if (!plans[0] || !plans[1] || plans[0]->largest != plans[1]->largest) return false;
-  if (plans[0]->source.crosswise() == plans[1]->source.crosswise()) return false;
-  const int crosswise = int{plans[1]->source.crosswise()};
-  const std::int64_t count = plans[0]->maxima + plans[1]->maxima;
-  const Maxima maxima = planner.memory.take<std::uint32_t>(count);
-  const auto job = [&](int form, Pass pass) {
-    const Maxima own = maxima + form * (plans[0]->maxima / 4) * Constant<4>{};
-    return QuantizeJob{*plans[form], forms[form]->codes, forms[form]->scaling, own, Rounding::ceil, false, pass};
-  };
-  const auto add = [&](Pass pass, TilePrefetch prefetch) {
-    const int blocks = planner.blocks_for(plans[0]->grid.tiles);
-    planner.add(QuantizeBoth{{job(crosswise, pass), prefetch, both.straight.values.type, blocks, Side::none},
-                             job(1 - crosswise, pass)});
-  };
-  const TilePrefetch prefetch = plan_prefetch(*plans[crosswise], false);
-  if (count > 0) {
-    planner.add(Clear{maxima, count, planner.blocks_for(ceil_div(count, kMostThreads))});
-    add(Pass::measure, prefetch);
+/// False if the forms are not of that kernel's kind. Scales for whole rows and columns need one read to measure both,
+/// and another to write both.
+bool add_quantize_both(Planner& planner, const Conversion& straight, const Conversion& transposed) {
+  const Format format = straight.scaling.format;
+  const auto values = aligned_rows<Half>(straight.values);
+  const auto first = as_form(straight), second = as_form(transposed);
+  if (!values || !first || !second || size_of(straight.values.type) != 2) return false;
+  if (format != transposed.scaling.format || (format != Format::fp8_row && format != Format::fp8_1x128)) return false;
+  const std::int64_t across = ceil_div(straight.k, kTileLines), tiles = across * ceil_div(straight.rows, kTileLines);
+  if (straight.rows % QuantizeBoth::kThreadRows != 0 || straight.k % QuantizeBoth::kThreadCols != 0 || tiles > 1 << 30)
+    return false;
+
+  QuantizeBoth step{*values,    {*first, *second},    Divisor(static_cast<int>(across)),
+                    Pass::both, straight.values.type, static_cast<int>(tiles)};
+  if (format == Format::fp8_row) {
+    const std::int64_t count = straight.rows + straight.k;
+    step.forms[0].maxima = planner.memory.take<std::uint32_t>(count);
+    step.forms[1].maxima = step.forms[0].maxima + straight.rows / 4 * Constant<4>{};
+    planner.add(Clear{step.forms[0].maxima, count, planner.blocks_for(ceil_div(count, kMostThreads))});
+    step.pass = Pass::measure;
+    planner.add(step);
+    step.pass = Pass::write;
   }
-  add(Pass::write, count > 0 ? TilePrefetch{} : prefetch);
+  planner.add(step);
   return true;
 }
 
@@ -260,7 +252,10 @@ Plan plan(const Conversion& conversion, const Target& target, Workspace workspac
 Plan plan(const BothForms& both, const Target& target, Workspace workspace) {
   Plan result;
   Planner planner(result, target, both.options, workspace);
-  if (both.straight.empty() || (target.arch != Arch::host && convert::add_quantize_both(planner, both))) return result;
+  if (both.straight.empty()) return result;
+  if (target.arch != Arch::host && (convert::add_quantize_both(planner, both.straight, both.transposed) ||
+                                    convert::add_quantize_both(planner, both.transposed, both.straight)))
+    return result;
   add_conversion(planner, both.straight);
   add_conversion(planner, both.transposed);
   return result;

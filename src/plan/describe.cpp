@@ -196,8 +196,7 @@ std::string list_steps(const Plan& plan) {
         return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
       },
       [&](const convert::QuantizeBoth& step) {
-        return in_blocks(step.along.pass == convert::Pass::measure ? "measure both" : "quantise both",
-                         step.crosswise.blocks);
+        return in_blocks(step.pass == convert::Pass::measure ? "measure both" : "quantise both", step.blocks);
       },
       [&](const convert::QuantizeRows& step) { return in_blocks("quantise rows", step.blocks); },
       [&](const convert::QuantizeInt4& step) { return in_blocks("quantise", step.blocks); },

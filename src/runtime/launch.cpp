@@ -72,6 +72,10 @@ void launch_step(const convert::Quantize& step, const Queue& queue) {
          {step.job, step.prefetch, step.job.pass == convert::Pass::measure, queue.release_early()});
 }
 
+void launch_step(const convert::QuantizeBoth& step, const Queue& queue) {
+  launch_with(convert::quantize_both_entry(step.value_type), queue, {step.blocks}, step);
+}
+
 void launch_step(const convert::QuantizeRows& step, const Queue& queue) {
   launch(convert::quantize_rows_entry(step.value_type, step.runs), queue,
          {.blocks = step.blocks, .threads = step.threads},

@@ -49,10 +49,24 @@ struct Quantize {
   Side side;
 };
 
-/// Both forms of a matrix in FP8, from one read of each square tile. They are the same pass of two Quantize steps.
+/// 16-bit values in aligned rows, and their transpose, to E4M3 with FP32 scales. A block takes one square tile.
 struct QuantizeBoth {
-  Quantize crosswise;  ///< The form whose rows are contiguous in the source. It decides the tiles' order.
-  QuantizeJob along;   ///< The form whose K is.
+  static constexpr int kThreads = kTileLines;
+  static constexpr int kThreadRows = kRunLength, kThreadCols = 8;  ///< The matrix has whole multiples of these.
+
+  struct Form {
+    AlignedRows<Byte> codes;
+    Operand scales;
+    Maxima maxima;
+    int rows;
+  };
+
+  AlignedRows<Half> values;
+  Form forms[2];  ///< Straight and transposed.
+  Divisor across;
+  Pass pass;  ///< Pass::both for fp8_1x128. The other two are for fp8_row.
+  DType value_type;
+  int blocks;
 };
 
 /// 16-bit values in aligned rows, to fp8_row or fp8_1x128 with FP32 scales. A thread holds `runs` runs of one row.

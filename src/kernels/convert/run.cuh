@@ -14,9 +14,11 @@ namespace plumb::detail::convert {
 template <DType Type>
 using StagedValues = StagedTile<std::conditional_t<Type == DType::f32, std::uint32_t, std::uint16_t>>;
 
-struct Run {
-  float at[kRunLength];
+template <int Count>
+struct Values {
+  float at[Count];
 };
+using Run = Values<kRunLength>;
 
 template <DType Type>
 PLUMB_DEVICE float widen_bits(std::uint32_t bits) {
@@ -89,18 +91,20 @@ PLUMB_DEVICE std::uint32_t pack_fp8(float first, float second, float third, floa
 #endif
 }
 
-PLUMB_DEVICE Fragment<std::uint8_t, 16> pack_run(const Run& run, DType type) {
-  Fragment<std::uint8_t, 16> codes;
+template <int Count>
+PLUMB_DEVICE Fragment<std::uint8_t, Count> pack_run(const Values<Count>& run, DType type) {
+  Fragment<std::uint8_t, Count> codes;
   const auto pack_all = [&]<DType Type>() {
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < Count / 4; ++i)
       codes.set_word(i, pack_fp8<Type>(run.at[4 * i], run.at[4 * i + 1], run.at[4 * i + 2], run.at[4 * i + 3]));
   };
   type == DType::e4m3 ? pack_all.template operator()<DType::e4m3>() : pack_all.template operator()<DType::e5m2>();
   return codes;
 }
 
-PLUMB_DEVICE Fragment<std::uint8_t, 16> fp8_codes(Run run, float scale, DType type) {
+template <int Count>
+PLUMB_DEVICE Fragment<std::uint8_t, Count> fp8_codes(Values<Count> run, float scale, DType type) {
   if (!Divider::takes(scale)) {
     const float boost = Divider::boost(scale);
     scale *= boost;
