@@ -52,6 +52,24 @@ def test_a_model_is_one_graph_with_a_product_for_each_input(
     assert (found, products) == (operators, widths)
 
 
+def test_a_plain_model_pairs_k_with_v_and_gate_with_up(device, products, tmp_path):
+    tiny("qwen2", num_key_value_heads=1).save_pretrained(tmp_path)
+    model = from_pretrained(tmp_path, device_map=device)
+    compiled, found = traced(model)
+    assert error(logits(compiled), logits(model)) < 0.01
+    assert (found, products) == ({"paired_linear": 2, "matmul": 4}, [])
+
+
+@pytest.mark.parametrize(("starts", "single"), [((0, 4096), 0), ((4096, 0), 0), ((8, 8), 0), ((0, 4097), 2)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_pair_of_weights_may_lie_anywhere(starts, single, dtype, device, products):
+    memory, x = (torch.randint(-2, 3, size, device=device).bfloat16() for size in ((8192,), (2, 3, 64)))
+    pair = [memory[start : start + 40 * 64].view(40, 64) for start in starts]
+    expected = (x.float() @ torch.cat(pair).float().T).to(dtype)
+    assert torch.equal(torch.ops.plumb.paired_linear(x, *pair, dtype), expected)
+    assert len(products) == single
+
+
 def mlp_and_input(format, device, **settings):
     mlp = (
         quantize(tiny("llama", device, **{"hidden_size": 256, "mlp_bias": True} | settings), format).model.layers[0].mlp

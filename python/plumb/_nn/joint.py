@@ -1,18 +1,22 @@
-"""One product for quantised linear layers that share their input, such as q, k and v, in compiled inference.
+"""One product for linear layers that share their input, such as q, k and v, in compiled inference.
 
 The layers stay as they are, but their codes and scales lie one after another in memory. Each call checks that they
-still do. Plain weights are not joined, since programs that save parameters take those in one storage for tied.
+still do. Plain weights are not moved, since programs that save parameters take those in one storage for tied. The last
+two of them, such as k and v, run as a batch whose stride is the distance between them.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from plumb._base.formats import FORMATS
+from plumb._base.native import load_function
+from plumb._base.options import Options
 from plumb._base.quantized import Quantized, assemble
 from plumb._nn.layer import LinearLayer
 from plumb._nn.mixin import Mixin
@@ -31,7 +35,8 @@ def sibling_names(parent: Module) -> tuple[str, ...]:
 
 def join_siblings(parent: Any) -> None:
     """For a module that does not write to its first argument before it gives that to its layers."""
-    if _joinable_parts([getattr(parent, name) for name in sibling_names(parent)]):
+    layers = [getattr(parent, name) for name in sibling_names(parent)]
+    if _joinable_parts(layers) or _plain_pair(layers):
         JointProjections.add_to(parent)
         parent._lay_out()
 
@@ -57,8 +62,9 @@ class JointProjections(Mixin):
         if not is_dynamo_compiling() or _is_exporting() or torch.is_grad_enabled() or is_any_autocast_enabled():
             return super().forward(*args, **kwargs)
         x: Any = args[0] if args else kwargs.get("hidden_states")
-        layers = self._siblings()
-        if not (parts := _joinable_parts(layers)) or not _is_few_rows(x):
+        parts = _joinable_parts(self._siblings())
+        layers = self._siblings() if parts else _plain_pair(self._siblings())
+        if not layers or not _is_few_rows(x) or not (parts or _kind_of(layers[0].weight) == _kind_of(x)):
             return super().forward(*args, **kwargs)
         for layer, y in zip(layers, _results(x, layers, parts), strict=True):
             layer._known = (x, y)
@@ -91,6 +97,21 @@ def _joinable_parts(layers: Sequence[Any]) -> list[list[Tensor]]:
     return parts if all(outline == outlines[0] for outline in outlines) else []
 
 
+def _kind_of(x: Tensor) -> tuple[Any, ...]:
+    return x.dtype, x.device
+
+
+def _plain_pair(layers: Sequence[Any]) -> list[Any]:
+    """The last two, if their weights are parameters and alike. Otherwise none."""
+    pair = list(layers[-2:])
+    for layer in pair:
+        plain = isinstance(layer, LinearLayer) and layer._form is None and layer._training_format is None
+        if not plain or layer._transposed or type(layer.weight) is not Parameter:
+            return []
+    outlines = [(layer.weight.shape, _kind_of(layer.weight)) for layer in pair]
+    return pair if pair and outlines[0] == outlines[1] else []
+
+
 def _parts(weight: Quantized) -> list[Tensor]:
     block_rows = FORMATS[weight.format].rows
     has_halves = weight.global_scale is not None and weight.global_scale.numel() > 1
@@ -101,10 +122,14 @@ def _parts(weight: Quantized) -> list[Tensor]:
 
 def _results(x: Tensor, layers: Sequence[Any], parts: list[list[Tensor]]) -> list[Tensor]:
     """Global scales and biases are applied to FP32 sums, by code that the compiler fuses into what follows."""
-    weights = [layer.quantized_weight for layer in layers]
-    terms = [(weight.global_scale, layer.bias) for weight, layer in zip(weights, layers, strict=True)]
+    weights = [layer.quantized_weight if parts else layer.weight for layer in layers]
+    scales = [weight.global_scale if parts else None for weight in weights]
+    terms = [(scale, layer.bias) for scale, layer in zip(scales, layers, strict=True)]
     dtype = torch.float32 if any(term is not None for pair in terms for term in pair) else x.dtype
-    sums = _joint_linear(x, [part for own in parts for part in own], len(layers), weights[0].format, dtype)
+    if parts:
+        sums = _joint_linear(x, [part for own in parts for part in own], len(layers), weights[0].format, dtype)
+    else:
+        sums = _paired_linear(x, *weights, dtype)
     results = []
     for (scale, bias), y in zip(terms, sums.split([weight.shape[0] for weight in weights], -1), strict=True):
         y = y if scale is None else y * scale
@@ -152,4 +177,21 @@ def _fake(x: Tensor, flat: list[Tensor], layers: int, _format: str, out_dtype: t
 
 _joint_linear = define(
     "joint_linear(Tensor x, Tensor[] parts, int layers, str format, ScalarType out_dtype) -> Tensor", _run, _fake
+)
+
+
+def _empty_for_pair(x: Tensor, first: Tensor, _second: Tensor, out_dtype: torch.dtype) -> Tensor:
+    return x.new_empty((*x.shape[:-1], 2 * first.shape[0]), dtype=out_dtype)
+
+
+def _run_pair(x: Tensor, first: Tensor, second: Tensor, out_dtype: torch.dtype) -> Tensor:
+    result = _empty_for_pair(x, first, second, out_dtype)
+    with suppress(RuntimeError, BufferError, ValueError):  # The single products explain it, or run.
+        if load_function("product_of_pair")(None, result, x, first, second, *Options()):
+            return result
+    return torch.cat([matmul(x, weight.T, out_dtype=out_dtype) for weight in (first, second)], -1)
+
+
+_paired_linear = define(
+    "paired_linear(Tensor x, Tensor first, Tensor second, ScalarType out_dtype) -> Tensor", _run_pair, _empty_for_pair
 )
