@@ -140,6 +140,10 @@ class _Projection(NamedTuple):
         return y.add(grouped_mm(grouped_mm(rows, first, offs), second, offs), alpha=scaling)
 
 
+def _has_inputs_first(experts: Any) -> bool:
+    return bool(experts.inputs_first if hasattr(experts, "inputs_first") else experts.is_transposed)
+
+
 def projection_of(module: Any, name: str) -> _Projection:
     bias = getattr(module, f"{name}_bias") if module.has_bias else None
     if (stack := stack_in(module, name)) is not None:
@@ -148,12 +152,12 @@ def projection_of(module: Any, name: str) -> _Projection:
         lora, *others = module.parametrizations[name]
         # peft's own sum of the weights and the adapter would be kept for the backward pass, in 16 bits.
         if type(lora).__name__ == "_LoraFactorsProxy" and not others:
-            factors = (lora.lhs, lora.rhs) if module.is_transposed else (lora.rhs.mT, lora.lhs.mT)
+            factors = (lora.lhs, lora.rhs) if _has_inputs_first(module) else (lora.rhs.mT, lora.lhs.mT)
             return _Projection(stack.quantized_weight, bias, _Adapter(*factors, lora.scaling))
     weights = getattr(module, name)
     if weights.element_size() == 1:
         return _Projection(_quantized(weights, getattr(module, f"{name}_scale_inv"), module.block_size), bias)
-    return _Projection(weights.mT if module.is_transposed else weights, bias)
+    return _Projection(weights.mT if _has_inputs_first(module) else weights, bias)
 
 
 def in_16_bits(module: Any, x: Tensor) -> AbstractContextManager[Any]:

@@ -12,16 +12,16 @@ from plumb._transformers.forward import in_16_bits, projection_of, unfused
 
 
 class OwnForward(QuantizedExperts):
-    """It has the settings that transformers gives other experts."""
-
     projections: tuple[str, ...] = ("gate_up_proj", "down_proj")
-    has_bias = is_transposed = False
+    has_bias = False
+    inputs_first = False
+    """Not `is_transposed`, which would make peft lay its adapters out otherwise than for the plain model."""
 
 
 class Llama4Experts(OwnForward):
     """It gives each expert all tokens, with zeros for those of others."""
 
-    is_transposed = True
+    inputs_first = True
 
     def forward(self, hidden_states: Tensor) -> Tensor:
         def project(name: str, x: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class SortedRows(OwnForward):
 
 
 class SortedRowsTransposed(SortedRows):
-    is_transposed = True
+    inputs_first = True
 
 
 _BY_CLASS: dict[str, type[OwnForward]] = {

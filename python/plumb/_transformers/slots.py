@@ -89,7 +89,7 @@ def slots_of(model: Module) -> dict[str, Slot]:
         elif takes_implementation(module):
             attributes, transposed = _PROJECTIONS, bool(module.is_transposed)
         elif own := own_forward_for(module):
-            attributes, transposed = own.projections, own.is_transposed
+            attributes, transposed = own.projections, own.inputs_first
         else:
             continue
         for attribute in attributes:
