@@ -262,7 +262,7 @@ template <HopperConfig Config>
 class Fp8Math : public Fp8Multiplier<Config> {
   using Base = Fp8Multiplier<Config>;
   static constexpr bool kLarge = Config.tile_m == 128 && Config.tile_n >= 128;
-  static constexpr int kAhead = kLarge ? 2 : 0;  // With 3, the widest tile spills.
+  static constexpr int kAhead = kLarge ? 1 : 0;  // More is no faster.
 
  public:
   static constexpr bool kTakesTurns = true;
