@@ -252,7 +252,7 @@ PLUMB_API plumb_status plumb_quantize(const plumb_quantize_args* args, void* wor
 PLUMB_API plumb_status plumb_quantize_workspace_size(const plumb_quantize_args* args, size_t* bytes);
 
 /* As plumb_quantize of each, where `transposed->values` is the transposed view of `args->values`. Training needs both
- * forms, and in the FP8 formats with scales for rows or blocks they share their reads. */
+ * forms, and in PLUMB_FP8_ROW and PLUMB_FP8_1X128 aligned ones share their reads. */
 PLUMB_API plumb_status plumb_quantize_both(const plumb_quantize_args* args, const plumb_quantize_args* transposed,
                                            void* workspace, size_t workspace_bytes, void* stream);
 
