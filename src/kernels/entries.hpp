@@ -58,6 +58,7 @@ extern const Entries<Gather> kGather;
 extern const Entries<Combine> kCombine;
 extern const Entries<ApplyGate> kApplyGate;
 extern const Entries<GateBackward> kGateBackward;
+extern const StepEntry<ByWarps<GateBackward>> kAddDots;
 
 }  // namespace moe
 }  // namespace plumb::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plumb/ptx/convert.cuh"
+#include "plumb/ptx/exponential.cuh"
 #include "problem/gate.hpp"
 
 namespace plumb::detail {
@@ -9,6 +10,9 @@ namespace plumb::detail {
 PLUMB_DEVICE GateInputs gate_inputs(const GateFunction& function, float gate, float up) {
   return {gate, up, ptx::min_nan(gate, function.limit), copysignf(ptx::min_nan(fabsf(up), function.limit), up)};
 }
+
+/// As GateFunction computes it.
+PLUMB_DEVICE float sigmoid_of(float z) { return ptx::reciprocal_flushed(1 + ptx::exp2_flushed(z * -1.44269504F)); }
 
 PLUMB_DEVICE float apply_gate(const GateFunction& function, float gate, float up) {
   return function(gate_inputs(function, gate, up));

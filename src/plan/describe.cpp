@@ -186,8 +186,10 @@ std::string list_steps(const Plan& plan) {
       [](const Upload& step) { return text("upload ", step.words, " words"); },
       [&](const SetUpGroups& step) { return in_blocks("set up groups", step.table_blocks + step.prefetch.tiles); },
       [&](const GroupedGemm& step) {
-        const char* const fused =
-            kKernels[step.kernel].runs == kGathering ? " gathering" : (step.gate.present() ? " gated" : "");
+        const KernelRow& row = kKernels[step.kernel];
+        const bool gathers = row.gathers_rows() || row.gathers_k();
+        const std::string fused = text(gathers ? " gathering" : (step.gate.present() ? " gated" : ""),
+                                       row.differentiates() ? " differentiating" : "");
         return in_blocks(name_of(step) + fused + (step.cluster > 1 ? " cluster 2x1" : ""), step.blocks);
       },
       [&](const convert::Relayout& step) { return in_blocks("relayout", step.blocks); },
@@ -207,7 +209,9 @@ std::string list_steps(const Plan& plan) {
         return in_blocks(step.job.padded_rows.present() ? "gather" : "list tokens", step.blocks);
       },
       [&](const moe::ByWarps<moe::ApplyGate>& step) { return in_blocks("gate", step.blocks); },
-      [&](const moe::ByWarps<moe::GateBackward>& step) { return in_blocks("gate backward", step.blocks); },
+      [&](const moe::ByWarps<moe::GateBackward>& step) {
+        return in_blocks(step.job.dots.parts > 0 ? "add dots" : "gate backward", step.blocks);
+      },
       [&](const moe::ByWarps<moe::Combine>& step) { return in_blocks("combine", step.blocks); },
       [](const HostProduct& /*step*/) { return text("multiply on the CPU"); },
       [](const HostConversion& step) {

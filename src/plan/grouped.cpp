@@ -1,6 +1,5 @@
 // Which kernels a grouped product takes, from what the host can see of it.
 #include <algorithm>
-#include <limits>
 
 #include "plan/cost.hpp"
 #include "plan/routes.hpp"
@@ -8,17 +7,22 @@
 namespace plumb::detail {
 namespace {
 
-Set kind_of(const Problem& problem) {
-  if (problem.groups.a_rows != 0) return kGathering;
+Set kind_of(const Problem& problem, bool differentiates) {
+  const bool gathers = problem.groups.picks != 0;
+  if (differentiates) return gathers ? kGatheringGateGradient : kGateGradient;
+  if (gathers && problem.groups.grouping == Grouping::split_k)
+    return has_column_major_output(problem) ? kGatheringKByColumns : kGatheringK;
+  if (gathers) return kGathering;
   return problem.gate.present() ? kGated : kGroups;
 }
 
 /// Tells whether a row of the kernel table can take this product.
-auto serving(const Problem& problem, const Target& target) {
+auto serving(const Problem& problem, const Target& target, bool differentiates = false) {
   const WeightScales scales = is_4_bit(problem.a_scaling.format)
                                   ? weight_scales_of(problem.a_scaling, problem.batch, problem.m, problem.k)
                                   : weight_scales_of(problem.b_scaling, problem.batch, problem.n, problem.k);
-  return [arch = target.arch, reads = reads_of(problem), kind = kind_of(problem), scales](const KernelRow& row) {
+  const Set kind = kind_of(problem, differentiates);
+  return [arch = target.arch, reads = reads_of(problem), kind, scales](const KernelRow& row) {
     return row.serves(arch, reads, kind) && row.suits(scales);
   };
 }
@@ -61,18 +65,18 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
 }
 
 /// For the groups that TMA can read.
-int tma_kernel(const Problem& problem, const Target& target, int permuted_tile = 0) {
+int tma_kernel(const Problem& problem, const Target& target, bool differentiates = false, int permuted_tile = 0) {
   // A group's rows may decide between the two kernels, which round differently in FP8 and in 32 bits.
   const bool differs = problem.a.type == DType::f32 || (problem.groups.is_list() && problem.quantized());
   if (differs && problem.options.batch_invariant) return kNoKernel;
   if (target.arch == Arch::sm100 && !target.runs_pairs(problem.options)) return kNoKernel;
-  const auto serves = serving(problem, target);
+  const auto serves = serving(problem, target, differentiates);
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].needs_tma()) return kNoKernel;
     const KernelRow& row = kKernels[forced];
     if (serves(row) && (permuted_tile > 0 || !row.reads_permuted() || row.tile_n < kWidestPermutedTile)) return forced;
   }
-  if (problem.a.type == DType::f32) return float_kernel(problem, target);
+  if (problem.a.type == DType::f32) return differentiates ? kNoKernel : float_kernel(problem, target);
   if (permuted_tile > 0)
     return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == permuted_tile; });
   const bool narrow = problem.quantized() && has_narrow_groups(problem);
@@ -127,14 +131,16 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
   const bool weights_as_b = has_weights_as_b(row);
   const int forced = planner.target.forced.cluster;
   const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) : forced == 2);
-  const bool pairs = shares && !weights_as_b && row.runs != kGathering;
+  const bool pairs = shares && !weights_as_b && !row.gathers_rows();
   return {true,
           pairs ? std::min(planner.sms(), 2) : 1,
           row.tile_n,
           row.tile_k,
           weights_as_b,
           problem.gate.in_halves(),
-          row.loop == Loop::wgmma_pieces ? kLeastKForPieces : 0};
+          row.loop == Loop::wgmma_pieces ? kLeastKForPieces : 0,
+          false,
+          row.gathers_k()};
 }
 
 bool can_gate(const Problem& problem, GroupKernels kernels) {
@@ -151,16 +157,19 @@ bool gate_bars_tensor_cores(Problem problem, const Target& target) {
   return tma_kernel(problem, target) != kNoKernel;
 }
 
-/// Nothing unless the kernel can follow `a_rows`, and is then faster than a copy of those rows and a product.
-std::optional<IndexedRows> rows_to_gather(const Problem& problem, const KernelRow& row) {
-  const auto rows = aligned_rows<Half>(problem.a);
-  const bool whole_steps = problem.k > 0 && problem.k % row.tile_k == 0;
-  const bool in_reach = !problem.empty() && problem.a.row_stride / 8 <= std::numeric_limits<int>::max() / problem.m;
+/// Nothing unless the kernel can follow `picks`, and is then faster than a copy of those rows and a product.
+std::optional<IndexedK> rows_to_gather(const Problem& problem, const KernelRow& row) {
+  const auto rows = ChunkRows::of(row.gathers_k() ? problem.b : problem.a, problem.axis());
+  const std::int64_t length = row.gathers_k() ? problem.n : problem.k;
+  if (!rows || problem.empty() || length == 0 || length % (row.gathers_k() ? 8 : row.tile_k) != 0) return std::nullopt;
   // A copy is made once. A gather is repeated for every tile of the weights, and no pair of blocks can share it.
   const std::int64_t most_columns = worth_sharing_rows(problem) ? 1536 : 4096;
-  if (!rows || !whole_steps || !in_reach || problem.n > most_columns) return std::nullopt;
-  return IndexedRows{rows->first, static_cast<int>(rows->row_stride.value() / 8),
-                     unsafe_assume<int, Space::global>(problem.groups.a_rows)};
+  if (!row.gathers_k() && problem.n > most_columns) return std::nullopt;
+  const auto indices = [](std::uintptr_t address) { return unsafe_assume<int, Space::global>(address); };
+  return IndexedK{{*rows, indices(problem.groups.picks)},
+                  indices(problem.groups.data),
+                  static_cast<int>(problem.axis()),
+                  static_cast<int>(length / 8)};
 }
 
 WeightPrefetch plan_prefetch(const Planner& planner, const Problem& problem) {
@@ -221,8 +230,8 @@ Problem with_permuted_rows(Planner& planner, Problem problem, int run) {
   return problem;
 }
 
-GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels kernels) {
-  const int groups = static_cast<int>(problem.batch) + (problem.groups.has_tail() && !problem.gate.present() ? 1 : 0);
+GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels kernels, bool writes_tail) {
+  const int groups = static_cast<int>(problem.batch) + (writes_tail ? 1 : 0);
   const int blocks = std::min(planner.sms(), 1 + ceil_div(groups, SetUpGroups::kRolesPerBlock));
   const TableRoom room(planner.memory, problem.batch, groups);
   SetUpGroups step{.problem = problem,
@@ -239,22 +248,23 @@ GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels ker
   return step.table;
 }
 
-bool add_kernels(Planner& planner, const Problem& problem, int permuted_tile = 0) {
+bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* gradient, int permuted_tile = 0) {
   const bool permuted = permuted_tile > 0;
   if (gate_bars_tensor_cores(problem, planner.target)) return false;
-  const int tma = tma_kernel(problem, planner.target, permuted_tile);
+  const int tma = tma_kernel(problem, planner.target, gradient != nullptr, permuted_tile);
   GroupKernels kernels = kernels_for(planner, problem, tma);
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
-  const int other = needs_other ? other_kernel(problem, planner.target) : kNoKernel;
+  const int other = needs_other && gradient == nullptr ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   kernels.takes_all = !needs_other;
   if (needs_other && problem.groups.splits > 1) return false;
   if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
-  const auto rows = problem.groups.a_rows == 0 ? IndexedRows{} : rows_to_gather(problem, kKernels[tma]);
-  if (!rows) return false;
+  const auto picked = problem.groups.picks == 0 ? IndexedK{} : rows_to_gather(problem, kKernels[tma]);
+  if (!picked) return false;
 
+  const bool writes_tail = problem.groups.has_tail() && !problem.gate.present() && gradient == nullptr;
   const GroupTable table =
-      add_set_up(planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels);
+      add_set_up(planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels, writes_tail);
   if (table.groups == 0) return true;
   const Grouping grouping = problem.groups.grouping;
   const bool keeps = keeps_sides(problem, grouping);
@@ -269,7 +279,7 @@ bool add_kernels(Planner& planner, const Problem& problem, int permuted_tile = 0
                             problem.batch,
                             kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
                             kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate,
-                            problem.output.d, problem.n, *rows, permuted});
+                            problem.output.d, problem.n, *picked, gradient != nullptr ? *gradient : GateGradient{}, permuted});
   };
   add(tma, kernels.cluster);
   add(other, 1);
@@ -295,11 +305,11 @@ bool add_streamed_groups(Planner& planner, const Problem& problem) {
   });
 }
 
-bool add_grouped_in_place(Planner& planner, const Problem& problem) {
+bool add_grouped_in_place(Planner& planner, const Problem& problem, const GateGradient* gradient) {
   const int tile = permuted_tile(planner, problem);
-  if (tile == 0) return add_kernels(planner, problem);
-  if (planner.try_to([&] { return add_kernels(planner, problem, tile) && planner.fits(); })) return true;
-  if (!add_kernels(planner, problem)) return false;
+  if (tile == 0) return add_kernels(planner, problem, gradient);
+  if (planner.try_to([&] { return add_kernels(planner, problem, gradient, tile) && planner.fits(); })) return true;
+  if (!add_kernels(planner, problem, gradient)) return false;
   planner.note_short_of_workspace();
   return true;
 }

@@ -24,18 +24,52 @@ Rows padded_rows(Memory& memory, const Layer& layer, std::int64_t width) {
   return {{.address = first.address(), .row_stride = pitch, .col_stride = 1, .type = layer.x.type}, pitch};
 }
 
-/// Matrices of padded rows in the memory of a weight gradient, if that is large enough and has no gaps.
-template <class... Widths>
-auto borrow(const Layer& layer, const Operand& gradient, std::int64_t rows, std::int64_t cols, Widths... widths) {
-  Memory loan(gradient.address);
-  const std::array matrices{padded_rows(loan, layer, widths)...};
-  const std::int64_t count = layer.experts * rows * cols;
-  const std::int64_t last =
-      (layer.experts - 1) * gradient.batch_stride + (rows - 1) * gradient.row_stride + (cols - 1) * gradient.col_stride;
-  const bool solid = (gradient.batch_stride | gradient.row_stride | gradient.col_stride) >= 0 && last + 1 == count;
-  const bool fits = gradient.present() && solid && std::cmp_less_equal(loan.bytes(), count * size_of(gradient.type));
-  return fits ? std::optional(matrices) : std::nullopt;
-}
+/// The memory of a weight gradient, for matrices of padded rows that are dead before it is written.
+class Loan {
+ public:
+  Loan(const Layer& layer, const Operand& gradient, std::int64_t rows, std::int64_t cols)
+      : layer_(layer), memory_(gradient.address) {
+    const std::int64_t count = layer.experts * rows * cols;
+    const std::int64_t last = (layer.experts - 1) * gradient.batch_stride + (rows - 1) * gradient.row_stride +
+                              (cols - 1) * gradient.col_stride;
+    const bool solid = (gradient.batch_stride | gradient.row_stride | gradient.col_stride) >= 0 && last + 1 == count;
+    if (gradient.present() && solid) bytes_ = count * size_of(gradient.type);
+  }
+
+  /// All of them, or nothing.
+  template <class... Widths>
+  std::optional<std::array<Rows, sizeof...(Widths)>> take(Widths... widths) {
+    Memory rest = memory_;
+    const std::array matrices{padded_rows(rest, layer_, widths)...};
+    if (std::cmp_greater(rest.bytes(), bytes_)) return std::nullopt;
+    memory_ = rest;
+    return matrices;
+  }
+
+ private:
+  const Layer& layer_;
+  Memory memory_;
+  std::int64_t bytes_ = -1;
+};
+
+// A copy is made once, and a gather is repeated for every tile of I, which slows a product by about a tenth.
+constexpr int kWidestToGatherX = 768;
+constexpr int kWidestToGatherY = 256;     // Its copy serves two products.
+constexpr int kLeastRowsToGatherY = 256;  // In the mean group. With fewer, writing down's gradient by rows costs more.
+
+/// In the mean group. With fewer, the gate's own kernel takes less time than those that list the rows and add the dots.
+constexpr int kLeastRowsToDifferentiate = 64;
+
+/// What the backward's products do themselves.
+struct Fusions {
+  bool gate = false, gathers_y = false, gathers_x = false;
+};
+
+/// A row for each slot. With `picks`, it is the one that they name.
+struct Picked {
+  Operand rows;
+  std::uintptr_t picks = 0;
+};
 
 /// What a product multiplies its weights by.
 struct Input {
@@ -87,45 +121,69 @@ class LayerPlanner {
   /// gradients are still written, as zeros.
   void add_backward(const Gradients& wanted) {
     const bool through_gate = wanted.x.present() || wanted.gate_up.present() || wanted.gate_up_bias.present();
-    const auto in_down = borrow(layer_, wanted.down, hidden_, inner_, 2 * inner_, hidden_);
-    const auto in_gate_up = borrow(layer_, wanted.gate_up, 2 * inner_, hidden_, inner_);
-    const Rows y_rows = take_rows(hidden_);
-    const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x, and then its gradient.
-    const Rows gated = in_gate_up && !in_down ? in_gate_up->front() : take_rows(inner_);
+    const bool through_down = through_gate || wanted.weights.present();
     const Rows kept(layer_.pre_activation, inner_);
     const bool in_place = wanted.overwrite_pre_activation && kept.whole;
+    const Fusions fused = through_down ? fusions_for(wanted, in_place) : Fusions{};
+
+    Loan of_gate_up(layer_, wanted.gate_up, 2 * inner_, hidden_);
+    const auto in_down =
+        fused.gathers_x ? std::nullopt : Loan(layer_, wanted.down, hidden_, inner_).take(2 * inner_, hidden_);
+    const auto rows_of = [&](std::int64_t width, bool may_borrow) {
+      const auto lent = may_borrow && !in_down ? of_gate_up.take(width) : std::nullopt;
+      return lent ? lent->front() : take_rows(width);
+    };
+    const Rows y_rows = rows_of(hidden_, fused.gathers_x);
+    const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x's gradient, and then x.
+    const Rows gated = rows_of(inner_, true);
     Rows pre;
     if (through_gate) pre = in_down ? in_down->front() : (in_place ? kept : take_rows(2 * inner_));
     const Operand factors =
         wanted.gate_up_bias.present() || wanted.down_bias.present() ? take_rows(kFactorColumns) : Rows{};
 
+    Gather lists{.routing = routing_};
+    if (fused.gathers_x || fused.gathers_y) lists.row_tokens = planner_.memory.take<int, 16>(layer_.slots());
+    GateBackward between{.routing = routing_,
+                         .gate = layer_.gate,
+                         .pre_activation = kept,
+                         .weights = layer_.weights,
+                         .down_bias = {wanted.weights.present() ? layer_.down_bias : Operand{}, hidden_},
+                         .padded_y_gradient = y_rows,
+                         .y_width = hidden_,
+                         .padded_gated = gated,
+                         .pre_gradient = pre,
+                         .weight_gradient = wanted.weights,
+                         .padded_factors = factors};
+    if (fused.gate) {
+      const auto parts = static_cast<int>(ceil_div(inner_, GateGradient::kDotColumns));
+      lists.weights = layer_.weights;
+      lists.row_weights = planner_.memory.take<float>(layer_.slots());
+      lists.row_slots = planner_.memory.take<int, 16>(layer_.slots());
+      between.dots = {rows_of(2 * parts, true).chunks.first.as<float>(), parts, lists.row_slots};  // Two halves each.
+    }
+    const Picked y = fused.gathers_y ? Picked{wanted.y, lists.row_tokens.address()} : Picked{y_rows};
     const auto add_down_gradients = [&] {
-      add_sum_over_rows(y_rows, gated, wanted.down, hidden_, inner_);
-      add_sum_over_rows(factors.from(0, 0, kWeightColumn), y_rows, wanted.down_bias, 1, hidden_);
+      if (fused.gathers_y) add_sum_over_rows(gated, y, wanted.down.transposed(), inner_, hidden_);
+      if (!fused.gathers_y) add_sum_over_rows(y_rows, {gated}, wanted.down, hidden_, inner_);
+      add_sum_over_rows(factors.from(0, 0, kWeightColumn), y, wanted.down_bias, 1, hidden_);
     };
+
     add_sort();
-    add_gather(wanted.y, y_rows);
-    if (through_gate || wanted.weights.present())
-      add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
-    add_gate_backward({.routing = routing_,
-                       .gate = layer_.gate,
-                       .pre_activation = kept,
-                       .weights = layer_.weights,
-                       .down_bias = {wanted.weights.present() ? layer_.down_bias : Operand{}, hidden_},
-                       .padded_y_gradient = y_rows,
-                       .y_width = hidden_,
-                       .padded_gated = gated,
-                       .pre_gradient = pre,
-                       .weight_gradient = wanted.weights,
-                       .padded_factors = factors});
+    const bool lists_apart = (fused.gate || fused.gathers_x) && !routing_.few();  // They would slow a long copy.
+    if (lists_apart) add_lists(lists);
+    if (!fused.gathers_y) add_gather(wanted.y, y_rows, lists_apart ? Gather{} : lists);
+    if (fused.gate) add_gate_gradient(y, between, lists);
+    if (through_down && !fused.gate) add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
+    add_gate_backward(between);
     if (!in_down) add_down_gradients();
-    add_sum_over_rows(factors.from(0, 0, kOneColumn), pre, wanted.gate_up_bias, 1, 2 * inner_);
-    if (wanted.gate_up.present() && layer_.slots() > 0) add_gather(layer_.x, x_rows);
-    add_sum_over_rows(pre, x_rows, wanted.gate_up, 2 * inner_, hidden_);
+    add_sum_over_rows(factors.from(0, 0, kOneColumn), {pre}, wanted.gate_up_bias, 1, 2 * inner_);
     if (wanted.x.present()) {
       add_unless_empty(by_rows({pre}, layer_.gate_up, x_rows, hidden_, 2 * inner_));
       add_combine({routing_, x_rows, {}, {wanted.x, hidden_}, hidden_});
     }
+    if (wanted.gate_up.present() && layer_.slots() > 0 && !fused.gathers_x) add_gather(layer_.x, x_rows);
+    const Picked x = fused.gathers_x ? Picked{layer_.x, lists.row_tokens.address()} : Picked{x_rows};
+    add_sum_over_rows(pre, x, wanted.gate_up, 2 * inner_, hidden_);
     if (in_down) add_down_gradients();
   }
 
@@ -214,8 +272,59 @@ class LayerPlanner {
   }
 
   /// d [experts, m, n], if it is wanted, = the transpose of a [slots, m] times b [slots, n], over each expert's rows.
-  void add_sum_over_rows(const Operand& a, const Operand& b, const Operand& d, std::int64_t m, std::int64_t n) {
-    if (d.present()) add_unless_empty(grouped(Grouping::split_k, a.transposed(), b, d, m, n, layer_.slots()));
+  /// False if no kernel can follow b's picks.
+  bool add_sum_over_rows(const Operand& a, const Picked& b, const Operand& d, std::int64_t m, std::int64_t n) {
+    Problem problem = grouped(Grouping::split_k, a.transposed(), b.rows, d, m, n, layer_.slots());
+    problem.groups.picks = b.picks;
+    return !d.present() || problem.empty() || add_product(planner_, problem);
+  }
+
+  /// dY W_down, with the part of `step` that differentiates the gate. False if no kernel can do both.
+  bool add_gate_gradient(const Picked& y, const GateBackward& step, const Gather& lists) {
+    const auto chunks_of = [&](const Rows& rows) { return ChunkRows::of(rows, layer_.slots()); };
+    const auto pre_activation = chunks_of(step.pre_activation), gated = chunks_of(step.padded_gated);
+    const auto pre_gradient = step.pre_gradient.present() ? chunks_of(step.pre_gradient) : ChunkRows{};
+    if (!pre_activation || !gated || !pre_gradient || inner_ % 8 != 0) return false;
+    const GateShape& gate = layer_.gate;
+    const bool interleaved = gate.order == GateOrder::interleaved;
+    const GateGradient gradient{.pre_activation = *pre_activation,
+                                .pre_gradient = *pre_gradient,
+                                .gated = *gated,
+                                .row_weights = lists.row_weights,
+                                .dots = step.dots.first,
+                                .rows = layer_.slots(),
+                                .chunks = {gate.first_gate() / 8, interleaved ? 1 : gate.first_up() / 8},
+                                .function = gate.function,
+                                .type = layer_.x.type,
+                                .plain_swiglu = gate.function == GateFunction{},
+                                .interleaved = interleaved,
+                                .writes_pre_gradient = step.pre_gradient.present()};
+    Problem problem = by_rows({y.rows}, layer_.down, step.padded_gated, inner_, hidden_);
+    problem.groups.picks = y.picks;
+    return !problem.empty() && add_grouped_in_place(planner_, problem, &gradient);
+  }
+
+  /// Tries each, on matrices like those that the plan will have.
+  Fusions fusions_for(const Gradients& wanted, bool in_place) {
+    if (planner_.target.arch != Arch::sm90 || layer_.slots() == 0 || hidden_ == 0 || inner_ == 0) return {};
+    Fusions fused;
+    planner_.try_to([&] {
+      const Rows kept(layer_.pre_activation, inner_), gated = take_rows(inner_), pre = take_rows(2 * inner_);
+      const GateBackward step{.pre_activation = kept, .padded_gated = gated, .pre_gradient = pre};
+      const std::uintptr_t picks = routing_.rows.address();
+      const bool gate_pays = layer_.slots() >= kLeastRowsToDifferentiate * layer_.experts;
+      fused.gate = (gate_pays || layer_.options.batch_invariant) && add_gate_gradient({take_rows(hidden_)}, step, {});
+      const bool has_bias = layer_.down_bias.present() || wanted.down_bias.present();
+      const bool y_pays = inner_ <= kWidestToGatherY && layer_.slots() >= kLeastRowsToGatherY * layer_.experts;
+      fused.gathers_y = fused.gate && y_pays && !has_bias && !routing_.few() &&
+                        add_gate_gradient({wanted.y, picks}, step, {}) &&
+                        add_sum_over_rows(gated, {wanted.y, picks}, wanted.down.transposed(), inner_, hidden_);
+      fused.gathers_x =
+          inner_ <= kWidestToGatherX && wanted.gate_up.present() &&
+          add_sum_over_rows(in_place ? kept : pre, {layer_.x, picks}, wanted.gate_up, 2 * inner_, hidden_);
+      return false;
+    });
+    return fused;
   }
 
   [[nodiscard]] Problem first_product(const Input& rows, const Operand& d) const {
@@ -247,10 +356,9 @@ class LayerPlanner {
     if (routing_.few() || layer_.gate_up_scaling.present()) return false;
     Problem problem = gated_product({rows}, gated);
     problem.a = layer_.x;
-    problem.groups.a_rows = rows.address;
+    problem.groups.picks = rows.address;
     return planner_.try_to([&] {
-      add_by_warps(Gather{.routing = routing_, .row_tokens = rows.chunks.first.as<int>()},
-                   ceil_div(layer_.slots(), 32));
+      add_lists({.routing = routing_, .row_tokens = rows.chunks.first.as<int>()});
       return add_product(planner_, problem);
     });
   }
@@ -296,14 +404,27 @@ class LayerPlanner {
     add_by_warps(job, layer_.slots() + (routing_.few() ? layer_.experts : 0), 1, job.tokens.whole);
   }
 
-  void add_gather(const Operand& tokens, const Rows& to) { add_gather({routing_, {tokens, hidden_}, to, hidden_}); }
+  /// `job` names the lists that are written on the way.
+  void add_gather(const Operand& tokens, const Rows& to, Gather job = {}) {
+    job.routing = routing_;
+    job.tokens = {tokens, hidden_};
+    job.padded_rows = to;
+    job.width = hidden_;
+    add_gather(job);
+  }
+
+  void add_lists(const Gather& job) { add_by_warps(job, ceil_div(layer_.slots(), 32)); }
 
   void add_combine(const Combine& job) {
     add_by_warps(job, layer_.tokens, segments_of(hidden_), job.tokens.whole && job.unfinished.whole);
   }
 
   void add_gate_backward(const GateBackward& job) {
-    add_by_warps(job, layer_.slots(), 1, job.pre_activation.whole && job.down_bias.whole);
+    if (!job.only_adds_dots()) {
+      add_by_warps(job, layer_.slots(), 1, job.pre_activation.whole && job.down_bias.whole);
+    } else if (job.weight_gradient.present()) {
+      add_by_warps(job, ceil_div(layer_.slots(), 32));
+    }
   }
 
   Planner& planner_;

@@ -87,13 +87,13 @@ class Planner {
   std::size_t limit_;
 };
 
-/// False, with nothing added, if no kernel can apply the problem's gate or follow its `a_rows`.
+/// False, with nothing added, if no kernel can apply the problem's gate or follow its `picks`.
 bool add_product(Planner& planner, const Problem& problem);
 
 // These take operands as they are. Those that return false have added nothing.
 void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
-bool add_grouped_in_place(Planner& planner, const Problem& problem);
+bool add_grouped_in_place(Planner& planner, const Problem& problem, const GateGradient* gradient = nullptr);
 
 /// False, with nothing added, unless splitting the groups' K is faster and fits the workspace.
 bool add_split_groups(Planner& planner, const Problem& problem);

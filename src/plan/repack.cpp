@@ -52,7 +52,7 @@ bool add_grouped_copies(Planner& planner, Problem problem) {
 }  // namespace
 
 bool add_grouped(Planner& planner, const Problem& problem) {
-  const bool plain = !problem.quantized() && !problem.groups.is_list() && problem.groups.a_rows == 0;
+  const bool plain = !problem.quantized() && !problem.groups.is_list() && problem.groups.picks == 0;
   const bool may_copy = plain && !problem.empty() && problem.k > 0;
   return (may_copy && add_grouped_copies(planner, problem)) || add_grouped_in_place(planner, problem);
 }

@@ -140,7 +140,7 @@ bool streams_scales(const Scaling& scaling) { return stream::scale_rows_of(scali
 
 bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing) {
   const int forced = planner.target.forced.kernel;
-  if (planner.target.arch == Arch::host || problem.empty() || problem.groups.a_rows != 0) return false;
+  if (planner.target.arch == Arch::host || problem.empty() || problem.groups.picks != 0) return false;
   if (!has_few_rows_to_stream(problem) || (forced != kNoKernel && !kKernels[forced].streams())) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {

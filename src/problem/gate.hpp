@@ -24,6 +24,8 @@ struct GateFunction {
   float limit = INFINITY;
   float up_offset = 0;
 
+  bool operator==(const GateFunction&) const = default;
+
   /// NaN stays NaN. Kernels have a quicker way, gate_inputs().
   [[nodiscard]] GateInputs inputs(float gate, float up) const {
     return {gate, up, gate > limit ? limit : gate, std::fabs(up) > limit ? std::copysign(limit, up) : up};

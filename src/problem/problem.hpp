@@ -33,7 +33,7 @@ struct Groups {
   std::uintptr_t status = 0;
   std::uintptr_t scales = 0;  ///< An FP8 list's plumb_group_scales.
   std::uintptr_t alphas = 0;  ///< FP32: one for each group, in place of the output's.
-  std::uintptr_t a_rows = 0;  ///< int32: row i of A is the one that element i names.
+  std::uintptr_t picks = 0;   ///< int32: row i of A, or of B in a K split, is the one that element i names.
   Offsets quantized_with[2];  ///< A's and B's, where the caller has told them.
 
   [[nodiscard]] constexpr bool present() const { return grouping != Grouping::none; }

@@ -277,8 +277,14 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
     }
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return {sm100_inputs<Row>(step.a, step.b, step.batch, step.evict_a), step.table, gate, release_early};
+  } else if constexpr (Row.runs == kGateGradient) {
+    return {groups, step.table, step.gradient, release_early};
+  } else if constexpr (Row.runs == kGatheringGateGradient) {
+    return {{groups, step.picked.rows}, step.table, step.gradient, release_early};
   } else if constexpr (Row.runs == kGathering) {
-    return {{groups, step.rows}, step.table, gate, release_early};
+    return {{groups, step.picked.rows}, step.table, gate, release_early};
+  } else if constexpr (Row.gathers_k()) {
+    return {{groups, step.picked}, step.table, gate, release_early};
   } else {
     return {groups, step.table, gate, release_early};
   }

@@ -122,6 +122,7 @@ void launch_step(const moe::ByWarps<moe::ApplyGate>& step, const Queue& queue) {
   launch_by_access(moe::kApplyGate, queue, step);
 }
 void launch_step(const moe::ByWarps<moe::GateBackward>& step, const Queue& queue) {
+  if (step.job.only_adds_dots()) return launch_with(moe::kAddDots, queue, {step.blocks}, step);
   launch_by_access(moe::kGateBackward, queue, step);
 }
 void launch_step(const moe::ByWarps<moe::Combine>& step, const Queue& queue) {

@@ -30,6 +30,7 @@ struct GroupKernels {
   bool banded = false;            ///< The weights are loaded in bands from either half, for a gate.
   int least_k = 0;                ///< The other kernel takes a shorter K.
   bool takes_all = false;         ///< There is no other.
+  bool gathers_k = false;         ///< The problem's B stays the kernel's A, however the output lies.
 };
 
 /// One group, as the kernels see it.
@@ -75,7 +76,7 @@ constexpr bool keeps_sides(const Problem& problem, Grouping grouping) {
 /// For a runnable group that is not empty.
 constexpr GroupPlan plan_group(Problem group, Grouping grouping, GroupKernels kernels) {
   if (keeps_sides(group, grouping)) group = group.transposed();
-  if (grouping == Grouping::split_k) {
+  if (grouping == Grouping::split_k && !kernels.gathers_k) {
     group = with_row_major_output(group);
     // An unaligned output leaves element by element, and in longer runs if the kernel's rows are its own.
     if ((group.output.d.row_stride & 3) != 0 && !group.quantized()) group = group.transposed();

@@ -4,7 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <optional>
 
+#include "plumb/core/aligned_rows.hpp"
 #include "plumb/core/feed_geometry.hpp"
 #include "steps/gemm.hpp"
 #include "steps/group_tiling.hpp"
@@ -74,11 +77,50 @@ struct SetUpGroups {
   int groups_per_role;
 };
 
-/// Row i of the activations starts `indices[i] * pitch_chunks` chunks of 16 bytes after `first`.
-struct IndexedRows {
+/// A matrix of 16-bit values whose chunks of 16 bytes can be counted in 32 bits.
+struct ChunkRows {
   Ptr<Half, Space::global, 16> first;
   int pitch_chunks = 0;
+
+  /// Nothing unless `count` rows of `x` are such a matrix. They may overlap.
+  static constexpr std::optional<ChunkRows> of(const Operand& x, std::int64_t count) {
+    const auto rows = aligned_rows<Half>(x);
+    if (!rows || x.row_stride < 0 || count <= 0 || x.row_stride / 8 > std::numeric_limits<int>::max() / count)
+      return std::nullopt;
+    return ChunkRows{rows->first, static_cast<int>(x.row_stride / 8)};
+  }
+};
+
+/// Row i of the activations is row `indices[i]` of these.
+struct IndexedRows {
+  ChunkRows all;
   Ptr<int, Space::global> indices;
+};
+
+/// The same where the rows lie along K.
+struct IndexedK {
+  IndexedRows rows;
+  Ptr<int, Space::global> ends;  ///< The offsets, which must be in order.
+  int count = 0, chunks = 0;     ///< Of all rows, and in each.
+};
+
+/// Asks a product split by rows to take its results, rounded to D's type, as the gradient of a gate's result h. With w
+/// a row's weight, D gets w h, and `pre_gradient` w times the gradient of gate and up. No row past the last offset is
+/// written.
+struct GateGradient {
+  static constexpr int kDotColumns = 64;
+
+  ChunkRows pre_activation, pre_gradient;  ///< They may be the same.
+  ChunkRows gated;                         ///< D.
+  Ptr<float, Space::global> row_weights;
+  Ptr<float, Space::global> dots;  ///< [parts, rows]: h times the results, summed over each kDotColumns.
+  int rows = 0;
+  int chunks[2] = {};  ///< Where a row's gates and ups start. If they are interleaved, 0 and 1.
+  GateFunction function;
+  DType type = DType::none;
+  bool plain_swiglu = false;  ///< The function is.
+  bool interleaved = false;
+  bool writes_pre_gradient = false;
 };
 
 struct GroupedGemm {
@@ -91,9 +133,10 @@ struct GroupedGemm {
   Eviction evict_a;
   Gate gate;
   Operand d;
-  std::int64_t n;    ///< D's columns.
-  IndexedRows rows;  ///< For a kernel that gathers.
-  bool permuted;     ///< B has been through a Permute step.
+  std::int64_t n;   ///< D's columns.
+  IndexedK picked;  ///< For a kernel that gathers.
+  GateGradient gradient;
+  bool permuted;  ///< B has been through a Permute step.
 };
 
 }  // namespace plumb::detail

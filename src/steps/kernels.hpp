@@ -129,7 +129,11 @@ inline constexpr int kLeastKForPieces = 24;
 inline constexpr Set kDense = 1;
 inline constexpr Set kGroups = 2;
 inline constexpr Set kGated = 4;  ///< Groups with a gate. Its tests cost the widest kernels time, so they have twins.
-inline constexpr Set kGathering = 8;  ///< Those, with the rows of A picked by an index.
+inline constexpr Set kGathering = 8;               ///< Those, with the rows of A picked by an index.
+inline constexpr Set kGateGradient = 16;           ///< Groups whose results go back through a gate.
+inline constexpr Set kGatheringGateGradient = 32;  ///< Those, with the rows of A picked by an index.
+inline constexpr Set kGatheringK = 64;             ///< A split of K, with the rows of B picked by an index.
+inline constexpr Set kGatheringKByColumns = 128;   ///< The same, for a column-major D.
 
 /// The file under src/kernels/gemm that compiles a kernel.
 enum class Unit : std::uint8_t {
@@ -167,6 +171,8 @@ enum class Unit : std::uint8_t {
   w4a8,
   grouped_w4a8,
   shallow,
+  grouped_gate_gradient,
+  grouped_gathering_k,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -231,6 +237,9 @@ struct KernelRow {
     return !decodes() || w4a8() || by_words() != scales.aligned;
   }
   [[nodiscard]] constexpr bool may_gate() const { return (runs & (kGated | kGathering)) != 0; }
+  [[nodiscard]] constexpr bool differentiates() const { return (runs & (kGateGradient | kGatheringGateGradient)) != 0; }
+  [[nodiscard]] constexpr bool gathers_rows() const { return (runs & (kGathering | kGatheringGateGradient)) != 0; }
+  [[nodiscard]] constexpr bool gathers_k() const { return (runs & (kGatheringK | kGatheringKByColumns)) != 0; }
 
   [[nodiscard]] constexpr bool serves(Arch arch, Reads reads, Set kind) const {
     return (runs & kind) != 0 && loop_row().reads == reads && is_in(arch, loop_row().archs);
@@ -408,6 +417,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::shallow, 32, 64, 32, 1, kDense, Unit::shallow},
     {Loop::shallow_fp32, 64, 64, 32, 1, kDense, Unit::shallow},
     {Loop::shallow_fp32, 32, 64, 32, 1, kDense, Unit::shallow},
+    {Loop::wgmma, 128, 256, 64, 4, kGateGradient, Unit::grouped_gate_gradient},
+    {Loop::wgmma, 128, 256, 64, 4, kGatheringGateGradient, Unit::grouped_gate_gradient},
+    {Loop::wgmma, 128, 256, 64, 4, kGatheringK, Unit::grouped_gathering_k},
+    {Loop::wgmma, 128, 256, 64, 4, kGatheringKByColumns, Unit::grouped_gathering_k},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -82,11 +82,15 @@ struct Gather {
   Routing routing;
   Rows tokens, padded_rows;
   int width = 0;
-  /// Without `padded_rows` it only notes each row's token here, for a product to gather by. Not with few slots.
+  /// If present, each row's token is noted here, for a product to gather by. With more than few slots, that may be all.
   Indices row_tokens;
   /// If the tokens are FP8, their FP32 scales go with them.
   Operand token_scales, row_scales;
   int scale_cols = 0;
+  /// If present, each row's weight and slot are noted too.
+  Operand weights;
+  Ptr<float, Space::global> row_weights;
+  Indices row_slots;
 };
 
 /// Each token gets the sum of its slots' rows.
@@ -111,6 +115,13 @@ struct ApplyGate {
 /// A bias's gradient is a product with a column of `padded_factors`. Each column starts a chunk, where TMA can read it.
 inline constexpr int kWeightColumn = 0, kOneColumn = 8, kFactorColumns = 16;
 
+/// As in GateGradient.
+struct Dots {
+  Ptr<float, Space::global> first;
+  int parts = 0;
+  Indices row_slots;
+};
+
 /// All that lies between the backward's products. With h the gate's result and w the slot's weight, it turns
 /// dY W_down into w h in place, and writes those of the last three operands that are present.
 struct GateBackward {
@@ -124,6 +135,12 @@ struct GateBackward {
   Rows padded_gated;
   Rows pre_gradient;  ///< It may be `pre_activation`: a thread reads its part before it writes it.
   Operand weight_gradient, padded_factors;
+  Dots dots;  ///< If it has parts, a product has differentiated the gate. Only the last two operands are left to write.
+
+  /// Then a row needs only a thread, and an item is 32 of them.
+  [[nodiscard]] constexpr bool only_adds_dots() const {
+    return dots.parts > 0 && !down_bias.present() && !padded_factors.present();
+  }
 };
 
 inline constexpr int kThreads = kSpanSlots;

@@ -28,6 +28,12 @@ struct Outcome {
   std::unique_ptr<Graph> graph;
 };
 
+struct Gradients {
+  Bytes x, gate_up, down;
+  std::vector<float> topk_weights;
+  std::unique_ptr<Graph> graph;
+};
+
 /// Each input ends where mapped memory does.
 class GatedLayer {
  public:
@@ -75,6 +81,41 @@ class GatedLayer {
     });
     graph->replay();
     return {contents(y), contents(kept), std::move(graph)};
+  }
+
+  /// With x, y's gradient and the pre-activation `offset` elements from an aligned address. Unless that is 0, no
+  /// product can gather or differentiate.
+  Gradients run_backward(int offset) {
+    std::deque<Window> windows;
+    const auto like = [&](const plumb_matrix& other, plumb_dtype dtype, int skipped = 0) {
+      const std::int64_t size = bytes_of(dtype), bytes = size * other.batch * other.rows * other.cols;
+      windows.emplace_back(bytes, skipped == 0 ? Place::last : Place::inside, size * skipped).poison(stream_);
+      return describe(windows.back(), dtype, other.batch, other.rows, other.cols);
+    };
+    plumb_moe_args args = args_;
+    const plumb_moe_gradients gradients{.size = sizeof gradients,
+                                        .y = like(args.x, dtype_, offset),
+                                        .x = like(args.x, dtype_),
+                                        .topk_weights = like(args.topk_weights, PLUMB_F32),
+                                        .gate_up = like(args.gate_up, dtype_),
+                                        .down = like(args.down, dtype_)};
+    args.x = like(args.x, dtype_, offset);
+    args.y = like(args.x, dtype_);
+    args.pre_activation = like({.batch = 1, .rows = args.x.rows * kChoices, .cols = args.gate_up.rows}, dtype_, offset);
+    backend::run(Fill{{args.x}, Fill::reals, 1}, stream_);
+    backend::run(Fill{{gradients.y}, Fill::reals, 99}, stream_);
+    std::size_t forward_bytes = 0, backward_bytes = 0;
+    throw_if_failed(plumb_moe_workspace_size(&args, &forward_bytes));
+    throw_if_failed(plumb_moe_backward_workspace_size(&args, &gradients, &backward_bytes));
+    const Window forward_space(forward_bytes), workspace(backward_bytes, Place::last);
+    workspace.poison(stream_);
+    throw_if_failed(plumb_moe(&args, forward_space.pointer(), forward_bytes, stream_));
+    auto graph = std::make_unique<Graph>(
+        [&] { throw_if_failed(plumb_moe_backward(&args, &gradients, workspace.pointer(), backward_bytes, stream_)); });
+    graph->replay();
+    std::vector<float> weights(args.x.rows * kChoices);
+    backend::download(weights.data(), windows[2].address(), windows[2].bytes(), stream_);
+    return {contents(windows[1]), contents(windows[3]), contents(windows[4]), std::move(weights), std::move(graph)};
   }
 
  private:

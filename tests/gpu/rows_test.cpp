@@ -1,6 +1,8 @@
 // Every row of the table of kernels, alone and in clusters. Few blocks take all the tiles, so that each meets full,
 // ragged and narrow ones in a row.
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -44,8 +46,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   /// With each size of cluster, and each order of K, that the kernel can have.
   template <class Body>
   void for_each_cluster(bool swap, const Body& body) {
-    const bool alone =
-        row_.runs == detail::kGathering || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
+    const bool alone = row_.gathers_rows() || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
     for (cluster_ = row_.paired() ? 2 : 1; cluster_ <= (row_.needs_tma() && !alone ? 2 : 1); ++cluster_) {
       for (const bool permutes : orders()) {
         detail::force({GetParam(), cluster_, swap, false, permutes});
@@ -156,6 +157,20 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     }
   }
 
+  void try_backward() const {
+    // Y's gradient is gathered only in whole steps of K.
+    GatedLayer layer({2900, row_.runs == detail::kGateGradient ? 328 : 320, 200, PLUMB_UNQUANTIZED, PLUMB_BF16,
+                      PLUMB_GATE_FIRST, false});
+    const Gradients apart = layer.run_backward(1), fused = layer.run_backward(0);
+    EXPECT_GT(std::set(apart.x.begin(), apart.x.end()).size(), 16) << "results that are all NaN would compare equal";
+    EXPECT_FALSE(apart.graph->launches(name_));
+    EXPECT_TRUE(fused.graph->launches(name_, cluster_));
+    EXPECT_TRUE(fused.x == apart.x && fused.gate_up == apart.gate_up && fused.down == apart.down);
+    const float largest = std::ranges::max(apart.topk_weights);
+    EXPECT_TRUE(std::ranges::equal(fused.topk_weights, apart.topk_weights,
+                                   [&](float a, float b) { return std::abs(a - b) < 1e-5F * largest; }));
+  }
+
   const detail::KernelRow& row_ = kKernels[GetParam()];
   const Reads reads_ = row_.loop_row().reads;
   const char* name_ = nullptr;
@@ -181,6 +196,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
   }
   if ((row_.runs & detail::kGroups) != 0) for_each_cluster(false, [&] { try_groups(); });
   if (row_.may_gate()) for_each_cluster(false, [&] { try_gate(); });
+  if (row_.differentiates() || row_.gathers_k()) for_each_cluster(false, [&] { try_backward(); });
 }
 
 INSTANTIATE_TEST_SUITE_P(Table, Rows, testing::Range(0, static_cast<int>(kKernels.size())));

@@ -120,7 +120,7 @@ TEST(GroupedPlan, NoKernelGatesAProductWithMoreThanAColumnBias) {
 }
 
 Problem indexed(Problem problem) {
-  problem.groups.a_rows = 1 << 10;
+  problem.groups.picks = 1 << 10;
   return problem;
 }
 

@@ -74,9 +74,40 @@ def test_tokens_read_in_place_give_the_bits_of_a_copy(form):
     assert torch.equal(with_tokens_at(8), with_tokens_at(1))
 
 
+def off_the_grid(array):
+    return array.new_empty(array.numel() + 1)[1:].view_as(array).copy_(array)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "form", [{}, {"dtype": F16, "layout": "transposed", "options": GPT_OSS}], ids=["halves", "oss"]
+)
+def test_gradients_of_tokens_read_in_place_have_the_bits_of_a_copy(form):
+    """Expert e has 5 e rows, so a group ends at every place in a step of K. Tokens without an expert are NaN."""
+    experts = torch.arange(128, device="cuda")
+    ids = torch.cat([experts[:8] + 128, experts.repeat_interleave(5 * experts)])
+    case = Case(tokens=len(ids), top_k=1, experts=128, hidden=832, inner=72, **form)
+    arrays = case.draw("cuda")
+    arrays["topk_ids"] = torch.cat([ids[:8], ids[8:][torch.randperm(len(ids) - 8)]])[:, None]
+    arrays["x"][:8] = torch.nan
+    copied = results(plumb.moe, arrays | {"x": off_the_grid(arrays["x"])}, lay_out=off_the_grid, **case.options)
+    assert same_bits(results(plumb.moe, arrays, **case.options), copied)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, F16])
+def test_a_shut_gate_passes_no_gradient_whatever_up_holds(dtype, device):
+    arrays = Case(tokens=120, biased=True, dtype=dtype).draw(device)
+    arrays["gate_up_bias"][:, :2] = torch.tensor([-200, -torch.inf])
+    clean = results(plumb.moe, arrays)
+    arrays["gate_up_bias"][:, 16:18] = torch.inf
+    assert same_bits(results(plumb.moe, arrays), clean)
+    assert not clean["gate_up_bias"][:, [0, 1, 16, 17]].any()
+
+
 @pytest.mark.parametrize("name", ARRAYS)
-def test_a_gradient_alone_has_the_same_bits(name, device):
-    arrays = Case(biased=True).draw(device)
+@pytest.mark.parametrize("tokens", [13, 120])  # With more, Hopper differentiates the gate in a product.
+def test_a_gradient_alone_has_the_same_bits(name, tokens, device):
+    arrays = Case(tokens=tokens, biased=True).draw(device)
     assert same_bits(results(plumb.moe, arrays, [name]), results(plumb.moe, arrays))
 
 

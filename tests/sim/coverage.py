@@ -14,6 +14,7 @@ SM100 = r"(sm100_gemm|set_up_groups<true, \w+, \w+, true>)"
 # Kernels that are compiled for GPUs whose plans cannot choose them.
 UNREACHABLE = {
     r"list_tokens on sm_(?!90)": "only Hopper's product gathers tokens",
+    r"add_dots on sm_(?!90)": "only Hopper's product differentiates the gate",
     r"\b128, 256\b.* on sm_(86|89|120)": "the tile needs more shared memory",
     rf"{SM100}.* on sm_100$": "they are off unless PLUMB_ENABLE_SM100=1, which the tests as sm_100f set",
     r"sm120_gemm.* on sm_(90a|120)$": "the tests as sm_120f have them all",

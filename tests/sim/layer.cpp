@@ -81,7 +81,10 @@ struct Layer {
       return buffers.add_filled(shape.dtype, batch, rows, cols);
     };
     const auto like = [&](const plumb_matrix& other) {
-      return buffers.add(shape.dtype, other.batch, other.rows, other.cols);
+      if (other.data == nullptr) return plumb_matrix{};
+      plumb_matrix same = other;
+      same.data = buffers.add(shape.dtype, other.batch, other.rows, other.cols).data;
+      return same;
     };
     args.device = PLUMB_HOST;
     args.sm_limit = shape.sm_limit;
@@ -91,8 +94,9 @@ struct Layer {
     args.gate_up = input(kExperts, 2 * shape.inner, shape.hidden);
     if (shape.n_major) std::tie(args.gate_up.row_stride, args.gate_up.col_stride) = std::pair(1, args.gate_up.rows);
     args.down = input(kExperts, shape.hidden, shape.inner);
-    args.gate_up_bias = input(kExperts, 1, 2 * shape.inner);
-    args.down_bias = input(kExperts, 1, shape.hidden);
+    if (shape.n_major) std::tie(args.down.row_stride, args.down.col_stride) = std::pair(1, args.down.rows);
+    if (shape.gate_up_bias) args.gate_up_bias = input(kExperts, 1, 2 * shape.inner);
+    if (shape.down_bias) args.down_bias = input(kExperts, 1, shape.hidden);
     args.y = like(args.x);
     args.pre_activation =
         buffers.add(shape.dtype, 1, shape.tokens * kChoices, 2 * shape.inner, shape.pre_activation_offset);
@@ -100,7 +104,7 @@ struct Layer {
     auto* ids =
         &at<std::int32_t>(reinterpret_cast<std::uintptr_t>(buffers.add(PLUMB_F32, 1, shape.tokens, kChoices).data));
     for (std::int64_t i = 0; i < shape.tokens * kChoices; ++i)
-      ids[i] = static_cast<std::int32_t>(scramble(i) % kExperts);
+      ids[i] = i == 9 ? -1 : static_cast<std::int32_t>(scramble(i) % kExperts);
     args.topk_ids = ids;
     args.id_row_stride = kChoices;
     args.id_col_stride = 1;
@@ -186,7 +190,8 @@ std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
   return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
              << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
              << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
-             << (layer.fp8_inputs ? ", FP8 inputs" : "") << (layer.overwrites ? ", overwriting" : "");
+             << (layer.fp8_inputs ? ", FP8 inputs" : "") << (layer.overwrites ? ", overwriting" : "")
+             << (layer.gate_up_bias ? "" : ", no gate_up_bias") << (layer.down_bias ? "" : ", no down_bias");
 }
 
 std::vector<LayerCase> layer_cases(Dice& dice) {
@@ -214,6 +219,21 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED})  // A lane takes two chunks of a row.
     cases.push_back({.tokens = dice.between(40, 90), .hidden = 67, .inner = 264, .order = order, .overwrites = true});
   cases.push_back({.tokens = dice.between(40, 90), .hidden = 64, .inner = 264, .overwrites = true});
+  // Without biases, Hopper's backward products gather y's gradient too.
+  for (const bool n_major : {false, true}) {
+    cases.push_back({.tokens = dice.between(513, 600),
+                     .hidden = n_major ? 320 : 192,
+                     .inner = n_major ? 72 : 136,
+                     .dtype = n_major ? PLUMB_F16 : PLUMB_BF16,
+                     .order = n_major ? PLUMB_INTERLEAVED : PLUMB_UP_FIRST,
+                     .sm_limit = 2,
+                     .n_major = n_major,
+                     .overwrites = !n_major,
+                     .gate_up_bias = false,
+                     .down_bias = false});
+  }
+  // K is long enough for the warpgroups to finish tiles after alternate steps.
+  cases.push_back({.tokens = dice.between(420, 500), .hidden = 776, .inner = 136, .sm_limit = 2, .down_bias = false});
   // The first product sorts the slots itself.
   cases.push_back({.tokens = 2, .hidden = 4352, .inner = 24, .sm_limit = 4});
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {

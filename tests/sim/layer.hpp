@@ -17,9 +17,10 @@ struct LayerCase {
   plumb_gate_order order = PLUMB_GATE_FIRST;
   int pre_activation_offset = 0;  ///< In elements. Off the 16-byte grid, the gate needs a kernel of its own.
   int sm_limit = 0;
-  bool n_major = false;     ///< Of the first product's weights.
+  bool n_major = false;     ///< Of both weights.
   bool fp8_inputs = false;  ///< Then the second product's weights have the format too.
   bool overwrites = false;  ///< The backward pass may overwrite the pre-activation.
+  bool gate_up_bias = true, down_bias = true;
 };
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
 

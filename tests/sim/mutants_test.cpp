@@ -25,7 +25,8 @@ const std::multiset<std::string> kRedundantOnHopper{
     "bar.warp.sync row_writer.cuh",
     "bar.warp.sync team.cuh",
     "cp.async.bulk.wait_group map_update.cuh",
-    "griddepcontrol.wait grouped_gathering.cu",
+    "griddepcontrol.wait gathering_math.cuh",
+    "griddepcontrol.wait grouped_gathering_k.cu",
     "griddepcontrol.wait grouped_loader.cuh",
     "wgmma.wait_group.sync.aligned fp4_math.cuh",
     "wgmma.wait_group.sync.aligned int4_math.cuh",
@@ -93,7 +94,7 @@ std::string statement_of(const std::string& synchronisation) {
   };
   while (words >> line && is_wrapper()) {
   }
-  if (line.find("column_writer.cuh") != std::string::npos) words >> line;  // Its sync() is a wrapper too.
+  if (line.find("staged_columns.cuh") != std::string::npos) words >> line;  // Its sync() is a wrapper too.
   return opcode + " at " + line;
 }
 

@@ -102,8 +102,11 @@ using WgmmaParams = std::conditional_t<Row.runs == kDense, HopperParams<DenseFee
 template <KernelRow Row>
 auto params_of() {
   using Items = std::conditional_t<Row.runs == kDense, DenseItems, GroupTable>;
-  if constexpr (Row.loop == Loop::wgmma || Row.loop == Loop::tcgen05) {
-    return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.runs == kGathering, GatheringFeeds, GroupedFeeds>>{};
+  using RowFeeds = std::conditional_t<Row.gathers_rows(), GatheringFeeds, GroupedFeeds>;
+  if constexpr (Row.differentiates()) {
+    return HopperParams<RowFeeds, Pending<GroupTable>, Pending<GateGradient>>{};
+  } else if constexpr (Row.loop == Loop::wgmma || Row.loop == Loop::tcgen05) {
+    return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.gathers_k(), GatheringKFeeds, RowFeeds>>{};
   } else if constexpr (Row.shifted()) {
     return WgmmaParams<Row, Feeds<ShiftedFeed<Row.tile_m, kShiftedMajor<Row>>>>{};
   } else if constexpr (Row.wgmma_floats()) {

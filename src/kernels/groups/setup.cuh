@@ -281,7 +281,7 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     problem.a.type = problem.b.type = DType::bf16;  // Only their size matters here.
     problem.groups.spread_k = false;
     problem.groups.alphas = 0;
-    kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded};
+    kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded, .gathers_k = kernels.gathers_k};
   }
   assume_form<Form>(problem, kernels);
   const GroupTable& table = step.table;

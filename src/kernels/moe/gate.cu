@@ -143,6 +143,29 @@ PLUMB_DEVICE float add_bias_term(float sum, const GateBackward& step, int slot, 
   return sum;
 }
 
+PLUMB_DEVICE float sum_of_dots(const GateBackward& step, int row) {
+  float sum = 0;
+#pragma unroll 8
+  for (int part = 0; part < step.dots.parts; ++part)
+    sum += load(step.dots.first + (std::int64_t{part} * step.routing.slots() + row));
+  return sum;
+}
+
+__global__ void __launch_bounds__(kThreads) add_dots(const __grid_constant__ StepParams<ByWarps<GateBackward>> params) {
+  const GateBackward& step = await_step(params).job;
+  const Routing& routing = step.routing;
+  const auto write = [&](int slot, float gradient) {
+    const auto [token, choice] = routing.slots_per_token.divide(slot);
+    write_element(step.weight_gradient, token, choice, gradient);
+  };
+  const int routed = load(routing.offsets + (routing.experts - 1));
+  // An index stands for a row, so that neighbours read neighbouring dots, and then for a slot.
+  for (int index = 32 * first_item() + ptx::lane_index(); index < routing.slots(); index += 32 * item_stride()) {
+    if (index < routed) write(load(step.dots.row_slots + index), sum_of_dots(step, index));
+    if (routed < routing.slots() && load(routing.rows + index) == kNoRow) write(index, 0);
+  }
+}
+
 #if __CUDA_ARCH__ >= 1000
 constexpr int kBackwardBlocks = 2;  // More would spill.
 #else
@@ -161,7 +184,8 @@ __global__ void __launch_bounds__(kThreads, Whole ? kBackwardBlocks : 1)
     const float weight = read_element(step.weights, token, choice);
     float sum = 0;
     if (row != kNoRow) {
-      sum = differentiate<T, Whole>(step, row, weight);
+      if (step.dots.parts == 0) sum = differentiate<T, Whole>(step, row, weight);
+      if (leads && step.dots.parts > 0) sum = sum_of_dots(step, row);
       if (step.down_bias.present()) sum = add_bias_term<T, Whole>(sum, step, slot, row);
       if (leads && step.padded_factors.present()) {
         write_element(step.padded_factors, row, kWeightColumn, weight);
@@ -181,5 +205,6 @@ const Entries<ApplyGate> kApplyGate = {
 const Entries<GateBackward> kGateBackward = {{gate_backward<Half, true>, kThreads},
                                              {gate_backward<Half, false>, kThreads},
                                              {gate_backward<float, false>, kThreads}};
+const StepEntry<ByWarps<GateBackward>> kAddDots{add_dots, kThreads};
 
 }  // namespace plumb::detail::moe

@@ -107,14 +107,21 @@ PLUMB_DEVICE int find_row(const Routing& routing, int slot) {
   return expert < routing.experts ? row : kNoRow;
 }
 
+PLUMB_DEVICE void note_row(const Gather& step, int slot, int row) {
+  store(step.routing.rows + slot, row);
+  if (row == kNoRow) return;
+  const auto [token, choice] = step.routing.slots_per_token.divide(slot);
+  if (step.row_tokens.address() != 0) store(step.row_tokens + row, token);
+  if (!step.weights.present()) return;
+  store(step.row_weights + row, read_element(step.weights, token, choice));
+  store(step.row_slots + row, slot);
+}
+
 __global__ void __launch_bounds__(kThreads) list_tokens(const __grid_constant__ StepParams<ByWarps<Gather>> params) {
   const Gather& step = await_step(params).job;
   const Routing& routing = step.routing;
-  for (int slot = 32 * first_item() + ptx::lane_index(); slot < routing.slots(); slot += 32 * item_stride()) {
-    const int row = row_after_scan(routing, slot, expert_of(routing, slot));
-    store(routing.rows + slot, row);
-    if (row != kNoRow) store(step.row_tokens + row, routing.slots_per_token.divide(slot).quotient);
-  }
+  for (int slot = 32 * first_item() + ptx::lane_index(); slot < routing.slots(); slot += 32 * item_stride())
+    note_row(step, slot, row_after_scan(routing, slot, expert_of(routing, slot)));
 }
 
 template <class T, bool Whole>
@@ -142,7 +149,7 @@ __global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ St
     };
     read(lane);  // It travels while the row is found.
     const int row = find_row(routing, item);
-    if (lane == 0) store(routing.rows + item, row);
+    if (lane == 0) note_row(step, item, row);
     if (row == kNoRow) continue;
 
     const Line<T, true> to(step.padded_rows, 0, row, step.width);

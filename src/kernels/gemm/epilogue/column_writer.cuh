@@ -1,31 +1,23 @@
-// RowWriter's counterpart for transposed sums, which are written during the next tile's first steps. A warp's 16 rows
-// are only 32 bytes of each output row, so the four warps of a warpgroup read one another's scratch and write whole
-// lines of 128. The output rows that scratch cannot hold wait in registers. A gate is applied on the way out, while the
-// tensor cores are busy.
+// RowWriter's counterpart for transposed sums, which are written during the next tile's first steps. A gate is applied
+// on the way out, while the tensor cores are busy.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/gemm/epilogue/gate.cuh"
+#include "kernels/gemm/epilogue/staged_columns.cuh"
 #include "kernels/gemm/params.hpp"
 #include "plumb/ptx/thread.cuh"
 
 namespace plumb::detail {
 
-using Chunk = Fragment<Half, 8>;
-
 /// The whole warpgroup makes each call together.
 template <int Rows, int ScratchBytes, bool MayGate>
 class ColumnWriter {
-  static constexpr int kStagedRows = 32 * (Rows + 3) <= ScratchBytes ? Rows : Rows / 2;
-  static constexpr int kWarpPitch = ScratchBytes / sizeof(Half) + 16;  // The skew puts each warp on other banks.
-  static_assert(ScratchBytes % 128 == 0 && 32 * (kStagedRows + 3) <= ScratchBytes && kStagedRows % 64 == 0);
-  using Staged = Fragment<Half, kStagedRows / 2>;
   using Place = Ptr<Half, Space::global, 16>;
 
  public:
-  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch)
-      : warp_(warp), scratch_((scratch + (warp & 3) * Constant<-ScratchBytes>{}).template as<Half>()) {}
+  PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch) : staged_(warp, scratch) {}
 
   PLUMB_DEVICE ColumnWriter(int warp, Scratch scratch, const GateParams& gate, const GridToken& waited)
       : ColumnWriter(warp, scratch) {
@@ -39,7 +31,7 @@ class ColumnWriter {
   /// gated output at which `d` starts.
   PLUMB_DEVICE void aim(const AlignedRows<Half>& d, const OutputTile& tile, int begin) {
     const int halving = gating() ? 1 : 0;
-    const int first = (warp_ & ~3) * 16 >> halving;
+    const int first = staged_.first_column() >> halving;
     const int mine = first + 8 * my_chunk(gating());
     const auto col = (((tile.col >> halving) + mine) >> 3) * Constant<8>{};
     const int row = tile.row + my_row(gating());
@@ -61,8 +53,8 @@ class ColumnWriter {
 #pragma unroll
       for (float& sum : sums.words) sum = ptx::max_nan(sum, 0);
     }
-    if (output.d.type == DType::bf16) return start<DType::bf16>(sums);
-    start<DType::f16>(sums);
+    staged_.start(output.d.type, sums);
+    next_row_ = 0;
   }
 
   PLUMB_DEVICE void finish() {
@@ -71,40 +63,26 @@ class ColumnWriter {
   }
 
   /// Frees the registers of an idle writer for other work.
-  PLUMB_DEVICE void forget() { held_ = {}; }
+  PLUMB_DEVICE void forget() { staged_.forget(); }
 
   /// Only while busy.
   PLUMB_DEVICE void advance() {
-    if (kStagedRows < Rows && next_row_ == kStagedRows) stage(held_);
-    if (next_row_ % kStagedRows == 0) sync();
+    staged_.enter(next_row_);
     gating() ? write_gated() : write_plain();
-    if (next_row_ == kStagedRows || !busy()) sync();  // Each warp's scratch is its own again.
+    staged_.leave(next_row_, !busy());
   }
 
  private:
-  template <DType Type>
-  PLUMB_DEVICE void start(const Accumulator<Rows>& sums) {
-    Fragment<Half, Rows / 2> pairs;
-#pragma unroll
-    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = pack(Type, sums.words[2 * i], sums.words[2 * i + 1]);
-    stage(pairs.template run<Staged::kCount>(0));
-    held_ = pairs.template run<Staged::kCount>(Rows / kStagedRows - 1);
-    next_row_ = 0;
-  }
-
   [[nodiscard]] PLUMB_DEVICE bool gating() const { return MayGate && gate_->present(); }
 
   /// Eight lanes write a row, or four a gated one.
   PLUMB_DEVICE static int my_chunk(bool gated) { return ptx::lane_index() & (gated ? 3 : 7); }
-  [[nodiscard]] PLUMB_DEVICE int my_row(bool gated) const {
-    return (32 * (warp_ & 3) + ptx::lane_index()) >> (gated ? 2 : 3);
-  }
+  [[nodiscard]] PLUMB_DEVICE int my_row(bool gated) const { return staged_.thread() >> (gated ? 2 : 3); }
 
   PLUMB_DEVICE void write_plain() {
     constexpr int kPasses = 4;
     Chunk chunks[kPasses];
-    const auto from =
-        staged(my_chunk(false) >> 1, my_row(false), my_chunk(false) & 1) + next_row_ % kStagedRows * Constant<16>{};
+    const auto from = staged_.at(next_row_, my_row(false), my_chunk(false) >> 1, my_chunk(false) & 1);
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
 #pragma unroll
@@ -118,9 +96,9 @@ class ColumnWriter {
   PLUMB_DEVICE void write_gated() {
     const bool interleaved = gate_->interleaved();
     const int j = my_chunk(true);
-    const auto rows_on = next_row_ % kStagedRows * Constant<16>{};
-    const Chunk x = load<8>(staged(interleaved ? j : j >> 1, my_row(true), interleaved ? 0 : j & 1) + rows_on);
-    const Chunk y = load<8>(staged(interleaved ? j : 2 + (j >> 1), my_row(true), interleaved ? 1 : j & 1) + rows_on);
+    const Chunk x = load<8>(staged_.at(next_row_, my_row(true), interleaved ? j : j >> 1, interleaved ? 0 : j & 1));
+    const Chunk y =
+        load<8>(staged_.at(next_row_, my_row(true), interleaved ? j : 2 + (j >> 1), interleaved ? 1 : j & 1));
     if (inside_ && next_row_ + my_row(true) < rows_) {
       if (gate_->writes_d) {
         store(to_, x);
@@ -133,26 +111,9 @@ class ColumnWriter {
     next_row_ += 32;
   }
 
-  PLUMB_DEVICE void sync() const { ptx::named_barrier_sync(1 + (warp_ >> 2), 128); }
-
-  /// The two chunks of a row change places every four rows, so that eight rows cover all the banks.
-  [[nodiscard]] PLUMB_DEVICE Ptr<Half, Space::shared, 16> staged(int warp, int row, int chunk) const {
-    return scratch_ + warp * Constant<kWarpPitch>{} + (2 * row + (chunk ^ (row >> 2 & 1))) * Constant<8>{};
-  }
-
-  PLUMB_DEVICE void stage(const Staged& pairs) const {
-    const int lane = ptx::lane_index();
-    const auto mine = staged(warp_ & 3, lane / 16 * 8 + lane % 8, lane / 8 % 2);
-#pragma unroll
-    for (int i = 0; i < kStagedRows / 16; ++i)
-      store_matrices<true>(mine + i * Constant<16 * 16>{}, pairs.template run<8>(i));
-  }
-
   const GateParams* gate_ = nullptr;
   const AlignedRows<std::byte>* gated_ = nullptr;
-  int warp_;
-  Ptr<Half, Space::shared, 16> scratch_;  // The warpgroup's.
-  Staged held_ = {};
+  StagedColumns<Rows, ScratchBytes> staged_;
   Place to_, gated_to_;
   Multiple<8, std::int64_t> pitch_;
   int rows_ = 0;

@@ -107,6 +107,11 @@ struct GatheringFeeds {
   Pending<IndexedRows> rows;
 };
 
+struct GatheringKFeeds {
+  GroupedFeeds groups;
+  Pending<IndexedK> picked;
+};
+
 static_assert(offsetof(Fp8Feeds, b) % 64 == 0 && offsetof(Fp4Feeds<64>, b) % 64 == 0 &&
               offsetof(Fp4Weights<64>, scales) % 64 == 0 && offsetof(WordFeeds<64>, b) % 64 == 0);
 

@@ -10,27 +10,29 @@ namespace plumb::detail {
 
 /// Tells StandardEpilogue where tiles go that each bring their own output.
 class GroupOutputs {
-  using Work = GroupedWork<ScaledQueuedWork>;
-
  public:
   using Params = GateParams;  ///< Never a gate.
 
   PLUMB_DEVICE GroupOutputs(const Params& /*params*/, const GridToken& /*waited*/) {}
 
   /// With what is always so as constants.
+  template <class Work>
   PLUMB_DEVICE static OutputTile tile(const Work& work) {
     const OutputTile& own = work.queued.item.output;
     return {.batch = 0, .row = own.row, .col = own.col, .rows = own.rows, .cols = own.cols, .partial = -1};
   }
 
+  template <class Work>
   PLUMB_DEVICE void look_up(const Work& work) {
-    if (!work.queued.plain) factors_ = read_factors(work.queued.output);
+    if (!is_plain(work.queued)) factors_ = read_factors(work.queued.output);
   }
 
+  template <class Work>
   [[nodiscard]] PLUMB_DEVICE Finishing finishing(const Work& work) const {
-    return {work.queued.output, factors_, work.queued.transposed, work.queued.plain};
+    return {work.queued.output, factors_, work.queued.transposed, is_plain(work.queued)};
   }
 
+  template <class Work>
   PLUMB_DEVICE const Output& start(const Work& work) {
     pitch_ = work.queued.output.d.row_stride;
     return work.queued.output;
@@ -39,6 +41,9 @@ class GroupOutputs {
   [[nodiscard]] PLUMB_DEVICE std::int64_t pitch() const { return pitch_; }
 
  private:
+  PLUMB_DEVICE static bool is_plain(const ScaledQueuedWork& queued) { return queued.plain; }
+  PLUMB_DEVICE static bool is_plain(const QueuedWork& queued) { return queued.output.plain() && !queued.transposed; }
+
   Factors factors_;
   std::int64_t pitch_ = 0;
 };

@@ -1,108 +1,13 @@
-// The gated 16-bit product, for activations whose rows are picked by an index. TMA cannot do that, so two warps bring
-// them with cp.async, and no sorted copy is made.
 #include "kernels/gemm/epilogue/grouped_epilogue.cuh"
-#include "kernels/gemm/sm90/grouped_math.cuh"
+#include "kernels/gemm/sm90/gathering_math.cuh"
 #include "plumb/gemm/hopper_kernel.cuh"
 
 namespace plumb::detail {
 namespace {
 
-constexpr KernelRow kRow = kKernels[find_kernel([](const KernelRow& row) { return row.runs == kGathering; })];
-
-// Those warps barely issue copies as fast as wgmma uses them, so each row's start stays in a register.
-constexpr HopperConfig kGatherConfig{.tile_m = kRow.tile_m,
-                                     .tile_n = kRow.tile_n,
-                                     .stages = kRow.stages,
-                                     .scratch_bytes = kRow.scratch_bytes(),
-                                     .producer_registers = 72};
-
-/// Eight lanes copy a row, so the two warps copy eight rows in each turn.
-constexpr int kTurns = kGatherConfig.tile_n / 8;
-
-/// Where a lane's row of each turn starts, in chunks. The tile's rows past `count` repeat its last.
-PLUMB_DEVICE Fragment<int, kTurns> find_starts(const IndexedRows& rows, int begin, int count, int first_row) {
-  int indices[kTurns / 8];  // The eight lanes look up a turn each.
-#pragma unroll
-  for (int i = 0; i < kTurns / 8; ++i) {
-    const int turn = 8 * i + ptx::lane_index() % 8;
-    indices[i] = load(rows.indices + (begin + min(8 * turn + first_row, count - 1)));
-  }
-  Fragment<int, kTurns> starts;
-#pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn)
-    starts.set(turn, __shfl_sync(~0U, indices[turn / 8] * rows.pitch_chunks, turn % 8, 8));
-  return starts;
-}
-
-struct GatheringLoader {
-  static constexpr int kWarpWriters = 2;
-  static constexpr int kWriters = 1 + kWarpWriters;
-
-  PLUMB_DEVICE static void prefetch(const GatheringFeeds& /*feeds*/, int /*writer*/,
-                                    const Pending<GroupTable>& /*table*/) {}
-
-  /// The weights.
-  template <class Work, class Stages, class StageRing>
-  PLUMB_DEVICE static void load(const GatheringFeeds& feeds, int /*writer*/, const Work& work, Stages stages,
-                                StageRing& ring) {
-    GroupedLoader<Half, true>::load(feeds.groups, 0, work, stages, ring);
-  }
-
-  /// The activations. What stays stale in a stage only reaches sums that are never stored.
-  template <class Work, class Stages, class StageRing>
-  PLUMB_DEVICE static void load_as_warp(const GatheringFeeds& feeds, const Work& work, Stages stages, StageRing& ring) {
-    const IndexedRows& rows = feeds.rows.open(grid_wait());
-    const int first_row = (ptx::warp_index() & 1) * 4 + ptx::lane_index() / 8;
-    const auto col = ptx::lane_index() % 8 * Constant<8>{};
-    const auto starts = find_starts(rows, work.queued.begin + work.output.col, work.output.cols, first_row);
-    const auto copy_steps = [&]<int Rows>() PLUMB_INLINE_LAMBDA {
-      auto from = rows.first + col;
-#pragma unroll 1
-      for (int left = work.steps; left > 0; --left, from = from + Constant<HopperConfig::kTileK>{}) {
-        ring.copy_as_warp([&](int stage) {
-          const auto to = OperandTile<Major::k, kGatherConfig.tile_n>(stages.b(stage)).at(first_row, col);
-#pragma unroll
-          for (int turn = 0; turn < Rows / 8; ++turn) {
-            // Opaque, or the compiler would keep each start in two registers.
-            load_async_promoted(to + turn * Constant<8 * HopperConfig::kTileK>{},
-                                from + widen(ptx::opaque(starts.get(turn))) * Constant<8>{});
-          }
-        });
-      }
-    };
-    with_narrowest<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 64, 32>(work.output.cols, copy_steps);
-  }
-};
-
-class GatheringMath : public StageMultiplier<kGatherConfig, false> {
- public:
-  using Params = GatheringFeeds;
-  using Loader = GatheringLoader;
-
-  PLUMB_DEVICE GatheringMath(const Params& params, const GridToken& /*waited*/, Stages stages, int warp)
-      : StageMultiplier(stages, warp), type_(params.groups.type) {}
-
-  /// A tile may be narrower than its sums.
-  PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& /*work*/) { sums = {}; }
-
-  template <class Epilogue>
-  PLUMB_DEVICE void consume(Ring<kGatherConfig.stages>& ring, Sums& sums, const GroupedWork<QueuedWork>& work, int step,
-                            int end, Epilogue& /*epilogue*/) {
-    const Major major_a = work.queued.feeds[0].major;
-    with_form<kGatherConfig.tile_n>(type_, Major::k, [&]<DType Type, Major /*B*/>() PLUMB_INLINE_LAMBDA {
-      with_fine_width(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
-        multiply<Type, Major::k>(major_a, ring, part, step, end);
-      });
-    });
-  }
-
- private:
-  DType type_;
-};
-
 struct GatheringHopper {
   template <KernelRow Row>
-    requires(Row == kRow)
+    requires(Row == kGatherRow)
   static Compiled<GemmParams<Row>> compile() {
     using Scheduler = GroupScheduler<QueuedWork>;
     using Epilogue = GroupedEpilogue<Row.tile_n, Row.scratch_bytes(), true>;

@@ -61,8 +61,8 @@ PLUMB_DEVICE void with_grouped_order(const GroupedFeeds& feeds, Body body) {
   if constexpr (Config.tile_n != kWidestPermutedTile) return with_order<Config>(feeds.permuted, body);
 }
 
-/// Each tile has its own layouts.
-template <HopperConfig Config, bool MayGate>
+/// Each tile has its own layouts, but for what `RowsAlongK` says of the activations.
+template <HopperConfig Config, bool MayGate, bool RowsAlongK = false>
 class GroupedMath : public StageMultiplier<Config> {
   using Base = StageMultiplier<Config>;
 
@@ -82,7 +82,8 @@ class GroupedMath : public StageMultiplier<Config> {
                             int step, int end, Epilogue& /*epilogue*/) {
     if (work.steps == 0) return;
     const Major major_a = work.queued.feeds[0].major;
-    with_form<Config.tile_n>(type_, work.queued.feeds[1].major, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
+    const Major major_b = RowsAlongK ? Major::k : work.queued.feeds[1].major;
+    with_form<Config.tile_n>(type_, major_b, [&]<DType Type, Major B>() PLUMB_INLINE_LAMBDA {
       const auto run = [&](auto& part)
                            PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
       if constexpr (B == Major::k) {

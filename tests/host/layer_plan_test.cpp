@@ -1,0 +1,92 @@
+// What the products of a layer's backward pass absorb.
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "host/targets.hpp"
+
+namespace plumb::detail {
+namespace {
+
+/// 128 experts with H = 2048, of which a token takes 8. Every gradient is wanted, and there are no biases.
+moe::Layer backward(int tokens, int inner, DType type = DType::bf16) {
+  constexpr int kHidden = 2048, kTopK = 8;
+  std::uintptr_t address = 0;
+  const auto matrix = [&](std::int64_t rows, std::int64_t cols) {
+    return Operand{address += std::uintptr_t{1} << 34, rows * cols, cols, 1, type};
+  };
+  const auto single = [&](std::int64_t cols) { return matrix(0, cols); };
+  return {.tokens = tokens,
+          .top_k = kTopK,
+          .experts = 128,
+          .hidden = kHidden,
+          .gate = {.width = inner},
+          .x = single(kHidden),
+          .weights = single(kTopK),
+          .gate_up = matrix(2 * inner, kHidden),
+          .down = matrix(kHidden, inner),
+          .pre_activation = single(2 * inner),
+          .gradients = moe::Gradients{.y = single(kHidden),
+                                      .x = single(kHidden),
+                                      .weights = single(kTopK),
+                                      .gate_up = matrix(2 * inner, kHidden),
+                                      .down = matrix(kHidden, inner),
+                                      .overwrite_pre_activation = true}};
+}
+
+/// The kernels that run although a product might have done their work.
+std::string left_in(const moe::Layer& layer, const Target& target = kH100) {
+  std::string left;
+  plan(layer, target).steps.for_each([&]<class Kind>(const Kind& step) {
+    if constexpr (std::is_same_v<Kind, moe::ByWarps<moe::Gather>>) {
+      if (step.job.padded_rows.present()) left += step.job.tokens.address == layer.x.address ? "x " : "dY ";
+    } else if constexpr (std::is_same_v<Kind, moe::ByWarps<moe::GateBackward>>) {
+      if (step.job.dots.parts == 0) left += "gate ";
+    }
+  });
+  return left;
+}
+
+TEST(LayerPlan, OnlyHoppers16BitProductsAbsorbStepsOfTheBackward) {
+  EXPECT_EQ(left_in(backward(4096, 256)), "");
+  EXPECT_EQ(left_in(backward(4096, 256, DType::f16)), "");
+  EXPECT_EQ(left_in(backward(4096, 256, DType::f32)), "dY gate x ");
+  EXPECT_EQ(left_in(backward(4096, 256), kA100), "dY gate x ");
+}
+
+TEST(LayerPlan, AStepStaysWhereNoProductCanDoItsWork) {
+  const auto left_after = [](const auto& change) {
+    moe::Layer layer = backward(4096, 256);
+    change(layer);
+    return left_in(layer);
+  };
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.x.address += 2; }), "x ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.x.row_stride *= -1; }), "x ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.x.row_stride = 1 << 28; }), "x ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.gradients->y.col_stride = 0; }), "dY ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.down_bias = layer.x; }), "dY ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.tokens = 2048; }), "dY ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.pre_activation.address += 2; }), "dY gate ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.down.address += 2; }), "dY gate ");
+  EXPECT_EQ(left_after([](moe::Layer& layer) { layer.gate.width = 252; }), "dY gate ");
+}
+
+TEST(LayerPlan, WideExpertsReadCopies) {
+  EXPECT_EQ(left_in(backward(4096, 768)), "dY ");
+  EXPECT_EQ(left_in(backward(4096, 1024)), "dY x ");
+}
+
+TEST(LayerPlan, FewRowsKeepTheGatesKernelUnlessBitsMustNotDependOnThem) {
+  moe::Layer layer = backward(512, 256);
+  EXPECT_EQ(left_in(layer), "dY gate ");
+  layer.options.batch_invariant = true;
+  EXPECT_EQ(left_in(layer), "dY ");
+}
+
+TEST(LayerPlan, TheBackwardsMatricesFitInTheGradientOfGateUp) {
+  const moe::Layer layer = backward(16384, 768);
+  EXPECT_LT(plan(layer, kH100).workspace_bytes, 32U * layer.slots());
+}
+
+}  // namespace
+}  // namespace plumb::detail
