@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm/epilogue/alternating.cuh"
 #include "kernels/gemm/epilogue/gated_row_epilogue.cuh"
 #include "kernels/gemm/epilogue/grouped_epilogue.cuh"
 #include "kernels/gemm/sm90/grouped_math.cuh"
@@ -59,8 +60,9 @@ struct GroupedHopper {
     using Scheduler = GroupScheduler<typename Math::Queued>;
     using ByRows = std::conditional_t<Row.may_gate(), GatedRowEpilogue<Row.tile_n, kConfig.scratch_bytes>,
                                       StandardEpilogue<Row.tile_n, kConfig.scratch_bytes, GroupOutputs>>;
-    using Epilogue = std::conditional_t<has_weights_as_b(Row), ByRows,
-                                        GroupedEpilogue<Row.tile_n, kConfig.scratch_bytes, Row.may_gate()>>;
+    using Columns = GroupedEpilogue<Row.tile_n, kConfig.scratch_bytes, Row.may_gate()>;
+    using ByColumns = std::conditional_t<Row.may_gate() && !Row.scaled(), Alternating<Columns>, Columns>;
+    using Epilogue = std::conditional_t<has_weights_as_b(Row), ByRows, ByColumns>;
     return {hopper_gemm<Math, Scheduler, Epilogue>, kConfig.threads(), kHopperSharedBytes<Math, Scheduler>};
   }
 };
