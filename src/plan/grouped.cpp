@@ -163,7 +163,7 @@ std::optional<IndexedK> rows_to_gather(const Problem& problem, const KernelRow& 
   const std::int64_t length = row.gathers_k() ? problem.n : problem.k;
   if (!rows || problem.empty() || length == 0 || length % (row.gathers_k() ? 8 : row.tile_k) != 0) return std::nullopt;
   // A copy is made once. A gather is repeated for every tile of the weights, and no pair of blocks can share it.
-  const std::int64_t most_columns = worth_sharing_rows(problem) ? 1536 : 4096;
+  const std::int64_t most_columns = worth_sharing_rows(problem) ? 1280 : 4096;
   if (!row.gathers_k() && problem.n > most_columns) return std::nullopt;
   const auto indices = [](std::uintptr_t address) { return unsafe_assume<int, Space::global>(address); };
   return IndexedK{{*rows, indices(problem.groups.picks)},

@@ -145,8 +145,9 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     const std::int64_t hidden = row_.by_words() ? 320 : 256;  // Its rows of scales are then off the grid.
     const std::int64_t tokens =
         row_.streams() ? (reads_ == Reads::fp4_by_halves ? 20 : 8) : (row_.runs == detail::kGathering ? 2900 : 500);
-    GatedLayer layer({tokens, hidden, row_.w4a8() ? 736 : 712, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16,
-                      PLUMB_GATE_FIRST, true, row_.w4a8()});
+    const std::int64_t inner = row_.w4a8() ? 736 : (row_.runs == detail::kGathering ? 584 : 712);
+    GatedLayer layer(
+        {tokens, hidden, inner, format, in_fp32() ? PLUMB_F32 : PLUMB_BF16, PLUMB_GATE_FIRST, true, row_.w4a8()});
     const Outcome apart = layer.run(1);
     EXPECT_GT(std::set(apart.y.begin(), apart.y.end()).size(), 16) << "results that are all NaN would compare equal";
     for (const bool late : {false, true}) {

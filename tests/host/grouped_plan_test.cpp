@@ -130,7 +130,9 @@ TEST(GroupedPlan, OnlyTheGatedHopperKernelGathersAndItsBlocksWorkAlone) {
   EXPECT_TRUE(gathers(gated(experts(32768))));
   EXPECT_FALSE(gathers(gated(experts(32768)), kA100));
   EXPECT_FALSE(gathers(gated(experts(32768, Format::fp8_row))));
-  EXPECT_EQ(step_of<GroupedGemm>(indexed(gated(experts(131072)))).cluster, 1);
+  Problem many_rows = experts(131072);
+  many_rows.n = 1024;
+  EXPECT_EQ(step_of<GroupedGemm>(indexed(gated(many_rows))).cluster, 1);
 }
 
 TEST(GroupedPlan, RowsThatAreNotWholeStepsWithinReachAreCopied) {
@@ -158,8 +160,8 @@ TEST(GroupedPlan, RowsThatManyTilesReadAreCopied) {
   };
   EXPECT_TRUE(gathers_at(32768, 4096));
   EXPECT_FALSE(gathers_at(32768, 28672));
-  EXPECT_TRUE(gathers_at(131072, 1536));
-  EXPECT_FALSE(gathers_at(131072, 4096));
+  EXPECT_TRUE(gathers_at(131072, 1024));
+  EXPECT_FALSE(gathers_at(131072, 1536));
 }
 
 TEST(GroupedPlan, WeightsArePrefetchedOnlyBesideFewRowsAndWithoutALimit) {
