@@ -29,7 +29,7 @@ struct Filled {
 double tensor_cycles(const KernelRow& row) {
   if (row.loop == Loop::wgmma_pieces) return row.tile_m * row.tile_n / 32.0 * 3;
   if (row.paired()) return 2.0 * row.tile_n;
-  return row.tile_m * row.tile_n / 32.0 * (row.decodes() && !row.w4a8() ? row.tile_k / 64 : 1);
+  return row.tile_m * row.tile_n / 32.0 * (row.decodes() ? row.tile_k / (row.w4a8() ? 128 : 64) : 1);
 }
 
 /// A wgmma takes issue slots from the decoding of the next one's weights.
@@ -45,7 +45,8 @@ double decoding_cycles(const Profile& profile, const Candidate& plan) {
 double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
-  if (row.w4a8()) return soft_max<3>(tensor_cycles(row), costs.w4a8_step + costs.w4a8_per_col * row.tile_n);
+  if (row.w4a8())
+    return costs.w4a8_step + (costs.w4a8_strip + costs.w4a8_per_col * row.tile_n) * row.tile_k / kFp8Block;
   if (row.decodes()) return decoding_cycles(profile, plan);
   if (row.wgmma_floats())
     return float_cycles(costs, row, input_a(profile, plan).major_as_read(plan.repack_a) == Major::mn,

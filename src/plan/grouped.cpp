@@ -40,6 +40,12 @@ Lines activations_of(const Problem& problem) {
   return is_4_bit(problem.a_scaling.format) ? lines_of_b(problem) : lines_of_a(problem);
 }
 
+/// A group that outgrows its tile decodes the weights twice, but a narrower tile's steps cost less.
+int decoding_tile(const Problem& problem, int for_many_rows) {
+  if (has_few_rows_in_groups(problem, 48)) return kNarrowGroupTile;
+  return problem.groups.has_tail() && has_few_rows_in_groups(problem, 112) ? 2 * kNarrowGroupTile : for_many_rows;
+}
+
 /// The tile in which Hopper multiplies 4-bit weights by a permuted copy of the rows, or 0 if the copy would not pay. It
 /// rounds differently, so batch_invariant rules it out.
 int permuted_tile(const Planner& planner, const Problem& problem) {
@@ -52,16 +58,14 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
   if (const int forced = target.forced.kernel; forced != kNoKernel)
     return kKernels[forced].reads_permuted() && target.forced.permutes ? kKernels[forced].tile_n : 0;
 
-  const bool narrow = has_few_rows_in_groups(problem, 48);
-  if (!narrow && (!problem.groups.has_tail() || !has_few_rows_in_groups(problem, 112))) return 0;
+  const int tile = decoding_tile(problem, 0);
   const std::int64_t groups = problem.groups.has_tail() ? std::min(problem.batch, rows.count) : problem.batch;
   const double weights = 1.0 * groups * (is_4_bit(problem.a_scaling.format) ? problem.m : problem.n) * problem.k;
-  // Without the copy, a group that is not narrow would be decoded twice.
+  // Without the copy, the wider tile's groups would be decoded twice.
   const CostModel& costs = *target.costs;
-  const double saved_cycles = weights / 1024 * ((narrow ? 1 : 2) * costs.decode_fp4 - costs.decode_permuted);
+  const double saved_cycles = weights / 1024 * (1.0 * tile / kNarrowGroupTile * costs.decode_fp4 - costs.decode_permuted);
   const double copying = costs.permute_without_room + static_cast<double>(bytes) / costs.permuted_bytes;
-  if (saved_cycles / planner.sms() / costs.cycles < copying) return 0;
-  return narrow ? kNarrowGroupTile : kWidestPermutedTile;
+  return saved_cycles / planner.sms() / costs.cycles > copying ? tile : 0;
 }
 
 /// For the groups that TMA can read.
@@ -77,8 +81,9 @@ int tma_kernel(const Problem& problem, const Target& target, bool differentiates
     if (serves(row) && (permuted_tile > 0 || !row.reads_permuted() || row.tile_n < kWidestPermutedTile)) return forced;
   }
   if (problem.a.type == DType::f32) return differentiates ? kNoKernel : float_kernel(problem, target);
-  if (permuted_tile > 0)
-    return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == permuted_tile; });
+  const int width = problem.w4a8() ? decoding_tile(problem, kWidestW4a8Tile) : permuted_tile;
+  if (width > 0)
+    return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == width; });
   const bool narrow = problem.quantized() && has_narrow_groups(problem);
   return find_kernel([&](const KernelRow& row) {
     return serves(row) && row.needs_tma() && (row.tile_n <= kNarrowGroupTile) == narrow;
@@ -120,9 +125,10 @@ bool tma_takes_every_group(const Problem& problem, int least_k) {
   });
 }
 
-/// A pair of blocks can share a group's rows. If they are few, that saves less than keeping in step costs.
+/// A pair of blocks can share a group's rows. If they are few, that saves less than keeping in step costs. So it does
+/// where FP8 rows meet 4-bit weights, whose decoding sets the pace.
 bool worth_sharing_rows(const Problem& problem) {
-  return !problem.groups.has_tail() || problem.axis() > kWidestGroupTile * problem.batch;
+  return !problem.w4a8() && (!problem.groups.has_tail() || problem.axis() > kWidestGroupTile * problem.batch);
 }
 
 GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma) {

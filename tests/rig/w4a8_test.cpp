@@ -26,7 +26,7 @@ Pair varied(Pair pair, int turn) {
 TEST_F(W4a8, EveryTileOverSeveralSpans) {
   int turn = 0;
   for (const Pair& pair : main_w4a8_pairs()) {
-    for (const int m : {3, 30, 60, 120, 190}) {
+    for (const int m : {3, 12, 30, 60, 120, 190}) {
       ScaledCase problem = on_few_multiprocessors(scaled(varied(pair, ++turn), m, 256, 1120), 1);
       problem.base.wide_d = turn % 2 == 0;
       expect_right(problem);
@@ -45,12 +45,14 @@ TEST_F(W4a8, SplitsOfKStartWithinASpan) {
 TEST_F(W4a8, GroupsOfEveryWidth) {
   int turn = 0;
   for (const Pair& pair : main_w4a8_pairs()) {
-    for (const Sizes& sizes : {Sizes{13, 30, 0, 70}, Sizes{190, 0, 170, 150, 280, 120, 90, 5}}) {
+    for (const Sizes& sizes :
+         {Sizes{128, 20, 60, 0, 75, 90, 200}, Sizes{13, 30, 0, 70, 60}, Sizes{190, 0, 170, 150, 280, 120, 90, 5}}) {
       const int grouping = std::array{PLUMB_SPLIT_M, PLUMB_SPLIT_N, PLUMB_MASKED}[++turn % 3];
       ScaledCase problem = on_few_multiprocessors(scaled_groups(varied(pair, turn), grouping, sizes, 136, 544), 2);
       problem.tail = 3;
       expect_right(problem);
     }
+    ++turn;
   }
   const Pair pair = main_w4a8_pairs()[0];  // The groups divide the weights.
   expect_right(on_few_multiprocessors(scaled_groups({pair.b, pair.a}, PLUMB_SPLIT_M, {150, 0, 41}, 72, 160), 2));
@@ -58,7 +60,7 @@ TEST_F(W4a8, GroupsOfEveryWidth) {
 
 /// Multiplies weights by a diagonal of 448 with this scale, so that no weight can hide behind a larger one. Each row
 /// has a scale byte or exponent from `first` to `last`, and its blocks lie up to a third of its number below that.
-void expect_each_weight_exact(plumb_format format, int first, int last, float row_scale) {
+void expect_each_weight_exact(plumb_format format, int first, int last, float row_scale, int rows_in_call) {
   constexpr int kRows = 96, kDepth = 640;
   const bool int4 = format == PLUMB_INT4;
   const int block = int4 ? 128 : 32;
@@ -102,11 +104,17 @@ void expect_each_weight_exact(plumb_format format, int first, int last, float ro
   args.b_scaling = {.format = format, .scales = uploaded(scales)};
   if (int4) args.b_zero_points = uploaded(zeros);
   args.d = uploaded(d);
-  std::size_t bytes = 0;
-  throw_if_failed(plumb_matmul_workspace_size(&args, &bytes));
-  const Window workspace(bytes);
-  throw_if_failed(plumb_matmul(&args, workspace.pointer(), bytes, backend::main_stream()));
-  backend::wait(backend::main_stream());
+  args.sm_limit = 1;  // Or the narrowest tiles would be chosen, to have more of them.
+  args.a.rows = args.d.rows = rows_in_call;
+  for (int row = 0; row < kDepth; row += rows_in_call) {
+    std::size_t bytes = 0;
+    throw_if_failed(plumb_matmul_workspace_size(&args, &bytes));
+    const Window workspace(bytes);
+    throw_if_failed(plumb_matmul(&args, workspace.pointer(), bytes, backend::main_stream()));
+    backend::wait(backend::main_stream());
+    args.a.data = static_cast<const char*>(args.a.data) + rows_in_call * args.a.row_stride;
+    args.d.data = static_cast<const float*>(args.d.data) + rows_in_call * args.d.row_stride;
+  }
   d.download(windows.back());
   for (int i = 0; i < kRows * kDepth; ++i) {
     ASSERT_EQ(at<float>(d.matrix.address({0, i % kDepth, i / kDepth})), 448 * weights[i] * row_scale)
@@ -114,14 +122,21 @@ void expect_each_weight_exact(plumb_format format, int first, int last, float ro
   }
 }
 
+/// For a tile whose steps have 128 of K, and one whose steps have 256.
+constexpr int kRowsInCall[] = {640, 64};
+
 TEST_F(W4a8, EveryMxfp4ScaleGivesExactWeights) {
-  expect_each_weight_exact(PLUMB_MXFP4, 0, 150, 0x1p20F);
-  expect_each_weight_exact(PLUMB_MXFP4, 100, 252, 0x1p-30F);
+  for (const int rows : kRowsInCall) {
+    expect_each_weight_exact(PLUMB_MXFP4, 0, 150, 0x1p20F, rows);
+    expect_each_weight_exact(PLUMB_MXFP4, 100, 252, 0x1p-30F, rows);
+  }
 }
 
 TEST_F(W4a8, EveryInt4ScaleAndZeroPointGivesExactWeights) {
-  expect_each_weight_exact(PLUMB_INT4, -133, 20, 0x1p20F);
-  expect_each_weight_exact(PLUMB_INT4, -20, 119, 0x1p-30F);
+  for (const int rows : kRowsInCall) {
+    expect_each_weight_exact(PLUMB_INT4, -133, 20, 0x1p20F, rows);
+    expect_each_weight_exact(PLUMB_INT4, -20, 119, 0x1p-30F, rows);
+  }
 }
 
 }  // namespace

@@ -5,36 +5,43 @@
 namespace plumb::detail {
 namespace {
 
-template <HopperConfig Config, class Decoder>
-class W4a8Math : public W4a8Multiplier<Config, Decoder> {
-  using Base = W4a8Multiplier<Config, Decoder>;
+template <HopperConfig Config, int StepK, class Decoder>
+class W4a8Math : public W4a8Multiplier<Config, StepK, Decoder> {
+  using Base = W4a8Multiplier<Config, StepK, Decoder>;
 
  public:
-  using Params = WordFeeds<kFp8Block, Byte>;
+  using Params = WordFeeds<StepK, Byte>;
   using StageRing = Ring<Config.stages>;
-  using Loader = WordLoader<Params, Config.tile_m, kFp8Block, StripBoxes<Byte>, Decoder::kInt4, kW4a8SpanSteps>;
+
+  struct Loader
+      : CodeLoader<Params, CodeBoxes<Config.tile_m, StepK, WordWeights<StepK>>, Fp8RowBoxes<Config.tile_n, StepK>> {
+    static constexpr int kWriters = 3;
+    static constexpr int kWarpWriters = 1;
+
+    PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
+                                          StageRing& ring) {
+      typename Base::ScaleLoader(params.a, {work.a.batch, 0}, {}, work, stages)
+          .run(ring, [&](const GridToken& waited, int operand) -> const Scaling& {
+            return params.scalings[operand].open(waited);
+          });
+    }
+  };
 
   PLUMB_DEVICE W4a8Math(const Params& params, const GridToken& waited, typename Base::Stages stages, int warp)
-      : Base(params.a, waited, stages, warp), params_(params), waited_(waited) {}
-
-  PLUMB_DEVICE void begin(typename Base::Sums& sums, const WorkItem& work) { this->start(sums, {work.a.batch, 0}); }
+      : Base(params.a, waited, stages, warp) {}
 
   template <class Epilogue>
   PLUMB_DEVICE void consume(StageRing& ring, typename Base::Sums& sums, const WorkItem& work, int step, int end,
                             Epilogue& /*epilogue*/) {
-    this->multiply(ring, sums, work, params_.scalings[0].open(waited_), params_.scalings[1].open(waited_), step, end,
-                   [](auto& all, auto body) PLUMB_INLINE_LAMBDA { body(all); });
+    if (step == 0) this->start(ring, work, {work.a.batch, 0});
+    this->multiply(ring, sums, work, step, end, [](auto& all, auto body) PLUMB_INLINE_LAMBDA { body(all); });
   }
-
- private:
-  const Params& params_;
-  const GridToken& waited_;
 };
 
 struct DenseW4a8 {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    using Math = W4a8Math<kW4a8Config<Row>, W4a8Decoder<Row>>;
+    using Math = W4a8Math<kW4a8Config<Row>, Row.tile_k, W4a8Decoder<Row>>;
     return {hopper_gemm<Math, DenseScheduler, DenseEpilogue<Row>>, Math::kConfig.threads(),
             kHopperSharedBytes<Math, DenseScheduler>};
   }

@@ -1,7 +1,8 @@
 // 4-bit weights as E4M3. Four codes are the picks of a byte permutation, which looks them up in a table. A row's 128
-// values of a step are then exactly those results times one factor, or else the row is an outlier in that step.
+// values of a strip are then exactly those results times one factor, or else the row is an outlier in that strip.
 //
-// The four lanes that share a row each prepare one step of a span, as a RowStep, and pass it round when its turn comes.
+// The four lanes that share a row each prepare one strip of a span, as a RowStrip, and pass it round when its turn
+// comes.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@
 
 namespace plumb::detail {
 
-inline constexpr int kW4a8SpanSteps = kW4a8SpanK / kFp8Block;
+inline constexpr int kW4a8SpanStrips = kW4a8SpanK / kFp8Block;
 
 /// The sums do not have FP8's scale yet, so weights with scales from here on could overflow them. They are outliers.
 inline constexpr float kHugeScale = 0x1p64F;
@@ -31,7 +32,7 @@ struct SpanWords {
   int scale_skew, zero_skew;
 };
 
-/// Each block's exponent goes into its table, relative to the largest of the step.
+/// Each block's exponent goes into its table, relative to the largest of the strip.
 class Mxfp4ToFp8 {
   /// The largest block is raised by 2^6, as far as E4M3 allows. Its normal numbers reach this many exponents lower.
   static constexpr int kReach = 11;
@@ -39,64 +40,59 @@ class Mxfp4ToFp8 {
  public:
   static constexpr bool kInt4 = false;
 
-  struct RowStep {
+  struct RowStrip {
     std::uint32_t scales;
-    std::uint32_t exponents;  ///< A byte for each block: its place in the reach, as E4M3's exponent field has it.
+    std::uint32_t drops;  ///< A byte for each block: how far its exponent is below the largest, up to the reach.
     float factor;
     bool suspect;  ///< It may be an outlier.
 
-    [[nodiscard]] PLUMB_DEVICE RowStep of_lane(int lane) const {
-      return {from_lane_of_row(scales, lane), from_lane_of_row(exponents, lane),
+    [[nodiscard]] PLUMB_DEVICE RowStrip of_lane(int lane) const {
+      return {from_lane_of_row(scales, lane), from_lane_of_row(drops, lane),
               __uint_as_float(from_lane_of_row(__float_as_uint(factor), lane))};
     }
   };
 
   struct Tables {
-    std::uint32_t exponents;
+    std::uint32_t drops;
     float factor;
   };
 
   template <class Weights>
-  PLUMB_DEVICE static RowStep prepare(const Weights& /*weights*/, SpanWords row, int step) {
-    const auto words = row.scales.as<std::uint32_t>() + step;
-    RowStep found{.scales = __funnelshift_r(load(words), load(words + 1), 8 * row.scale_skew)};
-    const int largest = largest_of(found.scales);
-    int least = largest;
-#pragma unroll
-    for (int block = 0; block < 4; ++block) {
-      least = min(least, byte_of(found.scales, block));
-      found.exponents += max(byte_of(found.scales, block) - largest + kReach, 0) << (8 * block + 3);
-    }
-    const float scale = __int_as_float(max(largest << 23, 1 << 22));
-    found.factor = scale * 0x1p-6F;
-    found.suspect = least < largest - kReach || is_huge(scale);
-    return found;
+  PLUMB_DEVICE static RowStrip prepare(const Weights& /*weights*/, SpanWords row, int strip) {
+    const auto words = row.scales.as<std::uint32_t>() + strip;
+    const std::uint32_t scales = __funnelshift_r(load(words), load(words + 1), 8 * row.scale_skew);
+    const std::uint32_t even = scales & 0x00FF00FF, odd = __byte_perm(scales, 0, 0x4341);
+    const std::uint32_t larger = __vmaxu2(even, odd), largest = __vmaxu2(larger, __byte_perm(larger, 0, 0x1032));
+    const auto within_reach = [&](std::uint32_t pair) { return __vminu2(largest - pair, kReach * 0x00010001); };
+    const std::uint32_t drops = within_reach(even) + 256 * within_reach(odd);
+    const float scale = __uint_as_float(max(largest << 23, 1U << 22));
+    return {scales, drops, scale * 0x1p-6F, drops + scales != 257 * largest || is_huge(scale)};
   }
 
-  PLUMB_DEVICE static Tables tables_of(RowStep row) { return {row.exponents, row.factor}; }
+  PLUMB_DEVICE static Tables tables_of(RowStrip row) { return {row.drops, row.factor}; }
 
   /// The table makes every value negative, and a second look-up takes the sign off those whose code has none.
   [[nodiscard]] PLUMB_DEVICE std::uint32_t decode(Tables tables, std::uint32_t codes, int block) const {
-    const std::uint32_t exponent = byte_of(tables.exponents, block);
+    const std::uint32_t drop = byte_of(tables.drops, block);
     const std::uint32_t negated =
-        ptx::permute(0x94908880 + exponent * 0x01010100, 0xA4A09C98 + exponent * 0x01010101, codes & 0x7777);
+        ptx::permute(0xECE8E080 - drop * 0x08080800, 0xFCF8F4F0 - drop * 0x08080808, codes & 0x7777);
     return negated - 2 * ptx::permute(half_signs_, half_signs_, codes);
   }
 
   // ---- For outliers
 
   /// Padding and blocks of zeros have the least scale, and are common. Any table will do for them.
-  PLUMB_DEVICE static bool is_outlier(RowStep row, int block, bool all_zeros) {
+  PLUMB_DEVICE static bool is_outlier(RowStrip row, int block, bool all_zeros) {
     return is_huge(scale_of(row, block)) ||
            (byte_of(row.scales, block) < largest_of(row.scales) - kReach && !all_zeros);
   }
 
-  PLUMB_DEVICE static float scale_of(RowStep row, int block) {
+  PLUMB_DEVICE static float scale_of(RowStrip row, int block) {
     return convert::decode_e8m0(byte_of(row.scales, block));
   }
 
   /// The two codes of a byte, without their scale.
-  PLUMB_DEVICE static std::uint32_t as_f16(RowStep /*row*/, std::uint32_t byte) {
+  PLUMB_DEVICE static std::uint32_t as_f16(RowStrip /*row*/, std::uint32_t byte) {
     return Fp4Decoder<DType::f16, Format::mxfp4>::decode(byte, Outlier::kFp16Ones);
   }
 
@@ -121,11 +117,11 @@ class Int4ToFp8 {
  public:
   static constexpr bool kInt4 = true;
 
-  struct RowStep {
+  struct RowStrip {
     std::uint32_t bits;  ///< The scale in FP32, with the zero point in its last byte, which 16-bit types leave free.
     bool suspect;
 
-    [[nodiscard]] PLUMB_DEVICE RowStep of_lane(int lane) const { return {from_lane_of_row(bits, lane)}; }
+    [[nodiscard]] PLUMB_DEVICE RowStrip of_lane(int lane) const { return {from_lane_of_row(bits, lane)}; }
     [[nodiscard]] PLUMB_DEVICE int zero_point() const { return static_cast<int>(bits & 0xFF); }
     [[nodiscard]] PLUMB_DEVICE float scale() const { return __uint_as_float(bits & ~0xFFU); }
   };
@@ -149,14 +145,14 @@ class Int4ToFp8 {
   }
 
   template <class Weights>
-  PLUMB_DEVICE static RowStep prepare(const Weights& weights, SpanWords row, int step) {
-    const int group = step * kFp8Block >> weights.group_shift;
+  PLUMB_DEVICE static RowStrip prepare(const Weights& weights, SpanWords row, int strip) {
+    const int group = strip * kFp8Block >> weights.group_shift;
     const float scale = widen_scale(weights.scale_type, load(row.scales.as<Half>() + (row.scale_skew / 2 + group)));
     const std::uint32_t zero_point = load(row.zero_points + (row.zero_skew + group));
     return {(__float_as_uint(scale) & ~0xFFU) | zero_point, zero_point > kLargestZeroPoint || is_huge(scale)};
   }
 
-  [[nodiscard]] PLUMB_DEVICE Tables tables_of(RowStep row) const {
+  [[nodiscard]] PLUMB_DEVICE Tables tables_of(RowStrip row) const {
     const bool negates = row.zero_point() > 8;
     Tables tables{.lower_times = negates ? 1U : 2U,
                   .upper_times = negates ? 2U : 1U,
@@ -173,13 +169,13 @@ class Int4ToFp8 {
 
   // ---- For outliers, as above
 
-  PLUMB_DEVICE static bool is_outlier(RowStep row, int /*block*/, bool /*all_zeros*/) {
+  PLUMB_DEVICE static bool is_outlier(RowStrip row, int /*block*/, bool /*all_zeros*/) {
     return row.zero_point() > kLargestZeroPoint || is_huge(row.scale());
   }
 
-  PLUMB_DEVICE static float scale_of(RowStep row, int /*block*/) { return row.scale(); }
+  PLUMB_DEVICE static float scale_of(RowStrip row, int /*block*/) { return row.scale(); }
 
-  PLUMB_DEVICE static std::uint32_t as_f16(RowStep row, std::uint32_t byte) {
+  PLUMB_DEVICE static std::uint32_t as_f16(RowStrip row, std::uint32_t byte) {
     return Int4Decoder<DType::f16>::near_pair(byte, 0, Int4Decoder<DType::f16>::offset(row.zero_point()));
   }
 
