@@ -35,7 +35,7 @@ struct QuantizeRowsParams {
   bool release_early;
 };
 
-const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs);
+const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs, bool rounds);
 const Entry<QuantizeParams>& quantize_entry(DType values, Format format);
 const StepEntry<QuantizeBoth>& quantize_both_entry(DType values);
 const StepEntry<DequantizeJob>& dequantize_entry(Format format);

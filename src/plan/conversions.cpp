@@ -86,7 +86,7 @@ TilePrefetch plan_prefetch(const QuantizePlan& plan, bool waits_for_band) {
 }
 
 /// False if the conversion is not of that kernel's kind.
-bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side) {
+bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side, bool rounds = false) {
   const std::int64_t rows = conversion.rows, k = conversion.k;
   const Scaling& scaling = conversion.scaling;
   const bool by_row = scaling.format == Format::fp8_row;
@@ -104,7 +104,7 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
       std::bit_width(static_cast<unsigned>(std::max<std::int64_t>(ceil_div(k, kRunLength * runs), kRunsPerLine) - 1));
   const int threads = std::max(128, 1 << bits);
   const auto blocks = static_cast<int>(ceil_div(rows, threads >> bits));
-  if (planner.blocks_for(blocks) < blocks) return false;
+  if (planner.blocks_for(blocks) < blocks || (rounds && runs > 1)) return false;
   planner.add(QuantizeRows{*values,
                            *codes,
                            scaling.scales,
@@ -114,7 +114,8 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
                            runs,
                            threads,
                            blocks,
-                           side});
+                           side,
+                           rounds});
   return true;
 }
 
@@ -230,6 +231,17 @@ void add_conversion(Planner& planner, const Conversion& conversion, convert::Sid
   if (conversion.to_values) return convert::add_dequantize(planner, conversion, side);
   if (conversion.scaling.format == Format::int4) return convert::add_quantize_int4(planner, conversion);
   convert::add_quantize(planner, conversion, side);
+}
+
+bool add_rounding_to_fp8(Planner& planner, const Operand& values, const Operand& to, std::int64_t rows,
+                         std::int64_t k) {
+  const Conversion conversion{.rows = rows,
+                              .k = k,
+                              .values = values,
+                              .codes = {to.address, 0, to.row_stride * size_of(to.type), to.col_stride, DType::e4m3},
+                              .scaling = {.scales = {.type = DType::f32}, .format = Format::fp8_row}};
+  return planner.target.arch != Arch::host && !conversion.empty() &&
+         convert::add_quantize_rows(planner, conversion, convert::Side::none, true);
 }
 
 void add_relayout(Planner& planner, convert::Relayout step) {

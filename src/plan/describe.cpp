@@ -200,7 +200,9 @@ std::string list_steps(const Plan& plan) {
       [&](const convert::QuantizeBoth& step) {
         return in_blocks(step.pass == convert::Pass::measure ? "measure both" : "quantise both", step.blocks);
       },
-      [&](const convert::QuantizeRows& step) { return in_blocks("quantise rows", step.blocks); },
+      [&](const convert::QuantizeRows& step) {
+        return in_blocks(step.rounds ? "round rows" : "quantise rows", step.blocks);
+      },
       [&](const convert::QuantizeInt4& step) { return in_blocks("quantise", step.blocks); },
       [&](const convert::Dequantize& step) { return in_blocks("dequantise", step.blocks); },
       [&](const convert::ScaleAlphas& step) { return in_blocks("scale alphas", step.blocks); },

@@ -99,8 +99,8 @@ class LayerPlanner {
   void add_forward() {
     const Rows rows = take_rows(hidden_);  // First x, and then the experts' results.
     const Rows gated = take_rows(inner_);
-    bool fused = false;
-    if (layer_.slots() > 0) {
+    bool fused = layer_.slots() > 0 && add_rounded_products(rows, gated);
+    if (layer_.slots() > 0 && !fused) {
       add_sort();
       fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
       const Input input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
@@ -337,6 +337,25 @@ class LayerPlanner {
     Problem problem = first_product(rows, layer_.pre_activation.present() ? layer_.pre_activation : unwritten);
     problem.gate = {layer_.gate.order, layer_.gate.function, tidied(gated, layer_.slots(), inner_)};
     return problem;
+  }
+
+  /// Both products of so few rows that they are streamed, which takes FP8 as the 16-bit values that it stands for.
+  bool add_rounded_products(const Rows& rows, const Rows& gated) {
+    const Problem first = gated_product({rows}, gated);
+    if (layer_.input_format == Format::none || !streams_beside_fp8(first)) return false;
+    return planner_.try_to([&] {
+      const bool routes = layer_.slots() <= stream::kMostSlots;
+      if (!routes) {
+        add_sort();
+        add_gather(layer_.x, rows);
+      }
+      return add_rounding_to_fp8(planner_, routes ? layer_.x : rows, rows, routes ? layer_.tokens : layer_.slots(),
+                                 hidden_) &&
+             add_streamed(planner_, first, routes ? &routing_ : nullptr) &&
+             add_rounding_to_fp8(planner_, gated, gated, layer_.slots(), inner_) &&
+             add_streamed(planner_, by_rows({gated}, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
+                                            layer_.down_scaling));
+    });
   }
 
   /// With the fewest slots it needs no step before it.

@@ -123,6 +123,10 @@ void add_repack(Planner& planner, Lines* a, Lines* b);
 void add_permute(Planner& planner, Lines& lines, int run);
 
 void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side = convert::Side::none);
+
+/// Quantises a few aligned 16-bit rows to fp8_row, and dequantises them to `to`, of the same type, in one step.
+bool add_rounding_to_fp8(Planner& planner, const Operand& values, const Operand& to, std::int64_t rows, std::int64_t k);
+
 void add_relayout(Planner& planner, convert::Relayout step);
 
 }  // namespace plumb::detail

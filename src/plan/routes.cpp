@@ -115,7 +115,7 @@ void Routes::add_for_w4a8(const Problem& problem, const Target& target) {
     Problem widened = problem;
     (a_is_fp8 ? widened.a_scaling : widened.b_scaling) = {};
     add_for_4_bits(widened, target);
-  } else if (has_few_rows_to_stream(problem)) {
+  } else if (streams_beside_fp8(problem)) {
     add({.only_streamed = true});
   }
   for (Route& route : std::span(routes_).first(count_)) (a_is_fp8 ? route.a : route.b) = Preparation::dequantize;
@@ -133,6 +133,13 @@ bool has_few_rows_to_stream(const Problem& problem) {
   }
   const std::int64_t rows = weights_are_a ? problem.n : problem.m;
   return problem.batch == 1 && rows <= most_rows_to_stream(format, problem.k);
+}
+
+bool streams_beside_fp8(const Problem& problem) {
+  constexpr int kMostMeanRows = 6, kMostRows = 8;
+  if (!has_few_rows_to_stream(problem)) return false;
+  if (problem.groups.present()) return problem.m <= kMostMeanRows * problem.batch;
+  return (is_4_bit(problem.a_scaling.format) ? problem.n : problem.m) <= kMostRows;
 }
 
 bool has_few_rows_in_groups(const Problem& problem, int most_rows) {

@@ -77,7 +77,7 @@ void launch_step(const convert::QuantizeBoth& step, const Queue& queue) {
 }
 
 void launch_step(const convert::QuantizeRows& step, const Queue& queue) {
-  launch(convert::quantize_rows_entry(step.value_type, step.runs), queue,
+  launch(convert::quantize_rows_entry(step.value_type, step.runs, step.rounds), queue,
          {.blocks = step.blocks, .threads = step.threads},
          {step.values, step.codes, step.scales, step.shape, step.code_type, queue.release_early()});
 }

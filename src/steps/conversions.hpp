@@ -87,6 +87,7 @@ struct QuantizeRows {
   DType value_type, code_type;
   int runs, threads, blocks;
   Side side;
+  bool rounds = false;  ///< `codes` gets their values instead, in the input's type, and there are no scales.
 };
 
 /// A warp takes one group at a time.

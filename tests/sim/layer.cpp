@@ -251,6 +251,9 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
     for (const auto& [tokens, order] :
          {std::pair{3, PLUMB_GATE_FIRST}, {50, PLUMB_UP_FIRST}, {200, PLUMB_INTERLEAVED}, {520, PLUMB_GATE_FIRST}})
       cases.push_back({tokens, 256, 128, PLUMB_BF16, format, order, 0, 2, false, true});
+    // These are rounded and streamed.
+    cases.push_back(
+        {3, 256, 128, format == PLUMB_INT4 ? PLUMB_F16 : PLUMB_BF16, format, PLUMB_GATE_FIRST, 0, 0, false, true});
   }
   return cases;
 }

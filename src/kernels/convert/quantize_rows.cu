@@ -24,7 +24,19 @@ PLUMB_DEVICE float largest_in_row(float largest, int bits) {
   return from_bits(__reduce_max_sync(~0U, to_bits(other)));
 }
 
-template <DType Type, int Runs>
+/// What a run's E4M3 codes stand for.
+template <DType Type>
+PLUMB_DEVICE Packed values_of(const Fragment<std::uint8_t, kRunLength>& codes, float scale) {
+  Packed values;
+#pragma unroll
+  for (int i = 0; i < kRunLength / 2; ++i) {
+    const float first = decode_e4m3(codes.get(2 * i)) * scale, second = decode_e4m3(codes.get(2 * i + 1)) * scale;
+    values.set_word(i, Type == DType::bf16 ? ptx::pack_bf16(first, second) : ptx::pack_f16(first, second));
+  }
+  return values;
+}
+
+template <DType Type, int Runs, bool Rounds>
 __global__ void __launch_bounds__(QuantizeRows::kMostThreads)
     quantize_rows(const __grid_constant__ QuantizeRowsParams params) {
   const auto [rows, k, bits, by_row] = params.shape;
@@ -62,6 +74,13 @@ __global__ void __launch_bounds__(QuantizeRows::kMostThreads)
     if (!inside(run)) break;
     const int first = start(run).value();
     const float scale = fp8_scale(by_row ? of_row : largest[run], params.type, DType::f32);
+    if constexpr (Rounds) {
+      const Packed rounded = values_of<Type>(fp8_codes(widen_run<Type>(values[run]), scale, DType::e4m3), scale);
+      const auto to = params.codes.open(waited).at(0, row, 2 * start(run)).template as<Half>();
+      store(to, rounded.run<8>(0));
+      store(to + Constant<8>{}, rounded.run<8>(1));
+      continue;
+    }
     if (by_row ? first == 0 : first % kLineLength == 0)
       store(unsafe_assume<float, Space::global>(scales.address) +
                 (row * scales.row_stride + first / kLineLength * scales.col_stride),
@@ -71,12 +90,14 @@ __global__ void __launch_bounds__(QuantizeRows::kMostThreads)
   }
 }
 
-template <DType Type, int Runs>
-const Entry<QuantizeRowsParams> kQuantizeRows{quantize_rows<Type, Runs>, QuantizeRows::kMostThreads, Shared::kBytes};
+template <DType Type, int Runs, bool Rounds = false>
+const Entry<QuantizeRowsParams> kQuantizeRows{quantize_rows<Type, Runs, Rounds>, QuantizeRows::kMostThreads,
+                                              Shared::kBytes};
 
 }  // namespace
 
-const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs) {
+const Entry<QuantizeRowsParams>& quantize_rows_entry(DType values, int runs, bool rounds) {
+  if (rounds) return values == DType::bf16 ? kQuantizeRows<DType::bf16, 1, true> : kQuantizeRows<DType::f16, 1, true>;
   constexpr int kMost = QuantizeRows::kMostRuns;
   if (values == DType::bf16) return runs == 1 ? kQuantizeRows<DType::bf16, 1> : kQuantizeRows<DType::bf16, kMost>;
   return runs == 1 ? kQuantizeRows<DType::f16, 1> : kQuantizeRows<DType::f16, kMost>;
