@@ -63,7 +63,8 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
   const double weights = 1.0 * groups * (is_4_bit(problem.a_scaling.format) ? problem.m : problem.n) * problem.k;
   // Without the copy, the wider tile's groups would be decoded twice.
   const CostModel& costs = *target.costs;
-  const double saved_cycles = weights / 1024 * (1.0 * tile / kNarrowGroupTile * costs.decode_fp4 - costs.decode_permuted);
+  const double saved_cycles =
+      weights / 1024 * (1.0 * tile / kNarrowGroupTile * costs.decode_fp4 - costs.decode_permuted);
   const double copying = costs.permute_without_room + static_cast<double>(bytes) / costs.permuted_bytes;
   return saved_cycles / planner.sms() / costs.cycles > copying ? tile : 0;
 }
@@ -269,8 +270,8 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   if (!picked) return false;
 
   const bool writes_tail = problem.groups.has_tail() && !problem.gate.present() && gradient == nullptr;
-  const GroupTable table =
-      add_set_up(planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels, writes_tail);
+  const GroupTable table = add_set_up(
+      planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels, writes_tail);
   if (table.groups == 0) return true;
   const Grouping grouping = problem.groups.grouping;
   const bool keeps = keeps_sides(problem, grouping);
@@ -281,11 +282,11 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   const Format weights = (keeps != turned ? a : b).scaling.format;
   const auto add = [&](int kernel, int cluster) {
     if (kernel == kNoKernel) return;
-    planner.add(GroupedGemm{kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a,
-                            problem.batch,
-                            kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
-                            kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate,
-                            problem.output.d, problem.n, *picked, gradient != nullptr ? *gradient : GateGradient{}, permuted});
+    planner.add(GroupedGemm{
+        kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a, problem.batch,
+        kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
+        kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate, problem.output.d,
+        problem.n, *picked, gradient != nullptr ? *gradient : GateGradient{}, permuted});
   };
   add(tma, kernels.cluster);
   add(other, 1);
