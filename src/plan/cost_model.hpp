@@ -63,7 +63,7 @@ struct CostModel {
   double decode_words = 89.5;
   double decode_step = 17.2;
   double w4a8_step = 560;
-  double w4a8_strip = 380;  // For each 128 of K, as is the next.
+  double w4a8_strip = 200;  // For each 128 of K, as is the next.
   double w4a8_per_col = 2.6;
   double turn_per_row = 1.52;  // Of an M-major A of 32-bit values.
   double tf32_latency = 259;

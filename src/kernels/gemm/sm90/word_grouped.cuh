@@ -11,7 +11,7 @@ PLUMB_DEVICE WeightsOrigin weights_of(const GroupedWork<ScaledQueuedWork>& work)
 }
 
 /// The rows beside the weights are of `T`, and come in `RowBoxes`.
-template <class Multiplier, int StepK, class T, class RowBoxes, bool Int4, int SpanSteps = 1>
+template <class Multiplier, int StepK, class T, class RowBoxes, bool Int4>
 struct GroupedWordLoader {
   using Params = GroupedWordFeeds<StepK>;
   using Work = GroupedWork<ScaledQueuedWork>;
@@ -36,7 +36,7 @@ struct GroupedWordLoader {
   }
 
   PLUMB_DEVICE static void load_as_warp(const Params& params, const Work& work, Stages stages, StageRing& ring) {
-    load_words<Int4, SpanSteps>(params.weights, weights_of(work), params.groups.bands, work, stages, ring);
+    load_words<Int4>(params.weights, weights_of(work), params.groups.bands, work, stages, ring);
   }
 };
 

@@ -36,8 +36,7 @@ struct WeightsOrigin {
 };
 
 /// A whole warp loads the scales and zero points for every step of a tile. Past K and the last row they are zeros.
-/// Those of `SpanSteps` steps come together, with the first of them that the tile has.
-template <bool Int4, int SpanSteps = 1, HopperConfig Config, int StepK, class T>
+template <bool Int4, HopperConfig Config, int StepK, class T>
 PLUMB_DEVICE void load_words(const WordWeights<StepK>& weights, WeightsOrigin origin, RowBands bands,
                              const WorkItem& work, WordStages<Config, StepK, T> stages, Ring<Config.stages>& ring) {
   constexpr Constant<RowBands::kRows * WordStages<Config, StepK, T>::kRowBytes> kBandBytes;
@@ -61,8 +60,7 @@ PLUMB_DEVICE void load_words(const WordWeights<StepK>& weights, WeightsOrigin or
   for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
     ring.copy_as_warp([&](int stage) PLUMB_INLINE_LAMBDA {
       const GridToken waited = grid_wait();
-      if ((step & (SpanSteps - 1)) != 0 && step != work.first_step) return;
-      const int group = (step & -SpanSteps) * StepK >> weights.group_shift;
+      const int group = step * StepK >> weights.group_shift;
       copy(weights.scales.open(waited), (Int4 ? 2 : 1) * group, weights.scale_words, stages.scales(stage, lane));
       if (!Int4) return;
       const auto zero_points = stages.zero_points(stage, lane);
@@ -75,14 +73,14 @@ PLUMB_DEVICE void load_words(const WordWeights<StepK>& weights, WeightsOrigin or
 }
 
 /// A dense product's writers, with a warp for the words.
-template <class Params, int TileM, int StepK, class Rows, bool Int4, int SpanSteps = 1>
+template <class Params, int TileM, int StepK, class Rows, bool Int4>
 struct WordLoader : CodeLoader<Params, CodeBoxes<TileM, StepK, WordWeights<StepK>>, Rows> {
   static constexpr int kWriters = 3;
   static constexpr int kWarpWriters = 1;
 
   template <class Stages, class StageRing>
   PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, Stages stages, StageRing& ring) {
-    load_words<Int4, SpanSteps>(params.a, {work.a.batch, 0}, {}, work, stages, ring);
+    load_words<Int4>(params.a, {work.a.batch, 0}, {}, work, stages, ring);
   }
 };
 
