@@ -9,6 +9,11 @@ namespace plumb::detail::convert {
 namespace {
 
 constexpr int kRows = QuantizeBoth::kThreadRows, kCols = QuantizeBoth::kThreadCols;
+#if __CUDA_ARCH__ >= 900
+constexpr int kResidentBlocks = 4;
+#else
+constexpr int kResidentBlocks = 3;  // Older GPUs round to FP8 in software, which takes more registers.
+#endif
 using Packed = Fragment<Half, kCols>;
 
 /// For each form, each of the two warps that share a line leaves its maximum. Then come the lines' scales.
@@ -88,7 +93,7 @@ PLUMB_DEVICE float settle_scale(const QuantizeBoth::Form& form, Pass pass, int b
 }
 
 template <DType Type>
-__global__ void __launch_bounds__(QuantizeBoth::kThreads, 4)
+__global__ void __launch_bounds__(QuantizeBoth::kThreads, kResidentBlocks)
     quantize_both(const __grid_constant__ StepParams<QuantizeBoth> params) {
   const auto [maxima, scales] = Shared::bind();
   const GridToken waited = grid_wait();
