@@ -21,6 +21,7 @@ constexpr std::size_t kMostAttempts = 64;
 /// Statements that repeat what another has done, each as its opcode and file. docs/simulator.md says why.
 const std::multiset<std::string> kRedundantOnHopper{
     "bar.warp.sync decoding_step.cuh",
+    "bar.warp.sync decoding_step.cuh",
     "bar.warp.sync map_update.cuh",
     "bar.warp.sync row_writer.cuh",
     "bar.warp.sync team.cuh",
@@ -28,6 +29,7 @@ const std::multiset<std::string> kRedundantOnHopper{
     "griddepcontrol.wait gathering_math.cuh",
     "griddepcontrol.wait grouped_gathering_k.cu",
     "griddepcontrol.wait grouped_loader.cuh",
+    "wgmma.wait_group.sync.aligned decoding_step.cuh",
     "wgmma.wait_group.sync.aligned fp4_math.cuh",
     "wgmma.wait_group.sync.aligned int4_math.cuh",
     "wgmma.wait_group.sync.aligned shifted_math.cuh",
