@@ -39,6 +39,6 @@ __global__ void __launch_bounds__(Permute::kThreads) permute(const __grid_consta
 
 }  // namespace
 
-const StepEntry<Permute> kPermute{permute, Permute::kThreads};
+const StepEntry<Permute> kPermute{permute, Permute::kThreads, 0, kHopper};
 
 }  // namespace plumb::detail
