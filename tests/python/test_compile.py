@@ -235,6 +235,22 @@ def test_a_swapped_model_compiles_and_exports(format):
     assert_equal(torch.export.export(model, (x,)).module()(x), model(x))
 
 
+def test_the_compiler_never_walks_over_the_imported_modules(monkeypatch):
+    """That fails whenever something is imported meanwhile, as the compiler's own threads may do."""
+    from torch._dynamo.variables.builder import VariableBuilder
+
+    wrapped, wrap = [], VariableBuilder._wrap
+    monkeypatch.setattr(VariableBuilder, "_wrap", lambda self, value: wrapped.append(value) or wrap(self, value))
+    x = torch.randn(4, 32, dtype=torch.bfloat16)
+
+    def product(x):
+        return plumb.matmul(x, plumb.quantize(x, "mxfp4").mT)
+
+    assert torch.equal(torch.compile(product, backend="eager", fullgraph=True)(x), product(x))
+    assert any(value is x for value in wrapped)
+    assert not any(value is sys.modules for value in wrapped)
+
+
 def test_compiling_may_be_the_first_use():
     program = """
 import plumb

@@ -122,11 +122,14 @@ def framework_of(kind: type, name: str = "a") -> Framework:
 
     The imports here are the only ones in the package that run upward.
     """
-    torch = sys.modules.get("torch")
-    compiling = torch is not None and torch.compiler.is_dynamo_compiling()  # It would recompile as the cache grows.
+    # Not through `sys.modules`: PyTorch's compiler would walk over it, and fail if anything were imported meanwhile.
+    of_torch = hasattr(kind, "__torch_dispatch__")
+    if of_torch:
+        import torch
+    compiling = of_torch and torch.compiler.is_dynamo_compiling()  # It would recompile as the cache grows.
     if not compiling and (found := _known.get(kind)) is not None:
         return found
-    if torch is not None and issubclass(kind, torch.Tensor):
+    if of_torch and issubclass(kind, torch.Tensor):
         from plumb._torch.framework import TORCH
 
         found = TORCH

@@ -22,6 +22,7 @@ from plumb._torch.gradients import record
 from plumb._torch.memory import TorchMemory
 from plumb._torch.modes import autocast, needs_dispatcher, needs_gradient, refuse_transforms, tensors_in
 from plumb._torch.private import (
+    constant_when_traced,
     dispatch_mode_count,
     is_any_autocast_enabled,
     is_in_forward_mode,
@@ -56,6 +57,12 @@ def _conversion_needs_dispatcher(*values: Any) -> bool:
     return True
 
 
+@constant_when_traced  # The compiler cannot safely trace `sys.modules`.
+def _register_sharding_rules() -> None:
+    if "torch.distributed.tensor" in sys.modules:
+        import plumb._torch.dtensor  # noqa: F401
+
+
 def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
     tensors = []
     for call in calls:
@@ -67,8 +74,7 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
     if needs_dispatcher(tensors):
         from plumb._torch.operators import dispatch_products
 
-        if "torch.distributed.tensor" in sys.modules:
-            import plumb._torch.dtensor  # noqa: F401
+        _register_sharding_rules()
         return dispatch_products(calls)
     if recorded and run is run_products and len(calls) == 1 and is_affine(calls[0]):
         refuse_transforms()
