@@ -63,8 +63,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--shape", type=projection, action="append", metavar="N,K", help="dense weights to time instead; may repeat")
     add("--only", metavar="TEXT", action="append", help="run points whose name holds TEXT; may repeat")
     add("--json", type=Path, metavar="FILE", help="store every sample, for `python -m bench.serving.score`")
-    add("--warm-up-s", type=float, default=90, help=f"the most for compiling in parallel; 0 skips it; {default}")
-    add("--deadline-s", type=float, default=300, help=f"the most for the whole run; {default}")
+    add("--warm-up-s", type=float, default=180, help=f"the most for compiling in parallel; 0 skips it; {default}")
+    add("--deadline-s", type=float, default=900, help=f"the most for the whole run; {default}")
     add("--limit-s", type=float, default=90, help=f"an entry that is silent for longer counts as hung; {default}")
     add("--smoke", action="store_true", help="try the harness on tiny shapes, on the CPU if need be")
     return parser
