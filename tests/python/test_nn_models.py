@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 import plumb.nn
+from plumb._torch.framework import recorded_linear
 
 SIZES = {"vocab_size": 64, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
 CHANGES = {
@@ -44,7 +45,13 @@ def products(monkeypatch):
         calls.append(operands)
         return plumb.matmul(*operands, **options)
 
+    def counted_if_recorded(*arguments):
+        if (result := recorded_linear(*arguments)) is not None:
+            calls.append(arguments)
+        return result
+
     monkeypatch.setattr("plumb._nn.layer.matmul", counted)
+    monkeypatch.setattr("plumb._nn.layer.recorded_linear", counted_if_recorded)
     return calls
 
 
