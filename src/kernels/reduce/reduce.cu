@@ -9,6 +9,11 @@ namespace plumb::detail {
 namespace {
 
 constexpr int kThreads = Reduce::kThreads;
+#if __CUDA_ARCH__ >= 1000
+constexpr int kResidentBlocks = 5;  // The compiler would aim at more, and spill.
+#else
+constexpr int kResidentBlocks = 0;
+#endif
 
 /// Splits `first`, `first + stride`, ... of four columns, added in that order.
 PLUMB_DEVICE Patch<1, 4> add_splits(const AlignedRows<float>& partials, const OutputTile& tile, int row,
@@ -25,7 +30,7 @@ PLUMB_DEVICE Patch<1, 4> add_splits(const AlignedRows<float>& partials, const Ou
   return sum;
 }
 
-__global__ void __launch_bounds__(kThreads) reduce(const __grid_constant__ ReduceParams step) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) reduce(const __grid_constant__ ReduceParams step) {
   const Tiling& tiling = step.schedule.tiling();
 
   const int warp_shift = 6 - __ffs(step.lanes_per_quad);

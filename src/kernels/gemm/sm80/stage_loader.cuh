@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/copy/chunk_reader.cuh"
+#include "kernels/gemm/sm80/for_this_tile.cuh"
 #include "plumb/gemm/work.hpp"
 #include "plumb/ptx/thread.cuh"
 #include "steps/portable_stage.hpp"
@@ -20,7 +21,7 @@ class StageLoader {
   PLUMB_DEVICE StageLoader(const PortableInput& input, Origin origin, int first_step) : input_(input) {
     const unsigned first = origin.first.value();
     const std::int64_t line = my_line() + std::int64_t{along_k() ? first : 0};
-    const std::int64_t chunk = threadIdx.x % 8 + (along_k() ? 0 : first / kChunk<T>);
+    const std::int64_t chunk = thread() % 8 + (along_k() ? 0 : first / kChunk<T>);
     from_ = input.chunks.at(origin.batch, line, chunk * Constant<16>{}) + first_step * input.step_bytes;
   }
 
@@ -74,8 +75,9 @@ class StageLoader {
   }
 
   [[nodiscard]] PLUMB_DEVICE bool along_k() const { return input_.lines.major == Major::k; }
-  PLUMB_DEVICE static int my_line() { return static_cast<int>(threadIdx.x / 8); }
-  PLUMB_DEVICE static int my_along() { return static_cast<int>(threadIdx.x % 8 * kChunk<T>); }
+  PLUMB_DEVICE static unsigned thread() { return for_this_tile(threadIdx.x); }
+  PLUMB_DEVICE static int my_line() { return static_cast<int>(thread() / 8); }
+  PLUMB_DEVICE static int my_along() { return static_cast<int>(thread() % 8 * kChunk<T>); }
 
   [[nodiscard]] PLUMB_DEVICE Ptr<T, Space::shared, 16> place(StageMemory<T> tile, int pass) const {
     const unsigned chunk = stage_byte<T>(input_.lines.major, my_line(), my_along()) / 16;

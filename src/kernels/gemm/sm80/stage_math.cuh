@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/gemm/sm80/for_this_tile.cuh"
 #include "kernels/gemm/stage_reader.cuh"
 #include "plumb/ptx/mma.cuh"
 
@@ -62,15 +63,6 @@ class WarpMath {
   struct Blocks {
     Fragment<T, kChunk<T>> a[kBands], b[kCols / 16];
   };
-
-  /// For SM120 the addresses of every layout would be kept from tile to tile, and spill in TF32.
-  PLUMB_DEVICE static int for_this_tile(int first) {
-#if __CUDA_ARCH__ >= 1200
-    return ptx::opaque(first);
-#else
-    return first;
-#endif
-  }
 
   template <class Body>
   PLUMB_DEVICE void with_input(Body body) const {
