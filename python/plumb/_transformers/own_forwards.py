@@ -17,6 +17,10 @@ class OwnForward(QuantizedExperts):
     inputs_first = False
     """Not `is_transposed`, which would make peft lay its adapters out otherwise than for the plain model."""
 
+    def _gated(self, gate_up: Tensor) -> Any:
+        gate, up = gate_up.chunk(2, -1)
+        return self.act_fn(gate) * up
+
 
 class Llama4Experts(OwnForward):
     """It gives each expert all tokens, with zeros for those of others."""
@@ -30,16 +34,12 @@ class Llama4Experts(OwnForward):
             return y if adapter is None else y.add(x @ adapter.first @ adapter.second, alpha=adapter.scaling)
 
         with in_16_bits(self, hidden_states):
-            gate, up = project("gate_up_proj", hidden_states.view(self.num_experts, -1, self.hidden_size)).chunk(2, -1)
-            return project("down_proj", up * self.act_fn(gate)).flatten(0, 1).to(hidden_states.dtype)
+            gate_up = project("gate_up_proj", hidden_states.view(self.num_experts, -1, self.hidden_size))
+            return project("down_proj", self._gated(gate_up)).flatten(0, 1).to(hidden_states.dtype)
 
 
 class LongcatExperts(OwnForward):
     """The experts that have no down projection return their input."""
-
-    def _gated(self, gate_up: Tensor) -> Any:
-        gate, up = gate_up.chunk(2, -1)
-        return self.act_fn(gate) * up
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         count = self.num_routed_experts
