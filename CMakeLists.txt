@@ -39,6 +39,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-fiel
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>) # GCC 12 reports this inside std::string.
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # GCC would copy and clear a call's structs by `rep` instructions, which are slow to start.
+  set(PLUMB_QUICK_STRUCTS $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/PlumbCuda.cmake)

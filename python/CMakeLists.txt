@@ -24,6 +24,7 @@ file(GLOB shim_sources CONFIGURE_DEPENDS shim/*.cpp)
 # The test of overlap is not part of the C interface, so the shim compiles it for itself.
 file(GLOB overlap_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/overlap*.cpp)
 add_library(plumb_ffi MODULE ${shim_sources} ${overlap_sources})
+target_compile_options(plumb_ffi PRIVATE ${PLUMB_QUICK_STRUCTS})
 target_include_directories(plumb_ffi PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(plumb_ffi PRIVATE ${library} tvm_ffi::header ${CMAKE_DL_LIBS})
 # libplumb lies beside the shim. libtvm_ffi is not linked, as a manylinux wheel may name no library outside itself:

@@ -8,6 +8,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 add_library(plumb_sources INTERFACE)
 target_include_directories(plumb_sources INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(plumb_sources INTERFACE plumb::toolkit)
+add_compile_options(${PLUMB_QUICK_STRUCTS})
 
 file(GLOB host_sources CONFIGURE_DEPENDS problem/*.cpp plan/*.cpp cpu/*.cpp api/*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "/api/(c_api|residence|no_gpu)\\.cpp$")
