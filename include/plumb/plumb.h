@@ -148,6 +148,13 @@ PLUMB_API plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args
 PLUMB_API plumb_status plumb_matmul(const plumb_matmul_args* args, void* workspace, size_t workspace_bytes,
                                     void* stream);
 
+/* As plumb_matmul, with the same workspace and the same bits in D. It also writes the activation's input, which a
+ * backward pass needs, to `pre_activation`, of D's shape and type. On Hopper one kernel writes both, for most 16-bit
+ * products without a C whose results have 16-byte aligned rows. Otherwise the product is computed twice. */
+PLUMB_API plumb_status plumb_matmul_with_pre_activation(const plumb_matmul_args* args,
+                                                        const plumb_matrix* pre_activation, void* workspace,
+                                                        size_t workspace_bytes, void* stream);
+
 /* The wording of `kernel` and `reason` is for people, and may change. */
 typedef struct plumb_plan_info {
   size_t size;            /* The caller sets this to sizeof(plumb_plan_info). */

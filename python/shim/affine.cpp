@@ -43,11 +43,13 @@ class PlainProduct {
     return rows && (kind == kDLCUDA || kind == kDLCPU) && kind == device_.device_type && number == device_.device_id;
   }
 
-  [[nodiscard]] bool run() const {
+  [[nodiscard]] bool run(const plumb_matrix* pre_activation = nullptr) const {
     std::size_t wanted = 0;
     if (plumb_matmul_workspace_size(&args_, &wanted) != PLUMB_OK) return false;
     const auto launch = [&](void* workspace, std::size_t bytes, void* stream) {
-      check(plumb_matmul(&args_, workspace, bytes, stream));
+      check(pre_activation == nullptr
+                ? plumb_matmul(&args_, workspace, bytes, stream)
+                : plumb_matmul_with_pre_activation(&args_, pre_activation, workspace, bytes, stream));
     };
     return with_workspace_and_stream(call_, args_.device, {}, wanted, launch) == 0;
   }
@@ -59,13 +61,16 @@ class PlainProduct {
 };
 
 void product_of_rows(ffi::PackedArgs call, ffi::Any* done) {
-  enum Value : std::uint8_t { kResult, kLeft, kRight, kColumnBias, kTurnsLeft, kTurnsRight };
+  enum Value : std::uint8_t { kResult, kLeft, kRight, kColumnBias, kPreActivation, kTurnsLeft, kTurnsRight };
   const ffi::PackedArgs values = call.Slice(1);
   PlainProduct product(call);
   plumb_matmul_args& args = product.args();
+  plumb_matrix kept{};
+  const bool keeps = values[kPreActivation] != nullptr;
   *done = product.describe(args.d, kResult) && product.describe(args.a, kLeft, values[kTurnsLeft].cast<bool>()) &&
           product.describe(args.b, kRight, values[kTurnsRight].cast<bool>()) &&
-          (values[kColumnBias] == nullptr || product.describe(args.bias, kColumnBias)) && product.run();
+          (values[kColumnBias] == nullptr || product.describe(args.bias, kColumnBias)) &&
+          (!keeps || product.describe(kept, kPreActivation)) && product.run(keeps ? &kept : nullptr);
 }
 
 /// Two weights of one shape are a batch, wherever they lie. Their results are the halves of each row.

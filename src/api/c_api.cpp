@@ -20,6 +20,7 @@ const Target& target_of(int device) {
 
 /// Such a call succeeds on any device. Groups may have a status word to write.
 bool does_nothing(const Problem& problem) { return problem.empty() && !problem.groups.present(); }
+bool does_nothing(const KeptProduct& call) { return call.problem.empty(); }
 bool does_nothing(const Conversion& conversion) { return conversion.empty(); }
 bool does_nothing(const BothForms& both) { return both.straight.empty(); }
 bool does_nothing(const moe::Layer& /*layer*/) { return false; }
@@ -105,6 +106,13 @@ using namespace plumb::detail;  // NOLINT(*-using-namespace)
 
 plumb_status plumb_matmul(const plumb_matmul_args* args, void* workspace, size_t workspace_bytes, void* stream) {
   return guarded([&] { run(validate_call(args, workspace, workspace_bytes), workspace, workspace_bytes, stream); });
+}
+
+plumb_status plumb_matmul_with_pre_activation(const plumb_matmul_args* args, const plumb_matrix* pre_activation,
+                                              void* workspace, size_t workspace_bytes, void* stream) {
+  return guarded([&] {
+    run(validate_call(args, pre_activation, workspace, workspace_bytes), workspace, workspace_bytes, stream);
+  });
 }
 
 plumb_status plumb_matmul_workspace_size(const plumb_matmul_args* args, size_t* bytes) {

@@ -54,6 +54,11 @@ void require_resident(const Problem& problem, void* stream) {
   if (!groups.is_list()) require_operands(problem, residence);
 }
 
+void require_resident(const KeptProduct& call, void* stream) {
+  require_resident(call.problem, stream);
+  require_memory("pre_activation.data", call.pre_activation.address, {call.device, stream});
+}
+
 void require_resident(const Conversion& conversion, void* stream) {
   if (conversion.empty()) return;
   const Residence residence{conversion.device, stream};

@@ -8,6 +8,7 @@ namespace plumb::detail {
 
 // The driver must be running.
 void require_resident(const Problem& problem, void* stream);
+void require_resident(const KeptProduct& call, void* stream);
 void require_resident(const Conversion& conversion, void* stream);
 void require_resident(const BothForms& both, void* stream);
 

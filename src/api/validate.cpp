@@ -57,4 +57,25 @@ Problem validate_call(const plumb_matmul_args* args, const void* workspace, std:
   return problem;
 }
 
+KeptProduct validate_call(const plumb_matmul_args* args, const plumb_matrix* pre_activation, const void* workspace,
+                          std::size_t workspace_bytes) {
+  constexpr const char* kName = "pre_activation";
+  const plumb_matmul_args given = read_args(args);
+  const Problem problem = dense_problem(given);
+  if (pre_activation == nullptr) refuse("pre_activation is null; it must point to a plumb_matrix");
+  const plumb_matrix &kept = *pre_activation, &d = given.d;
+  if (kept.dtype != d.dtype)
+    refuse("pre_activation has type ", TypeName{kept.dtype}, "; it must have d's type, ", TypeName{d.dtype});
+  if (kept.batch != d.batch || kept.rows != d.rows || kept.cols != d.cols)
+    refuse("pre_activation has shape ", Shape{kept}, "; it must have d's shape, ", Shape{d});
+  const Operand operand = to_operand(kName, kept);
+  require_distinct_elements(kName, kept, operand);
+  const Regions operands(given, problem);
+  const Region written = region(kName, kept, operand), scratch = workspace_region(workspace, workspace_bytes);
+  require_apart(written, operands, "pre_activation must share no memory with another operand");
+  require_apart(scratch, operands, kWorkspaceRule);
+  require_apart(scratch, written, kWorkspaceRule);
+  return {problem, operand};
+}
+
 }  // namespace plumb::detail

@@ -17,6 +17,9 @@ Problem validate_query(const plumb_matmul_args* args);
 /// For a call that will read and write the operands and the workspace.
 Problem validate_call(const plumb_matmul_args* args, const void* workspace, std::size_t workspace_bytes);
 
+KeptProduct validate_call(const plumb_matmul_args* args, const plumb_matrix* pre_activation, const void* workspace,
+                          std::size_t workspace_bytes);
+
 /// Reads nothing at `groups->data`.
 Problem validate_query(const plumb_matmul_args* args, const plumb_groups* groups);
 

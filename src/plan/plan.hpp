@@ -19,6 +19,7 @@ struct Workspace {
 
 // The fastest plan that fits the workspace, or else one whose `workspace_bytes` is the least that would do.
 Plan plan(const Problem& problem, const Target& target, Workspace workspace = {});
+Plan plan(const KeptProduct& call, const Target& target, Workspace workspace = {});
 Plan plan(const Conversion& conversion, const Target& target, Workspace workspace = {});
 Plan plan(const BothForms& both, const Target& target, Workspace workspace = {});
 Plan plan(const moe::Layer& layer, const Target& target, Workspace workspace = {});

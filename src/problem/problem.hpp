@@ -114,6 +114,14 @@ struct Problem {
   }
 };
 
+/// A dense product that also gives its activation's input, in D's shape and type.
+struct KeptProduct {
+  Problem problem;
+  Operand pre_activation;
+  Options options = problem.options;
+  int device = problem.device;
+};
+
 constexpr bool has_column_major_output(const Problem& problem) {
   const Operand& d = problem.output.d;
   return problem.m > 1 && (problem.n == 1 || magnitude(d.row_stride) < magnitude(d.col_stride));

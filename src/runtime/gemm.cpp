@@ -150,7 +150,7 @@ void add_edge(Feeds<FeedA, T>& feeds, int operand, const Lines& lines, FeedShape
 
 template <KernelRow Row>
 auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
-  const auto& [choice, a, b, outputs, promotion, walk] = step;
+  const auto& [choice, a, b, outputs, promotion, walk, pre_activation] = step;
   const ClusterShape cluster = choice.tiling.cluster;
   const FeedShape shape_a{a.lines.major, Row.tile_m, cluster.n, choice.evict_a};
   const FeedShape shape_b{b.lines.major, Row.tile_n, sharers_of_b(cluster, Row.paired(), b.lines.major),
@@ -226,7 +226,13 @@ DenseItems items_of(const Gemm& step) {
 template <KernelRow Row>
 GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
-  if constexpr (Row.needs_tma()) {
+  if constexpr (Row.loop == Loop::wgmma) {
+    return {feeds_of<Row>(step),
+            DenseSchedule(tiling, step.walk),
+            {destination_of(step.outputs), step.pre_activation},
+            release_early,
+            step.choice.lead};
+  } else if constexpr (Row.needs_tma()) {
     return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early,
             step.choice.lead};
   } else if constexpr (Row.sm120()) {

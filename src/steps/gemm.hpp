@@ -85,6 +85,7 @@ struct Gemm {
   GemmOutputs outputs;
   Promotion promotion;
   BatchWalk walk;
+  Operand pre_activation;  ///< If present, Loop::wgmma writes the activation's input there too, but for split tiles.
 };
 
 /// Copies lines to 16-byte aligned ones, a chunk for each index, and fills their padding with zeros.

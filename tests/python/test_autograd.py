@@ -388,3 +388,30 @@ def test_a_bias_gradient_is_right_in_a_graph_and_on_any_stream():
         graph.replay()
     torch.cuda.synchronize()
     assert [sums.unique().tolist() for _, sums in found] == [[rows / 64] for rows, _ in found]
+
+
+@pytest.fixture
+def keeping(monkeypatch):
+    """Every device takes Hopper's way."""
+    monkeypatch.setattr("plumb._torch.activated._writes_both", lambda device: True)
+
+
+@pytest.mark.usefixtures("keeping")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu"])
+def test_an_activations_input_is_kept_for_the_backward(device, dtype, activation):
+    inputs = leaves({"a": (3, 50, 64), "b": (64, 72), "bias": (72,)}, device, dtype)
+    a, b, bias = inputs.values()
+    y = plumb.matmul(a, b, bias=bias, activation=activation)
+    with torch.no_grad():
+        assert torch.equal(y, plumb.matmul(a, b, bias=bias, activation=activation))
+        torch.testing.assert_close(y.grad_fn.saved_tensors[0], plumb.matmul(a, b, bias=bias))
+
+    def two_derivatives(y, inputs):
+        first = torch.autograd.grad(y.sum(), inputs, create_graph=True)
+        return *first, *torch.autograd.grad(first[0].sum(), inputs)
+
+    exact = [x.detach().double().requires_grad_() for x in (a, b, bias)]
+    expected = two_derivatives(dense(*exact, activation=activation), exact)
+    for got, want in zip(two_derivatives(y, (a, b, bias)), expected, strict=True):
+        assert (got.double() - want).norm() < TOLERANCES[dtype] * want.norm()

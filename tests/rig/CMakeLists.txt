@@ -12,6 +12,6 @@ plumb_precompile_headers(plumb_rig_tests)
 
 # These are small enough for the simulator too.
 add_library(plumb_small_rig_tests OBJECT both_forms_test.cpp few_rows_test.cpp four_bit_test.cpp fp32_test.cpp
-                                         small_products_test.cpp w4a8_test.cpp)
+                                         pre_activation_test.cpp small_products_test.cpp w4a8_test.cpp)
 target_link_libraries(plumb_small_rig_tests PUBLIC plumb_rig)
 target_sources(plumb_rig_tests INTERFACE $<TARGET_OBJECTS:plumb_small_rig_tests>)

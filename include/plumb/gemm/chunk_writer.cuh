@@ -14,6 +14,16 @@ PLUMB_DEVICE void pack_rows(const Fragment<float, Count>& sums, EightRows (&halv
   for (int i = 0; i < Count; i += 2) halves[i / 2 % 2].words[i / 4] = pack(Type, sums.words[i], sums.words[i + 1]);
 }
 
+/// Sixteen columns, as stmatrix takes them.
+template <int Count>
+PLUMB_DEVICE Fragment<Half, 8> pack_block(DType type, const Fragment<float, Count>& sums, int block) {
+  Fragment<Half, 8> matrices;
+#pragma unroll
+  for (int w = 0; w < 4; ++w)
+    matrices.words[w] = pack(type, sums.words[8 * block + 2 * w], sums.words[8 * block + 2 * w + 1]);
+  return matrices;
+}
+
 template <int Cols, int ScratchBytes>
 class ChunkWriter {
   using Staged = StagedRows<Cols>;
@@ -67,8 +77,7 @@ class ChunkWriter {
   }
 
   /// The warp's rows are 32 bytes of each of the output's, which two lanes write. stmatrix turns 16 of them at a time.
-  template <DType Type>
-  PLUMB_DEVICE void write_columns(const Accumulator<Cols>& sums, Memory scratch) const {
+  PLUMB_DEVICE void write_columns(DType type, const Accumulator<Cols>& sums, Memory scratch) const {
     constexpr int kBlocks = Cols / 16, kRound = 4;
     const int lane = epilogue_lane(), half = lane % 2, line = lane / 2;
     const auto in = scratch + (lane ^ (lane & 8) >> 1) * Constant<8>{};
@@ -78,13 +87,8 @@ class ChunkWriter {
     for (int first = 0; first < kBlocks; first += kRound) {
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kRound && first + i < kBlocks; ++i) {
-        const float* block = &sums.words[8 * (first + i)];
-        Fragment<Half, 8> matrices;
-#pragma unroll
-        for (int w = 0; w < 4; ++w) matrices.words[w] = pack(Type, block[2 * w], block[2 * w + 1]);
-        store_matrices<true>(in + i * Constant<256>{}, matrices);
-      }
+      for (int i = 0; i < kRound && first + i < kBlocks; ++i)
+        store_matrices<true>(in + i * Constant<256>{}, pack_block(type, sums, first + i));
       __syncwarp();
       Fragment<Half, 8> chunks[kRound];
 #pragma unroll

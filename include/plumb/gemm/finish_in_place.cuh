@@ -27,6 +27,39 @@ PLUMB_DEVICE void add_row_bias(Fragment<float, Count>& sums, float alpha, PieceP
   for (int i = 0; i < Count; ++i) sums.words[i] = __fmaf_rn(alpha, sums.words[i], two[i / 2 % 2]);
 }
 
+/// A narrow tile's part of a C of 16 bits, whose rows in the tile are whole chunks. It is loaded before the tile's
+/// first step, and waits in the layout of the sums.
+template <int Cols>
+class HeldC {
+ public:
+  PLUMB_DEVICE void request(const AlignedRows<Half>& c, const OutputTile& tile, WarpRows rows) {
+    const int lane = epilogue_lane();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = rows.tile_row(8 * half + lane / 4);
+      const auto from = c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + lane % 4 * Constant<2>{});
+      const int cols = row < tile.rows ? tile.cols : 0;
+#pragma unroll
+      for (int j = 0; j < Cols / 8; ++j) {
+        if (8 * j < cols) pairs_[2 * j + half] = load<2>(from + j * Constant<8>{});
+      }
+    }
+  }
+
+  PLUMB_DEVICE void add_to(Accumulator<Cols>& sums, float beta, DType type) const {
+    const auto add = [&](auto unpack) PLUMB_INLINE_LAMBDA {
+#pragma unroll
+      for (int i = 0; i < Cols / 2; ++i)
+        sums.words[i] = __fmaf_rn(beta, unpack(pairs_[i / 2].get(i % 2)), sums.words[i]);
+    };
+    if (type == DType::bf16) return add([](Half bits) { return ptx::unpack_bf16(bits); });
+    add([](Half bits) { return ptx::unpack_f16(bits); });
+  }
+
+ private:
+  Fragment<Half, 2> pairs_[Cols / 4] = {};
+};
+
 /// Adds beta times a C of 16 bits, whose rows in the tile are whole chunks. They pass through scratch eight at a time.
 template <int Count>
 PLUMB_DEVICE void add_c(Fragment<float, Count>& sums, float beta, DType type, const AlignedRows<Half>& c,

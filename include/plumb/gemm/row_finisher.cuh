@@ -33,27 +33,35 @@ template <int Cols, int ScratchBytes, bool Early>
 class RowFinisher {
   static_assert(kPieceBytes <= ScratchBytes);
   using EightRows = typename StagedRows<Cols>::EightRows;
+  static constexpr bool kHoldsC = Early && Cols <= 128;
 
  public:
   RowWriter<Cols, ScratchBytes> writer;
 
   PLUMB_DEVICE RowFinisher(WarpRows rows, Scratch scratch) : writer(rows, scratch), rows_(rows), scratch_(scratch) {}
 
-  /// Before the tile's first step, it asks L2 for the bias and for C.
+  /// Before the tile's first step, it asks for the bias and for C.
   PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) {
     if (Early) choose(to, tile);
+    c_ = {};
     if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
     const int lane = epilogue_lane();
-    const auto ask = [&](const Operand& own, int row, int col) {
-      const Operand x = to.oriented(own);
-      prefetch(unsafe_assume<std::byte, Space::global>(x.address_of(tile.batch, tile.row + row, tile.col + col)));
+    const auto place = [&](const Operand& own, int row, int col) {
+      return unsafe_assume<std::byte, Space::global>(
+          to.oriented(own).address_of(tile.batch, tile.row + row, tile.col + col));
     };
-    if (to.output.bias.present()) ask(to.output.bias, rows_.first, min(8 * lane, tile.cols - 1));
+    if (to.output.bias.present())
+      prefetch_to_l1(
+          place(to.output.bias, min(rows_.tile_row(lane % 16), tile.rows - 1), min(8 * lane, tile.cols - 1)));
+    if constexpr (kHoldsC) {
+      if (const auto c = aligned_rows<Half>(to.output.c); adjusts_ && to.factors.beta != 0 && c)
+        return c_.request(*c, tile, rows_);
+    }
     const int row = rows_.tile_row(to.transposed ? 0 : lane % 16);
     if (!to.output.c.present() || row >= tile.rows) return;
 #pragma unroll 1
     for (int col = to.transposed ? lane : lane / 16 * 32; col < tile.cols; col += to.transposed ? 32 : 64)
-      ask(to.output.c, row, col);
+      prefetch(place(to.output.c, row, col));
   }
 
   /// Once the writer has finished. It runs while the tile's last wgmmas do, and so hides the latency of the bias.
@@ -64,15 +72,25 @@ class RowFinisher {
     if (adjusts_ && to.output.bias.present()) stage_bias(to, tile);
   }
 
-  /// `now` is the output, or that of partial sums.
-  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile) {
+  /// `now` is the output, or that of partial sums. Sums that are finished in registers meet `keep(rows, scratch)` just
+  /// before their activation.
+  template <class Keep>
+  PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile,
+                         Keep keep) {
     writer.forget();
     if (is_routine(to, tile)) {
       if (to.output.d.type == DType::bf16) return write_in_background<DType::bf16>(sums, to.output.d, tile);
       return write_in_background<DType::f16>(sums, to.output.d, tile);
     }
     if (way_ == Way::piecewise) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
-    if (adjusts_) finish_in_place(sums, to, tile);
+    if (adjusts_) {
+      add_terms(sums, to, tile);
+      keep(rows_, scratch_.as<Half>());
+      with_activation(to.output.activation, [&](auto function) PLUMB_INLINE_LAMBDA {
+#pragma unroll
+        for (float& sum : sums.words) sum = function(sum);
+      });
+    }
     if (to.output.d.type == DType::bf16) return write<DType::bf16>(sums, to, tile);
     write<DType::f16>(sums, to, tile);
   }
@@ -102,7 +120,7 @@ class RowFinisher {
     adjusts_ = way != Way::piecewise && !to.plain && rows_.first < tile.rows;
   }
 
-  PLUMB_DEVICE void finish_in_place(Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) const {
+  PLUMB_DEVICE void add_terms(Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) const {
     const auto [alpha, beta] = to.factors;
     if (to.output.bias.present()) {
       to.bias_by_row() ? add_row_bias(sums, alpha, floats()) : add_column_bias(sums, alpha, floats());
@@ -110,12 +128,12 @@ class RowFinisher {
 #pragma unroll
       for (float& sum : sums.words) sum *= alpha;
     }
-    if (const auto c = aligned_rows<Half>(to.output.c); beta != 0 && c)
+    if (beta == 0) return;
+    if constexpr (kHoldsC) {
+      c_.add_to(sums, beta, to.output.c.type);
+    } else if (const auto c = aligned_rows<Half>(to.output.c)) {
       add_c(sums, beta, to.output.c.type, *c, tile, rows_, scratch_.as<Half>());
-    with_activation(to.output.activation, [&](auto function) PLUMB_INLINE_LAMBDA {
-#pragma unroll
-      for (float& sum : sums.words) sum = function(sum);
-    });
+    }
   }
 
   /// Leaves in scratch the bias of each of the tile's columns, or of each of the warp's rows.
@@ -134,7 +152,7 @@ class RowFinisher {
 
   template <DType Type>
   PLUMB_DEVICE void write(const Accumulator<Cols>& sums, const Finishing& to, const OutputTile& tile) {
-    if (way_ == Way::columns) return chunks_.template write_columns<Type>(sums, scratch_.as<Half>());
+    if (way_ == Way::columns) return chunks_.write_columns(Type, sums, scratch_.as<Half>());
     if (way_ == Way::rows) return chunks_.template write_rows<Type>(sums, rows_, scratch_.as<Half>());
     write_in_background<Type>(sums, to.output.d, tile);
   }
@@ -151,6 +169,7 @@ class RowFinisher {
   WarpRows rows_;
   Scratch scratch_;
   ChunkWriter<Cols, ScratchBytes> chunks_;
+  HeldC<kHoldsC ? Cols : 8> c_;
   Way way_ = Way::piecewise;
   bool adjusts_ = false;  ///< There is more to do than rounding.
 };

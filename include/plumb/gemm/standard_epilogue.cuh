@@ -65,7 +65,11 @@ class StandardEpilogue {
 
   template <class Work>
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
-    finisher_.take(sums, outputs_.finishing(work), outputs_.start(work), outputs_.tile(work));
+    const auto& tile = outputs_.tile(work);
+    const auto keep = [&](WarpRows rows, auto scratch) PLUMB_INLINE_LAMBDA {
+      if constexpr (requires { outputs_.keep(sums, tile, rows, scratch); }) outputs_.keep(sums, tile, rows, scratch);
+    };
+    finisher_.take(sums, outputs_.finishing(work), outputs_.start(work), tile, keep);
   }
 
  private:

@@ -31,8 +31,9 @@ def are_affine(a: Any, b: Any, bias: Any, turned: bool) -> bool:
 
 
 def is_affine(call: Call) -> bool:
-    a, b, bias, c, alpha, beta, out, workspace, _, _, _, out_dtype, options, grouped = call
-    if grouped or not c is out is workspace is out_dtype is options.activation is None:
+    """Up to its activation."""
+    a, b, bias, c, alpha, beta, out, workspace, _, _, _, out_dtype, _, grouped = call
+    if grouped or not c is out is workspace is out_dtype is None:
         return False
     return type(alpha) is type(beta) is float and (alpha, beta) == (1, 0) and are_affine(a, b, bias, False)
 
@@ -46,18 +47,26 @@ def _layout(x: torch.Size, y: torch.Size, turns_x: bool, turns_y: bool) -> Layou
     return contiguous_layout((*(x[-1:] if turns_x else x[:-1]), y[0] if turns_y else y[-1]))
 
 
+def plain_products(
+    x: Tensor, y: Tensor, bias: Tensor | None, turns_x: bool, turns_y: bool, options: Options
+) -> tuple[Tensor, Any] | None:
+    """The result and its activation's input, if any. None leaves the product, and its errors, to the general path."""
+    if type(x) not in PLAIN or type(y) not in PLAIN or x.is_neg() or y.is_neg() or (bias is not None and bias.is_neg()):
+        return None
+    result = empty_beside(x, *_layout(x.shape, y.shape, turns_x, turns_y), x.dtype)
+    kept = None if options.activation is None else torch.empty_like(result)
+    try:
+        return (result, kept) if _product_of_rows(None, result, x, y, bias, kept, turns_x, turns_y, *options) else None
+    except (RuntimeError, BufferError, ValueError):
+        return None
+
+
 def _product(x: Tensor, y: Tensor, bias: Tensor | None, turns_x: bool, turns_y: bool, how: How) -> Tensor:
     """`x @ y + bias`, with either transposed. If `x` is, all but the last dimension of both are summed over."""
     multiply, options, _ = how
     watched = is_grad_enabled() or dispatch_mode_count() or is_jit_tracing() or is_in_forward_mode()
-    plain = type(x) in PLAIN and type(y) in PLAIN and not (x.is_neg() or y.is_neg())
-    if plain and not watched and (bias is None or not bias.is_neg()):
-        result = empty_beside(x, *_layout(x.shape, y.shape, turns_x, turns_y), x.dtype)
-        try:
-            if _product_of_rows(None, result, x, y, bias, turns_x, turns_y, *options):
-                return result
-        except (RuntimeError, BufferError, ValueError):
-            pass  # The general product explains it.
+    if not watched and (results := plain_products(x, y, bias, turns_x, turns_y, options)):
+        return results[0]
     if turns_x:
         x, y = _as_matrix(x).mT, _as_matrix(y)
     return multiply(Call(x, y.mT if turns_y else y, bias, options=options))
@@ -65,8 +74,10 @@ def _product(x: Tensor, y: Tensor, bias: Tensor | None, turns_x: bool, turns_y: 
 
 class _Affine(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: How) -> Tensor:
-        result = _product(a, b, bias, False, how[2], how)
+    def forward(
+        context: Any, a: Tensor, b: Tensor, bias: Tensor | None, how: How, finished: list[Tensor] | None
+    ) -> Tensor:
+        result = finished[0] if finished else _product(a, b, bias, False, how[2], how)
         context.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
         context.how, context.column_major = how, is_column_major(b)
         return result
@@ -86,7 +97,7 @@ class _Affine(torch.autograd.Function):
             of_b = of_b.mT if context.column_major else of_b
         if context.needs_input_grad[2]:
             of_bias = column_sums(multiply, gradient, options)
-        return of_a, of_b, of_bias, None
+        return of_a, of_b, of_bias, None, None
 
 
 record_affine = without_transforms(_Affine)

@@ -17,6 +17,7 @@ from plumb._base.call import Call
 from plumb._base.framework import Framework, Values
 from plumb._base.options import Options
 from plumb._ops.product import run_products
+from plumb._torch.activated import record_activated
 from plumb._torch.affine import are_affine, is_affine, record_affine
 from plumb._torch.gradients import record
 from plumb._torch.memory import TorchMemory
@@ -78,7 +79,10 @@ def _uncast_products(calls: list[Call], run: Run) -> list[Any]:
         return dispatch_products(calls)
     if recorded and run is run_products and len(calls) == 1 and is_affine(calls[0]):
         refuse_transforms()
-        return [record_affine(*calls[0][:3], (_multiply, calls[0].options, False))]
+        if calls[0].options.activation is None:
+            return [record_affine(*calls[0][:3], (_multiply, calls[0].options, False), None)]
+        if (result := record_activated(calls[0], _multiply)) is not None:
+            return [result]
     results = run(TORCH, calls)
     if recorded:
         for index, call in enumerate(calls):
@@ -109,7 +113,7 @@ def recorded_linear(x: Any, weight: Any, bias: Any, turned: bool, tf32: bool) ->
         return None
     if not are_affine(x, weight, bias, turned) or x.is_meta or not (weight.requires_grad or x.requires_grad):
         return None
-    return record_affine(x, weight, bias, (_multiply, _OPTIONS[tf32], turned))
+    return record_affine(x, weight, bias, (_multiply, _OPTIONS[tf32], turned), None)
 
 
 class Torch(TorchMemory):

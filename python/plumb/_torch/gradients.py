@@ -163,7 +163,11 @@ def _before_activation(multiply: Multiply, call: Call, activation: str | None, g
         return gradient
     if activation == "relu":
         return torch.ops.aten.threshold_backward(gradient, result, 0)
-    z = multiply(call._replace(out_dtype=gradient.dtype))  # The fused kernel never stored it.
+    return through_activation(activation, gradient, multiply(call._replace(out_dtype=gradient.dtype)))
+
+
+def through_activation(activation: str, gradient: Tensor, z: Tensor) -> Any:
+    """The gradient of `z`, for GELU or SiLU."""
     if z.dtype == torch.float16:
         z = z.clamp(-_FLAT, _FLAT)  # It may have overflowed, and the slopes' formulas give NaN for an infinity.
     if activation != "silu":

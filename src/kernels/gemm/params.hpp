@@ -95,6 +95,11 @@ inline constexpr Major kShiftedMajor = Row.loop == Loop::wgmma_shifted_k ? Major
 template <KernelRow Row>
 using FloatElement = std::conditional_t<Row.loop == Loop::wgmma_tf32, Tf32, float>;
 
+struct KeepingDestination {
+  Destination destination;
+  Pending<Operand> pre_activation;  ///< See Gemm.
+};
+
 template <KernelRow Row, class DenseFeeds, class GroupFeeds = GroupedFeeds>
 using WgmmaParams = std::conditional_t<Row.runs == kDense, HopperParams<DenseFeeds, DenseSchedule, Destination>,
                                        HopperParams<GroupFeeds, Pending<GroupTable>, GateParams>>;
@@ -105,6 +110,8 @@ auto params_of() {
   using RowFeeds = std::conditional_t<Row.gathers_rows(), GatheringFeeds, GroupedFeeds>;
   if constexpr (Row.differentiates()) {
     return HopperParams<RowFeeds, Pending<GroupTable>, Pending<GateGradient>>{};
+  } else if constexpr (Row.loop == Loop::wgmma && Row.runs == kDense) {
+    return HopperParams<Feeds<Feed>, DenseSchedule, KeepingDestination>{};
   } else if constexpr (Row.loop == Loop::wgmma || Row.loop == Loop::tcgen05) {
     return WgmmaParams<Row, Feeds<Feed>, std::conditional_t<Row.gathers_k(), GatheringKFeeds, RowFeeds>>{};
   } else if constexpr (Row.shifted()) {

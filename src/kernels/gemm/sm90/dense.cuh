@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm/epilogue/keeping_output.cuh"
 #include "kernels/gemm/epilogue/swapped_epilogue.cuh"
 #include "kernels/gemm/params.hpp"
 #include "kernels/gemm/sm90/fp4_math.cuh"
@@ -11,9 +12,12 @@
 
 namespace plumb::detail {
 
+template <KernelRow Row>
+using OutputOf = std::conditional_t<Row.loop == Loop::wgmma, KeepingOutput, DenseOutput>;
+
 template <KernelRow Row, bool Early = Row.tile_n <= (Row.scaled() ? 64 : 192)>
 using DenseEpilogue = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, Row.scratch_bytes()>,
-                                         StandardEpilogue<Row.tile_n, Row.scratch_bytes(), DenseOutput, Early>>;
+                                         StandardEpilogue<Row.tile_n, Row.scratch_bytes(), OutputOf<Row>, Early>>;
 
 struct DenseHopper {
   template <KernelRow Row>
