@@ -45,7 +45,7 @@ class PlainProduct {
 
   [[nodiscard]] bool run(const plumb_matrix* pre_activation = nullptr) const {
     std::size_t wanted = 0;
-    if (plumb_matmul_workspace_size(&args_, &wanted) != PLUMB_OK) return false;
+    if (query_workspace(args_, wanted) != PLUMB_OK) return false;
     const auto launch = [&](void* workspace, std::size_t bytes, void* stream) {
       check(pre_activation == nullptr
                 ? plumb_matmul(&args_, workspace, bytes, stream)

@@ -9,6 +9,7 @@
 #include "operands.hpp"
 #include "options.hpp"
 #include "torch_memory.hpp"
+#include "workspace_size.hpp"
 
 namespace plumb::detail::python {
 

@@ -32,8 +32,7 @@ class GroupedCall {
         args_(read_options(values, first_.device)) {
     list ? read_list() : read_arrays();
     groups_.status = read_status(own_[kStatus], first_);
-    check(batched() ? plumb_matmul_workspace_size(&args_, &workspace_bytes_)
-                    : plumb_grouped_mm_workspace_size(&args_, &groups_, &workspace_bytes_));
+    check(query_workspace(args_, workspace_bytes_, batched() ? nullptr : &groups_));
   }
 
   [[nodiscard]] std::int64_t run() const {

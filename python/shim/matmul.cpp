@@ -70,7 +70,7 @@ class Call {
     for (std::int64_t call = 0; call < product_.call_count(); ++call) {
       std::size_t bytes = 0;
       product_.describe(call, args_);
-      check(plumb_matmul_workspace_size(&args_, &bytes));
+      check(query_workspace(args_, bytes));
       workspace_bytes_ = std::max(workspace_bytes_, bytes);
     }
   }
@@ -118,7 +118,7 @@ std::optional<std::int64_t> run_two_matrices(ffi::PackedArgs values) {
   args.d = describe(*out);
   args.alpha.value = as_fp32("alpha", *alpha);
   std::size_t wanted = 0;
-  if (plumb_matmul_workspace_size(&args, &wanted) != PLUMB_OK) return {};
+  if (query_workspace(args, wanted) != PLUMB_OK) return {};
   return with_workspace_and_stream(
       values, args.device, {}, wanted,
       [&](void* workspace, std::size_t bytes, void* stream) { check(plumb_matmul(&args, workspace, bytes, stream)); });

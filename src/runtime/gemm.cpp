@@ -209,8 +209,17 @@ Output partials_of(const GemmOutputs& outputs) {
   return {.d = {first.address(), slot_stride.value(), row_stride.value(), 1, DType::f32}};
 }
 
-Destination destination_of(const GemmOutputs& outputs) {
-  return {{outputs.result, partials_of(outputs)}, outputs.transposed, outputs.result.plain()};
+bool is_biased(Output output, std::int64_t cols) {
+  const Operand bias = std::exchange(output.bias, {});
+  output.activation = Activation::none;
+  return size_of(bias.type) == 2 && bias.row_stride == 0 && cols % 8 == 0 && aligned_rows<Half>(bias) && output.plain();
+}
+
+Destination destination_of(const Gemm& step) {
+  const auto& [result, partials, transposed] = step.outputs;
+  const bool biased =
+      result.bias.present() && is_biased(result, transposed ? step.choice.tiling.m : step.choice.tiling.n);
+  return {{result, partials_of(step.outputs)}, transposed, result.plain(), biased};
 }
 
 DenseItems items_of(const Gemm& step) {
@@ -229,11 +238,11 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   if constexpr (Row.loop == Loop::wgmma) {
     return {feeds_of<Row>(step),
             DenseSchedule(tiling, step.walk),
-            {destination_of(step.outputs), step.pre_activation},
+            {destination_of(step), step.pre_activation},
             release_early,
             step.choice.lead};
   } else if constexpr (Row.needs_tma()) {
-    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step.outputs), release_early,
+    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step), release_early,
             step.choice.lead};
   } else if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
@@ -245,15 +254,14 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
         a, b, output, DenseSchedule(tiling, step.walk), k, a.major, b.major, step.b.type, output.bare(), release_early};
   } else if constexpr (Row.direct()) {
     using Input = direct::Input<direct::Element<Row>>;
-    return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step.outputs),
-            release_early};
+    return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step), release_early};
   } else if constexpr (Row.loop == Loop::mma_fp8) {
     return {.items = items_of(step), .release_early = release_early};
   } else {
     return {portable_input(step.a.lines),
             portable_input(step.b.lines),
             DenseSchedule(tiling, step.walk),
-            destination_of(step.outputs),
+            destination_of(step),
             last_step_k(step.a.lines),
             step.b.type,
             release_early};

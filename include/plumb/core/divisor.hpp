@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "plumb/core/macros.hpp"
@@ -15,7 +16,8 @@ class Divisor {
  public:
   Divisor() = default;
   constexpr explicit Divisor(int value) : value_(value) {
-    while ((std::int64_t{1} << (shift_ - 31)) < value) ++shift_;
+    if (value == 1) return;
+    shift_ += std::bit_width(static_cast<unsigned>(value - 1));
     reciprocal_ = static_cast<std::uint32_t>(((std::uint64_t{1} << shift_) + value - 1) / value);
   }
 

@@ -13,6 +13,8 @@ struct Destination {
   /// The kernel's rows are the outputs' columns.
   bool transposed = false;
   bool plain = false;  ///< The result is Output::plain().
+  /// It would be, but for its activation and a bias for each column, whose 16-bit values lie in whole aligned chunks.
+  bool biased = false;
 
   [[nodiscard]] PLUMB_HOST_DEVICE const Output& output_for(const OutputTile& tile, const GridToken& waited) const {
     return outputs[tile.partial >= 0 ? 1 : 0].open(waited);

@@ -179,6 +179,12 @@ struct FeedLoader {
   static constexpr int kWriters = std::is_same_v<FeedA, FeedOf<T>> ? 2 : 3;
   static constexpr int kWarpWriters = 0;
 
+  /// At the kernel's very start, since the first loads would wait for these.
+  PLUMB_DEVICE static void prefetch_maps(const Params& feeds) {
+    if constexpr (kWriters == 2) prefetch_map(feeds.a.map);
+    prefetch_map(feeds.b.map);
+  }
+
   PLUMB_DEVICE static void prefetch(const Params& feeds, int writer, const DenseSchedule& schedule) {
     const int operand = writer < kWriters - 1 ? 0 : 1;
     if (feeds.first_at_edge[operand] != kNoEdge) prefetch_map(feeds.edges[operand].map);

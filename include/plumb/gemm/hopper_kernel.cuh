@@ -45,13 +45,30 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
                                                 scheduler.blocks_along_k());
   using StageRing = Ring<kConfig.stages>;
   StageRing ring(shared[kShared.barriers], typename StageRing::Unready{.own_stages = cluster_sum.wanted()});
-  if (writer >= 0 && ptx::elect_one()) {
+  const auto initialise = [&](auto first_writer) PLUMB_INLINE_LAMBDA {
+    if (writer < first_writer || !ptx::elect_one()) return;
     int writers = Loader::kWriters;
     if constexpr (detail::Gathering<Loader>) writers = Loader::writers(params.math);
     if (writer == 3) cluster_sum.initialise();
-    ring.template initialise<4>(writer, kConfig.consumer_warps(), writers);
+    ring.template initialise<4 - first_writer()>(writer - first_writer, kConfig.consumer_warps(), writers);
+  };
+  // The first loads wait for the barriers, and for the first tile's place. Where that is known ahead, the spare warps
+  // set up the barriers while the others find it.
+  constexpr bool kStartsAhead = requires { scheduler.first(); };
+  constexpr bool kPublishesLate = kStartsAhead && !detail::Gathering<Loader>;
+  if constexpr (!kPublishesLate) {
+    initialise(std::integral_constant<int, 0>{});
+    ring.publish();
   }
-  ring.publish();
+  const auto start = [&]() PLUMB_INLINE_LAMBDA {
+    if constexpr (kStartsAhead) {
+      const WorkItem first = scheduler.first();
+      if constexpr (kPublishesLate) ring.publish();
+      return [&, first](auto body) PLUMB_INLINE_LAMBDA { scheduler.for_each_from(first, body); };
+    } else {
+      return [&](auto body) PLUMB_INLINE_LAMBDA { scheduler.for_each(body); };
+    }
+  };
 
   if (writer >= 0) {
     if constexpr (kMoveRegisters) ptx::shrink_registers<kConfig.producer_registers>();
@@ -62,26 +79,34 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
       }
     }
     if (writer >= Loader::kWriters) {
+      if constexpr (kPublishesLate) {
+        initialise(std::integral_constant<int, Loader::kWriters>{});
+        ring.publish();
+      }
       // Spare warps prefetch, since it would delay a writer's first load wherever there is no kernel to wait for.
 #pragma unroll 1
       for (int other = writer - Loader::kWriters; other < kThreadWriters; other += 4 - Loader::kWriters) {
         if (ptx::elect_one()) Loader::prefetch(params.math, other, params.schedule);
       }
       if (writer == Loader::kWriters) scheduler.serve(grid_wait());
-    } else if (writer < kThreadWriters && ptx::elect_one()) {
-      scheduler.for_each([&](const auto& work)
-                             PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
+      return;
+    }
+    const auto for_each_tile = start();
+    if (writer < kThreadWriters && ptx::elect_one()) {
+      for_each_tile([&](const auto& work)
+                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
     } else if constexpr (Loader::kWarpWriters > 0) {
       if (static_cast<unsigned>(writer - kThreadWriters) >= Loader::kWarpWriters) return;
-      scheduler.for_each([&](const auto& work)
-                             PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
+      for_each_tile([&](const auto& work)
+                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
     }
   } else {
+    if constexpr (requires { Loader::prefetch_maps(params.math); }) {
+      if (warp == 0 && ptx::elect_one()) Loader::prefetch_maps(params.math);
+    }
     if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
-    constexpr bool kStartsAhead = requires { scheduler.first(); };
-    WorkItem first{};
-    if constexpr (kStartsAhead) first = scheduler.first();
+    const auto for_each_tile = start();
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);
@@ -89,7 +114,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
         Ending(params.epilogue, waited, math.rows(),
                shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
     const detail::Turns<kConfig, requires { Math::kTakesTurns; }> turns(params.lead, warp);
-    const auto multiply = [&](const auto& work) PLUMB_INLINE_LAMBDA {
+    for_each_tile([&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
       epilogue.begin(work);
       math.begin(sums, work);
@@ -111,12 +136,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
         epilogue.prepare(work);
       }
       epilogue.own.take(sums, work);
-    };
-    if constexpr (kStartsAhead) {
-      scheduler.for_each_from(first, multiply);
-    } else {
-      scheduler.for_each(multiply);
-    }
+    });
     epilogue.finish();
   }
 }

@@ -12,7 +12,8 @@ struct Finishing {
   const Output& output;
   Factors factors;
   bool transposed;
-  bool plain;  ///< As in Destination: one test in place of a dozen, between two tiles.
+  bool plain;           ///< As in Destination: one test in place of a dozen, between two tiles.
+  bool biased = false;  ///< Likewise.
 
   /// In the kernel's terms.
   [[nodiscard]] PLUMB_DEVICE Operand oriented(const Operand& x) const {
@@ -28,12 +29,17 @@ struct Finishing {
   }
 };
 
-/// `Early` if the main loop has registers to spare, so that a tile's way can be chosen before its first step.
-template <int Cols, int ScratchBytes, bool Early>
+/// The registers that a main loop leaves. A few hold the bias from before a tile's first step. With many, the tile's
+/// way is chosen then too, and a narrow one's C is loaded.
+enum class Spare : std::uint8_t { none, few, many };
+
+template <int Cols, int ScratchBytes, Spare Registers>
 class RowFinisher {
   static_assert(kPieceBytes <= ScratchBytes);
   using EightRows = typename StagedRows<Cols>::EightRows;
-  static constexpr bool kHoldsC = Early && Cols <= 128;
+  static constexpr bool kEarly = Registers == Spare::many;
+  static constexpr bool kHoldsBias = Registers != Spare::none;
+  static constexpr bool kHoldsC = kEarly && Cols <= 128;
 
  public:
   RowWriter<Cols, ScratchBytes> writer;
@@ -42,17 +48,17 @@ class RowFinisher {
 
   /// Before the tile's first step, it asks for the bias and for C.
   PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) {
-    if (Early) choose(to, tile);
+    if (kEarly) choose(to, tile);
     c_ = {};
+    bias_ = {};
     if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
+    if (kHoldsBias && to.biased) return request_bias(to, tile);
     const int lane = epilogue_lane();
     const auto place = [&](const Operand& own, int row, int col) {
       return unsafe_assume<std::byte, Space::global>(
           to.oriented(own).address_of(tile.batch, tile.row + row, tile.col + col));
     };
-    if (to.output.bias.present())
-      prefetch_to_l1(
-          place(to.output.bias, min(rows_.tile_row(lane % 16), tile.rows - 1), min(8 * lane, tile.cols - 1)));
+    if (to.output.bias.present()) prefetch(place(to.output.bias, rows_.first, min(8 * lane, tile.cols - 1)));
     if constexpr (kHoldsC) {
       if (const auto c = aligned_rows<Half>(to.output.c); adjusts_ && to.factors.beta != 0 && c)
         return c_.request(*c, tile, rows_);
@@ -68,15 +74,17 @@ class RowFinisher {
   PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) {
     __syncwarp();
     if (is_routine(to, tile)) return;
-    if (!Early) choose(to, tile);
-    if (adjusts_ && to.output.bias.present()) stage_bias(to, tile);
+    if (!kEarly) choose(to, tile);
+    if (!adjusts_) return;
+    if (kHoldsBias && to.biased) return stage_held_bias(to.output.bias.type);
+    if (to.output.bias.present()) stage_bias(to, tile);
   }
 
-  /// `now` is the output, or that of partial sums. Sums that are finished in registers meet `keep(rows, scratch)` just
+  /// `now` is the output, or that of partial sums. `outputs` may keep() sums that are finished in registers, just
   /// before their activation.
-  template <class Keep>
+  template <class Outputs>
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Finishing& to, const Output& now, const OutputTile& tile,
-                         Keep keep) {
+                         [[maybe_unused]] const Outputs& outputs) {
     writer.forget();
     if (is_routine(to, tile)) {
       if (to.output.d.type == DType::bf16) return write_in_background<DType::bf16>(sums, to.output.d, tile);
@@ -85,7 +93,7 @@ class RowFinisher {
     if (way_ == Way::piecewise) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
     if (adjusts_) {
       add_terms(sums, to, tile);
-      keep(rows_, scratch_.as<Half>());
+      if constexpr (requires { Outputs::kKeeps; }) outputs.keep(sums, tile, rows_, scratch_.as<Half>());
       with_activation(to.output.activation, [&](auto function) PLUMB_INLINE_LAMBDA {
 #pragma unroll
         for (float& sum : sums.words) sum = function(sum);
@@ -104,19 +112,19 @@ class RowFinisher {
   /// last one is no exception, since the code of any other way would have to be fetched first.
   PLUMB_DEVICE static bool is_routine(const Finishing& to, const OutputTile& tile) {
     const bool can_wait = RowWriter<Cols, ScratchBytes>::kInBulk || !tile.last;
-    return !Early && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
+    return !kEarly && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
   }
 
   PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {
     chunks_ = {};
     Way way = Way::piecewise;
-    if (tile.partial < 0 && (to.plain || to.in_place(tile))) {
+    if (tile.partial < 0 && (to.plain || to.biased || to.in_place(tile))) {
       // A wide tile leaves in the background, if another follows.
       const bool at_once =
           (to.transposed || Cols <= 128 || tile.last) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
       if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
     }
-    way_ = Early ? static_cast<Way>(ptx::opaque(static_cast<int>(way))) : way;
+    way_ = kEarly ? static_cast<Way>(ptx::opaque(static_cast<int>(way))) : way;
     adjusts_ = way != Way::piecewise && !to.plain && rows_.first < tile.rows;
   }
 
@@ -134,6 +142,29 @@ class RowFinisher {
     } else if (const auto c = aligned_rows<Half>(to.output.c)) {
       add_c(sums, beta, to.output.c.type, *c, tile, rows_, scratch_.as<Half>());
     }
+  }
+
+  /// Each lane takes a chunk of the tile's columns, or of the warp's rows.
+  PLUMB_DEVICE void request_bias(const Finishing& to, const OutputTile& tile) {
+    const int lane = epilogue_lane();
+    const int first = to.transposed ? tile.row + rows_.first : tile.col;
+    const int count = to.transposed ? min(16, tile.rows - rows_.first) : tile.cols;
+    if (const auto bias = aligned_rows<Half>(to.output.bias); bias && 8 * lane < count)
+      bias_ = load<8>(bias->at(tile.batch, 0, ((first >> 3) + lane) * Constant<8>{}));
+  }
+
+  PLUMB_DEVICE void stage_held_bias(DType type) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Fragment<float, 4> values;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Half bits = bias_.get(4 * half + i);
+        values.words[i] = type == DType::bf16 ? ptx::unpack_bf16(bits) : ptx::unpack_f16(bits);
+      }
+      store(floats() + (2 * epilogue_lane() + half) * Constant<4>{}, values);
+    }
+    __syncwarp();
   }
 
   /// Leaves in scratch the bias of each of the tile's columns, or of each of the warp's rows.
@@ -169,6 +200,7 @@ class RowFinisher {
   WarpRows rows_;
   Scratch scratch_;
   ChunkWriter<Cols, ScratchBytes> chunks_;
+  Fragment<Half, 8> bias_ = {};
   HeldC<kHoldsC ? Cols : 8> c_;
   Way way_ = Way::piecewise;
   bool adjusts_ = false;  ///< There is more to do than rounding.

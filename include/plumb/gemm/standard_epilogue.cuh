@@ -17,7 +17,7 @@ class DenseOutput {
   PLUMB_DEVICE static void look_up(const WorkItem& /*work*/) {}
 
   [[nodiscard]] PLUMB_DEVICE Finishing finishing(const WorkItem& /*work*/) const {
-    return {output(), factors_, destination_.transposed, destination_.plain};
+    return {output(), factors_, destination_.transposed, destination_.plain, destination_.biased};
   }
   [[nodiscard]] PLUMB_DEVICE const Output& start(const WorkItem& work) const {
     return destination_.output_for(work.output, waited_);
@@ -34,7 +34,7 @@ class DenseOutput {
   Factors factors_;
 };
 
-template <int Cols, int ScratchBytes, class Outputs = DenseOutput, bool Early = false>
+template <int Cols, int ScratchBytes, class Outputs = DenseOutput, Spare Registers = Spare::none>
 class StandardEpilogue {
  public:
   using Params = typename Outputs::Params;
@@ -65,16 +65,12 @@ class StandardEpilogue {
 
   template <class Work>
   PLUMB_DEVICE void take(Accumulator<Cols>& sums, const Work& work) {
-    const auto& tile = outputs_.tile(work);
-    const auto keep = [&](WarpRows rows, auto scratch) PLUMB_INLINE_LAMBDA {
-      if constexpr (requires { outputs_.keep(sums, tile, rows, scratch); }) outputs_.keep(sums, tile, rows, scratch);
-    };
-    finisher_.take(sums, outputs_.finishing(work), outputs_.start(work), tile, keep);
+    finisher_.take(sums, outputs_.finishing(work), outputs_.start(work), outputs_.tile(work), outputs_);
   }
 
  private:
   Outputs outputs_;
-  RowFinisher<Cols, ScratchBytes, Early> finisher_;
+  RowFinisher<Cols, ScratchBytes, Registers> finisher_;
 };
 
 }  // namespace plumb::detail

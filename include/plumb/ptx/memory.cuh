@@ -69,7 +69,6 @@ PLUMB_DEVICE T& shared_object(std::uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-PLUMB_DEVICE void prefetch_l1(std::uint64_t address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 PLUMB_DEVICE void prefetch_l2(std::uint64_t address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Replaces the bits of a word that `mask` selects, while other threads may be replacing the others.

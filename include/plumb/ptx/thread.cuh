@@ -53,6 +53,8 @@ PLUMB_DEVICE void named_barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+PLUMB_DEVICE void named_barrier_sync(int id) { asm volatile("bar.sync %0;" ::"r"(id) : "memory"); }
+
 PLUMB_DEVICE void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }

@@ -114,12 +114,6 @@ PLUMB_DEVICE void prefetch(const Early<T>& element) {
   prefetch(detail::GridAccess::unopened(element));
 }
 
-/// Asks the multiprocessor's own cache. That is not coherent, so this has no form for use before the grid wait.
-template <class T, int AlignBits>
-PLUMB_DEVICE void prefetch_to_l1(BitPtr<T, Space::global, AlignBits> element) {
-  ptx::prefetch_l1(element.address());
-}
-
 /// stmatrix: each word of `values` is this lane's share of one 8x8 matrix, and lane 8 * i + r passes the address of
 /// row r of matrix i.
 template <bool Transposed = false, class T, int AlignBits, int Count>

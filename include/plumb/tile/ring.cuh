@@ -105,8 +105,9 @@ class Ring {
     ptx::fence_mbarrier_init();
   }
 
+  /// Warps may call it from different places.
   PLUMB_DEVICE static void publish() {
-    __syncthreads();
+    ptx::named_barrier_sync(0);
     if (ptx::cluster_size() > 1) ptx::cluster_sync_relaxed();
   }
 

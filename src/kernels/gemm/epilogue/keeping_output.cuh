@@ -36,6 +36,7 @@ PLUMB_DEVICE void write_in_strips(const Fragment<float, Count>& sums, DType type
 class KeepingOutput : public DenseOutput {
  public:
   using Params = KeepingDestination;
+  static constexpr bool kKeeps = true;
 
   PLUMB_DEVICE KeepingOutput(const Params& params, const GridToken& waited)
       : DenseOutput(params.destination, waited), params_(params), kept_(params.pre_activation.open(waited)) {}

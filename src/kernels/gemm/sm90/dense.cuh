@@ -15,9 +15,14 @@ namespace plumb::detail {
 template <KernelRow Row>
 using OutputOf = std::conditional_t<Row.loop == Loop::wgmma, KeepingOutput, DenseOutput>;
 
-template <KernelRow Row, bool Early = Row.tile_n <= (Row.scaled() ? 64 : 192)>
+constexpr Spare spare_registers(const KernelRow& row) {
+  if (row.tile_n <= (row.scaled() ? 64 : 192)) return Spare::many;
+  return row.loop == Loop::wgmma ? Spare::few : Spare::none;
+}
+
+template <KernelRow Row, Spare Registers = spare_registers(Row)>
 using DenseEpilogue = std::conditional_t<writes_columns(Row), SwappedEpilogue<Row.tile_n, Row.scratch_bytes()>,
-                                         StandardEpilogue<Row.tile_n, Row.scratch_bytes(), OutputOf<Row>, Early>>;
+                                         StandardEpilogue<Row.tile_n, Row.scratch_bytes(), OutputOf<Row>, Registers>>;
 
 struct DenseHopper {
   template <KernelRow Row>

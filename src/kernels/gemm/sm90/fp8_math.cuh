@@ -273,6 +273,11 @@ class Fp8Math : public Fp8Multiplier<Config> {
     static constexpr int kWriters = 3;
     static constexpr int kWarpWriters = 1;
 
+    PLUMB_DEVICE static void prefetch_maps(const Params& params) {
+      prefetch_map(params.a.map);
+      prefetch_map(params.b.map);
+    }
+
     PLUMB_DEVICE static void prefetch(const Params& params, int writer, const DenseSchedule& schedule) {
       prefetch_boxes(boxes(params, writer), writer == 0, params.prefetch_steps, schedule);
     }
