@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Vector = NDArray[np.float64]
 Numbers = NDArray[np.intp]
 HEADER = Path(__file__).resolve().parents[2] / "src/plan/cost_model.hpp"
-TILING_COLUMNS = ("tile_m", "tile_n", "cluster_m", "cluster_n", "cluster_k", "splits", "ways")
+TILING_COLUMNS = ("tile_m", "tile_n", "stages", "cluster_m", "cluster_n", "cluster_k", "splits", "ways")
 PLAN_COLUMNS = ("loop", *TILING_COLUMNS, "swap", "repack_a", "repack_b", "permute")
 PULL = 0.06  # Towards today's constants, so that one which no time depends on stays as it is.
 FORGIVEN = 0.72  # Of an error that all of a problem's candidates share, and that so changes no choice.

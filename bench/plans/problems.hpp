@@ -40,7 +40,7 @@ inline bool selected(const Settings& settings, const Candidate& plan) {
          settings.allows("cluster_k", plan.tiling.cluster.k) && settings.allows("repack_a", plan.repack_a) &&
          settings.allows("repack_b", plan.repack_b) && settings.allows("swap", plan.swap) &&
          settings.allows("permute", plan.permute_b) && settings.allows("splits", plan.tiling.splits) &&
-         settings.allows("ways", plan.ways.count());
+         settings.allows("stages", row.stages) && settings.allows("ways", plan.ways.count());
 }
 
 /// Each call of a graph gets operands of its own, as far as the pools reach.

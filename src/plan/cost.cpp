@@ -108,7 +108,8 @@ struct Sharing {
 
 Sharing sharing_of(const Profile& profile, const Tiling& tiling) {
   const CostModel& costs = *profile.target.costs;
-  if (tiling.cluster.k > 1) return {costs.along_k, costs.along_k};
+  if (tiling.cluster.k > 1)
+    return tiling.across ? Sharing{costs.along_k_b, costs.along_k_a} : Sharing{costs.along_k_a, costs.along_k_b};
   if (tiling.cluster.n > 1) return {costs.paired_across_a, costs.paired_across_b};
   if (tiling.cluster.m > 1) return {costs.paired_down_a, costs.paired_down_b};
   return tiling.across ? Sharing{costs.alone_b, costs.alone_a} : Sharing{costs.alone_a, costs.alone_b};
@@ -212,6 +213,7 @@ double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
     return costs.cluster_sum + costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
   if (plan.tiling.splits == 1) return 0;
   return costs.reduce + costs.reduce_per_split * plan.tiling.splits +
+         (2 * plan.clusters * plan.tiling.cluster.size() > profile.target.sms ? costs.reduce_without_room : 0) +
          4 * tile.rows * tile.cols * partial_shape(plan).slots / costs.partial_bytes;
 }
 
@@ -230,7 +232,8 @@ double float_cycles(const CostModel& costs, const KernelRow& row, bool turns_a, 
 }
 
 int resident_blocks(const Profile& profile, const KernelRow& row) {
-  const bool two_fit = !row.wgmma() && row.tile_m == 64 && 2 * portable_shared_bytes(row) < profile.target.shared_bytes;
+  const bool two_fit = row.wgmma() ? row.blocks_per_sm() > 1
+                                   : row.tile_m == 64 && 2 * portable_shared_bytes(row) < profile.target.shared_bytes;
   return two_fit && profile.options.sm_limit == 0 ? 2 : 1;
 }
 
@@ -251,7 +254,9 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
   if (plan.row().shallow()) return {shallow_time(profile, plan), true};
   if (plan.row().direct()) return {direct_time(profile, plan) + reduce_time(profile, plan, tile), true};
-  const double step = step_time(profile, plan, tile), finish = finish_time(profile, plan, tile);
+  const bool shares_sm = plan.row().blocks_per_sm() > 1;
+  const double step = step_time(profile, plan, tile) * (shares_sm ? costs.small_block_step : 1);
+  const double finish = finish_time(profile, plan, tile) * (shares_sm ? costs.small_block_finish : 1);
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
   const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
   const double waves = whole_waves * (ceil_div(tiling.steps, tiling.cluster.k) * step + finish) +
@@ -278,7 +283,8 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
 
   const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +
                         (leaves_room ? 0 : costs.launch_without_room) +
-                        (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) + costs.steps_to_fill_ring * step +
+                        (tiling.cluster.size() > 1 ? costs.launch_cluster : 0) +
+                        (shares_sm ? costs.small_block_launch : 0) + costs.steps_to_fill_ring * step +
                         costs.last_finish * finish + (plan.row().needs_tma() ? 0 : costs.launch_portable);
   const double multiply = launch + soft_max<3>(waves + drift(profile, plan, waves), memory) +
                           costs.unhidden_share * std::min(waves, memory);

@@ -81,6 +81,7 @@ double direct_time(const Profile& profile, const Candidate& plan) {
   const double scatter = scatters ? costs.direct_scatter_per_element * profile.batch * profile.m * profile.n : 0;
   return costs.direct_launch + scatter +
          soft_max<2>(soft_max<1>(work, chain), l2 / costs.direct_bytes_from_l2,
+                     memory / items * blocks_each / costs.direct_bytes_into_sm,
                      memory / (costs.direct_share_of_memory_peak * profile.target.memory_peak));
 }
 

@@ -176,6 +176,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
   constexpr int kManyWaves = 12;  // After these, the last matters less than the model's error.
   if (last_wave == 0 || tiling.units() / slots >= kManyWaves || profile.options.batch_invariant || tiling.cluster.k > 1)
     return;
+  if (plan.row().blocks_per_sm() > 1) return;
   // Among few small tiles, L2 merges more requests than multicast saves, so a cluster only slows a split.
   if (plan.row().wgmma() && tiling.cluster.size() > 1 && small_tiles(tiling)) return;
   tiling.split_units = last_wave;
@@ -201,8 +202,11 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   const KernelRow& row = plan.row();
   Tiling& tiling = plan.tiling = plain_tiling(profile, plan);
   if (row.paired()) tiling.cluster.m = 2;
+  const bool forced = plan.kernel == profile.target.forced.kernel;
+  if (row.blocks_per_sm() > 1 && !forced && (tiling.units() <= 2 * profile.sms() || profile.options.sm_limit > 0))
+    return;
   for_each_split(profile, plan, visit);
-  if (!row.wgmma() || profile.sms() < 2) return;
+  if (!row.wgmma() || (row.blocks_per_sm() > 1 && !forced) || profile.sms() < 2) return;
   // A larger cluster might never start beside a kernel that holds most multiprocessors until this one has run.
   tiling.cluster = {.k = 2};
   const bool fits = sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row);

@@ -173,6 +173,7 @@ enum class Unit : std::uint8_t {
   shallow,
   grouped_gate_gradient,
   grouped_gathering_k,
+  plain_half_sm,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -231,6 +232,8 @@ struct KernelRow {
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
   /// It can take its B from a Permute step. For groups, the widest such kernel must.
   [[nodiscard]] constexpr bool reads_permuted() const { return decodes() && !w4a8() && tile_n <= kWidestPermutedTile; }
+  /// Two blocks on a multiprocessor hide each other's epilogues.
+  [[nodiscard]] constexpr int blocks_per_sm() const { return unit == Unit::plain_half_sm ? 2 : 1; }
   [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
@@ -423,6 +426,8 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma, 128, 256, 64, 4, kGatheringGateGradient, Unit::grouped_gate_gradient},
     {Loop::wgmma, 128, 256, 64, 4, kGatheringK, Unit::grouped_gathering_k},
     {Loop::wgmma, 128, 256, 64, 4, kGatheringKByColumns, Unit::grouped_gathering_k},
+    {Loop::wgmma, 64, 64, 64, 5, kDense, Unit::plain_half_sm},
+    {Loop::wgmma, 64, 32, 64, 7, kDense, Unit::plain_half_sm},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -143,3 +143,11 @@ def test_an_output_at_an_odd_address_is_refused_and_not_copied():
         plumb.matmul(x, x, out=at_an_odd_address(x))
     with pytest.raises(ValueError, match=r"status is at .* multiple of 4"):
         plumb.grouped_mm(x, x[None], torch.tensor([2]), status=at_an_odd_address(torch.ones(1).int()))
+
+
+@pytest.mark.gpu
+def test_a_remembered_workspace_size_follows_the_operands_alignment():
+    values = torch.ones(2048 * 2048 + 256, dtype=torch.bfloat16, device="cuda")
+    for offset in (0, 1, 256, 129, 0):
+        x = values[offset : offset + 2048 * 2048].view(2048, 2048)
+        assert (plumb.explain(x, x.T).workspace_bytes > 0) == (offset % 2 == 1)

@@ -60,53 +60,72 @@ class HeldC {
   Fragment<Half, 2> pairs_[Cols / 4] = {};
 };
 
-/// Adds beta times a C of 16 bits, whose rows in the tile are whole chunks. They pass through scratch eight at a time.
-template <int Count>
-PLUMB_DEVICE void add_c(Fragment<float, Count>& sums, float beta, DType type, const AlignedRows<Half>& c,
-                        const OutputTile& tile, WarpRows rows, Ptr<Half, Space::shared, 16> scratch) {
-  constexpr int kPitch = StagedRows<2 * Count>::kPitch, kChunks = ceil_div(Count, 16);
-  const int lane = epilogue_lane();
-  const auto col = lane % 4 * Constant<8>{};
-  const auto line = scratch + lane / 4 * Constant<kPitch>{};
-  const auto for_each_chunk = [&](int half, auto visit) PLUMB_INLINE_LAMBDA {
-    const int row = rows.tile_row(8 * half + lane / 4);
-    const auto from = c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + col);
-    const int left = row < tile.rows ? tile.cols - col.value() : 0;
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i) {
-      if (32 * i < left) visit(i, from + i * Constant<32>{}, line + (col + i * Constant<32>{}));
-    }
-  };
-  const auto add = [&](int half, auto unpack) PLUMB_INLINE_LAMBDA {
-#pragma unroll
-    for (int j = 0; j < Count / 4; ++j) {
-      const auto two = load<2>(line + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        float& sum = sums.words[4 * j + 2 * half + i];
-        sum = __fmaf_rn(beta, unpack(two.get(i)), sum);
-      }
-    }
-  };
-  Fragment<Half, 8> lower[kChunks] = {};
-  __syncwarp();
-  for_each_chunk(0, [](int /*i*/, auto from, auto to) { load_async<8>(to, from); });
-  ptx::cp_async_commit();
-  for_each_chunk(1, [&](int i, auto from, auto /*to*/) { lower[i] = load<8>(from); });
-  ptx::cp_async_wait<0>();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    if (half == 1) {
-      __syncwarp();
-      for_each_chunk(1, [&](int i, auto /*from*/, auto to) { store(to, lower[i]); });
-    }
+/// A wide tile's part of such a C. It passes through scratch eight rows at a time, while the other eight wait in
+/// registers.
+template <int Cols>
+class StagedC {
+  static constexpr int kChunks = ceil_div(Cols, 32);
+  using Memory = Ptr<Half, Space::shared, 16>;
+
+ public:
+  PLUMB_DEVICE void request(const AlignedRows<Half>& c, const OutputTile& tile, WarpRows rows, Memory scratch) {
+    const int lane = epilogue_lane();
+    const auto col = lane % 4 * Constant<8>{};
     __syncwarp();
-    if (type == DType::bf16) {
-      add(half, [](Half bits) { return ptx::unpack_bf16(bits); });
-    } else {
-      add(half, [](Half bits) { return ptx::unpack_f16(bits); });
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = rows.tile_row(8 * half + lane / 4);
+      const auto from = c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + col);
+      const int left = row < tile.rows ? tile.cols - col.value() : 0;
+#pragma unroll
+      for (int i = 0; i < kChunks; ++i) {
+        if (32 * i >= left) continue;
+        if (half == 0) load_async<8>(line_of(scratch, lane) + (col + i * Constant<32>{}), from + i * Constant<32>{});
+        if (half == 1) lower_[i] = load<8>(from + i * Constant<32>{});
+      }
+      if (half == 0) ptx::cp_async_commit();
     }
   }
-}
+
+  PLUMB_DEVICE void add_to(Accumulator<Cols>& sums, float beta, DType type, Memory scratch) const {
+    const int lane = epilogue_lane();
+    const Memory line = line_of(scratch, lane);
+    const auto add = [&](int half, auto unpack) PLUMB_INLINE_LAMBDA {
+#pragma unroll
+      for (int j = 0; j < Cols / 8; ++j) {
+        const auto two = load<2>(line + (j * Constant<8>{} + lane % 4 * Constant<2>{}));
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          float& sum = sums.words[4 * j + 2 * half + i];
+          sum = __fmaf_rn(beta, unpack(two.get(i)), sum);
+        }
+      }
+    };
+    ptx::cp_async_wait<0>();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (half == 1) {
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < kChunks; ++i) {
+          if (32 * i + lane % 4 * 8 < Cols) store(line + (lane % 4 * Constant<8>{} + i * Constant<32>{}), lower_[i]);
+        }
+      }
+      __syncwarp();
+      if (type == DType::bf16) {
+        add(half, [](Half bits) { return ptx::unpack_bf16(bits); });
+      } else {
+        add(half, [](Half bits) { return ptx::unpack_f16(bits); });
+      }
+    }
+  }
+
+ private:
+  PLUMB_DEVICE static Memory line_of(Memory scratch, int lane) {
+    return scratch + lane / 4 * Constant<StagedRows<Cols>::kPitch>{};
+  }
+
+  Fragment<Half, 8> lower_[kChunks] = {};
+};
 
 }  // namespace plumb::detail

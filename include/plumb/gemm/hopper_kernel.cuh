@@ -20,7 +20,7 @@ inline constexpr std::size_t kHopperSharedBytes =
 
 template <class Math, GemmScheduler Tiles, GemmEpilogue<typename Math::Sums, typename Tiles::Work> Ending>
   requires GemmMainLoop<Math, typename Tiles::Work>
-__global__ void __launch_bounds__(Math::kConfig.threads(), 1) hopper_gemm(
+__global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_per_sm) hopper_gemm(
     const __grid_constant__ HopperParams<typename Math::Params, typename Tiles::Schedule, typename Ending::Params>
         params) {
   using Loader = typename Math::Loader;

@@ -39,7 +39,7 @@ class RowFinisher {
   using EightRows = typename StagedRows<Cols>::EightRows;
   static constexpr bool kEarly = Registers == Spare::many;
   static constexpr bool kHoldsBias = Registers != Spare::none;
-  static constexpr bool kHoldsC = kEarly && Cols <= 128;
+  static constexpr bool kHoldsC = kEarly && Cols <= 64;
 
  public:
   RowWriter<Cols, ScratchBytes> writer;
@@ -73,11 +73,15 @@ class RowFinisher {
   /// Once the writer has finished. It runs while the tile's last wgmmas do, and so hides the latency of the bias.
   PLUMB_DEVICE void prepare(const Finishing& to, const OutputTile& tile) {
     __syncwarp();
+    writer.forget();
+    staged_c_ = {};
     if (is_routine(to, tile)) return;
     if (!kEarly) choose(to, tile);
     if (!adjusts_) return;
     if (kHoldsBias && to.biased) return stage_held_bias(to.output.bias.type);
-    if (to.output.bias.present()) stage_bias(to, tile);
+    if (to.output.bias.present()) return stage_bias(to, tile);
+    if (const auto c = aligned_rows<Half>(to.output.c); requests_c_early(to) && to.factors.beta != 0 && c)
+      staged_c_.request(*c, tile, rows_, scratch_.as<Half>());
   }
 
   /// `now` is the output, or that of partial sums. `outputs` may keep() sums that are finished in registers, just
@@ -115,6 +119,11 @@ class RowFinisher {
     return !kEarly && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
   }
 
+  /// A bias would need the same scratch.
+  PLUMB_DEVICE static bool requests_c_early(const Finishing& to) {
+    return Registers != Spare::none && !kHoldsC && !to.output.bias.present();
+  }
+
   PLUMB_DEVICE void choose(const Finishing& to, const OutputTile& tile) {
     chunks_ = {};
     Way way = Way::piecewise;
@@ -140,7 +149,9 @@ class RowFinisher {
     if constexpr (kHoldsC) {
       c_.add_to(sums, beta, to.output.c.type);
     } else if (const auto c = aligned_rows<Half>(to.output.c)) {
-      add_c(sums, beta, to.output.c.type, *c, tile, rows_, scratch_.as<Half>());
+      StagedC<Cols> staged = staged_c_;
+      if (!requests_c_early(to)) staged.request(*c, tile, rows_, scratch_.as<Half>());
+      staged.add_to(sums, beta, to.output.c.type, scratch_.as<Half>());
     }
   }
 
@@ -202,6 +213,7 @@ class RowFinisher {
   ChunkWriter<Cols, ScratchBytes> chunks_;
   Fragment<Half, 8> bias_ = {};
   HeldC<kHoldsC ? Cols : 8> c_;
+  StagedC<Cols> staged_c_;
   Way way_ = Way::piecewise;
   bool adjusts_ = false;  ///< There is more to do than rounding.
 };

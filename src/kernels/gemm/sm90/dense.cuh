@@ -27,8 +27,12 @@ using DenseEpilogue = std::conditional_t<writes_columns(Row), SwappedEpilogue<Ro
 struct DenseHopper {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    constexpr HopperConfig kConfig =
-        Row.decodes() ? kDecodingConfig<Row> : HopperConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    constexpr HopperConfig kConfig = Row.decodes() ? kDecodingConfig<Row>
+                                                   : HopperConfig{.tile_m = Row.tile_m,
+                                                                  .tile_n = Row.tile_n,
+                                                                  .stages = Row.stages,
+                                                                  .scratch_bytes = Row.scratch_bytes(),
+                                                                  .blocks_per_sm = Row.blocks_per_sm()};
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;
