@@ -36,9 +36,12 @@ double tensor_cycles(const KernelRow& row) {
 double decoding_cycles(const Profile& profile, const Candidate& plan) {
   const CostModel& costs = *profile.target.costs;
   const KernelRow& row = plan.row();
-  const double natural = row.loop == Loop::wgmma_int4 ? costs.decode_int4 : costs.decode_fp4;
-  const double each = (plan.permute_b ? costs.decode_permuted : natural) + costs.decode_per_col * row.tile_n;
-  const double issuing = each * row.tile_m * row.tile_k / 1024 + (row.by_words() ? costs.decode_words : 0);
+  const bool int4 = row.loop == Loop::wgmma_int4;
+  const double each =
+      int4 ? (plan.permute_b ? costs.decode_permuted : costs.decode_int4) + costs.decode_per_col * row.tile_n
+           : (plan.permute_b ? costs.fp4_permuted : costs.decode_fp4) + costs.fp4_per_col * row.tile_n;
+  const double words = int4 ? costs.decode_words : (row.by_words() ? costs.fp4_words : 0);
+  const double issuing = each * row.tile_m * row.tile_k / 1024 + words;
   return costs.decode_step + soft_max<3>(tensor_cycles(row), issuing);
 }
 
@@ -183,8 +186,12 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
                                      costs.background_turn * std::max(0, kTurns - plan.tiling.steps);
     return writing + activation + (d.reads_c ? costs.c_tile + costs.c_per_col * cols : 0);
   }
-  if (in_place && plan.writes_transposed() && d.aligned && !d.reads_c)
-    return costs.columns_tile + costs.columns_per_col * cols + activation;
+  const bool fp4 = plan.row().loop_row().reads == Reads::fp4_by_halves;
+  const bool in_columns = plan.writes_transposed() && d.aligned && !d.reads_c;
+  if (in_place && in_columns)
+    return costs.columns_tile + (costs.columns_per_col + (fp4 ? costs.fp4_narrow_per_col : 0)) * cols + activation;
+  if (fp4 && in_columns && d.element_bytes == 2 && d.contiguous_rows)
+    return costs.fp4_columns_tile + costs.fp4_columns_per_col * cols + activation;
   const bool scattered = plan.swap && !plan.writes_transposed();
   return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) *
              (plan.writes_transposed() ? costs.finish_transposed : 1) +
@@ -212,7 +219,8 @@ double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
   if (plan.tiling.cluster.k > 1)
     return costs.cluster_sum + costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
   if (plan.tiling.splits == 1) return 0;
-  return costs.reduce + costs.reduce_per_split * plan.tiling.splits +
+  return costs.reduce + (profile.reads == Reads::fp4_by_halves ? costs.fp4_split : 0) +
+         costs.reduce_per_split * plan.tiling.splits +
          (2 * plan.clusters * plan.tiling.cluster.size() > profile.target.sms ? costs.reduce_without_room : 0) +
          4 * tile.rows * tile.cols * partial_shape(plan).slots / costs.partial_bytes;
 }

@@ -29,9 +29,6 @@ double direct_time(const Profile& profile, const Candidate& plan);
 
 double shallow_time(const Profile& profile, const Candidate& plan);
 
-/// Of unquantised groups that are no list, on one of Hopper's kernels, with the sum of any splits.
-double grouped_time(const Problem& problem, const KernelRow& row, const Target& target);
-
 /// A step of a 32-bit kernel of Hopper's. An operand is turned if it is not contiguous along K.
 double float_cycles(const CostModel& costs, const KernelRow& row, bool turns_a, bool turns_b);
 

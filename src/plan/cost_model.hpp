@@ -57,12 +57,15 @@ struct CostModel {
   double lone_warpgroup = 1.53;
   double fp8_latency = 37.8;    // From a warpgroup's last wgmma of a pass to its first of the next.
   double fp8_per_scale = 4.19;  // For each column whose scale is its own.
-  double decode_fp4 = 42.5;     // For each wgmma.
+  double decode_fp4 = 40.7;     // For each wgmma.
   double decode_int4 = 35.3;
   double decode_permuted = 27.3;
   double decode_per_col = 0.262;
   double decode_words = 89.5;
   double decode_step = 17.2;
+  double fp4_per_col = 0.262;
+  double fp4_words = 95.5;
+  double fp4_permuted = 25.5;
   double w4a8_step = 560;
   double w4a8_strip = 200;  // For each 128 of K, as is the next.
   double w4a8_per_col = 2.6;
@@ -108,6 +111,10 @@ struct CostModel {
   double finish_transposed = 1.25;
   double finish_odd = 1.26;
   double scatter_per_element = 0.00138;
+  double fp4_columns_tile = 0.91;  // Beside FP4, in the background.
+  double fp4_columns_per_col = 0.00144;
+  double fp4_narrow_per_col = 0.0023;  // What a tile that is written at once adds.
+  double fp4_split = 0.767;
 
   double direct_launch = 1.67;
   double direct_block = 0.6;
@@ -129,9 +136,47 @@ struct CostModel {
   double shallow_per_product = 0.00039;  // For each such row and each value of K.
   double shallow_share_of_memory_peak = 0.7;
 
-  double group_shortest_step = 400;  // In cycles.
-  double group_skew = 0.42;          // What the largest group has over the mean, for each doubling of their number.
-  double group_sure_wave = 0.9;      // Of the multiprocessors: so many expected tiles are one wave.
+  double group_launch = 6.03;  // With the set-up kernel.
+  double group_launch_along_k = 5.77;
+  double group_float_launch = 1.52;
+  double group_repack = 2.98;
+  double group_repack_share = 0.385;  // Of the memory's peak, as are the next two.
+  double group_share_of_reads = 0.86;
+  double group_share_of_writes = 0.819;
+  double group_bytes_from_l2 = 1.1e7;
+  double group_shortest_step = 450;  // In cycles, as is the next.
+  double group_per_col = 3.27;
+  double group_float_slowdown = 1.03;
+  double group_tile = 0.891;
+  double group_background_per_col = 0.00241;
+  double group_eager_per_col = 0.0156;
+  double group_odd_per_col = 0.0319;
+  double group_skew = 0.35;  // What the largest group has over the mean, for each doubling of their number.
+  double group_row_skew = 0.284;
+  double group_sure_wave = 0.9;  // Of the multiprocessors: so many expected tiles are one wave.
+  double group_last_wave = 0.443;
+  double group_portable = 10.5;  // With a more general set-up kernel.
+  double group_portable_tile = 3.92;
+  double group_portable_per_element = 0.00021;
+  double group_reduce = 1.65;
+  double group_partial_bytes = 2.07e6;
+
+  double light_launch = 2.17;
+  double light_tile = 0.774;
+  double light_idle_block = 0.389;  // One whose row of tiles is unused.
+  double light_step = 0.351;
+  double light_padding = 0.98;  // In values of K.
+  double light_per_byte = 3.03e-5;
+  double light_singly = 1.27;  // Against loads of whole words.
+  double light_per_half = 1.08e-7;
+  double light_per_tf32 = 5.25e-8;
+  double light_per_ffma = 6.31e-6;
+  double light_per_element = 9.21e-5;
+  double light_per_odd_element = 0.000144;
+  double light_crowding = 0.503;  // What a second block on its multiprocessor adds to a block's work.
+  double light_last_wave = 0.283;
+  double light_share_of_reads = 0.8;
+  double light_share_of_writes = 0.799;
 
   double cluster_sum = 0.0561;
   double cluster_sum_per_element = 6.27e-5;
@@ -145,6 +190,8 @@ struct CostModel {
   double repack = 1.4;
   double repack_bytes = 3.94e6;
   double strided_repack_bytes = 7.31e5;
+  double decode_once = 0.9;
+  double decoded_bytes = 3.1e4;  // By each multiprocessor.
 };
 
 /// Fitted to an H100 and an H200. Other GPUs use them too, with their own memory's rate: only the order of estimates

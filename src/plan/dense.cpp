@@ -24,7 +24,8 @@ const Candidate& remembered(const Profile& profile, std::size_t room) {
   std::uint64_t hash = room;
   for (const std::int64_t part :
        {profile.k, std::int64_t{profile.m}, std::int64_t{profile.n}, std::int64_t{profile.batch},
-        std::int64_t{profile.a.major == Major::k}, std::int64_t{profile.b.major == Major::k}}) {
+        static_cast<std::int64_t>(profile.reads), std::int64_t{profile.a.major == Major::k},
+        std::int64_t{profile.b.major == Major::k}}) {
     hash = (std::rotl(hash, 31) ^ part) * 0x9E3779B97F4A7C15;
   }
   std::optional<Memo>& memo = memos[hash >> (64 - kSlotBits)];
@@ -65,6 +66,14 @@ void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outpu
       std::min(quads <= kFewQuads ? 32 : 8, static_cast<int>(std::bit_ceil<unsigned>(ceil_div(tiling.splits, 4))));
   planner.add(Reduce{tiling, outputs, Divisor(quads_per_row), Divisor(shape.rows * quads_per_row), quads, lanes,
                      planner.blocks_for(ceil_div(quads * lanes, Reduce::kThreads))});
+}
+
+double dense_time(const Problem& problem, const Target& target) {
+  double microseconds = 0;
+  for_each_piece(problem, [&](const Problem& piece) {
+    microseconds += remembered(profile_of(piece, target), SIZE_MAX).microseconds;
+  });
+  return microseconds;
 }
 
 void add_dense(Planner& planner, const Problem& problem) {

@@ -59,6 +59,11 @@ std::string name_of(const GroupedGemm& step) {
               step.permuted ? " permuted" : "");
 }
 
+std::string name_of(const light::Gemm& step) {
+  const KernelRow& row = kKernels[step.kernel];
+  return text(grouped_name(row), ' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k);
+}
+
 std::string name_of(const stream::Gemm& step) {
   const KernelRow& row = kKernels[stream::kernel_for(step.shape.format)];
   const int splits = step.shape.splits.value();
@@ -134,6 +139,7 @@ Explanation explain(const Plan& plan) {
       Overloads{[&](const convert::Quantize& step) { first.add(step.side, Preparations::kQuantize); },
                 [&](const convert::QuantizeRows& step) { first.add(step.side, Preparations::kQuantize); },
                 [&](const convert::Dequantize& step) { first.add(step.side, Preparations::kDequantize); },
+                [&](const DecodeFp4& step) { first.add(step.side, Preparations::kDequantize); },
                 [&](const convert::Relayout& step) {
                   for (const convert::RelayoutJob& job : std::span(step.jobs).first(step.count)) {
                     const auto copy = job.scales ? Preparations::kRepackScales : Preparations::kRepack;
@@ -143,6 +149,10 @@ Explanation explain(const Plan& plan) {
                 [&](const Gemm& step) { last = {name_of(step), reason_for(step)}; },
                 [&](const stream::Gemm& step) {
                   last = {name_of(step), "the rows are so few that reading the weights takes all the time"};
+                },
+                [&](const light::Gemm& step) {
+                  last = {name_of(step), "the lowest estimate: one launch, which reads the operands where they lie"};
+                  group_splits = step.shape.splits.value();
                 },
                 [&](const Repack& step) { repack = step; },
                 [&](const SetUpGroups& step) {
@@ -177,12 +187,14 @@ std::string list_steps(const Plan& plan) {
   const Overloads line_of{
       [&](const Repack& step) { return in_blocks("repack", step.blocks); },
       [&](const Permute& step) { return in_blocks("permute", step.blocks); },
+      [&](const DecodeFp4& step) { return in_blocks("decode", step.blocks); },
       [&](const Gemm& step) {
         return in_blocks(name_of(step), step.choice.clusters * step.choice.tiling.cluster.size());
       },
       [&](const Reduce& step) { return in_blocks("reduce", step.blocks); },
       [&](const stream::Gemm& step) { return in_blocks(name_of(step), step.shape.blocks()); },
       [&](const stream::Reduce& step) { return in_blocks("reduce", step.blocks); },
+      [&](const light::Gemm& step) { return in_blocks(name_of(step), step.blocks); },
       [](const Upload& step) { return text("upload ", step.words, " words"); },
       [&](const SetUpGroups& step) { return in_blocks("set up groups", step.table_blocks + step.prefetch.tiles); },
       [&](const GroupedGemm& step) {

@@ -1,8 +1,9 @@
 // Which kernels a grouped product takes, from what the host can see of it.
 #include <algorithm>
 
-#include "plan/cost.hpp"
+#include "plan/group_cost.hpp"
 #include "plan/routes.hpp"
+#include "plan/tuning.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -27,12 +28,19 @@ auto serving(const Problem& problem, const Target& target, bool differentiates =
   };
 }
 
-/// The 32-bit kernels come in two widths.
+/// The 32-bit kernels come in two widths. A list's groups could have any size.
 int float_kernel(const Problem& problem, const Target& target) {
-  const auto cost = [&](int kernel) { return grouped_time(problem, kKernels[kernel], target); };
-  const auto suits = [serves = serving(problem, target)](const KernelRow& row) { return serves(row) && row.wgmma(); };
-  const int wide = find_kernel(suits), narrow = find_kernel(suits, wide + 1);
-  return wide == kNoKernel || problem.groups.is_list() || cost(wide) < cost(narrow) ? wide : narrow;
+  const int wide =
+      find_kernel([serves = serving(problem, target)](const KernelRow& row) { return serves(row) && row.wgmma(); });
+  if (wide == kNoKernel || problem.groups.is_list() || problem.empty()) return wide;
+  return GroupCosts(problem, target).fastest_tile(problem.groups.splits).kernel;
+}
+
+/// In a split of K, narrower tiles than the 16-bit kernel's own give more blocks work.
+int widest_tile(const Problem& problem, const KernelRow& row, const Target& target) {
+  const bool narrows = problem.groups.grouping == Grouping::split_k && row.loop == Loop::wgmma && row.runs == kGroups;
+  return narrows && !problem.empty() ? GroupCosts(problem, target).fastest_tile(problem.groups.splits).widest
+                                     : row.tile_n;
 }
 
 /// The operand beside 4-bit weights.
@@ -132,16 +140,20 @@ bool worth_sharing_rows(const Problem& problem) {
   return !problem.w4a8() && (!problem.groups.has_tail() || problem.axis() > kWidestGroupTile * problem.batch);
 }
 
+bool fills_pairs(const Problem& problem) {
+  return problem.quantized() || problem.groups.is_list() || !leaves_pairs_unfilled(problem);
+}
+
 GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma) {
   if (tma == kNoKernel) return {.banded = problem.gate.in_halves()};
   const KernelRow& row = kKernels[tma];
   const bool weights_as_b = has_weights_as_b(row);
   const int forced = planner.target.forced.cluster;
-  const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) : forced == 2);
+  const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) && fills_pairs(problem) : forced == 2);
   const bool pairs = shares && !weights_as_b && !row.gathers_rows();
   return {true,
           pairs ? std::min(planner.sms(), 2) : 1,
-          row.tile_n,
+          widest_tile(problem, row, planner.target),
           row.tile_k,
           weights_as_b,
           problem.gate.in_halves(),
@@ -264,7 +276,7 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   const int other = needs_other && gradient == nullptr ? other_kernel(problem, planner.target) : kNoKernel;
   if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   kernels.takes_all = !needs_other;
-  if (needs_other && problem.groups.splits > 1) return false;
+  if (problem.groups.splits > 1 && (tma == kNoKernel || !tma_takes_every_group(problem, 0))) return false;
   if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
   const auto picked = problem.groups.picks == 0 ? IndexedK{} : rows_to_gather(problem, kKernels[tma]);
   if (!picked) return false;
@@ -304,9 +316,13 @@ bool suits_gate(const Problem& problem) {
          (!problem.gate.in_halves() || lines_of_b(problem).major == Major::k);
 }
 
+void take_group_table(Planner& planner, const Problem& problem) {
+  const TableRoom unused(planner.memory, problem.batch, 0);
+}
+
 bool add_streamed_groups(Planner& planner, const Problem& problem) {
   return has_few_rows_to_stream(problem) && planner.try_to([&] {
-    const TableRoom unused(planner.memory, problem.batch, 0);
+    take_group_table(planner, problem);
     const std::size_t bytes = planner.memory.bytes();
     return add_streamed(planner, problem) && planner.memory.bytes() == bytes;
   });

@@ -90,13 +90,24 @@ class Planner {
 /// False, with nothing added, if no kernel can apply the problem's gate or follow its `picks`.
 bool add_product(Planner& planner, const Problem& problem);
 
+/// The estimate for one dense product with aligned operands, in microseconds.
+double dense_time(const Problem& problem, const Target& target);
+
 // These take operands as they are. Those that return false have added nothing.
 void add_dense(Planner& planner, const Problem& problem);
 bool add_grouped(Planner& planner, const Problem& problem);
 bool add_grouped_in_place(Planner& planner, const Problem& problem, const GateGradient* gradient = nullptr);
 
-/// False, with nothing added, unless splitting the groups' K is faster and fits the workspace.
-bool add_split_groups(Planner& planner, const Problem& problem);
+/// For unquantised groups. False, with nothing added, if the usual steps are the fastest that fit the workspace.
+bool add_groups_by_estimate(Planner& planner, const Problem& problem);
+
+bool light_can_take(const Problem& problem, const KernelRow& row);
+
+/// The light kernel, in the very workspace that the other kernels would need.
+void add_light_groups(Planner& planner, const Problem& problem, int kernel);
+
+/// Takes that workspace.
+void take_group_table(Planner& planner, const Problem& problem);
 
 struct PartialShape;
 void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outputs, const PartialShape& shape);

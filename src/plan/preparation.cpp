@@ -150,6 +150,17 @@ class Preparer {
                                 planner_.blocks_for(ceil_div(words, convert::kMostThreads))});
   }
 
+  void decode_by_pairs(Side side, const Operand& codes) {
+    const Scaling& own = scaling(side);
+    const auto count = static_cast<int>(rows(side)), chunks = static_cast<int>(problem_.k / 8);
+    const int items = ceil_div(count, DecodeFp4::kRows) * chunks;
+    planner_.add(DecodeFp4{{aligned_rows<Byte, 4>(codes).value(), own.at<Byte>(0, 0, 0), own.scales.row_stride,
+                            aligned_rows<Half>(operand(side)).value()},
+                           {Divisor(chunks), count, items, operand(side).type, own.format},
+                           planner_.blocks_for(ceil_div(items, DecodeFp4::kThreads), 1 << 16),
+                           side});
+  }
+
   /// The operand keeps its global scale.
   void dequantize(Side side, DType type, int times) {
     const Operand codes = operand(side);
@@ -160,6 +171,12 @@ class Preparer {
     const std::int64_t length = problem_.k + (times - 1) * second_piece();
     redirect(side, allocate(type, batch, rows(side), length));
     if (length != times * problem_.k) clear(operand(side), batch, rows(side), length);
+    if (times == 1 && batch == 1 && !global.present() &&
+        decodes_by_pairs(codes, own, type, rows(side) * problem_.k, planner_.target)) {
+      decode_by_pairs(side, codes);
+      own = {.global = own.global};
+      return;
+    }
     Conversion step = conversion(batch, side, operand(side), codes);
     step.scaling.global = global;
     step.coarse_global = true;
@@ -188,6 +205,11 @@ class Preparer {
     const bool both = a.present() && b.present();
     if (both) in_alpha_ = {a, b};
     const std::int64_t count = std::max(batch_of(a), batch_of(b));
+    if (const Scalar alpha = problem_.output.alpha;
+        !both && count == 1 && alpha.type == DType::none && alpha.value == 1) {
+      problem_.output.alpha = {.address = (a.present() ? a : b).address, .type = DType::f32};
+      return;
+    }
     const auto to = planner_.memory.take<float>(count);
     planner_.add(convert::ScaleAlphas{
         problem_.output.alpha, {a, b}, to, count, planner_.blocks_for(ceil_div(count, convert::kMostThreads)), both});
@@ -205,6 +227,13 @@ class Preparer {
 };
 
 }  // namespace
+
+bool decodes_by_pairs(const Operand& codes, const Scaling& scaling, DType type, std::int64_t values,
+                      const Target& target) {
+  const bool exact = type == DType::bf16 || (type == DType::f16 && scaling.format == Format::nvfp4);
+  return target.has_wgmma() && is_fp4(scaling.format) && exact && !scaling.tiled && scaling.scales.col_stride == 1 &&
+         aligned_rows<Byte, 4>(codes) && values <= std::int64_t{1} << 32;
+}
 
 Prepared add_preparation(Planner& planner, const Problem& problem, Route route) {
   Prepared prepared{problem};

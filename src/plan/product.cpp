@@ -115,7 +115,7 @@ bool add_product(Planner& planner, const Problem& problem) {
 Plan plan(const Problem& problem, const Target& target, Workspace workspace) {
   Plan result;
   Planner planner(result, target, problem.options, workspace);
-  if (!add_split_groups(planner, problem)) add_product(planner, problem);
+  if (!add_groups_by_estimate(planner, problem)) add_product(planner, problem);
   return result;
 }
 

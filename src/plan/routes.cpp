@@ -1,6 +1,7 @@
 #include "plan/routes.hpp"
 
 #include "plan/profile.hpp"
+#include "steps/group_tiling.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -24,6 +25,25 @@ int most_rows_to_stream(Format weights, std::int64_t k) {
   if (!is_fp8(weights)) return is_4_bit(weights) ? stream::kBandRows : 0;
   if (has_k_blocks(weights)) return k <= 4096 ? 4 : 2;
   return k <= 2048 ? 2 : 0;
+}
+
+/// For a dense product, whose tiles would each decode their 4-bit weights. Those are A if `b_has_the_rows`.
+bool is_worth_decoding_once(const Problem& problem, bool b_has_the_rows, const Target& target) {
+  const std::int64_t rows = b_has_the_rows ? problem.n : problem.m, cols = b_has_the_rows ? problem.m : problem.n;
+  if (rows > kMostRowsForFp4Kernel) return true;
+  if (rows <= kNarrowGroupTile || problem.batch > 1 || !tma_can_read(problem)) return false;
+  const Operand codes = b_has_the_rows ? problem.a : problem.b.transposed();
+  const Scaling& scaling = b_has_the_rows ? problem.a_scaling : problem.b_scaling;
+  const DType type = (b_has_the_rows ? problem.b : problem.a).type;
+  if (!decodes_by_pairs(codes, scaling, type, cols * problem.k, target)) return false;
+
+  Problem decoded = problem;
+  decoded.a_scaling = decoded.b_scaling = {};
+  const Operand values{0, 0, round_up<64>(problem.k).value(), 1, type};
+  (b_has_the_rows ? decoded.a : decoded.b) = b_has_the_rows ? values : values.transposed();
+  const double rate = target.costs->decoded_bytes * target.sms_within(problem.options.sm_limit);
+  const double decoding = target.costs->decode_once + 2.0 * cols * problem.k / rate;
+  return decoding + dense_time(decoded, target) < dense_time(problem, target);
 }
 
 }  // namespace
@@ -92,8 +112,9 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   // Hopper decodes one operand, the weights, beside 16-bit rows. Under batch_invariant nothing may depend on M.
   bool b_has_the_rows = pair ? !invariant && problem.n < problem.m : is_4_bit(a);
   if (problem.groups.present()) b_has_the_rows = problem.groups.grouping == Grouping::split_n;
-  const bool many_rows = !problem.groups.present() && (b_has_the_rows ? problem.n : problem.m) > kMostRowsForFp4Kernel;
-  if (many_rows && !invariant && !splits) add({decoded_once(a), decoded_once(b)});
+  const bool may_decode_once = !problem.groups.present() && !invariant && !splits;
+  if (may_decode_once && is_worth_decoding_once(problem, b_has_the_rows, target))
+    add({decoded_once(a), decoded_once(b)});
   const Preparation rows = pair ? Preparation::dequantize : Preparation::align;
   Route route = b_has_the_rows ? Route{Preparation::align, rows} : Route{rows, Preparation::align};
   Problem ready = problem;

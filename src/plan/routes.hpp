@@ -55,7 +55,12 @@ Prepared add_preparation(Planner& planner, const Problem& problem, Route route);
 
 // ---- Named rules
 
-/// Beside more rows than this, a 4-bit operand of a dense product is decoded once, not by every tile.
+/// Whether a DecodeFp4 step can turn this one matrix, [rows, K], into `type`.
+bool decodes_by_pairs(const Operand& codes, const Scaling& scaling, DType type, std::int64_t values,
+                      const Target& target);
+
+/// Beside more rows than this, a 4-bit operand of a dense product is decoded once, not by every tile. Beside
+/// fewer, the estimates decide for FP4.
 inline constexpr std::int64_t kMostRowsForFp4Kernel = 2048;
 
 /// Whether the rows are so few that the streaming kernel beats the others, if it can read the operands.

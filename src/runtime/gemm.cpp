@@ -309,7 +309,7 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
 template <class Step, int Index>
 void launch_row(const Step& step, const Queue& queue, LaunchShape shape) {
   constexpr KernelRow kRow = kKernels[Index];
-  if constexpr (!kRow.streams() && (kRow.runs == kDense) == std::is_same_v<Step, Gemm>) {
+  if constexpr (!kRow.streams() && !kRow.light() && (kRow.runs == kDense) == std::is_same_v<Step, Gemm>) {
     const GemmParams<kRow> params = params_for<kRow>(step, queue.release_early());
     launch_entry(entry_in<kRow.unit>(Index), queue, shape, &params);
   }

@@ -3,6 +3,7 @@
 
 #include "kernels/entries.hpp"
 #include "kernels/gemm/params.hpp"
+#include "kernels/gemm/sm90/decode_fp4.hpp"
 #include "kernels/groups/entries.hpp"
 #include "kernels/reduce/params.hpp"
 #include "runtime/steps.hpp"
@@ -27,6 +28,10 @@ void launch_step(const Repack& step, const Queue& queue) {
 
 void launch_step(const Permute& step, const Queue& queue) { launch_with(kPermute, queue, {step.blocks}, step); }
 
+void launch_step(const DecodeFp4& step, const Queue& queue) {
+  launch(kDecodeFp4, queue, {step.blocks}, {step.operands, step.shape, queue.release_early()});
+}
+
 void launch_step(const Reduce& step, const Queue& queue) {
   launch(kReduce, queue, {step.blocks},
          {step.outputs, DenseSchedule(step.tiling), step.quads_per_row, step.quads_per_tile, step.quads,
@@ -41,6 +46,11 @@ void launch_step(const Upload& step, const Queue& queue) {
     std::copy_n(step.from + first, params.count, params.words);
     launch(kUpload, queue, {1}, params);
   }
+}
+
+void launch_step(const light::Gemm& step, const Queue& queue) {
+  const light::Params params{step.operands, step.shape, queue.release_early()};
+  launch_entry(entry_in<Unit::light>(step.kernel), queue, {step.blocks}, &params);
 }
 
 // ---- The streaming kernel

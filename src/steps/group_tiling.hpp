@@ -117,11 +117,19 @@ enum class GroupForm : std::uint8_t {
   rows,          // Offsets split the rows.
   experts,       // Those rows, the weights and the output are all contiguous along K or N, and TMA reads them.
   experts_as_b,  // The same, with GroupKernels::weights_as_b.
+  gradients,     // Offsets split K, every operand is contiguous along M or N, and TMA reads all groups.
 };
 
 constexpr GroupForm form_of(const Problem& problem, GroupKernels kernels) {
-  if (problem.groups.grouping != Grouping::split_m) return GroupForm::any;
   const Operand& d = problem.output.d;
+  if (problem.groups.grouping == Grouping::split_k) {
+    const bool across_k =
+        problem.a.row_stride == 1 && problem.a.col_stride > 1 && problem.b.col_stride == 1 && problem.b.row_stride > 1;
+    const bool by_rows = d.col_stride == 1 && d.row_stride > 0 && d.row_stride % 4 == 0;
+    const bool usual = kernels.takes_all && !kernels.gathers_k && !problem.quantized() && problem.groups.alphas == 0;
+    return across_k && by_rows && usual ? GroupForm::gradients : GroupForm::any;
+  }
+  if (problem.groups.grouping != Grouping::split_m) return GroupForm::any;
   const bool contiguous = problem.a.col_stride == 1 && problem.b.row_stride == 1 && d.col_stride == 1;
   const bool simple = !problem.output.c.present() && problem.groups.alphas == 0 && problem.a.type != DType::f32 &&
                       !is_4_bit(problem.a.type) && problem.groups.splits == 1;

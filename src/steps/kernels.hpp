@@ -78,6 +78,9 @@ enum class Loop : std::uint8_t {
   wgmma_int4_fp8,
   shallow,
   shallow_fp32,
+  light,
+  light_tf32,
+  light_fp32,
 };
 
 struct LoopRow {
@@ -120,6 +123,9 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"hopper-int4-fp8", kHopper, Reads::int4_by_fp8, true, true},
     {"shallow", kEveryGpu, Reads::halves, false, true},
     {"shallow-fp32", kEveryGpu, Reads::floats, false, true},
+    {"light", kHopper, Reads::halves, false, false},
+    {"light-tf32", kHopper, Reads::floats_as_tf32, false, false},
+    {"light-fp32", kHopper, Reads::floats, false, false},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -134,6 +140,7 @@ inline constexpr Set kGateGradient = 16;           ///< Groups whose results go 
 inline constexpr Set kGatheringGateGradient = 32;  ///< Those, with the rows of A picked by an index.
 inline constexpr Set kGatheringK = 64;             ///< A split of K, with the rows of B picked by an index.
 inline constexpr Set kGatheringKByColumns = 128;   ///< The same, for a column-major D.
+inline constexpr Set kByOffsets = 1 << 15;         ///< Groups without a set-up kernel.
 
 /// The file under src/kernels/gemm that compiles a kernel.
 enum class Unit : std::uint8_t {
@@ -174,6 +181,7 @@ enum class Unit : std::uint8_t {
   grouped_gate_gradient,
   grouped_gathering_k,
   plain_half_sm,
+  light,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -216,6 +224,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool wgmma_floats() const { return loop == Loop::wgmma_tf32 || loop == Loop::wgmma_pieces; }
   [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
   [[nodiscard]] constexpr bool shallow() const { return unit == Unit::shallow; }
+  [[nodiscard]] constexpr bool light() const { return unit == Unit::light; }
   [[nodiscard]] constexpr bool scaled() const {
     return (needs_tma() || sm120()) && loop_row().reads != Reads::halves && !wgmma_floats();
   }
@@ -428,6 +437,15 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma, 128, 256, 64, 4, kGatheringKByColumns, Unit::grouped_gathering_k},
     {Loop::wgmma, 64, 64, 64, 5, kDense, Unit::plain_half_sm},
     {Loop::wgmma, 64, 32, 64, 7, kDense, Unit::plain_half_sm},
+    {Loop::light, 64, 128, 64, 1, kByOffsets, Unit::light},
+    {Loop::light, 64, 64, 64, 1, kByOffsets, Unit::light},
+    {Loop::light, 32, 64, 128, 1, kByOffsets, Unit::light},
+    {Loop::light_tf32, 64, 128, 32, 1, kByOffsets, Unit::light},
+    {Loop::light_tf32, 64, 64, 32, 1, kByOffsets, Unit::light},
+    {Loop::light_tf32, 32, 64, 64, 1, kByOffsets, Unit::light},
+    {Loop::light_fp32, 64, 128, 32, 1, kByOffsets, Unit::light},
+    {Loop::light_fp32, 64, 64, 32, 1, kByOffsets, Unit::light},
+    {Loop::light_fp32, 32, 64, 64, 1, kByOffsets, Unit::light},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "steps/conversions.hpp"
+#include "steps/decode_fp4.hpp"
 #include "steps/gemm.hpp"
 #include "steps/grouped.hpp"
+#include "steps/light.hpp"
 #include "steps/moe.hpp"
 #include "steps/stream.hpp"
 
@@ -23,11 +25,12 @@ struct HostConversion : HostStep {
   Conversion conversion;
 };
 
-using Step = std::variant<Repack, Permute, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups, GroupedGemm,
-                          convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeBoth,
-                          convert::QuantizeRows, convert::QuantizeInt4, convert::Dequantize, convert::ScaleAlphas,
-                          moe::SortBySpans, moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>,
-                          moe::ByWarps<moe::GateBackward>, moe::ByWarps<moe::Combine>, HostProduct, HostConversion>;
+using Step =
+    std::variant<Repack, Permute, DecodeFp4, Gemm, Reduce, stream::Gemm, stream::Reduce, Upload, SetUpGroups,
+                 GroupedGemm, light::Gemm, convert::Relayout, convert::Clear, convert::Quantize, convert::QuantizeBoth,
+                 convert::QuantizeRows, convert::QuantizeInt4, convert::Dequantize, convert::ScaleAlphas,
+                 moe::SortBySpans, moe::ByWarps<moe::Gather>, moe::ByWarps<moe::ApplyGate>,
+                 moe::ByWarps<moe::GateBackward>, moe::ByWarps<moe::Combine>, HostProduct, HostConversion>;
 
 /// A list that allocates nothing while it is short.
 class Steps {

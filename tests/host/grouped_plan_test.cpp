@@ -60,6 +60,38 @@ TEST(GroupedPlan, FewTilesSplitALongKIfBitsAndWorkspaceAllow) {
   EXPECT_FALSE(splits(experts(65536)));
 }
 
+/// The weights' gradient: `tokens` are split, and each group's result is `m` x `n`.
+Problem gradients(std::int64_t groups, std::int64_t tokens, std::int64_t m, std::int64_t n, DType type = DType::bf16) {
+  Problem whole{.batch = groups, .m = m, .n = n, .k = tokens};
+  whole.a = {1 << 20, 0, 1, m, type};
+  whole.b = {1 << 30, 0, n, 1, type};
+  whole.output.d = {1 << 28, m * n, n, 1, type};
+  whole.groups.grouping = Grouping::split_k;
+  return whole;
+}
+
+TEST(GroupedPlan, SmallOrOddGroupsAreOneLaunchInTheLeastWorkspace) {
+  Problem odd_weights = experts(256);
+  odd_weights.k = odd_weights.a.row_stride = odd_weights.b.col_stride = 2052;
+  for (Problem problem : {gradients(5, 48, 320, 256), gradients(7, 24, 5696, 256, DType::f32), odd_weights}) {
+    const Plan light = plan(problem, kH100);
+    EXPECT_EQ(light.steps.size(), 1U);
+    EXPECT_TRUE(explain(light).kernel.starts_with("light")) << explain(light).kernel;
+    EXPECT_EQ(light.workspace_bytes, plan(gradients(problem.batch, 1 << 20, 4096, 4096), kH100).workspace_bytes);
+    problem.options.batch_invariant = true;
+    EXPECT_TRUE(steps_of<light::Gemm>(plan(problem, kH100)).empty());
+  }
+  EXPECT_TRUE(steps_of<light::Gemm>(plan(gradients(light::kMostGroups + 1, 48, 64, 64), kH100)).empty());
+}
+
+TEST(GroupedPlan, FewTilesAreNarrowAndUnpaired) {
+  const auto kernels = [](const Problem& problem) { return step_of<SetUpGroups>(problem).kernels; };
+  EXPECT_LT(kernels(gradients(4, 16384, 1792, 128)).widest, kWidestGroupTile);
+  EXPECT_EQ(kernels(gradients(4, 16384, 1792, 128)).cluster, 1);
+  EXPECT_EQ(kernels(gradients(128, 32768, 1536, 2048)).widest, kWidestGroupTile);
+  EXPECT_EQ(kernels(gradients(128, 32768, 1536, 2048)).cluster, 2);
+}
+
 TEST(GroupedPlan, FloatsTakeTheWidthOfTheirGroupsUnlessBitsMustNotDependOnIt) {
   const auto in_floats = [](Problem problem, Options options) {
     problem.a.type = problem.b.type = problem.output.d.type = DType::f32;
@@ -179,7 +211,8 @@ TEST(GroupedPlan, PrefetchingStaysInsideTheWeights) {
   for (int turn = 0; turn < 300; ++turn) {
     const plumb_grouping grouping = rig::kGroupings[turn % rig::kGroupings.size()];
     const rig::GroupedTrial trial(rig::random_grouped_case(dice, grouping, rig::Oddness::aligned, 2e6));
-    const Problem problem = validate_query(&trial.args, &trial.groups);
+    Problem problem = validate_query(&trial.args, &trial.groups);
+    problem.options.batch_invariant = true;  // So there is a set-up kernel.
     const WeightPrefetch wanted = prefetch_of(problem);
     if (wanted.tiles == 0) continue;
     ++prefetched;

@@ -41,7 +41,7 @@ Problem in_groups(Problem problem, Grouping grouping, int count) {
 TEST(Routes, ReadableOperandsAreNotCopied) {
   EXPECT_EQ(route_of(product(Format::fp8_1x128, Format::fp8_128x128, 5, 300)), "hopper-fp8");
   EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 17, 4096)), "hopper-fp4");
-  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 4096, kMostRowsForFp4Kernel)), "hopper-fp4");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 4096, 64)), "hopper-fp4");
 }
 
 TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
@@ -75,9 +75,11 @@ TEST(Routes, StreamedGroupsOf16BitsKeepTheWorkspaceOfTheOthers) {
     return in_groups(product(Format::none, Format::none, m, 256, k), Grouping::split_m, 8);
   };
   EXPECT_EQ(route_of(groups(48, 4096)), "stream-grouped");
-  EXPECT_EQ(route_of(groups(49, 4096)), "hopper-grouped");
-  for (const std::int64_t k : {4096, 8192})
-    EXPECT_EQ(plan(groups(8, k), kH100, {}).workspace_bytes, plan(groups(900, 64), kH100, {}).workspace_bytes);
+  EXPECT_EQ(route_of(groups(49, 4096)), "light-grouped");
+  const std::size_t least = plan(groups(900, 64), kH100, {}).workspace_bytes;
+  EXPECT_EQ(plan(groups(8, 4096), kH100, {}).workspace_bytes, least);
+  // This K is too long to be streamed without partial sums. It is split only if there is room.
+  EXPECT_EQ(plan(groups(8, 8192), kH100, {0, least}).workspace_bytes, least);
 }
 
 TEST(Routes, OddFp8IsRepackedIfThereIsRoom) {
@@ -116,7 +118,7 @@ TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   EXPECT_EQ(route_of(pair, kRtx5090), "sm120-fp4");
   EXPECT_EQ(route_of(pair, kA100), "dequantise A + dequantise B + portable");
   EXPECT_EQ(route_of(pair), "dequantise B + hopper-fp4");
-  EXPECT_FALSE(step_of<convert::Dequantize>(pair).job.scaling.global.present());
+  EXPECT_EQ(steps_of<DecodeFp4>(plan(pair, kH100)).size(), 1U);  // It leaves the global scale to the kernel.
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
   // gpt-oss has 90 scales in a row.
   EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "hopper-fp4-words");
@@ -206,11 +208,19 @@ TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
 TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {
   Problem problem = product(Format::none, Format::nvfp4, kMostRowsForFp4Kernel + 1, 64);
   EXPECT_EQ(route_of(problem), "dequantise B + hopper");
-  EXPECT_EQ(step_of<convert::Dequantize>(problem).job.values.type, DType::f16);
+  EXPECT_EQ(step_of<DecodeFp4>(problem).shape.type, DType::f16);
+  EXPECT_EQ(step_of<Gemm>(problem).outputs.result.alpha.address, problem.b_scaling.global.address);
+  problem.output.alpha.value = 2;
   EXPECT_EQ(step_of<Gemm>(problem).outputs.result.alpha.address, step_of<convert::ScaleAlphas>(problem).to.address());
   EXPECT_EQ(route_of(problem, kH100, 64 * 1024), "hopper-fp4");
   problem.options.batch_invariant = true;
   EXPECT_EQ(route_of(problem), "hopper-fp4");
+}
+
+TEST(Routes, BesideFewerRowsOnlySmallFp4WeightsAreDecodedOnce) {
+  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 1024, 1024, 2048)), "dequantise B + hopper");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 1024, 1024, 2048)), "dequantise A + hopper");
+  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 256, 28672, 4096)), "hopper-fp4");
 }
 
 TEST(Routes, RowsArePermutedOnlyBesideManyWeightsAndIfTheirBitsMayChange) {

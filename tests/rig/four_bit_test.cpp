@@ -147,7 +147,7 @@ TEST_F(FourBit, RowsArePermutedBesideManyWeightsIfThereIsRoom) {
     for (const plumb_dtype type : kHalves) {
       for (const int m : {20, 60, 120}) {
         const int k = ++turn % 2 == 0 ? 2560 : 2592;             // With aligned scales, or with a ragged last step.
-        const int n = weights.format == PLUMB_INT4 ? 630 : 250;  // INT4 gains less.
+        const int n = weights.format == PLUMB_INT4 ? 630 : 380;  // INT4 gains less.
         ScaledCase problem = on_few_multiprocessors(scaled({plain(type), weights}, m, n, k), 1);
         EXPECT_TRUE(kernel_of(problem).ends_with("permuted")) << kernel_of(problem);
         expect_right(problem);
@@ -156,6 +156,22 @@ TEST_F(FourBit, RowsArePermutedBesideManyWeightsIfThereIsRoom) {
       }
     }
   }
+}
+
+TEST_F(FourBit, Fp4IsDecodedExactlyBesideManyRows) {
+  int turn = 0;
+  const auto expect_exact = [&](Coding rows, plumb_format format, int first_scale, int last_scale) {
+    Coding weights = coded(format);
+    std::tie(weights.first_scale, weights.last_scale) = std::pair(first_scale, last_scale);
+    weights.scales = off_the_grid(++turn);
+    const ScaledCase problem = on_few_multiprocessors(scaled({rows, weights}, 2049, 127, 96), turn % 2);
+    EXPECT_TRUE(backend::device() == PLUMB_HOST || kernel_of(problem).find("dequantise") != std::string::npos);
+    expect_right(problem);
+  };
+  expect_exact(plain(PLUMB_BF16), PLUMB_NVFP4, 0, 0x7E);
+  expect_exact(plain(PLUMB_F16), PLUMB_NVFP4, 0x80, 0xFE);
+  expect_exact({.exponent = 13}, PLUMB_MXFP4, 0, 126);
+  expect_exact({.exponent = -14}, PLUMB_MXFP4, 127, 252);
 }
 
 TEST_F(FourBit, GroupsOfEveryWidth) {

@@ -107,7 +107,10 @@ void expect_clamped(plumb_grouping grouping, const Sizes& given, const Sizes& me
   problem.base = placed(problem.base, Place::first);
   expect_right(problem);
   problem.has_status = false;
-  expect_loud(GroupedTrial(problem), grouping == PLUMB_MASKED ? "count " : "offset ");
+  for (const bool invariant : {false, true}) {  // With it, no kernel reads the offsets but the set-up kernel.
+    problem.base.batch_invariant = invariant;
+    expect_loud(GroupedTrial(problem), grouping == PLUMB_MASKED ? "count " : "offset ");
+  }
 }
 
 constexpr std::int64_t kMax32 = std::numeric_limits<std::int32_t>::max();

@@ -337,6 +337,11 @@ plumb_status GroupedTrial::explain(plumb_plan_info* plan) const {
   return plumb_grouped_mm_explain(&args, &groups, plan);
 }
 
+bool GroupedTrial::is_light() const {
+  plumb_plan_info plan{.size = sizeof plan};
+  return explain(&plan) == PLUMB_OK && std::string_view(plan.kernel).starts_with("light");
+}
+
 std::string GroupedTrial::description() const {
   std::ostringstream out;
   const auto print = [&](const char* name, const Sizes& values) {
@@ -362,7 +367,14 @@ std::string GroupedTrial::description() const {
 }
 
 void expect_right(const GroupedCase& problem) {
-  if (!has_failed_enough()) expect_right(GroupedTrial(problem));
+  if (has_failed_enough()) return;
+  const GroupedTrial trial(problem);
+  expect_right(trial);
+  if (!trial.is_light()) return;
+  // Most tests' groups are small, and must still reach the set-up kernel and those that follow it.
+  GroupedCase invariant = problem;
+  invariant.base.batch_invariant = true;
+  expect_right(GroupedTrial(invariant));
 }
 
 }  // namespace plumb::rig

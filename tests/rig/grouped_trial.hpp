@@ -19,6 +19,9 @@ class GroupedTrial : public Trial {
   [[nodiscard]] std::string faults() const override;
   [[nodiscard]] std::string description() const override;
 
+  /// Whether it takes the light kernel.
+  [[nodiscard]] bool is_light() const;
+
   /// The bytes of the whole output, gaps included.
   [[nodiscard]] std::vector<char> output_bytes() const;
 

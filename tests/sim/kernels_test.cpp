@@ -1,6 +1,7 @@
 // The library's kernels give right results in the simulator, and no report.
 #include <cstdlib>
 #include <fstream>
+#include <set>
 
 #include "plumb/sim.hpp"
 #include "rig/conversion_trial.hpp"
@@ -30,6 +31,8 @@ class Simulated : public RigTest {
     }
   }
 
+  static bool has_light_kernel() { return GroupedTrial(grouped(PLUMB_SPLIT_K, {8}, 8, 8)).is_light(); }
+
   static int cases_for_each_kernel() {
     const char* count = std::getenv("PLUMB_SIM_CASES");
     return count != nullptr ? std::stoi(count) : 2;
@@ -54,13 +57,56 @@ TEST_F(Simulated, GroupedProductsWithBadOffsets) {
 
 TEST_F(Simulated, GroupedProductWithAnEmptySum) { expect_right(with_an_empty_sum_after_a_narrow_tile()); }
 
-// The groups include an empty one, and one with fewer steps than parts.
-TEST_F(Simulated, GroupsWithFewTilesSplitTheirK) {
-  const auto expect_split_and_right = [&](const GroupedCase& problem) {
-    SCOPED_TRACE(next_schedule());
+TEST_F(Simulated, SmallGroupsInOneLaunch) {
+  std::set<std::string> kernels;
+  for (int draw = 0; draw < 1500; ++draw) {
+    const plumb_grouping grouping = dice_.pick({PLUMB_SPLIT_M, PLUMB_SPLIT_K});
+    const auto extent = [&](int most) { return dice_.between(1, dice_.pick({20, most})); };
+    GroupedCase problem =
+        grouped(grouping, random_sizes(dice_, dice_.between(1, 4), extent(200)), extent(270), extent(300));
+    problem.tail = dice_.pick({0, 0, 1, 70});
+    problem.index_bytes = dice_.pick({4, 8});
+    if (dice_.one_in(2)) problem.base = random_features(dice_, Oddness::odd, problem.base);
+    problem.base.input = dice_.pick({PLUMB_BF16, PLUMB_F16, PLUMB_F32, PLUMB_F32});
+    problem.base.tf32 = dice_.one_in(2);
+    problem.base.workspace = Workspace::exact;
     const std::string kernel = kernel_of(GroupedTrial(problem));
-    EXPECT_EQ(kernel.find("split-k") != std::string::npos, kernel.find("hopper") != std::string::npos) << kernel;
+    if (!kernel.starts_with("light") || (!kernels.insert(kernel + name_of(grouping)).second && draw > 150)) continue;
+    SCOPED_TRACE(next_schedule());
     expect_right(problem);
+  }
+  EXPECT_EQ(kernels.empty(), !has_light_kernel());
+}
+
+TEST_F(Simulated, SmallGroupsWithBadOffsets) {
+  for (const plumb_grouping grouping : {PLUMB_SPLIT_M, PLUMB_SPLIT_K}) {
+    for (const int k : {8, 1000}) {  // The second is split.
+      SCOPED_TRACE(next_schedule());
+      const std::int64_t size = grouping == PLUMB_SPLIT_K ? k : 8;
+      GroupedCase problem = grouped(grouping, {size, 0}, 21, grouping == PLUMB_SPLIT_K ? 19 : k + 1);
+      problem.bad_indices = {size, -1};
+      problem.tail = 3;
+      EXPECT_EQ(GroupedTrial(problem).is_light(), has_light_kernel());
+      expect_right(problem);
+      problem.has_status = false;
+      const GroupedTrial refused(problem);
+      refused.prepare();
+      refused.launch();
+      EXPECT_TRUE(refused.output_is_nan());
+    }
+  }
+}
+
+// The groups include an empty one, and one with fewer steps than parts. The light kernel writes no columns.
+TEST_F(Simulated, GroupsWithFewTilesSplitTheirK) {
+  const auto expect_split_and_right = [&](GroupedCase problem) {
+    for (const Order order : {Order::row, Order::col}) {
+      SCOPED_TRACE(next_schedule());
+      problem.base.d.order = order;
+      const std::string kernel = kernel_of(GroupedTrial(problem));
+      EXPECT_EQ(kernel.find("split-k") != std::string::npos, has_light_kernel()) << kernel;
+      expect_right(problem);
+    }
   };
   for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F32}) {
     GroupedCase by_rows = grouped(PLUMB_SPLIT_M, {21}, 37, 6000);
@@ -68,11 +114,14 @@ TEST_F(Simulated, GroupsWithFewTilesSplitTheirK) {
     by_rows.base.input = type;
     expect_split_and_right(by_rows);
 
-    GroupedCase along_k = grouped(PLUMB_SPLIT_K, {9000, 0, 8}, 18, 21);
-    along_k.base = with_every_input(with_layout(along_k.base, type == PLUMB_F32 ? 1 : 5));
-    along_k.base.input = type;
-    along_k.base.tf32 = true;
-    expect_split_and_right(along_k);
+    for (const Sizes& sizes : {Sizes{9000, 0}, Sizes{8, 9000}}) {
+      GroupedCase along_k = grouped(PLUMB_SPLIT_K, sizes, 18, 21);
+      along_k.base = with_every_input(along_k.base);
+      along_k.base.input = type;
+      expect_split_and_right(along_k);
+      along_k.base.tf32 = true;
+      if (type == PLUMB_F32) expect_split_and_right(along_k);
+    }
   }
 }
 

@@ -194,6 +194,7 @@ GroupedCase with_decreasing_offsets(bool has_status) {
   GroupedCase problem = grouped(PLUMB_SPLIT_M, {40, 0, 56}, 40, 72);
   problem.bad_indices = {40, 8, 96};
   problem.has_status = has_status;
+  problem.base.batch_invariant = true;  // So the set-up kernel reads them.
   return problem;
 }
 

@@ -14,6 +14,7 @@
 #include "plumb/gemm/hopper_params.hpp"
 #include "steps/direct.hpp"
 #include "steps/grouped.hpp"
+#include "steps/light.hpp"
 #include "steps/stream.hpp"
 
 namespace plumb::detail {
@@ -72,6 +73,16 @@ struct Params {
 
 }  // namespace shallow
 
+namespace light {
+
+struct Params {
+  Pending<Operands> operands;
+  Shape shape;
+  bool release_early;
+};
+
+}  // namespace light
+
 namespace stream {
 
 struct Params {
@@ -120,6 +131,8 @@ auto params_of() {
     return WgmmaParams<Row, FloatFeeds<FloatElement<Row>>>{};
   } else if constexpr (Row.shallow()) {
     return shallow::Params{};
+  } else if constexpr (Row.light()) {
+    return light::Params{};
   } else if constexpr (Row.direct()) {
     return direct::Params<direct::Element<Row>>{};
   } else if constexpr (Row.loop == Loop::wgmma_fp8 || Row.loop == Loop::tcgen05_fp8) {

@@ -247,7 +247,24 @@ PLUMB_DEVICE void forget_unrecorded(Scaling& scaling) {
 /// Tells the compiler what form_of() has found.
 template <GroupForm Form>
 PLUMB_DEVICE void assume_form(Problem& problem, GroupKernels& kernels) {
-  if constexpr (Form != GroupForm::any) problem.groups.grouping = Grouping::split_m;
+  if constexpr (Form == GroupForm::gradients) {
+    problem.groups.grouping = Grouping::split_k;
+    problem.a.row_stride = problem.b.col_stride = problem.output.d.col_stride = 1;
+    problem.a.batch_stride = problem.b.batch_stride = 0;
+    problem.a_scaling = problem.b_scaling = {};
+    problem.groups.alphas = 0;
+    problem.groups.spread_k = false;
+    kernels = {.hopper = true,
+               .cluster = kernels.cluster,
+               .widest = kernels.widest,
+               .step_k = kernels.step_k,
+               .takes_all = true};
+    __builtin_assume(problem.m > 1 && problem.n > 1);
+    __builtin_assume(problem.a.col_stride > 1 && problem.b.row_stride > 1);
+    __builtin_assume(problem.output.d.row_stride > 0 && (problem.output.d.row_stride & 3) == 0);
+  } else if constexpr (Form != GroupForm::any) {
+    problem.groups.grouping = Grouping::split_m;
+  }
   if constexpr (Form == GroupForm::experts || Form == GroupForm::experts_as_b) {
     problem.a.col_stride = problem.b.row_stride = problem.output.d.col_stride = 1;
     problem.a.batch_stride = problem.output.d.batch_stride = 0;
@@ -281,7 +298,11 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     problem.a.type = problem.b.type = DType::bf16;  // Only their size matters here.
     problem.groups.spread_k = false;
     problem.groups.alphas = 0;
-    kernels = {.hopper = true, .cluster = kernels.cluster, .banded = kernels.banded, .gathers_k = kernels.gathers_k};
+    kernels = {.hopper = true,
+               .cluster = kernels.cluster,
+               .widest = Form == GroupForm::any || Form == GroupForm::gradients ? kernels.widest : kWidestGroupTile,
+               .banded = kernels.banded,
+               .gathers_k = kernels.gathers_k};
   }
   assume_form<Form>(problem, kernels);
   const GroupTable& table = step.table;

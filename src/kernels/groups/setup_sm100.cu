@@ -10,7 +10,8 @@ const Entry<SetUpParams> kSetUp{set_up_groups<true, Form, Form == GroupForm::any
 }  // namespace
 
 const Entry<SetUpParams>& sm100_set_up_entry(GroupForm form, bool general) {
-  return form == GroupForm::any || general ? kSetUp<GroupForm::any> : kSetUp<GroupForm::rows>;
+  const bool by_rows = form != GroupForm::any && form != GroupForm::gradients;
+  return !by_rows || general ? kSetUp<GroupForm::any> : kSetUp<GroupForm::rows>;
 }
 
 }  // namespace plumb::detail

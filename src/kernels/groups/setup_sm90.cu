@@ -12,6 +12,7 @@ const Entry<SetUpParams>& hopper_set_up_entry(GroupForm form, bool general) {
   using enum GroupForm;
   if (form == experts_as_b) return kSetUp<experts_as_b, true>;
   if (form == experts) return general ? kSetUp<experts, true> : kSetUp<experts, false>;
+  if (form == gradients) return general ? kSetUp<gradients, true> : kSetUp<gradients, false>;
   if (form == rows) return general ? kSetUp<rows, true> : kSetUp<rows, false>;
   return general ? kSetUp<any, true> : kSetUp<any, false>;
 }

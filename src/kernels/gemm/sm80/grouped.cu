@@ -25,7 +25,17 @@ __global__ void __launch_bounds__(kPortableThreads, 1)
     multiply_tile<T, TensorCores, kGroupTileM, kPortableGroupTileN, Stages, Gated>(
         a, b, params.type, Gated ? in_bands(work, gate.bands()) : work, last_step_k(a.lines), finish);
   };
-  for_each_item(params.items.open(waited), multiply);
+  if constexpr (TensorCores || Gated) {
+    for_each_item(params.items.open(waited), multiply);
+  } else {
+    // Where Hopper splits K, this kernel has only groups too short for that. Their other parts are empty sums.
+    for_each_item(params.items.open(waited),
+                  [&](const GroupRecord& record, WorkItem work, int group) PLUMB_INLINE_LAMBDA {
+#pragma unroll 1
+                    for (; work.output.batch < record.tiling.splits; ++work.output.batch, work.steps = 0)
+                      multiply(record, work, group);
+                  });
+  }
 }
 
 struct GroupedPortable {

@@ -38,19 +38,30 @@ class WarpMath {
   /// `meanwhile(slot)` is called for each slot below kSlots, at even intervals.
   template <class Meanwhile>
   PLUMB_DEVICE void multiply(StageMemory<T> tile_a, StageMemory<T> tile_b, Meanwhile meanwhile) {
-    const auto with_readers = [&](auto a, auto b) {
+    with_readers(tile_a, tile_b, [&](auto a, auto b) {
       if constexpr (TensorCores) {
         with_input([&]<ptx::MmaInput Input>() { multiply_on_tensor_cores<Input>(a, b, meanwhile); });
       } else {
-        multiply_in_fp32(a, b, meanwhile);
+#pragma unroll
+        for (int slot = 0; slot < kSlots; ++slot) meanwhile(slot);
+        multiply_in_fp32(a, b, kStrip<T>);
       }
-    };
-    const auto with_a = [&](auto a) {
-      if (form_.b == Major::k) return with_readers(a, StageReader<T, Side::b, Major::k>(tile_b, lane_b_));
-      return with_readers(a, StageReader<T, Side::b, Major::mn>(tile_b, lane_b_));
-    };
-    if (form_.a == Major::k) return with_a(StageReader<T, Side::a, Major::k>(tile_a, lane_a_));
-    return with_a(StageReader<T, Side::a, Major::mn>(tile_a, lane_a_));
+    });
+  }
+
+  /// Takes only the stage's first `k` values of K, rounded up to one instruction's, and leaves nothing to finish().
+  PLUMB_DEVICE void multiply_first(int k, StageMemory<T> tile_a, StageMemory<T> tile_b) {
+    with_readers(tile_a, tile_b, [&](auto a, auto b) {
+      if constexpr (TensorCores) {
+        with_input([&]<ptx::MmaInput Input>() {
+#pragma unroll
+          for (int step = 0; step < 4 && 2 * kChunk<T> * step < k; ++step)
+            add_product<Input>(read(a, b, step), [](int /*block*/) {});
+        });
+      } else {
+        multiply_in_fp32(a, b, min(k, kStrip<T>));
+      }
+    });
   }
 
   PLUMB_DEVICE void finish() {
@@ -63,6 +74,16 @@ class WarpMath {
   struct Blocks {
     Fragment<T, kChunk<T>> a[kBands], b[kCols / 16];
   };
+
+  template <class Body>
+  PLUMB_DEVICE void with_readers(StageMemory<T> tile_a, StageMemory<T> tile_b, Body body) const {
+    const auto with_a = [&](auto a) {
+      if (form_.b == Major::k) return body(a, StageReader<T, Side::b, Major::k>(tile_b, lane_b_));
+      return body(a, StageReader<T, Side::b, Major::mn>(tile_b, lane_b_));
+    };
+    if (form_.a == Major::k) return with_a(StageReader<T, Side::a, Major::k>(tile_a, lane_a_));
+    return with_a(StageReader<T, Side::a, Major::mn>(tile_a, lane_a_));
+  }
 
   template <class Body>
   PLUMB_DEVICE void with_input(Body body) const {
@@ -121,12 +142,10 @@ class WarpMath {
     quarter(3);
   }
 
-  template <class A, class B, class Meanwhile>
-  PLUMB_DEVICE void multiply_in_fp32(A a, B b, Meanwhile meanwhile) {
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) meanwhile(slot);
+  template <class A, class B>
+  PLUMB_DEVICE void multiply_in_fp32(A a, B b, int values) {
 #pragma unroll 1
-    for (int quad = 0; quad < kStrip<T> / 4; ++quad) {
+    for (int quad = 0; quad < (values + 3) >> 2; ++quad) {
       Patch<1, 4> x[2 * kBands];
 #pragma unroll
       for (int row = 0; row < 2 * kBands; ++row) x[row] = a.template quads<1>(8 * row, quad);
