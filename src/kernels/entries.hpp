@@ -53,7 +53,7 @@ template <class Job>
 using Entries = StepEntry<ByWarps<Job>>[3];
 
 extern const StepEntry<ByWarps<Sort>> kRankSpans, kScanSpans;
-extern const StepEntry<ByWarps<Gather>> kListTokens;
+extern const StepEntry<ByWarps<Gather>> kListTokens, kSortByExperts;
 extern const Entries<Gather> kGather;
 extern const Entries<Combine> kCombine;
 extern const Entries<ApplyGate> kApplyGate;

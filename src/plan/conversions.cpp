@@ -99,7 +99,8 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
     return false;
 
   constexpr std::int64_t kFewValues = 1 << 21;  // Each thread of one wave has a run.
-  const int runs = rows * k <= kFewValues && k <= kRunLength * QuantizeRows::kMostThreads ? 1 : QuantizeRows::kMostRuns;
+  const bool few = rounds || rows * k <= kFewValues;
+  const int runs = few && k <= kRunLength * QuantizeRows::kMostThreads ? 1 : QuantizeRows::kMostRuns;
   const int bits =
       std::bit_width(static_cast<unsigned>(std::max<std::int64_t>(ceil_div(k, kRunLength * runs), kRunsPerLine) - 1));
   const int threads = std::max(128, 1 << bits);

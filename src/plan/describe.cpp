@@ -220,7 +220,8 @@ std::string list_steps(const Plan& plan) {
       [&](const convert::ScaleAlphas& step) { return in_blocks("scale alphas", step.blocks); },
       [&](const moe::SortBySpans& step) { return in_blocks("sort", step.span_blocks); },
       [&](const moe::ByWarps<moe::Gather>& step) {
-        return in_blocks(step.job.padded_rows.present() ? "gather" : "list tokens", step.blocks);
+        if (step.job.padded_rows.present()) return in_blocks("gather", step.blocks);
+        return in_blocks(step.job.routing.by_experts() ? "sort by experts" : "list tokens", step.blocks);
       },
       [&](const moe::ByWarps<moe::ApplyGate>& step) { return in_blocks("gate", step.blocks); },
       [&](const moe::ByWarps<moe::GateBackward>& step) {

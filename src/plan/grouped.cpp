@@ -23,8 +23,9 @@ auto serving(const Problem& problem, const Target& target, bool differentiates =
                                   ? weight_scales_of(problem.a_scaling, problem.batch, problem.m, problem.k)
                                   : weight_scales_of(problem.b_scaling, problem.batch, problem.n, problem.k);
   const Set kind = kind_of(problem, differentiates);
-  return [arch = target.arch, reads = reads_of(problem), kind, scales](const KernelRow& row) {
-    return row.serves(arch, reads, kind) && row.suits(scales);
+  const bool rows_along_k = problem.groups.grouping == Grouping::split_m && problem.a.col_stride == 1;
+  return [arch = target.arch, reads = reads_of(problem), kind, scales, rows_along_k](const KernelRow& row) {
+    return row.serves(arch, reads, kind) && row.suits(scales) && (rows_along_k || row.unit != Unit::grouped_narrow);
   };
 }
 
@@ -43,6 +44,13 @@ int widest_tile(const Problem& problem, const KernelRow& row, const Target& targ
                                      : row.tile_n;
 }
 
+/// Whether it is a 16-bit kernel with more stages than the widest, in whose tile most groups fit. Four stages hold too
+/// few weights to keep memory busy.
+bool holds_mean_group(const Problem& problem, const KernelRow& row) {
+  constexpr int kSpareRows = 24;
+  return row.unit == Unit::grouped_narrow && has_few_rows_in_groups(problem, row.tile_n - kSpareRows);
+}
+
 /// The operand beside 4-bit weights.
 Lines activations_of(const Problem& problem) {
   return is_4_bit(problem.a_scaling.format) ? lines_of_b(problem) : lines_of_a(problem);
@@ -52,6 +60,19 @@ Lines activations_of(const Problem& problem) {
 int decoding_tile(const Problem& problem, int for_many_rows) {
   if (has_few_rows_in_groups(problem, 48)) return kNarrowGroupTile;
   return problem.groups.has_tail() && has_few_rows_in_groups(problem, 112) ? 2 * kNarrowGroupTile : for_many_rows;
+}
+
+/// Two blocks on an SM hide each other's waits, if both have tiles and few groups outgrow theirs. Under sm_limit they
+/// would spread over twice the SMs.
+bool suits_half_sms(const Planner& planner, const Problem& problem) {
+  constexpr int kMostMeanRows = 36, kLeastTilesForSm = 4;
+  if (problem.options.sm_limit != 0 || !problem.groups.has_tail() || !has_few_rows_in_groups(problem, kMostMeanRows))
+    return false;
+  const auto serves = serving(problem, planner.target);
+  const std::int64_t tiles = std::min(problem.batch, problem.axis()) *
+                             ceil_div(is_4_bit(problem.a_scaling.format) ? problem.m : problem.n, kGroupTileM);
+  return tiles >= kLeastTilesForSm * planner.sms() &&
+         find_kernel([&](const KernelRow& row) { return serves(row) && row.blocks_per_sm() > 1; }) != kNoKernel;
 }
 
 /// The tile in which Hopper multiplies 4-bit weights by a permuted copy of the rows, or 0 if the copy would not pay. It
@@ -66,6 +87,7 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
   if (const int forced = target.forced.kernel; forced != kNoKernel)
     return kKernels[forced].reads_permuted() && target.forced.permutes ? kKernels[forced].tile_n : 0;
 
+  if (suits_half_sms(planner, problem)) return kHalfSmTile;
   const int tile = decoding_tile(problem, 0);
   const std::int64_t groups = problem.groups.has_tail() ? std::min(problem.batch, rows.count) : problem.batch;
   const double weights = 1.0 * groups * (is_4_bit(problem.a_scaling.format) ? problem.m : problem.n) * problem.k;
@@ -87,9 +109,13 @@ int tma_kernel(const Problem& problem, const Target& target, bool differentiates
   if (const int forced = target.forced.kernel; forced != kNoKernel) {
     if (!kKernels[forced].needs_tma()) return kNoKernel;
     const KernelRow& row = kKernels[forced];
-    if (serves(row) && (permuted_tile > 0 || !row.reads_permuted() || row.tile_n < kWidestPermutedTile)) return forced;
+    if (serves(row) && (permuted_tile > 0 || !row.needs_permuted())) return forced;
   }
   if (problem.a.type == DType::f32) return differentiates ? kNoKernel : float_kernel(problem, target);
+  if (const int narrow =
+          find_kernel([&](const KernelRow& row) { return serves(row) && holds_mean_group(problem, row); });
+      narrow != kNoKernel)
+    return narrow;
   const int width = problem.w4a8() ? decoding_tile(problem, kWidestW4a8Tile) : permuted_tile;
   if (width > 0)
     return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == width; });
@@ -150,7 +176,7 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
   const bool weights_as_b = has_weights_as_b(row);
   const int forced = planner.target.forced.cluster;
   const bool shares = row.paired() || (forced == 0 ? worth_sharing_rows(problem) && fills_pairs(problem) : forced == 2);
-  const bool pairs = shares && !weights_as_b && !row.gathers_rows();
+  const bool pairs = shares && !weights_as_b && !row.gathers_rows() && row.blocks_per_sm() == 1;
   return {true,
           pairs ? std::min(planner.sms(), 2) : 1,
           widest_tile(problem, row, planner.target),
@@ -294,8 +320,9 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   const Format weights = (keeps != turned ? a : b).scaling.format;
   const auto add = [&](int kernel, int cluster) {
     if (kernel == kNoKernel) return;
+    const int per_sm = problem.options.sm_limit == 0 ? kKernels[kernel].blocks_per_sm() : 1;
     planner.add(GroupedGemm{
-        kernel, planner.sms() / cluster * cluster, cluster, table, keeps ? a : b, keeps ? b : a, problem.batch,
+        kernel, planner.sms() / cluster * cluster * per_sm, cluster, table, keeps ? a : b, keeps ? b : a, problem.batch,
         kernels.weights_as_b ? stepwise_promotion({.format = weights}) : Promotion::by_element,
         kernels.widest < kWidestW4a8Tile ? Eviction::first : Eviction::normal, problem.gate, problem.output.d,
         problem.n, *picked, gradient != nullptr ? *gradient : GateGradient{}, permuted});
@@ -318,6 +345,14 @@ bool suits_gate(const Problem& problem) {
 
 void take_group_table(Planner& planner, const Problem& problem) {
   const TableRoom unused(planner.memory, problem.batch, 0);
+}
+
+bool runs_on_half_sms(const Planner& planner, const Problem& problem) {
+  constexpr int kMostRowsToStream = 5;          // In the mean group.
+  constexpr double kLeastWeightsForSm = 1.5e6;  // Fewer do not repay the set-up and the permuting.
+  return problem.groups.grouping == Grouping::split_m && !has_few_rows_in_groups(problem, kMostRowsToStream) &&
+         1.0 * problem.batch * problem.n * problem.k >= kLeastWeightsForSm * planner.sms() &&
+         permuted_tile(planner, problem) == kHalfSmTile;
 }
 
 bool add_streamed_groups(Planner& planner, const Problem& problem) {

@@ -60,6 +60,8 @@ constexpr int kLeastRowsToGatherY = 256;  // In the mean group. With fewer, writ
 /// In the mean group. With fewer, the gate's own kernel takes less time than those that list the rows and add the dots.
 constexpr int kLeastRowsToDifferentiate = 64;
 
+constexpr int kLeastHiddenToHalve = 1024;  // Narrower halves would leave their product few tiles.
+
 /// What the backward's products do themselves.
 struct Fusions {
   bool gate = false, gathers_y = false, gathers_x = false;
@@ -90,7 +92,7 @@ class LayerPlanner {
     const auto indices = [&](std::int64_t count) { return planner.memory.take<int, 16>(count); };
     routing_.offsets = indices(layer.experts);
     routing_.rows = indices(layer.slots());
-    if (routing_.few() || on_host()) return;
+    if (routing_.spans() == 0 || on_host()) return;
     routing_.ranks = indices(layer.slots());
     routing_.counts = indices(routing_.line_of(layer.experts).value());
     routing_.starts = indices(routing_.line_of(layer.experts).value());
@@ -101,7 +103,6 @@ class LayerPlanner {
     const Rows gated = take_rows(inner_);
     bool fused = layer_.slots() > 0 && add_rounded_products(rows, gated);
     if (layer_.slots() > 0 && !fused) {
-      add_sort();
       fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
       const Input input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
       add_forward_product(
@@ -127,14 +128,18 @@ class LayerPlanner {
     const Fusions fused = through_down ? fusions_for(wanted, in_place) : Fusions{};
 
     Loan of_gate_up(layer_, wanted.gate_up, 2 * inner_, hidden_);
-    const auto in_down =
-        fused.gathers_x ? std::nullopt : Loan(layer_, wanted.down, hidden_, inner_).take(2 * inner_, hidden_);
+    const auto in_down = fused.gathers_x || in_place
+                             ? std::nullopt
+                             : Loan(layer_, wanted.down, hidden_, inner_).take(2 * inner_, hidden_);
     const auto rows_of = [&](std::int64_t width, bool may_borrow) {
       const auto lent = may_borrow && !in_down ? of_gate_up.take(width) : std::nullopt;
       return lent ? lent->front() : take_rows(width);
     };
-    const Rows y_rows = rows_of(hidden_, fused.gathers_x);
-    const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x's gradient, and then x.
+    // A copy of x is then all that needs workspace, and it is made in halves.
+    const bool halves_x = in_place && !fused.gathers_x && hidden_ >= kLeastHiddenToHalve && layer_.slots() > 0 &&
+                          Loan(of_gate_up).take(hidden_, inner_);
+    const Rows y_rows = rows_of(hidden_, fused.gathers_x || halves_x);
+    const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x's gradient, and then x unless it is halved.
     const Rows gated = rows_of(inner_, true);
     Rows pre;
     if (through_gate) pre = in_down ? in_down->front() : (in_place ? kept : take_rows(2 * inner_));
@@ -168,9 +173,8 @@ class LayerPlanner {
       add_sum_over_rows(factors.from(0, 0, kWeightColumn), y, wanted.down_bias, 1, hidden_);
     };
 
-    add_sort();
     const bool lists_apart = (fused.gate || fused.gathers_x) && !routing_.few();  // They would slow a long copy.
-    if (lists_apart) add_lists(lists);
+    lists_apart ? add_sort_with(lists) : add_sort();
     if (!fused.gathers_y) add_gather(wanted.y, y_rows, lists_apart ? Gather{} : lists);
     if (fused.gate) add_gate_gradient(y, between, lists);
     if (through_down && !fused.gate) add_unless_empty(by_rows({y_rows}, layer_.down, gated, inner_, hidden_));
@@ -181,9 +185,12 @@ class LayerPlanner {
       add_unless_empty(by_rows({pre}, layer_.gate_up, x_rows, hidden_, 2 * inner_));
       add_combine({routing_, x_rows, {}, {wanted.x, hidden_}, hidden_});
     }
-    if (wanted.gate_up.present() && layer_.slots() > 0 && !fused.gathers_x) add_gather(layer_.x, x_rows);
-    const Picked x = fused.gathers_x ? Picked{layer_.x, lists.row_tokens.address()} : Picked{x_rows};
-    add_sum_over_rows(pre, x, wanted.gate_up, 2 * inner_, hidden_);
+    if (fused.gathers_x) {
+      add_sum_over_rows(pre, {layer_.x, lists.row_tokens.address()}, wanted.gate_up, 2 * inner_, hidden_);
+    } else if (wanted.gate_up.present()) {
+      const int width = halves_x ? round_up<256>(ceil_div(hidden_, 2)).value() : hidden_;
+      add_gate_up_gradient(pre, halves_x ? take_rows(width) : x_rows, width, wanted.gate_up);
+    }
     if (in_down) add_down_gradients();
   }
 
@@ -215,6 +222,7 @@ class LayerPlanner {
 
   /// Each slot's token, in `rows`. If they are to be FP8, a GPU quantises each token once, and gathers its codes.
   Input add_first_input(const Rows& rows) {
+    add_sort();
     const Format partner = row_of(layer_.gate_up_scaling.format).partner;
     const bool product_quantizes = !is_fp8(partner) || has_few_rows_to_stream(first_product({rows}, rows));
     const Format format = product_quantizes ? layer_.input_format : partner;
@@ -279,6 +287,21 @@ class LayerPlanner {
     return !d.present() || problem.empty() || add_product(planner_, problem);
   }
 
+  /// Copies `width` columns of x at a time to `copy`.
+  void add_gate_up_gradient(const Rows& pre, const Rows& copy, int width, const Operand& gradient) {
+    for (int first = 0; first < hidden_; first += width) {
+      const int columns = std::min(width, hidden_ - first);
+      if (layer_.slots() > 0)
+        add_gather({.routing = routing_,
+                    .tokens = {layer_.x.from(0, 0, first), columns},
+                    .padded_rows = copy,
+                    .width = columns});
+      Operand part = gradient;
+      part.address = gradient.address_of(0, 0, first);
+      add_sum_over_rows(pre, {copy}, part, 2 * inner_, columns);
+    }
+  }
+
   /// dY W_down, with the part of `step` that differentiates the gate. False if no kernel can do both.
   bool add_gate_gradient(const Picked& y, const GateBackward& step, const Gather& lists) {
     const auto chunks_of = [&](const Rows& rows) { return ChunkRows::of(rows, layer_.slots()); };
@@ -339,22 +362,28 @@ class LayerPlanner {
     return problem;
   }
 
-  /// Both products of so few rows that they are streamed, which takes FP8 as the 16-bit values that it stands for.
+  /// Both products of so few rows that the kernels for 16-bit inputs are faster, on the values that FP8 stands for.
   bool add_rounded_products(const Rows& rows, const Rows& gated) {
+    if (layer_.input_format == Format::none) return false;
     const Problem first = gated_product({rows}, gated);
-    if (layer_.input_format == Format::none || !streams_beside_fp8(first)) return false;
+    const bool on_half_sms = runs_on_half_sms(planner_, first);
+    if (!on_half_sms && !streams_beside_fp8(first)) return false;
+    const bool routes = !on_half_sms && layer_.slots() <= stream::kMostSlots;
+    const auto multiply = [&](const Problem& problem, const Routing* routing) {
+      return on_half_sms ? add_product(planner_, problem) : add_streamed(planner_, problem, routing);
+    };
     return planner_.try_to([&] {
-      const bool routes = layer_.slots() <= stream::kMostSlots;
       if (!routes) {
         add_sort();
         add_gather(layer_.x, rows);
       }
       return add_rounding_to_fp8(planner_, routes ? layer_.x : rows, rows, routes ? layer_.tokens : layer_.slots(),
                                  hidden_) &&
-             add_streamed(planner_, first, routes ? &routing_ : nullptr) &&
+             multiply(first, routes ? &routing_ : nullptr) &&
              add_rounding_to_fp8(planner_, gated, gated, layer_.slots(), inner_) &&
-             add_streamed(planner_, by_rows({gated}, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
-                                            layer_.down_scaling));
+             multiply(by_rows({gated}, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
+                              layer_.down_scaling),
+                      nullptr);
     });
   }
 
@@ -364,6 +393,7 @@ class LayerPlanner {
     if (layer_.slots() <= stream::kMostSlots && add_streamed(planner_, gated_product({layer_.x}, gated), &routing_))
       return true;
     return planner_.try_to([&] {
+      add_sort();
       add_gather(layer_.x, rows);
       return add_streamed(planner_, gated_product({rows}, gated));
     });
@@ -377,7 +407,7 @@ class LayerPlanner {
     problem.a = layer_.x;
     problem.groups.picks = rows.address;
     return planner_.try_to([&] {
-      add_lists({.routing = routing_, .row_tokens = rows.chunks.first.as<int>()});
+      add_sort_with({.routing = routing_, .row_tokens = rows.chunks.first.as<int>()});
       return add_product(planner_, problem);
     });
   }
@@ -415,8 +445,18 @@ class LayerPlanner {
 
   /// The offsets and rows are ready only after the first Gather that follows.
   void add_sort() {
-    if (on_host() || !routing_.few())
+    if (on_host() || routing_.spans() > 0) {
       planner_.add(SortBySpans{by_warps(Sort{routing_}, layer_.experts), planner_.blocks_for(routing_.spans())});
+    } else if (routing_.by_experts()) {
+      add_sort_with({.routing = routing_});
+    }
+  }
+
+  /// A whole sort of more than few slots, which also writes the lists that `job` names.
+  void add_sort_with(const Gather& job) {
+    if (routing_.by_experts() && !on_host()) return add_by_warps(job, (layer_.experts + 1) * kWarps);
+    add_sort();
+    add_by_warps(job, ceil_div(layer_.slots(), 32));
   }
 
   void add_gather(const Gather& job) {
@@ -431,8 +471,6 @@ class LayerPlanner {
     job.width = hidden_;
     add_gather(job);
   }
-
-  void add_lists(const Gather& job) { add_by_warps(job, ceil_div(layer_.slots(), 32)); }
 
   void add_combine(const Combine& job) {
     add_by_warps(job, layer_.tokens, segments_of(hidden_), job.tokens.whole && job.unfinished.whole);
@@ -453,6 +491,25 @@ class LayerPlanner {
   Routing routing_;
 };
 
+/// A set-up reads only the offsets, so later ones can move into the first one's launch.
+void join_set_ups(Steps& steps) {
+  SetUpGroups* first = nullptr;
+  std::size_t next = 0;  // The place after those that have been joined.
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    auto* const step = std::get_if<SetUpGroups>(&steps[index]);
+    if (step == nullptr || !step->kernels.hopper || step->general() || step->problem.groups.splits > 1) continue;
+    if (first == nullptr || first->joined + 1 == kMostJoinedSetUps) {
+      first = step;
+      next = index + 1;
+      continue;
+    }
+    step->prefetch = {};
+    ++first->joined;
+    for (std::size_t place = index; place > next; --place) std::swap(steps[place], steps[place - 1]);
+    ++next;
+  }
+}
+
 }  // namespace
 }  // namespace moe
 
@@ -461,6 +518,8 @@ Plan plan(const moe::Layer& layer, const Target& target, Workspace workspace) {
   Planner planner(result, target, layer.options, workspace);
   moe::LayerPlanner passes(planner, layer);
   layer.gradients ? passes.add_backward(*layer.gradients) : passes.add_forward();
+  if (target.arch == Arch::sm90 && layer.options.sm_limit == 0 && !planner.reuses_memory())
+    moe::join_set_ups(result.steps);
   return result;
 }
 

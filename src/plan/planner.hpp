@@ -74,7 +74,10 @@ class Planner {
     const Memory before = memory;
     work();
     memory = before;
+    reuses_memory_ = true;
   }
+
+  [[nodiscard]] bool reuses_memory() const { return reuses_memory_; }
 
   const Target& target;
   Memory memory;
@@ -85,6 +88,7 @@ class Planner {
   Plan& plan_;
   int sm_limit_;
   std::size_t limit_;
+  bool reuses_memory_ = false;
 };
 
 /// False, with nothing added, if no kernel can apply the problem's gate or follow its `picks`.
@@ -114,6 +118,9 @@ void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outpu
 
 /// For unquantised groups, in the very workspace that the other kernels would need.
 bool add_streamed_groups(Planner& planner, const Problem& problem);
+
+/// Whether 4-bit groups are best multiplied with two blocks on each SM, even if they could be streamed.
+bool runs_on_half_sms(const Planner& planner, const Problem& problem);
 
 /// With `routing`, A is a layer's tokens, and the product sorts their slots itself.
 bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing = nullptr);

@@ -142,6 +142,7 @@ bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* 
   const int forced = planner.target.forced.kernel;
   if (planner.target.arch == Arch::host || problem.empty() || problem.groups.picks != 0) return false;
   if (!has_few_rows_to_stream(problem) || (forced != kNoKernel && !kKernels[forced].streams())) return false;
+  if (routing == nullptr && runs_on_half_sms(planner, problem)) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {
     step->shape.routes = routing != nullptr;

@@ -331,6 +331,30 @@ void make_models(MapModels& models, const GroupTable& table) {
   }
 }
 
+template <int Products>
+void set_up_with(const Entry<SetUpsParams<Products>>& entry, std::span<const SetUpGroups* const> steps,
+                 const Queue& queue) {
+  const SetUpGroups& first = *steps.front();
+  SetUpsParams<Products> params{.release_early = queue.release_early()};
+  int blocks = 0;
+  for (int index = 0; index < Products; ++index) {
+    if (index < std::ssize(steps)) {
+      params.steps[index] = *steps[index];
+      blocks += steps[index]->table_blocks;
+    }
+    params.block_ends[index] = blocks;
+  }
+  const Problem& problem = first.problem;
+  if (first.kernels.hopper && problem.a.type == DType::f32) {
+    problem.options.tf32 ? make_models<Tf32>(params.models, first.table)
+                         : make_models<float>(params.models, first.table);
+  } else if (first.kernels.hopper) {
+    const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
+    bytes ? make_models<Byte>(params.models, first.table) : make_models<Half>(params.models, first.table);
+  }
+  launch(entry, queue, {blocks + first.prefetch.tiles}, params);
+}
+
 }  // namespace
 
 void launch_step(const Gemm& step, const Queue& queue) {
@@ -344,21 +368,16 @@ void launch_step(const GroupedGemm& step, const Queue& queue) {
   kLaunchRow<GroupedGemm>[step.kernel](step, queue, {step.blocks, step.cluster});
 }
 
-void launch_step(const SetUpGroups& step, const Queue& queue) {
-  const Problem& problem = step.problem;
-  const LaunchShape shape{step.table_blocks + step.prefetch.tiles};
-  SetUpParams params{.step = step, .release_early = queue.release_early()};
-  if (!step.kernels.hopper) return launch(kPortableSetUp, queue, shape, params);
-  const bool floats = problem.a.type == DType::f32;
-  if (floats) {
-    problem.options.tf32 ? make_models<Tf32>(params.models, step.table) : make_models<float>(params.models, step.table);
-  } else {
-    const bool bytes = size_of(problem.a.type) == 1 && size_of(problem.b.type) == 1;
-    bytes ? make_models<Byte>(params.models, step.table) : make_models<Half>(params.models, step.table);
+void launch_set_ups(std::span<const SetUpGroups* const> steps, const Queue& queue) {
+  const SetUpGroups& first = *steps.front();
+  if (!first.kernels.hopper) return set_up_with(kPortableSetUp, steps, queue);
+  if (steps.size() == 1) {
+    const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
+    return set_up_with(entry(first.form(), first.general()), steps, queue);
   }
-  const bool general = floats || problem.quantized() || problem.groups.alphas != 0;
-  const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
-  launch(entry(form_of(problem, step.kernels), general), queue, shape, params);
+  if (steps.size() == 2 && first.form() == GroupForm::experts && steps.back()->form() == GroupForm::experts)
+    return set_up_with(kExpertsSetUp, steps, queue);
+  set_up_with(kJoinedSetUp, steps, queue);
 }
 
 }  // namespace plumb::detail

@@ -1,5 +1,6 @@
 // The loop that launches a plan.
 #include <algorithm>
+#include <utility>
 
 #include "kernels/entries.hpp"
 #include "kernels/gemm/params.hpp"
@@ -124,8 +125,8 @@ void launch_step(const moe::SortBySpans& step, const Queue& queue) {
 }
 
 void launch_step(const moe::ByWarps<moe::Gather>& step, const Queue& queue) {
-  if (!step.job.padded_rows.present()) return launch_with(moe::kListTokens, queue, {step.blocks}, step);
-  launch_by_access(moe::kGather, queue, step);
+  if (step.job.padded_rows.present()) return launch_by_access(moe::kGather, queue, step);
+  launch_with(step.job.routing.by_experts() ? moe::kSortByExperts : moe::kListTokens, queue, {step.blocks}, step);
 }
 
 void launch_step(const moe::ByWarps<moe::ApplyGate>& step, const Queue& queue) {
@@ -146,7 +147,16 @@ void launch_step(const HostStep& /*step*/, const Queue& /*queue*/) {
 }  // namespace
 
 void launch(const Plan& plan, const Queue& queue) {
-  plan.steps.for_each([&](const auto& step) { launch_step(step, queue); });
+  const SetUpGroups* set_ups[kMostJoinedSetUps];
+  int waiting = 0;
+  plan.steps.for_each([&]<class Kind>(const Kind& step) {
+    if constexpr (std::is_same_v<Kind, SetUpGroups>) {
+      set_ups[waiting++] = &step;
+      if (waiting > set_ups[0]->joined) launch_set_ups(std::span(set_ups).first(std::exchange(waiting, 0)), queue);
+    } else {
+      launch_step(step, queue);
+    }
+  });
 }
 
 }  // namespace plumb::detail

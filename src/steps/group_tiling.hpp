@@ -11,7 +11,9 @@ namespace plumb::detail {
 /// can follow in steps of 16.
 inline constexpr int kGroupTileM = 128;
 inline constexpr int kWidestGroupTile = 256;
+inline constexpr int kMiddleGroupTile = 160;
 inline constexpr int kNarrowGroupTile = 64;
+inline constexpr int kHalfSmTile = 48;  ///< Of the kernels that have two blocks on each SM.
 inline constexpr int kWidestW4a8Tile = 192;
 inline constexpr int kPortableGroupTileN = 128;
 
@@ -24,7 +26,7 @@ constexpr bool has_weights_as_b(const KernelRow& row) {
 struct GroupKernels {
   bool hopper = false;            ///< There is one for the groups that TMA can read.
   int cluster = 1;                ///< Blocks, one below the other, that share their B.
-  int widest = kWidestGroupTile;  ///< That one's tile, or else the other's. A power of two, or kWidestW4a8Tile.
+  int widest = kWidestGroupTile;  ///< That one's tile, or else the other's.
   int step_k = 64;                ///< A power of two.
   bool weights_as_b = false;      ///< Then a tile is always the widest, and its rows are the groups'.
   bool banded = false;            ///< The weights are loaded in bands from either half, for a gate.
@@ -62,7 +64,7 @@ constexpr int ceil_div_by_power(int value, int power) {
 
 /// Equal tiles, as few as will do, so that 300 rows are not 256 and a sliver.
 constexpr int group_tile_width(int extent, Major major, int widest = kWidestGroupTile) {
-  const int tiles = widest == kWidestW4a8Tile ? ceil_div(extent, kWidestW4a8Tile) : ceil_div_by_power(extent, widest);
+  const int tiles = (widest & (widest - 1)) == 0 ? ceil_div_by_power(extent, widest) : ceil_div(extent, widest);
   const int share = ceil_div(extent, tiles);
   return major == Major::k ? round_up<16>(share).value() : std::min(round_up<64>(share).value(), widest);
 }

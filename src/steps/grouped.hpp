@@ -75,7 +75,17 @@ struct SetUpGroups {
   GroupKernels kernels;
   int table_blocks;  ///< The others prefetch.
   int groups_per_role;
+  int joined = 0;  ///< So many steps after it are set-ups too, and share its launch. They prefetch nothing.
+
+  /// Unless it is, the operands have 16 bits, and a shorter kernel will do.
+  [[nodiscard]] constexpr bool general() const {
+    return problem.a.type == DType::f32 || problem.quantized() || problem.groups.alphas != 0;
+  }
+  [[nodiscard]] constexpr GroupForm form() const { return form_of(problem, kernels); }
 };
+
+/// One launch on Hopper can set up this many of a layer's products, unless they are general.
+inline constexpr int kMostJoinedSetUps = 5;
 
 /// A matrix of 16-bit values whose chunks of 16 bytes can be counted in 32 bits.
 struct ChunkRows {

@@ -182,6 +182,8 @@ enum class Unit : std::uint8_t {
   grouped_gathering_k,
   plain_half_sm,
   light,
+  grouped_narrow,
+  grouped_half_sm,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -239,10 +241,15 @@ struct KernelRow {
   }
   /// Its A has 4 bits, and is decoded in registers on its way into wgmma.
   [[nodiscard]] constexpr bool decodes() const { return loop == Loop::wgmma_fp4 || by_words(); }
-  /// It can take its B from a Permute step. For groups, the widest such kernel must.
+  /// It can take its B from a Permute step.
   [[nodiscard]] constexpr bool reads_permuted() const { return decodes() && !w4a8() && tile_n <= kWidestPermutedTile; }
-  /// Two blocks on a multiprocessor hide each other's epilogues.
-  [[nodiscard]] constexpr int blocks_per_sm() const { return unit == Unit::plain_half_sm ? 2 : 1; }
+  [[nodiscard]] constexpr bool needs_permuted() const {
+    return reads_permuted() && runs != kDense && (tile_n == kWidestPermutedTile || blocks_per_sm() > 1);
+  }
+  /// Two blocks on a multiprocessor hide each other's waits and epilogues.
+  [[nodiscard]] constexpr int blocks_per_sm() const {
+    return unit == Unit::plain_half_sm || unit == Unit::grouped_half_sm ? 2 : 1;
+  }
   [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
@@ -261,7 +268,8 @@ struct KernelRow {
   /// scratch holds them all, with room for the lanes that read past a row.
   [[nodiscard]] constexpr int scratch_bytes() const {
     if (wgmma_floats()) return 2560;
-    if (w4a8() && tile_n >= 128) return 32 * (tile_n + 8);  // They write columns, and no lane reads past those.
+    if (unit == Unit::grouped_narrow) return 32 * (tile_n + 4);  // The whole tile waits there.
+    if (w4a8() && tile_n >= 128) return 32 * (tile_n + 8);       // They write columns, and no lane reads past those.
     return scaled() ? std::max(2560, 32 * (static_cast<int>(std::bit_ceil<unsigned>(tile_n)) + 8)) : 4224;
   }
 };
@@ -446,6 +454,13 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::light_fp32, 64, 128, 32, 1, kByOffsets, Unit::light},
     {Loop::light_fp32, 64, 64, 32, 1, kByOffsets, Unit::light},
     {Loop::light_fp32, 32, 64, 64, 1, kByOffsets, Unit::light},
+    {Loop::wgmma, 128, 128, 64, 6, kGroups | kGated, Unit::grouped_narrow},
+    {Loop::wgmma, 128, 128, 64, 6, kGathering, Unit::grouped_narrow},
+    {Loop::wgmma_fp4, 128, 48, 256, 2, kGroups | kGated, Unit::grouped_half_sm},
+    {Loop::wgmma_fp4_words, 128, 48, 256, 2, kGroups | kGated, Unit::grouped_half_sm},
+    {Loop::wgmma_int4, 128, 48, 256, 2, kGroups | kGated, Unit::grouped_half_sm},
+    {Loop::wgmma, 128, 160, 64, 5, kGroups | kGated, Unit::grouped_narrow},
+    {Loop::wgmma, 128, 160, 64, 5, kGathering, Unit::grouped_narrow},
 });
 
 inline constexpr int kNoKernel = -1;

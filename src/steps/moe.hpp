@@ -14,6 +14,9 @@ namespace plumb::detail::moe {
 /// A GPU sorts by counting, for each slot, the keys below its own. Up to this many slots, the gather does that itself.
 inline constexpr int kFewSlots = 1024;
 
+/// Up to this many slots and experts, one kernel sorts, with a block for each expert that reads every id.
+inline constexpr int kMostSlotsByExperts = 8192, kMostExpertsByExperts = 512;
+
 /// More slots are counted within spans of this many, and a scan joins the spans.
 inline constexpr int kSpanSlots = 256;
 
@@ -34,14 +37,17 @@ struct Routing {
   Divisor slots_per_token;
   Indices offsets;  ///< [experts]: where each one's rows end.
   Indices rows;     ///< [slots]
-  // The rest is for a GPU with more than kFewSlots.
+  // The rest is for a GPU that sorts by spans.
   Indices ranks;   ///< [slots]: the slot's row, were its span sorted alone.
   Indices counts;  ///< [experts, spans]: the span's slots of this expert and those before it.
   Indices starts;  ///< [experts, spans]: added to a rank, it gives the place among the expert's rows.
 
   [[nodiscard]] constexpr int slots() const { return tokens * top_k; }
   [[nodiscard]] constexpr bool few() const { return slots() <= kFewSlots; }
-  [[nodiscard]] constexpr int spans() const { return few() ? 0 : ceil_div(slots(), kSpanSlots); }
+  [[nodiscard]] constexpr bool by_experts() const {
+    return !few() && slots() <= kMostSlotsByExperts && experts <= kMostExpertsByExperts;
+  }
+  [[nodiscard]] constexpr int spans() const { return few() || by_experts() ? 0 : ceil_div(slots(), kSpanSlots); }
 
   /// Where an expert's line of `counts` or `starts` begins.
   [[nodiscard]] constexpr auto line_of(int expert) const { return widen(round_up<4>(spans())) * expert; }
@@ -72,7 +78,7 @@ struct Rows : Operand {
 
 // In the steps below, an operand called `padded` lies in scratch memory, and each of its lines ends on a whole chunk.
 
-/// With many slots, the first part of the sort. On the CPU, all of it.
+/// The first part of a sort by spans. On the CPU, all of it.
 struct Sort {
   Routing routing;
 };
@@ -83,6 +89,7 @@ struct Gather {
   Rows tokens, padded_rows;
   int width = 0;
   /// If present, each row's token is noted here, for a product to gather by. With more than few slots, that may be all.
+  /// A sort by experts is such a step, and must come before one that copies.
   Indices row_tokens;
   /// If the tokens are FP8, their FP32 scales go with them.
   Operand token_scales, row_scales;

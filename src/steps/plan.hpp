@@ -39,6 +39,7 @@ class Steps {
   const Step& operator[](std::size_t index) const {
     return index < kInPlace ? first_[index].step : rest_[index - kInPlace];
   }
+  Step& operator[](std::size_t index) { return index < kInPlace ? first_[index].step : rest_[index - kInPlace]; }
 
   template <class Kind>
   void add(const Kind& step) {

@@ -1,7 +1,8 @@
-// What the products of a layer's backward pass absorb.
+// What a layer's products absorb, and which kernels they take.
 #include <gtest/gtest.h>
 
 #include <string>
+#include <utility>
 
 #include "host/targets.hpp"
 
@@ -39,7 +40,8 @@ std::string left_in(const moe::Layer& layer, const Target& target = kH100) {
   std::string left;
   plan(layer, target).steps.for_each([&]<class Kind>(const Kind& step) {
     if constexpr (std::is_same_v<Kind, moe::ByWarps<moe::Gather>>) {
-      if (step.job.padded_rows.present()) left += step.job.tokens.address == layer.x.address ? "x " : "dY ";
+      if (step.job.tokens.address == layer.x.address) left += "x ";
+      if (step.job.tokens.address == layer.gradients->y.address) left += "dY ";
     } else if constexpr (std::is_same_v<Kind, moe::ByWarps<moe::GateBackward>>) {
       if (step.job.dots.parts == 0) left += "gate ";
     }
@@ -76,6 +78,11 @@ TEST(LayerPlan, WideExpertsReadCopies) {
   EXPECT_EQ(left_in(backward(4096, 1024)), "dY x ");
 }
 
+TEST(LayerPlan, WideExpertsNeedWorkspaceForHalfACopyOfX) {
+  const moe::Layer layer = backward(4096, 2048);
+  EXPECT_LT(plan(layer, kH100).workspace_bytes, (layer.hidden + 32U) * layer.slots());
+}
+
 TEST(LayerPlan, FewRowsKeepTheGatesKernelUnlessBitsMustNotDependOnThem) {
   moe::Layer layer = backward(512, 256);
   EXPECT_EQ(left_in(layer), "dY gate ");
@@ -86,6 +93,66 @@ TEST(LayerPlan, FewRowsKeepTheGatesKernelUnlessBitsMustNotDependOnThem) {
 TEST(LayerPlan, TheBackwardsMatricesFitInTheGradientOfGateUp) {
   const moe::Layer layer = backward(16384, 768);
   EXPECT_LT(plan(layer, kH100).workspace_bytes, 32U * layer.slots());
+}
+
+/// The number of launches that set up groups.
+int set_ups_in(const moe::Layer& layer) {
+  int launches = 0, joined = 0;
+  plan(layer, kH100).steps.for_each([&]<class Kind>(const Kind& step) {
+    if constexpr (std::is_same_v<Kind, SetUpGroups>) {
+      launches += joined == 0 ? 1 : 0;
+      joined = joined == 0 ? step.joined : joined - 1;
+    } else {
+      EXPECT_EQ(joined, 0);
+    }
+  });
+  return launches;
+}
+
+TEST(LayerPlan, OneLaunchSetsUpAPassUnlessItsSmsAreLimited) {
+  moe::Layer layer = backward(4096, 2048);
+  EXPECT_EQ(set_ups_in(layer), 1);
+  layer.options.sm_limit = 100;
+  EXPECT_EQ(set_ups_in(layer), 5);
+}
+
+moe::Layer forward(int tokens) {
+  moe::Layer layer = backward(tokens, 768);
+  layer.y = layer.gradients->x;
+  layer.gradients.reset();
+  return layer;
+}
+
+/// The first product's widest tile and its blocks, or zeros if it is streamed.
+std::pair<int, int> first_product_of(const moe::Layer& layer) {
+  std::pair<int, int> found;
+  plan(layer, kH100).steps.for_each([&]<class Kind>(const Kind& step) {
+    if constexpr (std::is_same_v<Kind, GroupedGemm>) {
+      if (step.gate.present()) found = {kKernels[step.kernel].tile_n, step.blocks};
+    }
+  });
+  return found;
+}
+
+TEST(LayerPlan, FewerRowsTakeNarrowerTiles) {
+  for (const auto& [tokens, tile] : {std::pair{64, 0}, {512, 128}, {2048, 160}, {4096, 256}})
+    EXPECT_EQ(first_product_of(forward(tokens)).first, tile) << tokens;
+}
+
+TEST(LayerPlan, Few4BitRowsTakeTwoBlocksOnEachSmUnlessThoseAreLimited) {
+  const auto with_mxfp4 = [](int tokens, int sm_limit) {
+    moe::Layer layer = forward(tokens);
+    layer.options.sm_limit = sm_limit;
+    layer.gate_up = {layer.gate_up.address, 1536 * 1024, 1024, 1, DType::e2m1};
+    layer.gate_up_scaling = {.scales = {std::uintptr_t{1} << 40, 1536 * 64, 64, 1, DType::e8m0},
+                             .format = Format::mxfp4};
+    return first_product_of(layer);
+  };
+  EXPECT_EQ(with_mxfp4(64, 0), std::pair(0, 0));
+  EXPECT_EQ(with_mxfp4(128, 0), std::pair(48, 2 * kH100.sms));
+  EXPECT_EQ(with_mxfp4(512, 0), std::pair(48, 2 * kH100.sms));
+  EXPECT_EQ(with_mxfp4(512, 100), std::pair(64, 100));
+  EXPECT_EQ(with_mxfp4(768, 0), std::pair(64, kH100.sms));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace plumb::rig {
 namespace {
 
-constexpr std::int64_t kExperts = 3, kChoices = 2;
+constexpr std::int64_t kChoices = 2;
 
 /// Each buffer is in the host's memory and in the back end's, where it ends with its pages.
 class Buffers {
@@ -60,16 +60,16 @@ void quantize(Buffers& buffers, const LayerCase& shape, plumb_matrix& weights, p
   const std::int64_t group = shape.fp8_inputs ? 128 : (k % 64 == 0 ? 64 : 32);
   plumb_quantize_args args{.size = sizeof args, .values = weights, .device = PLUMB_HOST};
   const bool int4 = format == PLUMB_INT4;
-  args.codes = buffers.add(int4 ? PLUMB_U4 : (format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3), kExperts, rows, k);
+  args.codes = buffers.add(int4 ? PLUMB_U4 : (format == PLUMB_MXFP4 ? PLUMB_E2M1 : PLUMB_E4M3), shape.experts, rows, k);
   args.scaling.format = format;
   args.scaling.scales = format >= PLUMB_MXFP4
-                            ? buffers.add(int4 ? PLUMB_F16 : PLUMB_E8M0, kExperts, rows, k / (int4 ? group : 32))
-                            : buffers.add(PLUMB_F32, kExperts, (rows + 127) / 128, (k + 127) / 128);
+                            ? buffers.add(int4 ? PLUMB_F16 : PLUMB_E8M0, shape.experts, rows, k / (int4 ? group : 32))
+                            : buffers.add(PLUMB_F32, shape.experts, (rows + 127) / 128, (k + 127) / 128);
   throw_if_failed(plumb_quantize(&args, nullptr, 0, nullptr));
   weights = args.codes;
   scaling = args.scaling;
   if (!int4) return;
-  const Elements zero_points{buffers.add(PLUMB_U8, kExperts, rows, args.scaling.scales.cols)};
+  const Elements zero_points{buffers.add(PLUMB_U8, shape.experts, rows, args.scaling.scales.cols)};
   for (std::int64_t i = 0; i < zero_points.count(); ++i)
     at<std::uint8_t>(zero_points.address({}) + i) = 7 + scramble(i) % 3;
   zeros = zero_points;
@@ -91,12 +91,12 @@ struct Layer {
     args.gate_order = shape.order;
     args.x = input(1, shape.tokens, shape.hidden);
     args.topk_weights = input(1, shape.tokens, kChoices);
-    args.gate_up = input(kExperts, 2 * shape.inner, shape.hidden);
+    args.gate_up = input(shape.experts, 2 * shape.inner, shape.hidden);
     if (shape.n_major) std::tie(args.gate_up.row_stride, args.gate_up.col_stride) = std::pair(1, args.gate_up.rows);
-    args.down = input(kExperts, shape.hidden, shape.inner);
+    args.down = input(shape.experts, shape.hidden, shape.inner);
     if (shape.n_major) std::tie(args.down.row_stride, args.down.col_stride) = std::pair(1, args.down.rows);
-    if (shape.gate_up_bias) args.gate_up_bias = input(kExperts, 1, 2 * shape.inner);
-    if (shape.down_bias) args.down_bias = input(kExperts, 1, shape.hidden);
+    if (shape.gate_up_bias) args.gate_up_bias = input(shape.experts, 1, 2 * shape.inner);
+    if (shape.down_bias) args.down_bias = input(shape.experts, 1, shape.hidden);
     args.y = like(args.x);
     args.pre_activation =
         buffers.add(shape.dtype, 1, shape.tokens * kChoices, 2 * shape.inner, shape.pre_activation_offset);
@@ -104,7 +104,7 @@ struct Layer {
     auto* ids =
         &at<std::int32_t>(reinterpret_cast<std::uintptr_t>(buffers.add(PLUMB_F32, 1, shape.tokens, kChoices).data));
     for (std::int64_t i = 0; i < shape.tokens * kChoices; ++i)
-      ids[i] = i == 9 ? -1 : static_cast<std::int32_t>(scramble(i) % kExperts);
+      ids[i] = i == 9 ? -1 : static_cast<std::int32_t>(scramble(i) % shape.experts);
     args.topk_ids = ids;
     args.id_row_stride = kChoices;
     args.id_col_stride = 1;
@@ -187,9 +187,9 @@ bool is_near(const plumb_matrix& on_back_end, const plumb_matrix& expected, doub
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
-  return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", type " << layer.dtype
-             << ", format " << layer.format << ", order " << layer.order << ", offset " << layer.pre_activation_offset
-             << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
+  return out << "T " << layer.tokens << ", H " << layer.hidden << ", I " << layer.inner << ", E " << layer.experts
+             << ", type " << layer.dtype << ", format " << layer.format << ", order " << layer.order << ", offset "
+             << layer.pre_activation_offset << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
              << (layer.fp8_inputs ? ", FP8 inputs" : "") << (layer.overwrites ? ", overwriting" : "")
              << (layer.gate_up_bias ? "" : ", no gate_up_bias") << (layer.down_bias ? "" : ", no down_bias");
 }
@@ -234,6 +234,23 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   }
   // K is long enough for the warpgroups to finish tiles after alternate steps.
   cases.push_back({.tokens = dice.between(420, 500), .hidden = 776, .inner = 136, .sm_limit = 2, .down_bias = false});
+  // x is too unaligned to be gathered by a product, and is copied in halves.
+  cases.push_back({.tokens = dice.between(12, 20), .hidden = 1028, .inner = 16, .overwrites = true});
+  // The narrower 16-bit tiles, after a copy and then with a gather.
+  for (const std::int64_t tokens : {dice.between(140, 156), dice.between(190, 204)})
+    cases.push_back({tokens, 192, 72, dice.pick({PLUMB_BF16, PLUMB_F16}), PLUMB_UNQUANTIZED, PLUMB_UP_FIRST, 0, 2});
+  for (const std::int64_t experts : {10, 8})
+    cases.push_back({.tokens = dice.between(513, 520), .hidden = 192, .inner = 72, .experts = experts});
+  // Too many slots for one kernel to sort.
+  cases.push_back({.tokens = dice.between(4100, 4300), .hidden = 64, .inner = 8, .down_bias = false});
+  cases.push_back({dice.between(4100, 4300), 12, 4});
+  // Without sm_limit, one launch sets up several products.
+  for (const std::int64_t tokens : {dice.between(50, 70), dice.between(400, 450)}) cases.push_back({tokens, 128, 72});
+  // Enough tiles for two blocks on each SM. TMA reads the scales of the first.
+  cases.push_back({dice.between(48, 54), 512, 384, PLUMB_BF16, PLUMB_MXFP4, PLUMB_UP_FIRST});
+  cases.push_back({dice.between(16, 54), 288, 360, PLUMB_F16, PLUMB_MXFP4, PLUMB_INTERLEAVED});
+  cases.push_back({dice.between(16, 54), 320, 360, PLUMB_BF16, PLUMB_INT4});
+  cases.push_back({dice.between(10, 14), 1024, 1024, PLUMB_BF16, PLUMB_MXFP4, PLUMB_GATE_FIRST, 0, 0, false, true});
   // The first product sorts the slots itself.
   cases.push_back({.tokens = 2, .hidden = 4352, .inner = 24, .sm_limit = 4});
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {

@@ -21,6 +21,7 @@ struct LayerCase {
   bool fp8_inputs = false;  ///< Then the second product's weights have the format too.
   bool overwrites = false;  ///< The backward pass may overwrite the pre-activation.
   bool gate_up_bias = true, down_bias = true;
+  std::int64_t experts = 3;
 };
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
 

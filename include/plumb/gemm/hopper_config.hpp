@@ -21,7 +21,7 @@ struct HopperConfig {
   int producer_registers = 40;  ///< Or 56, or 72. The consumers of a wide tile get the rest.
   int accumulators = 1;         ///< The sets that a consumer holds, each as wide as the tile.
   int spare_bytes = 0;          ///< Shared memory after the stages, for the main loop's own use.
-  int blocks_per_sm = 1;
+  int blocks_per_sm = 1;        ///< With 2, a block has half the shared memory and half the registers.
 
   static constexpr int kTileK = 64;
 

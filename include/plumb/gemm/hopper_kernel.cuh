@@ -32,8 +32,10 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
   // A writer is one thread of its warp, but the last ones may be whole warps.
   constexpr int kThreadWriters = Loader::kWriters - Loader::kWarpWriters;
-  // Only two warpgroups of wide sums need more than the 168 registers that a thread starts with.
-  constexpr bool kMoveRegisters = kConfig.tile_m > 64 && kConfig.accumulators * kConfig.tile_n > 128;
+  // Of a lone block, only two warpgroups of wide sums need more registers than a thread starts with.
+  constexpr int kFirstRegisters = kConfig.blocks_per_sm == 1 ? 168 : 80;
+  constexpr bool kMoveRegisters =
+      kConfig.tile_m > 64 && (kConfig.accumulators * kConfig.tile_n > 128 || kConfig.blocks_per_sm > 1);
 
   const auto shared = kShared.arena.bind(dynamic_shared());
   const typename Math::Stages stages{shared[kShared.stages]};
@@ -105,7 +107,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
     if constexpr (requires { Loader::prefetch_maps(params.math); }) {
       if (warp == 0 && ptx::elect_one()) Loader::prefetch_maps(params.math);
     }
-    if constexpr (kMoveRegisters) ptx::grow_registers<(3 * 168 - kConfig.producer_registers) / 2>();
+    if constexpr (kMoveRegisters) ptx::grow_registers<(3 * kFirstRegisters - kConfig.producer_registers) / 2>();
     const auto for_each_tile = start();
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();

@@ -31,16 +31,22 @@ struct MapModels {
   void set(int promoted, const FeedMapOf<Tf32>& map) { set(promoted, __builtin_bit_cast(FeedMapOf<float>, map)); }
 };
 
-struct SetUpParams {
+/// Each product's blocks follow those of the one before. The first one's prefetching comes last.
+template <int Products>
+struct SetUpsParams {
   MapModels models;
-  Pending<SetUpGroups> step;
+  Pending<SetUpGroups> steps[Products];
+  int block_ends[Products];
   bool release_early;
 };
+using SetUpParams = SetUpsParams<1>;
 
 /// Only a `general` one takes other operands than two of 16 bits.
 const Entry<SetUpParams>& hopper_set_up_entry(GroupForm form, bool general);
 const Entry<SetUpParams>& sm100_set_up_entry(GroupForm form, bool general);
 extern const Entry<SetUpParams> kPortableSetUp;
+extern const Entry<SetUpsParams<2>> kExpertsSetUp;
+extern const Entry<SetUpsParams<kMostJoinedSetUps>> kJoinedSetUp;
 
 /// Part of an Upload.
 struct UploadParams {

@@ -169,7 +169,7 @@ PLUMB_DEVICE void write_map(Ptr<TensorMapSlot, Space::global, 128> slot, const L
 /// A warp writes what concerns one operand of a group; that of operand 0 writes the rest too.
 template <bool Hopper, bool Paired, int Operand>
 PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, const GroupTable& table,
-                                 GroupKernels kernels, const SetUpParams& params, const GridToken& waited) {
+                                 GroupKernels kernels, const MapModels& models, const GridToken& waited) {
   GroupRecord& record = object_at(table.records + index);
   const bool first_lane = ptx::lane_index() == 0;
   if (first_lane && Operand == 0) {
@@ -208,18 +208,19 @@ PLUMB_DEVICE void describe_group(const GroupPlan& plan, int index, int begin, co
     const bool banded = kernels.banded && kernels.weights_as_b == (Operand == 1);
     const int box_rows = banded ? (Operand == 0 ? RowBands::kRows : kFp8Block) : geometry.box_rows.value();
     const auto slot = table.maps + (2 * index + Operand);
-    if (is_fp8(plan.scalings[Operand].format)) return write_map<Byte>(slot, lines, box_rows, params.models, waited);
-    if (floats) return write_map<float>(slot, lines, box_rows, params.models, waited);
-    write_map<Half>(slot, lines, box_rows, params.models, waited);
+    if (is_fp8(plan.scalings[Operand].format)) return write_map<Byte>(slot, lines, box_rows, models, waited);
+    if (floats) return write_map<float>(slot, lines, box_rows, models, waited);
+    write_map<Half>(slot, lines, box_rows, models, waited);
   }
 }
 
 /// A warp describes one operand of each of its groups.
 template <bool Hopper, bool Paired, int Operand>
-PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& table, GroupKernels kernels,
-                                  const SetUpParams& params, const GridToken& waited) {
-  const int role = max(0, static_cast<int>(blockIdx.x) - 1) * SetUpGroups::kRolesPerBlock + ptx::warp_index() / 2;
-  const int share = params.step.open(waited).groups_per_role;
+PLUMB_DEVICE void describe_groups(const Problem& problem, const SetUpGroups& step, GroupKernels kernels, int block,
+                                  const MapModels& models, const GridToken& waited) {
+  const GroupTable& table = step.table;
+  const int role = max(0, block - 1) * SetUpGroups::kRolesPerBlock + ptx::warp_index() / 2;
+  const int share = step.groups_per_role;
   const int first = min(role * share, table.groups);
   const int last = min(first + share, table.groups);
   int begin = largest_offset(problem, 0, first, 0);
@@ -230,7 +231,7 @@ PLUMB_DEVICE void describe_groups(const Problem& problem, const GroupTable& tabl
       GroupPlan plan = plan_group(found.group, problem.groups.grouping, kernels);
       plan.tiling.splits = problem.groups.splits;
       if (plan.tiling.splits > 1) plan.output.d.batch_stride = problem.m * problem.output.d.row_stride;
-      describe_group<Hopper, Paired, Operand>(plan, index, begin, table, kernels, params, waited);
+      describe_group<Hopper, Paired, Operand>(plan, index, begin, table, kernels, models, waited);
     }
     begin = found.end;
   }
@@ -282,12 +283,30 @@ PLUMB_DEVICE void assume_form(Problem& problem, GroupKernels& kernels) {
   }
 }
 
+/// The same for what is so of every product that is joined to others.
+PLUMB_DEVICE void assume_layer(Problem& problem) {
+  Groups& groups = problem.groups;
+  groups = {.grouping = groups.grouping == Grouping::split_k ? Grouping::split_k : Grouping::split_m,
+            .data = groups.data};
+  problem.output.c = {};
+}
+
 /// Unless it is `General`, the operands have 16 bits.
-template <bool Hopper, GroupForm Form, bool General, bool Paired = false>
-__global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_constant__ SetUpParams params) {
+template <bool Hopper, GroupForm Form, bool General, bool Paired = false, int Products = 1>
+__global__ void __launch_bounds__(kSetUpThreads, 1)
+    set_up_groups(const __grid_constant__ SetUpsParams<Products> params) {
   const GridToken waited = grid_wait();
   if (params.release_early) launch_dependents();
-  const SetUpGroups& step = params.step.open(waited);
+  const int spare = static_cast<int>(blockIdx.x) - params.block_ends[Products - 1];
+  int product = 0, block = static_cast<int>(blockIdx.x);
+#pragma unroll
+  for (int before = 0; before + 1 < Products; ++before) {
+    if (const int past = static_cast<int>(blockIdx.x) - params.block_ends[before]; past >= 0 && spare < 0) {
+      product = before + 1;
+      block = past;
+    }
+  }
+  const SetUpGroups& step = params.steps[product].open(waited);
   Problem problem = step.problem;
   problem.walk = {};
   forget_unrecorded(problem.a_scaling);
@@ -300,19 +319,19 @@ __global__ void __launch_bounds__(kSetUpThreads, 1) set_up_groups(const __grid_c
     problem.groups.alphas = 0;
     kernels = {.hopper = true,
                .cluster = kernels.cluster,
-               .widest = Form == GroupForm::any || Form == GroupForm::gradients ? kernels.widest : kWidestGroupTile,
+               .widest = kernels.widest,
                .banded = kernels.banded,
                .gathers_k = kernels.gathers_k};
   }
+  if constexpr (Products > 1) assume_layer(problem);
   assume_form<Form>(problem, kernels);
-  const GroupTable& table = step.table;
 
-  if (const int spare = static_cast<int>(blockIdx.x) - step.table_blocks; Hopper && spare >= 0)
-    return prefetch_tile(problem, step.prefetch, spare);
-  if (blockIdx.x == 0) order_groups(problem, table, kernels);
-  if (blockIdx.x == 0 && step.table_blocks > 1) return;
-  if (ptx::warp_index() % 2 == 0) return describe_groups<Hopper, Paired, 0>(problem, table, kernels, params, waited);
-  describe_groups<Hopper, Paired, 1>(problem, table, kernels, params, waited);
+  if (Hopper && spare >= 0) return prefetch_tile(problem, step.prefetch, spare);
+  if (block == 0) order_groups(problem, step.table, kernels);
+  if (block == 0 && step.table_blocks > 1) return;
+  if (ptx::warp_index() % 2 == 0)
+    return describe_groups<Hopper, Paired, 0>(problem, step, kernels, block, params.models, waited);
+  describe_groups<Hopper, Paired, 1>(problem, step, kernels, block, params.models, waited);
 }
 
 }  // namespace plumb::detail

@@ -101,6 +101,7 @@ PLUMB_DEVICE int row_after_scan(const Routing& routing, int slot, int expert) {
 
 /// By a whole warp.
 PLUMB_DEVICE int find_row(const Routing& routing, int slot) {
+  if (routing.by_experts()) return load(routing.rows + slot);
   const int expert = expert_of(routing, slot);
   if (!routing.few()) return row_after_scan(routing, slot, expert);
   const int row = slots_below(routing, sort_key(expert, slot));
@@ -122,6 +123,74 @@ __global__ void __launch_bounds__(kThreads) list_tokens(const __grid_constant__ 
   const Routing& routing = step.routing;
   for (int slot = 32 * first_item() + ptx::lane_index(); slot < routing.slots(); slot += 32 * item_stride())
     note_row(step, slot, row_after_scan(routing, slot, expert_of(routing, slot)));
+}
+
+/// Each warp's slots of earlier experts, and then of the block's own.
+using WarpCounts = SharedStruct<int[2 * kWarps]>;
+
+/// Of slots `first`, `first + 32`, ..., or -1 from `end` on. All the loads are issued before the first is used.
+template <int Count>
+PLUMB_DEVICE void read_experts(const Routing& routing, int first, int end, int (&experts)[Count]) {
+  const Ids& ids = routing.ids;
+  std::uint32_t low[Count], high[Count];
+  const auto read_each = [&](auto address_of) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const auto id = unsafe_assume<std::uint32_t, Space::global>(address_of(min(first + 32 * i, routing.slots() - 1)));
+      low[i] = load(id);
+      high[i] = ids.bytes == 8 ? load(id + 1) : 0;
+    }
+  };
+  if (ids.col_stride == 1 && ids.row_stride == routing.top_k) {
+    read_each([&](int slot) { return ids.address + static_cast<unsigned>(slot * ids.bytes); });
+  } else {
+    read_each([&](int slot) { return routing.id_address(slot); });
+  }
+#pragma unroll
+  for (int i = 0; i < Count; ++i) experts[i] = first + 32 * i < end ? routing.expert_of(low[i], high[i]) : -1;
+}
+
+/// Each warp takes a run of slots, 32 in a turn. The ids that name no expert have a block too.
+__global__ void __launch_bounds__(kThreads, 2)
+    sort_by_experts(const __grid_constant__ StepParams<ByWarps<Gather>> params) {
+  constexpr int kInFlight = 16;
+  static_assert(kMostSlotsByExperts <= 32 * kThreads);
+  const Gather& step = await_step(params).job;
+  const Routing& routing = step.routing;
+  const auto counts = get<0>(WarpCounts::bind());
+  const int lane = ptx::lane_index(), warp = ptx::warp_index();
+  const int turns = ceil_div(routing.slots(), kThreads);
+  const int first = 32 * turns * warp + lane, end = min(first + 32 * turns, routing.slots());
+  for (int expert = blockIdx.x; expert <= routing.experts; expert += gridDim.x) {
+    int before = 0;
+    unsigned hits = 0;  // A bit for each turn.
+#pragma unroll 1
+    for (int turn = 0; turn < turns; turn += kInFlight) {
+      int others[kInFlight];
+      read_experts(routing, first + 32 * turn, end, others);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        before += static_cast<unsigned>(others[i]) < static_cast<unsigned>(expert) ? 1 : 0;
+        hits |= others[i] == expert ? 1U << (turn + i) : 0;
+      }
+    }
+    before = __reduce_add_sync(~0U, before);
+    const int own = __reduce_add_sync(~0U, __popc(hits));
+    if (lane < 2) store(counts + (lane * kWarps + warp), lane == 0 ? before : own);
+    __syncthreads();
+    int row = __reduce_add_sync(~0U, lane < kWarps + warp ? load(counts + lane) : 0);
+    const bool routed = expert < routing.experts;
+#pragma unroll 1
+    for (unsigned left = __reduce_or_sync(~0U, hits); left != 0; left &= left - 1) {
+      const int turn = __ffs(static_cast<int>(left)) - 1;
+      const bool hit = (hits >> turn & 1) != 0;
+      const unsigned lanes = __ballot_sync(~0U, hit);
+      if (hit) note_row(step, first + 32 * turn, routed ? row + __popc(lanes & ((1U << lane) - 1)) : kNoRow);
+      row += __popc(lanes);
+    }
+    if (routed && threadIdx.x == kThreads - 1) store(routing.offsets + expert, row);
+    __syncthreads();
+  }
 }
 
 template <class T, bool Whole>
@@ -149,7 +218,7 @@ __global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ St
     };
     read(lane);  // It travels while the row is found.
     const int row = find_row(routing, item);
-    if (lane == 0) note_row(step, item, row);
+    if (lane == 0 && !routing.by_experts()) note_row(step, item, row);
     if (row == kNoRow) continue;
 
     const Line<T, true> to(step.padded_rows, 0, row, step.width);
@@ -223,6 +292,7 @@ __global__ void __launch_bounds__(kThreads, 3) combine(const __grid_constant__ S
 const StepEntry<ByWarps<Sort>> kRankSpans{rank_spans, kThreads, SpanKeys::kBytes};
 const StepEntry<ByWarps<Sort>> kScanSpans{scan_spans, kThreads};
 const StepEntry<ByWarps<Gather>> kListTokens{list_tokens, kThreads};
+const StepEntry<ByWarps<Gather>> kSortByExperts{sort_by_experts, kThreads, WarpCounts::kBytes};
 const Entries<Gather> kGather = {
     {gather<Half, true>, kThreads}, {gather<Half, false>, kThreads}, {gather<float, false>, kThreads}};
 const Entries<Combine> kCombine = {

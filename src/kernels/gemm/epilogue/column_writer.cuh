@@ -81,10 +81,14 @@ class ColumnWriter {
 
   PLUMB_DEVICE void write_plain() {
     constexpr int kPasses = 4;
+    constexpr bool kHasRoom =
+        Rows % 64 == 0 || 32 * (round_up<64>(Rows).value() + 3) <= ScratchBytes;  // For every pass.
     Chunk chunks[kPasses];
     const auto from = staged_.at(next_row_, my_row(false), my_chunk(false) >> 1, my_chunk(false) & 1);
 #pragma unroll
-    for (int i = 0; i < kPasses; ++i) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
+    for (int i = 0; i < kPasses; ++i) {
+      if (kHasRoom || next_row_ + 16 * i < Rows) chunks[i] = load<8>(from + i * Constant<16 * 16>{});
+    }
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
       if (inside_ && next_row_ + 16 * i + my_row(false) < rows_) store(to_, chunks[i]);

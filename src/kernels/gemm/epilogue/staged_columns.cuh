@@ -16,7 +16,8 @@ template <int Rows, int ScratchBytes>
 class StagedColumns {
   static constexpr int kStagedRows = 32 * (Rows + 3) <= ScratchBytes ? Rows : Rows / 2;
   static constexpr int kWarpPitch = ScratchBytes / sizeof(Half) + 16;  // The skew puts each warp on other banks.
-  static_assert(ScratchBytes % 128 == 0 && 32 * (kStagedRows + 3) <= ScratchBytes && kStagedRows % 64 == 0);
+  static_assert(ScratchBytes % 128 == 0 && 32 * (kStagedRows + 3) <= ScratchBytes &&
+                (kStagedRows % 64 == 0 || kStagedRows == Rows));
   using Staged = Fragment<Half, kStagedRows / 2>;
 
  public:
@@ -43,12 +44,12 @@ class StagedColumns {
 
   /// After they have been read up to `row`. Each warp's scratch is its own again, if it will need it.
   PLUMB_DEVICE void leave(int row, bool last) const {
-    if (row == kStagedRows || last) sync();
+    if ((kStagedRows < Rows && row == kStagedRows) || last) sync();
   }
 
   /// One of the two chunks that `warp` has of row `entered + row`.
   [[nodiscard]] PLUMB_DEVICE Ptr<Half, Space::shared, 16> at(int entered, int row, int warp, int chunk) const {
-    return staged(warp, row, chunk) + entered % kStagedRows * Constant<16>{};
+    return staged(warp, row, chunk) + (kStagedRows == Rows ? entered : entered % kStagedRows) * Constant<16>{};
   }
 
  private:

@@ -18,10 +18,11 @@ namespace plumb::detail {
 template <HopperConfig Config, int StepK, bool Permuted>
 class DecodingSteps {
   /// The values of K that are decoded at a time.
-  static constexpr int kGroupK = StepK > 64 ? 64 : 32;
+  static constexpr int kGroupK = StepK > 64 && Config.blocks_per_sm == 1 ? 64 : 32;
   static constexpr int kLaneWords = StepK / 32;
-  /// A step begins before the last one's wgmmas end. In a wider tile the other warpgroup's fill that time.
-  static constexpr bool kLooksAhead = Config.tile_n <= kWidestPermutedTile;
+  /// A step begins before the last one's wgmmas end. In a wider tile, or beside a second block, other
+  /// warpgroups fill that time.
+  static constexpr bool kLooksAhead = Config.tile_n <= kWidestPermutedTile && Config.blocks_per_sm == 1;
 
  public:
   using CodeTile = SharedTile<Byte, Config.tile_m, StepK / 2>;
@@ -184,7 +185,9 @@ inline constexpr HopperConfig kDecodingConfig{.tile_m = Row.tile_m,
                                               .tile_n = Row.tile_n,
                                               .stages = Row.stages,
                                               .scratch_bytes = Row.scratch_bytes(),
-                                              .accumulators = Row.tile_n >= 64 ? 3 : 1};
+                                              .producer_registers = Row.blocks_per_sm() > 1 ? 48 : 40,
+                                              .accumulators = Row.tile_n >= 64 ? 3 : 1,
+                                              .blocks_per_sm = Row.blocks_per_sm()};
 
 /// Calls `body.operator()<Permuted>()` with the planner's choice, which only narrow tiles leave it.
 template <HopperConfig Config, class Body>

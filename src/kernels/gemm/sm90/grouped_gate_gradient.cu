@@ -10,7 +10,8 @@ struct DifferentiatingHopper {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
     constexpr HopperConfig kConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
-    using Math = std::conditional_t<Row.gathers_rows(), GatheringMath, GroupedMath<kConfig, false, true>>;
+    using Math =
+        std::conditional_t<Row.gathers_rows(), GatheringMath<kGatherConfig<Row>>, GroupedMath<kConfig, false, true>>;
     static_assert(Math::kConfig.tile_m == Row.tile_m && Math::kConfig.tile_n == Row.tile_n);
     using Scheduler = GroupScheduler<QueuedWork>;
     using Own = GateGradientEpilogue<Row.tile_n, Row.scratch_bytes(), !Row.gathers_rows()>;

@@ -7,12 +7,11 @@ namespace {
 
 struct GatheringHopper {
   template <KernelRow Row>
-    requires(Row == kGatherRow)
   static Compiled<GemmParams<Row>> compile() {
+    using Math = GatheringMath<kGatherConfig<Row>>;
     using Scheduler = GroupScheduler<QueuedWork>;
     using Epilogue = GroupedEpilogue<Row.tile_n, Row.scratch_bytes(), true>;
-    return {hopper_gemm<GatheringMath, Scheduler, Epilogue>, kGatherConfig.threads(),
-            kHopperSharedBytes<GatheringMath, Scheduler>};
+    return {hopper_gemm<Math, Scheduler, Epilogue>, Math::kConfig.threads(), kHopperSharedBytes<Math, Scheduler>};
   }
 };
 

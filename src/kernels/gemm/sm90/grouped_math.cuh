@@ -32,7 +32,11 @@ PLUMB_DEVICE void with_width(int cols, Fragment<float, Count>& sums, Body body) 
 /// For 16-bit rows along K. Narrow tiles are bound by memory, so their widths can be coarse.
 template <int Count, class Body>
 PLUMB_DEVICE void with_fine_width(int cols, Fragment<float, Count>& sums, Body body) {
-  with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(cols, sums, body);
+  if constexpr (2 * Count < kWidestGroupTile) {
+    with_width<2 * Count, 2 * Count - 16, 2 * Count - 32, 64, 32>(cols, sums, body);
+  } else {
+    with_width<256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 32>(cols, sums, body);
+  }
 }
 
 /// Narrows a tile beside 4-bit weights. Each width is another copy of the loop, so rarer forms get fewer.
@@ -41,7 +45,10 @@ struct DecodingWidth {
 
   template <bool Usual, int Count, class Body>
   PLUMB_DEVICE void apply(Fragment<float, Count>& sums, Body body) const {
-    if constexpr (2 * Count == kNarrowGroupTile) {
+    if constexpr (2 * Count == kHalfSmTile) {
+      if constexpr (Usual) return with_width<48, 32, 16>(cols, sums, body);
+      if constexpr (!Usual) return with_width<48, 16>(cols, sums, body);
+    } else if constexpr (2 * Count == kNarrowGroupTile) {
       if constexpr (Usual) return with_width<64, 48, 32, 16>(cols, sums, body);
       if constexpr (!Usual) return with_width<64, 32>(cols, sums, body);
     } else if constexpr (2 * Count == kWidestPermutedTile) {
@@ -54,11 +61,14 @@ struct DecodingWidth {
   }
 };
 
-/// As with_order(), but the middle tile exists only for permuted rows.
+/// As with_order(), but some tiles exist only for permuted rows.
 template <HopperConfig Config, class Body>
 PLUMB_DEVICE void with_grouped_order(const GroupedFeeds& feeds, Body body) {
-  if constexpr (Config.tile_n == kWidestPermutedTile) return body.template operator()<true>();
-  if constexpr (Config.tile_n != kWidestPermutedTile) return with_order<Config>(feeds.permuted, body);
+  if constexpr (Config.tile_n == kWidestPermutedTile || Config.tile_n == kHalfSmTile) {
+    body.template operator()<true>();
+  } else {
+    with_order<Config>(feeds.permuted, body);
+  }
 }
 
 /// Each tile has its own layouts, but for what `RowsAlongK` says of the activations.
@@ -88,7 +98,7 @@ class GroupedMath : public StageMultiplier<Config> {
                            PLUMB_INLINE_LAMBDA { this->template multiply<Type, B>(major_a, ring, part, step, end); };
       if constexpr (B == Major::k) {
         with_fine_width(work.queued.width, sums, run);
-      } else {
+      } else if constexpr (!RowsAlongK) {
         with_width<256, 192, 128>(work.queued.width, sums, run);
       }
     });

@@ -77,6 +77,9 @@ class Fp4Math : public Activations<16> {
     const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
     const auto row_scales = slot + scale_offset(ptx::lane_index() / 4, skew);
     const auto first_scale = row_scales + ptx::lane_index() % 4 * 16 / block_k(Scales);
+    if constexpr (Type == DType::bf16 && Scales == Format::mxfp4) {
+      if (__builtin_expect(multiply_raised<Halves>(slot, first_scale, sums), 1)) return;
+    }
     bool has_outlier = false;
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
@@ -93,6 +96,25 @@ class Fp4Math : public Activations<16> {
 
   static constexpr int kRuns = kSliceK / 64;
 
+  /// MXFP4 in BF16, with one product for a pair where scaled() has two. False, with nothing added, if a scale is large.
+  template <int Halves>
+  PLUMB_DEVICE bool multiply_raised(SlotPtr slot, Ptr<Byte, Space::shared> first_scale, float (&sums)[2][4]) const {
+    constexpr std::uint32_t kOnes = 0x00010001, kLargest = 128 * kOnes;  // A byte in each half.
+    std::uint32_t bytes[kRuns], largest = kLargest;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      bytes[run] = load<1>(first_scale + 2 * run).word(0) + 65536 * load<1>(first_scale + 2 * run + 8 * 16).word(0);
+      largest = __vmaxu2(largest, bytes[run]);
+    }
+    if (__any_sync(~0U, largest != kLargest)) return false;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      multiply_run<DType::bf16, Format::mxfp4, Halves, true>(run, read_codes(slot, ptx::lane_index(), run),
+                                                             (bytes[run] + 126 * kOnes) << 7, sums);
+    }
+    return true;
+  }
+
   /// A lane's 16 values of a run, for its two rows.
   struct Codes {
     Fragment<Byte, 8> rows[2];
@@ -104,7 +126,7 @@ class Fp4Math : public Activations<16> {
     return {{load<8>(at), load<8>(at + code_offset(8, Constant<0>{}))}};
   }
 
-  template <DType Type, Format Scales, int Halves>
+  template <DType Type, Format Scales, int Halves, bool Raised = false>
   PLUMB_DEVICE void multiply_run(int run, const Codes& codes, std::uint32_t scales, float (&sums)[2][4]) const {
     using Decoder = Fp4Decoder<Type, Scales>;
     constexpr auto kInput = Type == DType::bf16 ? ptx::MmaInput::bf16 : ptx::MmaInput::f16;
@@ -114,9 +136,11 @@ class Fp4Math : public Activations<16> {
       const int pair = step % 2 * 2;
       std::uint32_t a[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        a[i] = Decoder::scaled(Decoder::tiny_far_pair(codes.rows[i % 2].words[word], pair + i / 2),
-                               ptx::both_halves(scales, i % 2 != 0));
+      for (int i = 0; i < 4; ++i) {
+        const std::uint32_t tiny = Decoder::tiny_far_pair(codes.rows[i % 2].words[word], pair + i / 2);
+        const std::uint32_t scale = ptx::both_halves(scales, i % 2 != 0);
+        a[i] = Raised ? Decoder::multiply(tiny, scale) : Decoder::scaled(tiny, scale);
+      }
 #pragma unroll
       for (int half = 0; half < Halves; ++half) {
         const Fragment<Half, 8>& b = runs_[half][2 * run + word];
