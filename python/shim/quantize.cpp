@@ -78,34 +78,6 @@ void quantize(ffi::PackedArgs call, ffi::Any* result) {
       with_workspace_and_stream(call, source.device, read_workspace(values[kScratch], source), wanted_bytes, launch);
 }
 
-/// Its values after the stream are a matrix's straight form, the workspace, the matrix, and its transposed form. One of
-/// the forms may be None.
-void quantize_forms(ffi::PackedArgs call, ffi::Any* result) {
-  const ffi::PackedArgs values = call.Slice(1);
-  Array source = read_array("x", values[kSource]);
-  if (source.rank() != 2) fail(kValueError, "x has shape ", to_text(source.shape), "; it must be a matrix");
-  plumb_quantize_args forms[2]{};
-  int count = 0;
-  for (const ffi::AnyView form : {values[kTarget], values[kSource + 1]}) {
-    if (form != nullptr) {
-      const Operand codes = read_operand("the result", form);
-      require_same_device(codes, source);
-      forms[count++] = {sizeof forms[0], as_matrix(source), as_matrix(codes), as_scaling(codes), {}, source.device};
-    }
-    transpose(source);
-  }
-  const bool both = count == 2;
-  std::size_t wanted_bytes = 0;
-  check(both ? plumb_quantize_both_workspace_size(&forms[0], &forms[1], &wanted_bytes)
-             : plumb_quantize_workspace_size(&forms[0], &wanted_bytes));
-  const auto launch = [&](void* workspace, std::size_t bytes, void* stream) {
-    check(both ? plumb_quantize_both(&forms[0], &forms[1], workspace, bytes, stream)
-               : plumb_quantize(&forms[0], workspace, bytes, stream));
-  };
-  *result =
-      with_workspace_and_stream(call, source.device, read_workspace(values[kScratch], source), wanted_bytes, launch);
-}
-
 void dequantize(ffi::PackedArgs call, ffi::Any* result) {
   const ffi::PackedArgs values = call.Slice(1);
   const Conversion conversion(read_array("the result", values[kTarget]), read_operand("data", values[kSource]));
@@ -117,7 +89,6 @@ void dequantize(ffi::PackedArgs call, ffi::Any* result) {
 
 TVM_FFI_STATIC_INIT_BLOCK() {
   ffi::Function::SetGlobal("plumb.quantize", ffi::Function::FromPacked(quantize));
-  ffi::Function::SetGlobal("plumb.quantize_forms", ffi::Function::FromPacked(quantize_forms));
   ffi::Function::SetGlobal("plumb.dequantize", ffi::Function::FromPacked(dequantize));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "plan/halves.hpp"
 #include "plan/planner.hpp"
@@ -120,8 +121,58 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
   return true;
 }
 
+std::optional<QuantizeBoth::Form> as_form(const Conversion* conversion, std::int64_t rows) {
+  if (rows > 1 << 30) return {};
+  if (conversion == nullptr) return QuantizeBoth::Form{.rows = static_cast<int>(rows), .wanted = false};
+  const Scaling& scaling = conversion->scaling;
+  const auto codes = aligned_rows<Byte>(conversion->codes);
+  const bool plain = conversion->batch == 1 && conversion->offsets.count == kUnsplit && scaling.first_row == 0;
+  if (!codes || !plain || conversion->codes.type != DType::e4m3 || scaling.scales.type != DType::f32) return {};
+  return QuantizeBoth::Form{*codes, scaling.scales, {}, static_cast<int>(rows)};
+}
+
+/// False if the forms are not of that kernel's kind. One of them may be null. Scales for whole rows and columns need
+/// one read to measure them, and another to write the codes.
+bool add_quantize_both(Planner& planner, const Conversion* straight, const Conversion* transposed) {
+  const Conversion& given = straight != nullptr ? *straight : *transposed;
+  const Format format = given.scaling.format;
+  const auto values = aligned_rows<Half>(straight != nullptr ? given.values : given.values.transposed());
+  const auto [rows, k] = straight != nullptr ? std::pair(given.rows, given.k) : std::pair(given.k, given.rows);
+  const auto first = as_form(straight, rows), second = as_form(transposed, k);
+  if (!values || !first || !second || size_of(given.values.type) != 2) return false;
+  if (!is_fp8(format) || format == Format::fp8_tensor ||
+      (transposed != nullptr && transposed->scaling.format != format))
+    return false;
+  const std::int64_t across = ceil_div(k, kTileLines), tiles = across * ceil_div(rows, kTileLines);
+  if (rows % QuantizeBoth::kThreadRows != 0 || k % QuantizeBoth::kThreadCols != 0 || planner.blocks_for(tiles) < tiles)
+    return false;
+
+  QuantizeBoth step{*values,
+                    {*first, *second},
+                    Divisor(static_cast<int>(across)),
+                    Pass::both,
+                    given.values.type,
+                    static_cast<int>(tiles),
+                    format == Format::fp8_128x128,
+                    format == Format::fp8_1x128 ? planner.sms() : 0};  // The other formats lose by a lead.
+  if (format == Format::fp8_row) {
+    const std::int64_t count = rows + k;
+    step.forms[0].maxima = planner.memory.take<std::uint32_t>(count);
+    step.forms[1].maxima = step.forms[0].maxima + rows / 4 * Constant<4>{};
+    planner.add(Clear{step.forms[0].maxima, count, planner.blocks_for(ceil_div(count, kMostThreads))});
+    step.pass = Pass::measure;
+    planner.add(step);
+    step.pass = Pass::write;
+  }
+  planner.add(step);
+  return true;
+}
+
 void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
   if (!conversion.empty() && add_quantize_rows(planner, conversion, side)) return;
+  const bool squares = conversion.scaling.format == Format::fp8_128x128 && !conversion.empty() && side == Side::none;
+  if (squares && (add_quantize_both(planner, &conversion, nullptr) || add_quantize_both(planner, nullptr, &conversion)))
+    return;
   const QuantizePlan plan = plan_quantize(conversion);
   const Maxima maxima = planner.memory.take<std::uint32_t>(plan.maxima);
   const bool spread = side != Side::none && plan.grid.split();
@@ -138,41 +189,6 @@ void add_quantize(Planner& planner, const Conversion& conversion, Side side) {
   if (once || plan.maxima == 0) return add(once ? Pass::both : Pass::write, prefetch);
   add(Pass::measure, prefetch);
   add(Pass::write, {});
-}
-
-std::optional<QuantizeBoth::Form> as_form(const Conversion& conversion) {
-  const Scaling& scaling = conversion.scaling;
-  const auto codes = aligned_rows<Byte>(conversion.codes);
-  const bool plain = conversion.batch == 1 && conversion.offsets.count == kUnsplit && conversion.rows <= 1 << 30;
-  if (!codes || !plain || conversion.codes.type != DType::e4m3 || scaling.scales.type != DType::f32) return {};
-  return QuantizeBoth::Form{*codes, scaling.scales, {}, static_cast<int>(conversion.rows)};
-}
-
-/// False if the forms are not of that kernel's kind. Scales for whole rows and columns need one read to measure both,
-/// and another to write both.
-bool add_quantize_both(Planner& planner, const Conversion& straight, const Conversion& transposed) {
-  const Format format = straight.scaling.format;
-  const auto values = aligned_rows<Half>(straight.values);
-  const auto first = as_form(straight), second = as_form(transposed);
-  if (!values || !first || !second || size_of(straight.values.type) != 2) return false;
-  if (format != transposed.scaling.format || (format != Format::fp8_row && format != Format::fp8_1x128)) return false;
-  const std::int64_t across = ceil_div(straight.k, kTileLines), tiles = across * ceil_div(straight.rows, kTileLines);
-  if (straight.rows % QuantizeBoth::kThreadRows != 0 || straight.k % QuantizeBoth::kThreadCols != 0 || tiles > 1 << 30)
-    return false;
-
-  QuantizeBoth step{*values,    {*first, *second},    Divisor(static_cast<int>(across)),
-                    Pass::both, straight.values.type, static_cast<int>(tiles)};
-  if (format == Format::fp8_row) {
-    const std::int64_t count = straight.rows + straight.k;
-    step.forms[0].maxima = planner.memory.take<std::uint32_t>(count);
-    step.forms[1].maxima = step.forms[0].maxima + straight.rows / 4 * Constant<4>{};
-    planner.add(Clear{step.forms[0].maxima, count, planner.blocks_for(ceil_div(count, kMostThreads))});
-    step.pass = Pass::measure;
-    planner.add(step);
-    step.pass = Pass::write;
-  }
-  planner.add(step);
-  return true;
 }
 
 void add_quantize_int4(Planner& planner, const Conversion& conversion) {
@@ -266,8 +282,8 @@ Plan plan(const BothForms& both, const Target& target, Workspace workspace) {
   Plan result;
   Planner planner(result, target, both.options, workspace);
   if (both.straight.empty()) return result;
-  if (target.arch != Arch::host && (convert::add_quantize_both(planner, both.straight, both.transposed) ||
-                                    convert::add_quantize_both(planner, both.transposed, both.straight)))
+  if (target.arch != Arch::host && (convert::add_quantize_both(planner, &both.straight, &both.transposed) ||
+                                    convert::add_quantize_both(planner, &both.transposed, &both.straight)))
     return result;
   add_conversion(planner, both.straight);
   add_conversion(planner, both.transposed);

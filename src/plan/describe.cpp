@@ -65,7 +65,7 @@ std::string name_of(const light::Gemm& step) {
 }
 
 std::string name_of(const stream::Gemm& step) {
-  const KernelRow& row = kKernels[stream::kernel_for(step.shape.format)];
+  const KernelRow& row = kKernels[step.kernel];
   const int splits = step.shape.splits.value();
   return (step.shape.groups == 0 ? row.loop_row().name : grouped_name(row)) +
          (splits > 1 ? text(" split-k ", splits) : "");
@@ -210,7 +210,10 @@ std::string list_steps(const Plan& plan) {
         return in_blocks(step.job.pass == convert::Pass::measure ? "measure" : "quantise", step.blocks);
       },
       [&](const convert::QuantizeBoth& step) {
-        return in_blocks(step.pass == convert::Pass::measure ? "measure both" : "quantise both", step.blocks);
+        const bool both = step.forms[0].wanted && step.forms[1].wanted;
+        return in_blocks(
+            text(step.pass == convert::Pass::measure ? "measure" : "quantise", both ? " both" : " squares"),
+            step.blocks);
       },
       [&](const convert::QuantizeRows& step) {
         return in_blocks(step.rounds ? "round rows" : "quantise rows", step.blocks);

@@ -133,6 +133,46 @@ std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
               problem.a_scaling};
 }
 
+/// See Operands::bare.
+Operand bare_sums(const Gemm& step) {
+  const Output& output = step.operands.output;
+  if (step.shape.splits.value() == 1) return output.bare() ? output.d : Operand{};
+  const std::int64_t weights = std::int64_t{step.shape.tiles} * kTileRows;
+  return {step.operands.partials.address(), step.shape.rows * weights, 1, weights, DType::f32};
+}
+
+/// Rows of `k >> shift` bytes.
+std::optional<WholeWords> whole_words(const Gemm& step, std::uintptr_t address, std::int64_t row_bytes, int shift) {
+  const auto first = unsafe_assume<Byte, Space::global>(address).aligned<4>();
+  const auto row_stride = as_multiple<4>(static_cast<int>(row_bytes));
+  if (!first || !row_stride || row_stride->value() != row_bytes || step.shape.k % (std::int64_t{4} << shift) != 0)
+    return std::nullopt;
+  return WholeWords{*first, *row_stride, std::int64_t{step.shape.ways * kTileRows} * *row_stride};
+}
+
+/// The dense kernel is the faster one, wherever it can run.
+void choose_kernel(const Target& target, Gemm& step) {
+  const Shape& shape = step.shape;
+  step.kernel = kernel_for(shape.format);
+  if (!target.has_wgmma() || shape.groups > 0 || step.gate.present() || !is_4_bit(shape.format)) return;
+  if (std::cmp_greater(DenseSharedPlan(shape.format).bytes(), target.shared_bytes)) return;
+  if (target.forced.kernel == step.kernel) return;
+  const Scaling& scaling = step.fp8;
+  const auto words_of = [&](const Operand& x, int shift) {
+    return whole_words(step, x.address_of(0, scaling.first_row, 0), x.row_stride * size_of(x.type), shift);
+  };
+  const int scale_shift = scaling.depth_shift() - (size_of(scaling.scales.type) - 1);
+  const auto scales = words_of(scaling.scales, scale_shift);
+  const auto zeros = shape.has_zero_points ? words_of(scaling.zero_points, shape.group_shift) : WholeWords{};
+  if (!scales || !zeros) return;
+  step.kernel = dense_kernel_for(shape.format);
+  step.shape.scale_shift = scale_shift;
+  step.shape.four_rows = 4 * step.operands.codes.row_stride;
+  step.operands.scale_words = *scales;
+  step.operands.zero_words = *zeros;
+  step.operands.bare = bare_sums(step);
+}
+
 }  // namespace
 }  // namespace stream
 
@@ -154,6 +194,7 @@ bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* 
       step->operands.partials = planner.memory.take<float>(std::int64_t{splits} * outputs);
       step->operands.row_groups = planner.memory.take<int>(shape.rows);
     }
+    stream::choose_kernel(planner.target, *step);
     planner.add(*step);
     const int blocks = planner.blocks_for(ceil_div(outputs / 4, stream::Reduce::kThreads), 8 * planner.target.sms);
     if (splits > 1) planner.add(stream::Reduce{*step, blocks});

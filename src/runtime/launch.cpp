@@ -65,9 +65,8 @@ stream::Params params_for(const stream::Gemm& step, const Queue& queue) {
 
 void launch_step(const stream::Gemm& step, const Queue& queue) {
   const stream::Params params = params_for(step, queue);
-  const stream::Shape& shape = step.shape;
-  launch_entry(entry_in<Unit::stream>(stream::kernel_for(shape.format)), queue,
-               {.blocks = shape.blocks(), .shared_bytes = stream::SharedPlan(shape.format, shape.held_rounds).bytes()},
+  const auto entry_of = step.dense() ? entry_in<Unit::dense_stream> : entry_in<Unit::stream>;
+  launch_entry(entry_of(step.kernel), queue, {.blocks = step.shape.blocks(), .shared_bytes = step.shared_bytes()},
                &params);
 }
 

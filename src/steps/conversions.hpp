@@ -49,7 +49,7 @@ struct Quantize {
   Side side;
 };
 
-/// 16-bit values in aligned rows, and their transpose, to E4M3 with FP32 scales. A block takes one square tile.
+/// 16-bit values in aligned rows, their transpose or both, to E4M3 with FP32 scales. A block takes one square tile.
 struct QuantizeBoth {
   static constexpr int kThreads = kTileLines;
   static constexpr int kThreadRows = kRunLength, kThreadCols = 8;  ///< The matrix has whole multiples of these.
@@ -59,14 +59,17 @@ struct QuantizeBoth {
     Operand scales;
     Maxima maxima;
     int rows;
+    bool wanted = true;
   };
 
   AlignedRows<Half> values;
   Form forms[2];  ///< Straight and transposed.
   Divisor across;
-  Pass pass;  ///< Pass::both for fp8_1x128. The other two are for fp8_row.
+  Pass pass;  ///< Pass::both for blocks. The other two are for fp8_row.
   DType value_type;
   int blocks;
+  bool one_scale;  ///< A whole tile has one.
+  int lead;        ///< A block prefetches for the one that starts this much later.
 };
 
 /// 16-bit values in aligned rows, to fp8_row or fp8_1x128 with FP32 scales. A thread holds `runs` runs of one row.

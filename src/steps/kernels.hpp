@@ -81,6 +81,8 @@ enum class Loop : std::uint8_t {
   light,
   light_tf32,
   light_fp32,
+  fp4_dense_stream,
+  int4_dense_stream,
 };
 
 struct LoopRow {
@@ -126,6 +128,8 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"light", kHopper, Reads::halves, false, false},
     {"light-tf32", kHopper, Reads::floats_as_tf32, false, false},
     {"light-fp32", kHopper, Reads::floats, false, false},
+    {"stream-dense-fp4", kHopper, Reads::fp4_by_halves, false, false},
+    {"stream-dense-int4", kHopper, Reads::int4_by_halves, false, false},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -184,6 +188,7 @@ enum class Unit : std::uint8_t {
   light,
   grouped_narrow,
   grouped_half_sm,
+  dense_stream,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -250,7 +255,7 @@ struct KernelRow {
   [[nodiscard]] constexpr int blocks_per_sm() const {
     return unit == Unit::plain_half_sm || unit == Unit::grouped_half_sm ? 2 : 1;
   }
-  [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream; }
+  [[nodiscard]] constexpr bool streams() const { return unit == Unit::stream || unit == Unit::dense_stream; }
   [[nodiscard]] constexpr bool suits(WeightScales scales) const {
     if (loop == Loop::wgmma_int4) return tile_k >> scales.group_shift <= kMostGroupsInStep;
     return !decodes() || w4a8() || by_words() != scales.aligned;
@@ -461,6 +466,8 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_int4, 128, 48, 256, 2, kGroups | kGated, Unit::grouped_half_sm},
     {Loop::wgmma, 128, 160, 64, 5, kGroups | kGated, Unit::grouped_narrow},
     {Loop::wgmma, 128, 160, 64, 5, kGathering, Unit::grouped_narrow},
+    {Loop::fp4_dense_stream, 16, 16, 256, 3, kDense, Unit::dense_stream},
+    {Loop::int4_dense_stream, 16, 16, 256, 3, kDense, Unit::dense_stream},
 });
 
 inline constexpr int kNoKernel = -1;

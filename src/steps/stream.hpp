@@ -22,6 +22,12 @@ constexpr int kernel_for(Format format) {
   return find_kernel([&](const KernelRow& row) { return row.loop == loop; });
 }
 
+/// Hopper has another for one matrix of 4 bits.
+constexpr int dense_kernel_for(Format format) {
+  const Loop loop = format == Format::int4 ? Loop::int4_dense_stream : Loop::fp4_dense_stream;
+  return find_kernel([&](const KernelRow& row) { return row.loop == loop; });
+}
+
 inline constexpr int kKernel = kernel_for(Format::nvfp4);  ///< The others have the same tile of weights.
 inline constexpr int kWarps = 16;
 inline constexpr int kThreads = 32 * kWarps;
@@ -74,6 +80,28 @@ struct SharedPlan {
   [[nodiscard]] constexpr std::size_t bytes() const { return arena.bytes(); }
 };
 
+/// In the dense kernel each warp has shared memory of its own: a ring of slots, and then the sums that it holds. At
+/// first its activations pass through the last slot and that room.
+struct WarpMemory {
+  static constexpr int kStages = kKernels[dense_kernel_for(Format::nvfp4)].stages;
+  static constexpr int kHeldBytes = kMostHeldRounds * 2 * kHalfSumBytes;
+
+  int staged, held, bytes;
+
+  constexpr explicit WarpMemory(Format format)
+      : staged((kStages - 1) * slot_bytes(format)), held(kStages * slot_bytes(format)), bytes(held + kHeldBytes) {}
+};
+
+struct DenseSharedPlan {
+  Arena<128> arena;
+  Slot<std::byte, 128> warps;
+
+  constexpr explicit DenseSharedPlan(Format format)
+      : warps(arena.add<std::byte, 128>(kWarps * WarpMemory(format).bytes)) {}
+
+  [[nodiscard]] constexpr std::size_t bytes() const { return arena.bytes(); }
+};
+
 /// FP4's scales are copied as aligned words, four for a row's slice. That leaves MXFP4's rows room to start anywhere.
 struct ScaleRows {
   Ptr<Byte, Space::global, 4> first;
@@ -90,6 +118,17 @@ struct ScaleRows {
   }
 };
 
+/// Scales or zero points as the dense kernel wants them: each row is whole words.
+struct WholeWords {
+  Ptr<Byte, Space::global, 4> first;
+  Multiple<4> row_stride;
+  Multiple<4, std::int64_t> per_round;
+
+  [[nodiscard]] constexpr auto at(int row, int word) const {
+    return first + (std::int64_t{row} * row_stride + word * Constant<4>{});
+  }
+};
+
 /// What the kernel reads and writes. Inputs are [group, row, K], and the output [group, row of weights, row of
 /// activations].
 struct Operands {
@@ -99,6 +138,8 @@ struct Operands {
   DType type = DType::none;                                  ///< The activations'.
   Multiple<16, std::int64_t> codes_per_round, lower_codes;   ///< From one round's rows to the next's, and from a ...
   Multiple<8, std::int64_t> scales_per_round, lower_scales;  ///< ... tile's row 0 to its row 8.
+  WholeWords scale_words, zero_words;                        ///< This and the next are for the dense kernel.
+  Operand bare;  ///< Where sums go that are only rounded, with a matrix for each split.
   Operand globals[2];
   Output output;
   bool plain = false;                      ///< Of the output transposed.
@@ -134,6 +175,9 @@ struct Shape {
   int tile_step = kTileRows;  ///< The rows from one tile to the next.
   int lower_row = 8;          ///< The rows from a tile's row 0 to its row 8.
   int held_rounds = 1;        ///< See SharedPlan.
+  /// A byte of a row's scales stands for 2^this of K. This and the next are for the dense kernel.
+  int scale_shift = 0;
+  Multiple<16, std::int64_t> four_rows;  ///< The bytes from a row of codes to the fourth after it.
   Divisor slices, splits, rounds, blocks_per_split;
 
   [[nodiscard]] constexpr int blocks() const { return splits.value() * blocks_per_split.value(); }
@@ -156,6 +200,12 @@ struct Gemm {
   GroupScales int4;
   Scaling fp8;
   moe::Routing routing;
+  int kernel = kNoKernel;
+
+  [[nodiscard]] constexpr bool dense() const { return kKernels[kernel].unit == Unit::dense_stream; }
+  [[nodiscard]] constexpr std::size_t shared_bytes() const {
+    return dense() ? DenseSharedPlan(shape.format).bytes() : SharedPlan(shape.format, shape.held_rounds).bytes();
+  }
 };
 
 /// Adds the splits of K in order and finishes them. A thread takes four columns at a time.

@@ -76,6 +76,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     if (reads_ == Reads::int4_by_fp8) return {main_w4a8_pairs()[1], main_w4a8_pairs()[2]};
     if (reads_ == Reads::int4_by_halves) {
       std::vector<Pair> found = main_int4_pairs();
+      if (row_.unit == detail::Unit::dense_stream) found.pop_back();  // A whole row's scale is half a word.
       if (row_.tile_k > 128) found[2].b.group = 64;  // Its step cannot hold groups of 32, nor stream them off the grid.
       return found;
     }
@@ -98,7 +99,8 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
       problem.d.align = n % 2 == 0 ? 8 : 1;
       return problem;
     };
-    const std::int64_t k = steps * row_.tile_k + (row_.shifted() ? 0 : 32);
+    const int ragged = row_.unit == detail::Unit::dense_stream ? row_.tile_k : 32;  // Its scales are whole words.
+    const std::int64_t k = steps * row_.tile_k + (row_.shifted() ? 0 : ragged);
     for (Pair pair : pairs()) {
       if (!swap && (row_.decodes() || streams)) std::swap(pair.a, pair.b);
       ScaledCase problem = swap ? scaled(pair, n, m, k) : scaled(pair, m, n, k);

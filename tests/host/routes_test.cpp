@@ -52,7 +52,7 @@ TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
   EXPECT_EQ(route_of(with_rows(500), kA100), "dequantise A + dequantise B + portable");
 
   Problem few = with_rows(8);
-  EXPECT_EQ(route_of(few), "dequantise A + stream-fp4");
+  EXPECT_EQ(route_of(few), "dequantise A + stream-dense-fp4");
   EXPECT_EQ(route_of(with_rows(stream::kBandRows), kRtx5090), "dequantise A + stream-fp4");
   EXPECT_EQ(route_of(few, kH100, 0), "hopper-mxfp4-fp8");
   few.options.batch_invariant = true;
@@ -122,7 +122,7 @@ TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
   // gpt-oss has 90 scales in a row.
   EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "hopper-fp4-words");
-  EXPECT_EQ(route_of(product(Format::nvfp4, Format::nvfp4, 8, 64, 2880)), "dequantise A + stream-fp4");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::nvfp4, 8, 64, 2880)), "dequantise A + stream-dense-fp4");
   EXPECT_EQ(route_of(in_groups(product(Format::none, Format::mxfp4, 320, 64, 2880), Grouping::split_m, 4)),
             "hopper-grouped-fp4-words");
 }
@@ -142,7 +142,9 @@ Problem int4_product(std::int64_t m, DType rows, DType scales, int group_shift =
 TEST(Routes, Int4IsReadInPlaceInEveryGroupSize) {
   for (const int shift : {5, 6, 7}) {
     const auto by = [&](std::int64_t rows) { return int4_product(rows, DType::bf16, DType::f16, shift); };
-    for (const Target& target : {kA100, kH100, kB200, kRtx5090}) EXPECT_EQ(route_of(by(16), target), "stream-int4");
+    for (const Target& target : {kA100, kB200, kRtx5090}) EXPECT_EQ(route_of(by(16), target), "stream-int4");
+    // Six zero points in a row are not whole words.
+    EXPECT_EQ(route_of(by(16)), shift < 7 ? "stream-dense-int4" : "stream-int4");
     for (const int rows : {17, 64, 500}) EXPECT_EQ(route_of(by(rows)), "hopper-int4");
     for (const int rows : {100, 1000})
       EXPECT_EQ(route_of(in_groups(by(rows), Grouping::split_m, 4)), "hopper-grouped-int4");

@@ -74,13 +74,13 @@ TEST(Fp4Stream, LeavesTheRestToOtherKernels) {
 TEST(Fp4Stream, ReadsACopyOfUnalignedWeights) {
   Problem shifted = product(8, 256, 1024);
   shifted.b.address += 8;
-  EXPECT_EQ(kernel_of(shifted), "repack B + stream-fp4");
+  EXPECT_EQ(kernel_of(shifted), "repack B + stream-dense-fp4");
 }
 
 TEST(Fp4Stream, ALongKNeedsItsWorkspace) {
   const Problem problem = product(16, 4096, 14336);
   const std::size_t bytes = plan(problem, kH100).workspace_bytes;
-  const auto [operands, gate, shape, int4, fp8, routing] = step_of<Gemm>(problem, kH100, {4097, bytes});
+  const auto [operands, gate, shape, int4, fp8, routing, kernel] = step_of<Gemm>(problem, kH100, {4097, bytes});
   EXPECT_EQ(shape.splits.value(), 4);
   EXPECT_GE(operands.row_groups.address(), (operands.partials + 4 * 16 * 4096).address());
   EXPECT_LE((operands.row_groups + 16).address(), 4097 + bytes);
@@ -119,6 +119,25 @@ TEST(Fp4Stream, EverySliceOfEveryTileIsMultipliedOnce) {
     EXPECT_LE(shape.ways * shape.slices.value(), kWarps);
     EXPECT_TRUE(std::ranges::all_of(visits(shape, up_to(9)), [](int count) { return count == 1; })) << trial;
   }
+}
+
+TEST(Fp4Stream, HoppersDenseKernelTakesScalesInWholeWords) {
+  const Problem problem = product(16, 4096, 4096);
+  EXPECT_EQ(kernel_of(problem), "stream-dense-fp4");
+  EXPECT_LE(step_of<Gemm>(problem).shared_bytes(), kH100.shared_bytes);
+  EXPECT_EQ(kernel_of(problem, kRtx5090), "stream-fp4");
+  EXPECT_EQ(kernel_of(product(16, 2880, 2880, Format::mxfp4)), "stream-fp4");
+  EXPECT_EQ(kernel_of(groups_of(2, problem)), "stream-grouped-fp4");
+}
+
+TEST(Fp4Stream, EightRowsOfCodesAndTwoOfActivationsLieInDifferentBanks) {
+  std::set<int> codes, by_eights, by_sixteens;
+  for (int lane = 0; lane < 8; ++lane) {
+    codes.insert(code_offset(lane, Constant<48>{}).value() % 128);
+    by_eights.insert(staged_offset<8>(lane / 4, lane % 4).value() % 64);
+    by_sixteens.insert(staged_offset<16>(lane / 4, lane % 4 * 2).value() % 64);
+  }
+  for (const std::set<int>& banks : {codes, by_eights, by_sixteens}) EXPECT_EQ(banks.size(), 8);
 }
 
 TEST(Fp4Stream, SharedMemoryIsReadWithoutBankConflicts) {

@@ -115,9 +115,11 @@ def test_the_forms_are_those_of_quantize(device, format, wanted):
     [(True, True, True, 6), (False, True, True, 4), (True, False, True, 4), (True, True, False, 2)],
 )
 def test_only_the_forms_that_are_needed_are_made(monkeypatch, input_trains, weight_trains, recorded, casts):
-    made = []
+    made, forms = [], plumb._torch.forms
+    apart, in_product = forms._run, forms._product_in_fp8
+    monkeypatch.setattr(forms, "_run", lambda *given: made.extend(given[2:]) or apart(*given))
     monkeypatch.setattr(
-        "plumb._nn.training.quantize_forms", lambda *given: made.extend(given[2:]) or quantize_forms(*given)
+        forms, "_product_in_fp8", lambda *given: made.append(2 + (given[8] is not None)) or in_product(*given)
     )
     layer, x = fp8_layer().requires_grad_(weight_trains), torch.randn(8, 200, requires_grad=input_trains)
     with torch.set_grad_enabled(recorded):
@@ -150,6 +152,18 @@ def test_compiled_steps_have_the_eager_bits_for_any_token_count(device, format):
         dy = torch.randn(2, tokens, 136, device=device, dtype=torch.bfloat16)
         with torch.autocast(device, torch.bfloat16):
             assert_equal(step(compiled, x, dy), step(layer, x, dy))
+
+
+@each_format
+def test_the_eager_short_cut_has_the_bits_of_the_general_path(monkeypatch, device, format):
+    layer = fp8_layer(format, 272, 144, device=device, dtype=torch.bfloat16)
+    x, dy = (torch.randn(160, 2 * size, device=device, dtype=torch.bfloat16) for size in (272, 144))
+    for view in (lambda t: t.chunk(2, 1)[1], lambda t: t[1:, ::2], lambda t: t.chunk(2, 1)[0].T.contiguous().T):
+        given = (layer, view(x).detach().requires_grad_(), view(dy))
+        with monkeypatch.context() as patch:
+            patch.setattr("plumb._torch.forms._has_run", lambda *_: False)
+            expected = step(*given)
+        assert_equal(step(*given), expected)
 
 
 def test_activation_checkpointing_and_a_write_to_the_result():
@@ -191,6 +205,9 @@ def test_bad_input():
     assert type(layer) is nn.Linear
     with pytest.raises(ValueError, match=r"input has shape \[200, 3\]; its last dimension must be 200"):
         fp8_layer()(torch.randn(200, 3))
+    for dtype in (torch.float64, torch.int32):
+        with pytest.raises(TypeError, match=f"x is {str(dtype).removeprefix('torch.')}; it must be"):
+            fp8_layer()(torch.ones(3, 200, dtype=dtype))
     x = torch.randn(3, 200, requires_grad=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         torch.autograd.grad(fp8_layer()(x).sum(), x, create_graph=True)

@@ -18,12 +18,13 @@ TEST_F(BothForms, EachFormatAndType) {
 }
 
 TEST_F(BothForms, AlignedInEitherOrder) {
-  for (const plumb_format format : {PLUMB_FP8_ROW, PLUMB_FP8_1X128}) {
+  for (const plumb_format format : {PLUMB_FP8_ROW, PLUMB_FP8_1X128, PLUMB_FP8_128X128}) {
     for (const Order order : {Order::row, Order::col}) {
       for (const auto& [rows, k] : {std::pair{16, 8}, {8, 16}, {336, 200}, {200, 336}, {256, 384}}) {
         ConversionCase problem{.coding = coded(format), .rows = rows, .k = k, .special = rows > 300};
         problem.values.order = problem.coding.scales.order = order;
         expect_same_bits_in_both_forms(problem);
+        expect_same_bits(problem);
       }
     }
   }

@@ -54,11 +54,42 @@ TEST_F(FourBit, Int4IsStreamedInPlace) {
         weights.scales.offset = group == 32 ? 0 : 1;
         const ScaledCase problem =
             placed(on_few_multiprocessors(scaled({plain(type), weights}, m, 80, 1152), 2), Place::last);
-        EXPECT_TRUE(backend::device() == PLUMB_HOST || kernel_of(problem) == "stream-int4") << kernel_of(problem);
+        EXPECT_TRUE(backend::device() == PLUMB_HOST || kernel_of(problem).starts_with("stream-")) << kernel_of(problem);
         expect_right(problem);
       }
     }
     expect_right(on_few_multiprocessors(scaled({plain(PLUMB_BF16), int4(group)}, 5, 32, 4224), 4));  // K is split.
+  }
+}
+
+/// Hopper streams them with its dense kernel.
+TEST_F(FourBit, ScalesInWholeWordsAreStreamed) {
+  struct Size {
+    int rows, weights, k, multiprocessors;
+  };
+  // Each count of rows that the copies tell apart; several tiles in a round, and a last round with fewer; more rounds
+  // than a warp holds sums of, in either width; and splits of K, of which the last has an idle warp.
+  constexpr Size kSizes[] = {{1, 48, 512, 1},    {3, 336, 1536, 2}, {7, 256, 3584, 1},
+                             {13, 144, 4096, 1}, {16, 80, 2560, 2}, {9, 48, 8704, 4}};
+  std::vector<Coding> codings{coded(PLUMB_NVFP4), coded(PLUMB_MXFP4), int4(128), int4(128, PLUMB_F16)};
+  for (const int group : {32, 64, 128}) codings.push_back(int4(group, kHalves[group / 64 % 2], Zeros::bytes));
+  const bool on_hopper =
+      kernel_of(scaled({plain(PLUMB_BF16), int4(128)}, 64, 128, 256)).find("hopper") != std::string::npos;
+  int turn = 0;
+  for (const Coding& weights : codings) {
+    for (const auto& [rows, n, k, multiprocessors] : kSizes) {
+      // Without zero points, K may end within a slice, and within a word of its groups' zero points.
+      const int depth = k - (weights.zeros == Zeros::none && turn % 3 == 1 ? (weights.is_fp4() ? 128 : 256) : 0);
+      const Coding values = plain(kHalves[turn % 5 % 2]);
+      ScaledCase problem =
+          turn % 4 == 3 ? scaled({weights, values}, n, rows, depth) : scaled({values, weights}, rows, n, depth);
+      problem.base.sm_limit = multiprocessors;
+      if (turn % 7 == 2) problem.base = with_every_input(problem.base);
+      problem.base.wide_d = turn++ % 3 == 0;
+      problem = placed(problem, Place::last);
+      EXPECT_EQ(kernel_of(problem).starts_with("stream-dense"), on_hopper) << kernel_of(problem);
+      expect_right(problem);
+    }
   }
 }
 

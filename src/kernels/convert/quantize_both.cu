@@ -1,5 +1,5 @@
-// Quantises a matrix and its transpose to FP8. A block takes a square tile, and each thread keeps 16 rows of 8 values
-// in registers: eight runs of the transpose, and half a run of each row.
+// Quantises a matrix, its transpose or both to FP8. A block takes a square tile, and each thread keeps 16 rows of 8
+// values in registers: eight runs of the transpose, and half a run of each row.
 #include "kernels/convert/run.cuh"
 #include "kernels/entries.hpp"
 #include "plumb/tile/pdl.cuh"
@@ -69,27 +69,56 @@ PLUMB_DEVICE void leave_maxima(const Packed (&values)[kRows], Place place, Ptr<H
   if (place.lane < 8) store(maxima + ((2 + place.warp_down) * Constant<kTileLines>{} + place.col()), found);
 }
 
+/// From the maxima of one form's lines.
+PLUMB_DEVICE std::uint32_t largest_in_tile(Ptr<Half, Space::shared, 16> maxima) {
+  const Packed mine = load<kCols>(maxima + ptx::lane_index() * Constant<kCols>{});
+  std::uint32_t largest = 0;
+#pragma unroll
+  for (int i = 0; i < kCols; ++i) largest = max(largest, std::uint32_t{mine.get(i)});
+  return __reduce_max_sync(~0U, largest);
+}
+
 /// The scale of this thread's line of a form, in the tile that is `band` tiles down that form and `block` along it.
 template <DType Type>
-PLUMB_DEVICE float settle_scale(const QuantizeBoth::Form& form, Pass pass, int band, int block,
+PLUMB_DEVICE float settle_scale(const QuantizeBoth& step, const QuantizeBoth::Form& form, int band, int block,
                                 Ptr<Half, Space::shared, 16> maxima) {
+  if (!form.wanted) return 1;
   const int row = band * kTileLines + thread_index();
+  const auto scale_of = [](std::uint32_t largest) { return fp8_scale(from_bits(largest), DType::e4m3, DType::f32); };
+  const auto place_of = [&](int scale_row) {
+    return unsafe_assume<float, Space::global>(form.scales.address_of(0, scale_row, block));
+  };
+  if (step.one_scale) {
+    const float scale = scale_of(to_bits(widen_bits<Type>(largest_in_tile(maxima))));
+    if (thread_index() == 0) store(place_of(band), scale);
+    return scale;
+  }
   if (row >= form.rows) return 1;
   std::uint32_t largest = 0;
-  if (pass == Pass::write) {
+  if (step.pass == Pass::write) {
     largest = load(form.maxima + row);
   } else {
     const auto mine = maxima + thread_index();
     largest = to_bits(widen_bits<Type>(max(load<1>(mine).word(0), load<1>(mine + kTileLines).word(0))));
   }
-  if (pass == Pass::measure) {
+  if (step.pass == Pass::measure) {
     atomicMax(&object_at(form.maxima + row), largest);
     return 1;
   }
-  const float scale = fp8_scale(from_bits(largest), DType::e4m3, DType::f32);
-  if (pass == Pass::both || block == 0)
-    store(unsafe_assume<float, Space::global>(form.scales.address_of(0, row, block)), scale);
+  const float scale = scale_of(largest);
+  if (step.pass == Pass::both || block == 0) store(place_of(row), scale);
   return scale;
+}
+
+/// A thread takes one row of the tile.
+PLUMB_DEVICE void prefetch_tile(const QuantizeBoth& step, int index) {
+  if (index >= step.blocks) return;
+  const auto [band, block] = step.across.divide(index);
+  const int row = band * kTileLines + thread_index();
+#pragma unroll
+  for (int col = block * kTileLines; col < (block + 1) * kTileLines; col += 64) {
+    if (row < step.forms[0].rows && col < step.forms[1].rows) prefetch(step.values.at(0, row, col));
+  }
 }
 
 template <DType Type>
@@ -115,26 +144,31 @@ __global__ void __launch_bounds__(QuantizeBoth::kThreads, kResidentBlocks)
     for (int i = 0; i < kRows; ++i, from = from + step.values.row_stride) values[i] = load<kCols>(from);
   }
 
+  if (step.lead > 0) prefetch_tile(step, index + step.lead);
+
   if (step.pass != Pass::write) {
     leave_maxima<Type>(values, place, maxima);
     __syncthreads();
   }
-  const float of_row = settle_scale<Type>(straight, step.pass, band, block, maxima);
-  const float of_col = settle_scale<Type>(transposed, step.pass, block, band, maxima + Constant<2 * kTileLines>{});
+  const float of_row = settle_scale<Type>(step, straight, band, block, maxima);
+  const float of_col = settle_scale<Type>(step, transposed, block, band, maxima + Constant<2 * kTileLines>{});
   if (step.pass == Pass::measure) return;
   store(scales + thread_index(), of_row);
   store(scales + (kTileLines + thread_index()), of_col);
   __syncthreads();
   if (!inside) return;
 
-  auto to = straight.codes.at(0, row.value(), col);
+  if (straight.wanted) {
+    auto to = straight.codes.at(0, row.value(), col);
 #pragma unroll
-  for (int i = 0; i < kRows; ++i, to = to + straight.codes.row_stride) {
-    Values<kCols> run;
+    for (int i = 0; i < kRows; ++i, to = to + straight.codes.row_stride) {
+      Values<kCols> run;
 #pragma unroll
-    for (int j = 0; j < kCols; ++j) run.at[j] = widen_bits<Type>(values[i].get(j));
-    store(to, fp8_codes(run, load(scales + place.row() + i), DType::e4m3));
+      for (int j = 0; j < kCols; ++j) run.at[j] = widen_bits<Type>(values[i].get(j));
+      store(to, fp8_codes(run, load(scales + place.row() + i), DType::e4m3));
+    }
   }
+  if (!transposed.wanted) return;
   // A zero that ptxas cannot see. Otherwise it keeps the widened values, which take twice the registers.
   const auto zero = static_cast<std::uint32_t>(step.blocks >> 31);
 #pragma unroll

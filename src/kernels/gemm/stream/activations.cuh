@@ -6,6 +6,8 @@
 
 namespace plumb::detail::stream {
 
+using StagedPtr = Ptr<Half, Space::shared, 128>;
+
 /// Where a band's activations lie.
 struct BandRows {
   const AlignedRows<Half>& all;
@@ -54,6 +56,11 @@ PLUMB_DEVICE WeightChunks read_chunks(SlotPtr slot, int run) {
            {upper.words[2], lower.words[2], upper.words[3], lower.words[3]}}};
 }
 
+PLUMB_DEVICE Fragment<Half, 8> in_far_pairs(const Fragment<Half, 8>& run) {
+  return {{__byte_perm(run.words[0], run.words[2], 0x5410), __byte_perm(run.words[0], run.words[2], 0x7632),
+           __byte_perm(run.words[1], run.words[3], 0x5410), __byte_perm(run.words[1], run.words[3], 0x7632)}};
+}
+
 /// The four lanes of a row take `Share` consecutive values of K in turn.
 template <int Share>
 class Activations {
@@ -80,10 +87,37 @@ class Activations {
   /// For codes of 4 bits.
   PLUMB_DEVICE void arrange(const Arrival& /*arrival*/) {
 #pragma unroll
-    for (int i = 0; i < 2 * kWords; ++i) {
-      Fragment<Half, 8>& run = runs_[i / kWords][i % kWords];
-      run = {{__byte_perm(run.words[0], run.words[2], 0x5410), __byte_perm(run.words[0], run.words[2], 0x7632),
-              __byte_perm(run.words[1], run.words[3], 0x5410), __byte_perm(run.words[1], run.words[3], 0x7632)}};
+    for (int i = 0; i < 2 * kWords; ++i) runs_[i / kWords][i % kWords] = in_far_pairs(runs_[i / kWords][i % kWords]);
+  }
+
+  /// Starts to copy a slice's rows to shared memory, a whole line at a time. Values past K are zeros.
+  PLUMB_DEVICE static void stage(const AlignedRows<Half>& all, const Shape& shape, Seat seat, StagedPtr staged) {
+    const int lane = ptx::lane_index();
+    const auto k = seat.first_k + lane * Constant<8>{};
+    const int rows = k.value() < shape.k ? shape.rows : 0;
+    auto from = all.at(0, 0, k);
+#pragma unroll
+    for (int row = 0; row < kBandRows; ++row, from = from + all.row_stride) {
+      if ((row == 1 || row == 4 || row == 8) && row >= shape.rows) return;
+      load_async<8>(staged + staged_offset<Share>(row, lane), from, row < rows ? 8 : 0);
+    }
+  }
+
+  /// In place of request() and arrange().
+  template <int Halves>
+  PLUMB_DEVICE void read_staged(StagedPtr staged, int rows) {
+    constexpr int kWordsInShare = Share / 8;
+    const int lane = ptx::lane_index();
+    const auto first = staged + staged_offset<Share>(lane / 4, lane % 4 * kWordsInShare);
+#pragma unroll
+    for (int i = 0; i < Halves * kWords; ++i) {
+      const int half = i / kWords, word = i % kWords;
+      const int chunk = word / kWordsInShare * 4 * kWordsInShare + word % kWordsInShare;
+      const auto at =
+          (first ^ chunk % 8 * Constant<8>{}) + (chunk / 8 * Constant<64>{} + staged_offset<Share>(8 * half, 0));
+      Fragment<Half, 8> values = {};
+      if (half + 1 < Halves || 8 * half + lane / 4 < rows) values = load<8>(at);
+      runs_[half][word] = in_far_pairs(values);
     }
   }
 

@@ -57,24 +57,25 @@ class Fp4Math : public Activations<16> {
   PLUMB_DEVICE static void prepare(const Params& /*params*/, SlotPtr /*slot*/) {}
 
   /// Calls `body.operator()<halves of a band>(multiply)`, where `multiply(slot, sums)` has the run-time form built in.
-  template <class Body>
+  /// `Aligned` if the rows of scales are WholeWords.
+  template <bool Aligned = false, class Body>
   PLUMB_DEVICE void with_form(const Params& params, const GridToken& waited, Seat /*seat*/, bool wide,
                               Body body) const {
     const Operands& operands = params.operands.open(waited);
     with_fp4_form(operands.type, params.shape.format, [&]<DType Type, Format Blocks>() PLUMB_INLINE_LAMBDA {
       with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA {
         body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4]) PLUMB_INLINE_LAMBDA {
-          multiply<Type, Blocks, Halves>(operands, slot, sums);
+          multiply<Type, Blocks, Halves, Aligned>(operands, slot, sums);
         });
       });
     });
   }
 
  private:
-  template <DType Type, Format Scales, int Halves>
+  template <DType Type, Format Scales, int Halves, bool Aligned>
   PLUMB_DEVICE void multiply(const Operands& operands, SlotPtr slot, float (&sums)[2][4]) const {
     using Decoder = Fp4Decoder<Type, Scales>;
-    const int skew = Scales == Format::mxfp4 ? scale_skew(operands.scales) : 0;
+    const int skew = Scales == Format::mxfp4 && !Aligned ? scale_skew(operands.scales) : 0;
     const auto row_scales = slot + scale_offset(ptx::lane_index() / 4, skew);
     const auto first_scale = row_scales + ptx::lane_index() % 4 * 16 / block_k(Scales);
     if constexpr (Type == DType::bf16 && Scales == Format::mxfp4) {

@@ -79,19 +79,26 @@ class Int4Math : public Activations<8> {
   }
 
   /// As in Fp4Math.
-  template <class Body>
+  template <bool Aligned = false, class Body>
   PLUMB_DEVICE void with_form(const Params& params, const GridToken& waited, Seat seat, bool wide, Body body) const {
     const GroupScales& stored = params.int4.open(waited);
     const int shift = params.shape.group_shift;
     const int first = seat.first_k.value() >> shift;
-    const Groups groups{skew_of(stored.scales, 2 * first) / 2, skew_of(stored.zero_points, first), shift, stored.type};
-    const auto run = [&]<DType Type, int SpanK, int Halves>() PLUMB_INLINE_LAMBDA {
-      body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4])
-                                           PLUMB_INLINE_LAMBDA { multiply<Type, SpanK, Halves>(groups, slot, sums); });
+    const Groups groups{Aligned ? 0 : skew_of(stored.scales, 2 * first) / 2,
+                        Aligned ? first & 3 : skew_of(stored.zero_points, first), shift, stored.type};
+    const auto run = [&]<DType Type, int SpanK, int Halves, bool Plain = false>() PLUMB_INLINE_LAMBDA {
+      body.template operator()<Halves>([&](SlotPtr slot, float (&sums)[2][4]) PLUMB_INLINE_LAMBDA {
+        multiply<Type, SpanK, Halves, Aligned, Plain>(groups, slot, sums);
+      });
     };
     const auto with_span = [&]<DType Type, int Halves>() PLUMB_INLINE_LAMBDA {
       if (shift == 5) return run.template operator()<Type, 32, Halves>();
-      shift == 6 ? run.template operator()<Type, 64, Halves>() : run.template operator()<Type, kLongestSpan, Halves>();
+      if (shift == 6) return run.template operator()<Type, 64, Halves>();
+      if constexpr (Aligned) {
+        if (!params.shape.has_zero_points && stored.type == Type)
+          return run.template operator()<Type, kLongestSpan, Halves, true>();
+      }
+      run.template operator()<Type, kLongestSpan, Halves>();
     };
     const auto with_type = [&]<DType Type>() PLUMB_INLINE_LAMBDA {
       with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA { with_span.template operator()<Type, Halves>(); });
@@ -109,8 +116,8 @@ class Int4Math : public Activations<8> {
     DType scale_type;
   };
 
-  /// `SpanK` is a group, or a part of a whole row.
-  template <DType Type, int SpanK, int Halves>
+  /// `SpanK` is a group, or a part of a whole row. `Plain` weights have no zero points, and scales of `Type`.
+  template <DType Type, int SpanK, int Halves, bool Aligned, bool Plain>
   PLUMB_DEVICE void multiply(const Groups& groups, SlotPtr slot, float (&sums)[2][4]) const {
     using Decoder = Int4Decoder<Type>;
     constexpr bool kSkewed = SpanK > 32;  // The shortest groups fill their room, so they have to start a word.
@@ -118,22 +125,25 @@ class Int4Math : public Activations<8> {
     const auto scales = (slot + scale_offset(lane / 4, Constant<0>{})).as<Half>() + (kSkewed ? groups.scale_skew : 0);
     const auto zero_points = slot + zero_point_offset(lane / 4, kSkewed ? groups.zero_skew : 0);
     // Slots start on multiples of 128, so the swizzle can be applied to the address.
-    const auto codes = slot + code_offset(lane % 16, 0 * Constant<32>{});
+    const auto codes = slot + code_offset(lane % 16, lane / 16 * Constant<16>{});
+    Fragment<Half, 8> two_chunks;
 #pragma unroll
     for (int span = 0; span < kSliceK / SpanK; ++span) {
-      const int group = SpanK < kLongestSpan ? span : span * SpanK >> groups.shift;
-      const std::uint32_t offsets[] = {Decoder::offset(load(zero_points + group)),
-                                       Decoder::offset(load(zero_points + (group + kZeroPointBytes)))};
+      const int group = Aligned || SpanK < kLongestSpan ? span : span * SpanK >> groups.shift;
+      const auto offset_of = [&](int index) {
+        return Decoder::offset(Plain ? kDefaultZeroPoint : load(zero_points + index));
+      };
+      const std::uint32_t offsets[] = {offset_of(group), offset_of(group + kZeroPointBytes)};
       float span_sums[2][4] = {};
 #pragma unroll
       for (int in_span = 0; in_span < SpanK / 32; ++in_span) {
         const int chunk = span * SpanK / 32 + in_span;
-        const auto words =
-            load_matrices<4>(((codes ^ chunk / 2 * Constant<32>{}) + chunk % 2 * Constant<16>{}).template as<Half>());
-        multiply_chunk<Type, Halves>(chunk, words, offsets, span_sums);
+        if (chunk % 2 == 0) two_chunks = load_matrices<8>((codes ^ chunk / 2 * Constant<32>{}).template as<Half>());
+        multiply_chunk<Type, Halves>(chunk, two_chunks.template run<4>(chunk % 2), offsets, span_sums);
       }
-      const float factors[] = {widen_scale(groups.scale_type, load(scales + group)),
-                               widen_scale(groups.scale_type, load(scales + (group + 4 * kScaleBytes)))};
+      const DType scale_type = Plain ? Type : groups.scale_type;
+      const float factors[] = {widen_scale(scale_type, load(scales + group)),
+                               widen_scale(scale_type, load(scales + (group + 4 * kScaleBytes)))};
 #pragma unroll
       for (int i = 0; i < 4 * Halves; ++i)
         sums[i / 4][i % 4] = __fmaf_rn(span_sums[i / 4][i % 4], factors[i / 2 % 2], sums[i / 4][i % 4]);

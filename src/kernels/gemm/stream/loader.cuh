@@ -63,8 +63,7 @@ class Loader {
       for (int row = 0; row < kTileRows; row += 32 / kChunksInRow) {
         const auto from = codes_ + row / 8 * operands_.lower_codes + row % 8 * operands_.codes.row_stride;
         if constexpr (is_4_bit(kFormat)) {  // Past K the scales are zero, so the codes do not matter.
-          load_async_if(
-              inside, slot + code_offset(lane / 8, lane % 8 * Constant<16>{}) + code_offset(row, Constant<0>{}), from);
+          load_async_if(inside, rows_below(slot + code_offset(lane / 8, lane % 8 * Constant<16>{}), row), from);
         } else {
           load_async<16>(slot + chunk_offset<kFormat>(row + lane / kChunksInRow, lane % kChunksInRow), from,
                          inside ? 16 : 0);
@@ -84,8 +83,9 @@ class Loader {
 
  private:
   PLUMB_DEVICE void aim() {
-    // Beside FP8 there are no registers to keep its offsets in.
-    const int lane = is_fp8(kFormat) ? ptx::opaque(ptx::lane_index()) & 31 : ptx::lane_index();
+    // Beside FP8 and INT4 there are no registers to keep its offsets in.
+    const int lane =
+        is_fp8(kFormat) || kFormat == Format::int4 ? ptx::opaque(ptx::lane_index()) & 31 : ptx::lane_index();
     const int group = table_.bands[band_].group();
     const int row = seat_.tile(shape_, round_) * shape_.tile_step;
     const int first_k = seat_.first_k.value();
