@@ -54,8 +54,15 @@ if(PLUMB_CUDA)
   if(86 IN_LIST PLUMB_ARCHITECTURES AND NOT 89 IN_LIST PLUMB_ARCHITECTURES)
     set_property(SOURCE kernels/gemm/sm80/fp8.cu PROPERTY COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
   endif()
-  if(NOT 120f IN_LIST portable_architectures) # On SM120 it has a faster instruction, which every build tests.
-    set_property(SOURCE kernels/gemm/sm80/fp8.cu APPEND PROPERTY COMPILE_OPTIONS -gencode=arch=compute_120f,code=sm_120f)
+  function(plumb_always_compile source family)
+    if(NOT family IN_LIST portable_architectures)
+      set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -gencode=arch=compute_${family},code=sm_${family})
+    endif()
+  endfunction()
+  plumb_always_compile(kernels/gemm/sm80/fp8.cu 120f) # It has a faster instruction there, which every build tests.
+  if(PLUMB_BUILD_TESTS) # These have no registers to spare there, so every tested build checks that they do not spill.
+    plumb_always_compile(kernels/gemm/sm80/grouped.cu 120f)
+    plumb_always_compile(kernels/reduce/reduce.cu 100f)
   endif()
 else()
   add_library(plumb_runtime OBJECT api/no_gpu.cpp)
