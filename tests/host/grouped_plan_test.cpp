@@ -30,7 +30,8 @@ TEST(GroupedPlan, KernelsFollowTheRowsAndTheAlignment) {
   EXPECT_EQ(step_of<GroupedGemm>(experts(65536)).cluster, 2);
 
   EXPECT_EQ(kernel_of(experts(512)), "stream-grouped");
-  Problem problem = experts(1024);
+  EXPECT_EQ(kernel_of(experts(1024)), "hopper-grouped 128x(..128)x64");
+  Problem problem = experts(32768);
   EXPECT_EQ(kernel_of(problem), "hopper-grouped 128x(..256)x64");
   EXPECT_EQ(kernel_of(problem, kA100), "portable-grouped 128x128");
   problem.a.row_stride += 1;

@@ -80,7 +80,8 @@ TEST(LayerPlan, WideExpertsReadCopies) {
 
 TEST(LayerPlan, WideExpertsNeedWorkspaceForHalfACopyOfX) {
   const moe::Layer layer = backward(4096, 2048);
-  EXPECT_LT(plan(layer, kH100).workspace_bytes, (layer.hidden + 32U) * layer.slots());
+  const double copy_bytes = 2.0 * layer.hidden * layer.slots();
+  EXPECT_NEAR(static_cast<double>(plan(layer, kH100).workspace_bytes) / copy_bytes, 0.5, 0.02);
 }
 
 TEST(LayerPlan, FewRowsKeepTheGatesKernelUnlessBitsMustNotDependOnThem) {

@@ -145,7 +145,7 @@ TEST_F(Moe, TheBackwardBorrowsFromWeightGradientsWithoutGaps) {
   EXPECT_EQ(values_per_slot(4096), kHidden + kInner);
   EXPECT_EQ(values_per_slot(16384), kHidden + 2 * kInner);
   gradients.overwrite_pre_activation = 1;
-  EXPECT_EQ(values_per_slot(16384), kHidden);
+  EXPECT_EQ(values_per_slot(16384), kHidden / 2);
   gradients.overwrite_pre_activation = 0;
   ++gradients.down.batch_stride;
   EXPECT_EQ(values_per_slot(4096), kHidden + 2 * kInner);
