@@ -67,6 +67,11 @@ bool add_groups_by_estimate(Planner& planner, const Problem& problem) {
                      problem.groups.picks == 0 && !problem.empty();
   // Each of these ways rounds in its own order, and the number of rows decides among them.
   if (!plain || !target.has_wgmma() || problem.options.batch_invariant) return false;
+  if (const int forced = target.forced.kernel; forced != kNoKernel) {
+    const bool light = kKernels[forced].light() && light_can_take(problem, kKernels[forced]);
+    if (light) add_light_groups(planner, problem, forced);
+    return light;
+  }
   if (add_streamed_groups(planner, problem)) return true;
   GroupWay way = fastest_way(problem, target, can_split(problem));
   if (way.splits > 1) {

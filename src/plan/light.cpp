@@ -7,7 +7,9 @@ bool light_can_take(const Problem& problem, const KernelRow& row) {
   const Groups& groups = problem.groups;
   if (!is_in(groups.grouping, set_of(Grouping::split_m, Grouping::split_k)) || problem.batch > light::kMostGroups)
     return false;
-  if (has_column_major_output(problem)) return false;
+  // Only the set-up kernel compares the offsets with those that an operand was quantised with.
+  const bool has_twin_offsets = (groups.quantized_with[0].address | groups.quantized_with[1].address) != 0;
+  if (has_twin_offsets || has_column_major_output(problem)) return false;
   const Lines a = lines_of_a(problem), b = lines_of_b(problem);
   // An M-major tile is a whole strip wide, and meets only an N-major one.
   const bool has_layout = a.major == Major::k || (b.major == Major::mn && row.tile_m >= 64);

@@ -35,7 +35,8 @@ void expect_fused(const LayerShape& shape, bool gathers = false) {
   // SM120's own kernel has no gate, and nor have Hopper's for 32 bits.
   const bool apart_anyway = kernels_major() == 12 || (kernels_major() == 9 && shape.dtype == PLUMB_F32);
   const bool sorts_too = kept.graph->launches("stream_weights") && !kept.graph->launches("gather");
-  EXPECT_TRUE(saved == (sorts_too ? 2 : 1) || (saved == 0 && apart_anyway)) << saved;
+  const bool sort_lists = kept.graph->launches("GatheringMath") && kept.graph->launches("sort_by_experts");
+  EXPECT_TRUE(saved == (sorts_too || sort_lists ? 2 : 1) || (saved == 0 && apart_anyway)) << saved;
   EXPECT_EQ(dropped.graph->kernels(), kept.graph->kernels());
   EXPECT_TRUE(kept.pre_activation == apart.pre_activation);
   EXPECT_TRUE(kept.y == apart.y);

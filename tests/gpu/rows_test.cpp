@@ -39,14 +39,15 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
   /// Whether B is permuted.
   [[nodiscard]] std::vector<bool> orders() const {
     if (!row_.reads_permuted()) return {false};
-    if (row_.runs != detail::kDense && row_.tile_n == detail::kWidestPermutedTile) return {true};
+    if (row_.needs_permuted()) return {true};
     return {false, true};
   }
 
   /// With each size of cluster, and each order of K, that the kernel can have.
   template <class Body>
   void for_each_cluster(bool swap, const Body& body) {
-    const bool alone = row_.gathers_rows() || (row_.runs != detail::kDense && detail::has_weights_as_b(row_));
+    const bool never_pairs = detail::has_weights_as_b(row_) || row_.blocks_per_sm() > 1;
+    const bool alone = row_.gathers_rows() || (row_.runs != detail::kDense && never_pairs);
     for (cluster_ = row_.paired() ? 2 : 1; cluster_ <= (row_.needs_tma() && !alone ? 2 : 1); ++cluster_) {
       for (const bool permutes : orders()) {
         detail::force({GetParam(), cluster_, swap, false, permutes});
@@ -197,7 +198,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
       for (const int n : {9, row_.tile_n}) try_dense(row_.tile_m + 24, n, swap, 5);
     }
   }
-  if ((row_.runs & detail::kGroups) != 0) for_each_cluster(false, [&] { try_groups(); });
+  if ((row_.runs & (detail::kGroups | detail::kByOffsets)) != 0) for_each_cluster(false, [&] { try_groups(); });
   if (row_.may_gate()) for_each_cluster(false, [&] { try_gate(); });
   if (row_.differentiates() || row_.gathers_k()) for_each_cluster(false, [&] { try_backward(); });
 }

@@ -57,6 +57,13 @@ TEST_F(Simulated, GroupedProductsWithBadOffsets) {
 
 TEST_F(Simulated, GroupedProductWithAnEmptySum) { expect_right(with_an_empty_sum_after_a_narrow_tile()); }
 
+TEST_F(Simulated, ManyTilesWithAShortK) {
+  for (const std::int64_t n : {24, 56}) {
+    SCOPED_TRACE(next_schedule());
+    expect_right(with_aligned_lines({.m = 60, .n = n, .k = 72, .batch = 40}));
+  }
+}
+
 TEST_F(Simulated, SmallGroupsInOneLaunch) {
   std::set<std::string> kernels;
   for (int draw = 0; draw < 1500; ++draw) {

@@ -243,7 +243,7 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
     cases.push_back({.tokens = dice.between(513, 520), .hidden = 192, .inner = 72, .experts = experts});
   // Too many slots for one kernel to sort.
   cases.push_back({.tokens = dice.between(4100, 4300), .hidden = 64, .inner = 8, .down_bias = false});
-  cases.push_back({dice.between(4100, 4300), 12, 4});
+  cases.push_back({.tokens = dice.between(4100, 4300), .hidden = 12, .inner = 4, .sm_limit = 2});
   // Without sm_limit, one launch sets up several products.
   for (const std::int64_t tokens : {dice.between(50, 70), dice.between(400, 450)}) cases.push_back({tokens, 128, 72});
   // Enough tiles for two blocks on each SM. TMA reads the scales of the first.

@@ -25,6 +25,7 @@ const std::multiset<std::string> kRedundantOnHopper{
     "bar.warp.sync map_update.cuh",
     "bar.warp.sync row_writer.cuh",
     "bar.warp.sync team.cuh",
+    "bar.warp.sync team.cuh",
     "cp.async.bulk.wait_group map_update.cuh",
     "griddepcontrol.wait gathering_math.cuh",
     "griddepcontrol.wait grouped_gathering_k.cu",
