@@ -217,7 +217,8 @@ double repack_time(const Profile& profile, const Candidate& plan) {
 double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   if (plan.tiling.cluster.k > 1)
-    return costs.cluster_sum + costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
+    return costs.cluster_sum + (plan.row().sums_in_stages() ? costs.cluster_sum_in_stages : 0) +
+           costs.cluster_sum_per_element * plan.tiling.tile_m * plan.tiling.tile_n;
   if (plan.tiling.splits == 1) return 0;
   return costs.reduce + (profile.reads == Reads::fp4_by_halves ? costs.fp4_split : 0) +
          costs.reduce_per_split * plan.tiling.splits +

@@ -180,6 +180,7 @@ struct CostModel {
 
   double cluster_sum = 0.0561;
   double cluster_sum_per_element = 6.27e-5;
+  double cluster_sum_in_stages = 0.3;
   double reduce = 2.03;
   double reduce_without_room = 0.225;
   double reduce_per_split = 0.00492;

@@ -209,8 +209,7 @@ void for_each_tiling(const Profile& profile, Candidate plan, const Visit& visit)
   if (!row.wgmma() || (row.blocks_per_sm() > 1 && !forced) || profile.sms() < 2) return;
   // A larger cluster might never start beside a kernel that holds most multiprocessors until this one has run.
   tiling.cluster = {.k = 2};
-  const bool fits = sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row);
-  if (fits && 2 * tiling.units() <= profile.sms() && tiling.steps >= 2 * kFewestSteps &&
+  if (splits_in_pairs(row) && 2 * tiling.units() <= profile.sms() && tiling.steps >= 2 * kFewestSteps &&
       !profile.options.batch_invariant)
     for_each_split(profile, plan, visit);
   if (row.wgmma_floats() && gathered_lines(profile, plan, 1, 1) > 0) return;  // Only TMA multicasts.

@@ -24,6 +24,12 @@ enum class Promotion : std::uint8_t {
 /// often the product's B.
 constexpr bool writes_columns(const KernelRow& row) { return row.decodes() && row.tile_n >= 128; }
 
+/// Whether the two blocks of a cluster can split a dense tile's K.
+constexpr bool splits_in_pairs(const KernelRow& row) {
+  const bool in_scratch = sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row);
+  return row.wgmma() && (in_scratch || row.sums_in_stages());
+}
+
 /// The threads of a block of the direct kernel that share a tile's K. They differ in `bits` bits of their index.
 struct Ways {
   int bits = 0, lowest_bit = 0;

@@ -251,6 +251,10 @@ struct KernelRow {
   [[nodiscard]] constexpr bool needs_permuted() const {
     return reads_permuted() && runs != kDense && (tile_n == kWidestPermutedTile || blocks_per_sm() > 1);
   }
+  /// See HopperConfig. The other wide tiles have narrower twins that are as fast.
+  [[nodiscard]] constexpr bool sums_in_stages() const {
+    return runs == kDense && !w4a8() && (decodes() ? tile_n >= 128 : loop == Loop::wgmma_fp8 && tile_n > 128);
+  }
   /// Two blocks on a multiprocessor hide each other's waits and epilogues.
   [[nodiscard]] constexpr int blocks_per_sm() const {
     return unit == Unit::plain_half_sm || unit == Unit::grouped_half_sm ? 2 : 1;

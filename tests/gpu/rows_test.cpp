@@ -190,8 +190,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
       for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
     });
   }
-  if (row_.wgmma() && row_.runs == detail::kDense && sums_in_pairs(row_.tile_m, row_.tile_n, row_.scratch_bytes()) &&
-      !detail::writes_columns(row_)) {
+  if (row_.runs == detail::kDense && detail::splits_in_pairs(row_)) {
     cluster_ = 2;
     for (const bool swap : {false, true}) {
       detail::force({GetParam(), cluster_, swap, true, swap && row_.reads_permuted()});

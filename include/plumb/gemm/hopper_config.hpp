@@ -22,13 +22,14 @@ struct HopperConfig {
   int accumulators = 1;         ///< The sets that a consumer holds, each as wide as the tile.
   int spare_bytes = 0;          ///< Shared memory after the stages, for the main loop's own use.
   int blocks_per_sm = 1;        ///< With 2, a block has half the shared memory and half the registers.
+  bool sums_in_stages = false;  ///< A pair of blocks that split K add up there, which suits a tile of any width.
 
   static constexpr int kTileK = 64;
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int consumer_warps() const { return tile_m / 16; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int threads() const { return 32 * consumer_warps() + 128; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool sums_in_pairs() const {
-    return plumb::sums_in_pairs(tile_m, tile_n, scratch_bytes);
+    return sums_in_stages || plumb::sums_in_pairs(tile_m, tile_n, scratch_bytes);
   }
 };
 
@@ -46,7 +47,7 @@ struct HopperSharedPlan {
         scratch(arena.add<std::byte, 16>(config.consumer_warps() * config.scratch_bytes)),
         scheduler(arena.add<std::byte, 16>(scheduler_bytes)),
         barriers(arena.add<std::uint64_t>(2 * config.stages)),
-        cluster_sum(arena.add<std::uint64_t>(1)) {}
+        cluster_sum(arena.add<std::uint64_t>(config.sums_in_stages ? 2 : 1)) {}
 };
 
 }  // namespace detail

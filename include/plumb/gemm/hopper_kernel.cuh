@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
   static_assert(kHopperSharedBytes<Math, Tiles> <= 232448,
                 "plumb: these stages do not fit Hopper's 232,448 bytes of shared memory");
   static_assert(alignof(Params) % 64 == 0 && offsetof(Params, math) % 64 == 0, "plumb: tensor maps need 64 bytes");
+  static_assert(!kConfig.sums_in_stages || kConfig.stages * Math::Stages::kBytes >= 64 * kConfig.tile_n * 4);
   // A writer is one thread of its warp, but the last ones may be whole warps.
   constexpr int kThreadWriters = Loader::kWriters - Loader::kWarpWriters;
   // Of a lone block, only two warpgroups of wide sums need more registers than a thread starts with.
@@ -44,7 +45,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
   const Tiles scheduler(params.schedule, shared[kShared.scheduler],
                         32 * (kConfig.consumer_warps() + Loader::kWarpWriters) + kThreadWriters);
   const detail::ClusterSum<kConfig> cluster_sum(shared[kShared.cluster_sum], shared[kShared.scratch],
-                                                scheduler.blocks_along_k());
+                                                shared[kShared.stages], scheduler.blocks_along_k());
   using StageRing = Ring<kConfig.stages>;
   StageRing ring(shared[kShared.barriers], typename StageRing::Unready{.own_stages = cluster_sum.wanted()});
   const auto initialise = [&](auto first_writer) PLUMB_INLINE_LAMBDA {
@@ -94,14 +95,17 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
       return;
     }
     const auto for_each_tile = start();
-    if (writer < kThreadWriters && ptx::elect_one()) {
+    // ptxas must see that a whole warp comes here, or its loop grows by what divergent lanes would need.
+    if constexpr (Loader::kWarpWriters > 0) {
+      if (writer >= kThreadWriters) {
+        return for_each_tile([&](const auto& work)
+                                 PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
+      }
+    }
+    if (ptx::elect_one()) {
       for_each_tile([&](const auto& work)
                         PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
-    } else if constexpr (Loader::kWarpWriters > 0) {
-      if (static_cast<unsigned>(writer - kThreadWriters) >= Loader::kWarpWriters) return;
-      for_each_tile([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
     }
   } else {
     if constexpr (requires { Loader::prefetch_maps(params.math); }) {

@@ -187,7 +187,8 @@ inline constexpr HopperConfig kDecodingConfig{.tile_m = Row.tile_m,
                                               .scratch_bytes = Row.scratch_bytes(),
                                               .producer_registers = Row.blocks_per_sm() > 1 ? 48 : 40,
                                               .accumulators = Row.tile_n >= 64 ? 3 : 1,
-                                              .blocks_per_sm = Row.blocks_per_sm()};
+                                              .blocks_per_sm = Row.blocks_per_sm(),
+                                              .sums_in_stages = Row.sums_in_stages()};
 
 /// Calls `body.operator()<Permuted>()` with the planner's choice, which only narrow tiles leave it.
 template <HopperConfig Config, class Body>

@@ -32,7 +32,9 @@ struct WordScales {
   template <int Bytes, class CodeTile>
   [[nodiscard]] PLUMB_DEVICE Place find(Stages stages, int stage, const CodeTile& /*codes*/, int row, int step) const {
     static_assert(Bytes + 4 <= kPitch);
-    return {stages.scales(stage, row), (skew + step * Bytes) % 4};
+    // Half a multiprocessor has no registers for what follows from the skew.
+    const unsigned first = Config.blocks_per_sm > 1 ? ptx::opaque(skew) : skew;
+    return {stages.scales(stage, row), (first + step * Bytes) % 4};
   }
 
   template <int Count>

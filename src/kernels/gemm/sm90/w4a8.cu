@@ -38,18 +38,12 @@ class W4a8Math : public W4a8Multiplier<Config, StepK, Decoder> {
   }
 };
 
-/// In a wide tile the scales' loader has no registers to spare for a first tile that is found ahead.
-struct UnhurriedScheduler : DenseScheduler {
-  using DenseScheduler::DenseScheduler;
-  void first() const = delete;
-};
-
 struct DenseW4a8 {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
     using Math = W4a8Math<kW4a8Config<Row>, Row.tile_k, W4a8Decoder<Row>>;
-    using Tiles = std::conditional_t<(Row.tile_n > 64), UnhurriedScheduler, DenseScheduler>;
-    return {hopper_gemm<Math, Tiles, DenseEpilogue<Row>>, Math::kConfig.threads(), kHopperSharedBytes<Math, Tiles>};
+    return {hopper_gemm<Math, DenseScheduler, DenseEpilogue<Row>>, Math::kConfig.threads(),
+            kHopperSharedBytes<Math, DenseScheduler>};
   }
 };
 
