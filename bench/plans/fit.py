@@ -18,6 +18,7 @@ TILING_COLUMNS = ("tile_m", "tile_n", "stages", "cluster_m", "cluster_n", "clust
 PLAN_COLUMNS = ("loop", *TILING_COLUMNS, "swap", "repack_a", "repack_b", "permute")
 PULL = 0.06  # Towards today's constants, so that one which no time depends on stays as it is.
 FORGIVEN = 0.72  # Of an error that all of a problem's candidates share, and that so changes no choice.
+HOLD = 0.35  # Of each estimate to the least squares', while the choices are improved.
 
 
 def over_best(times: Vector, problems: Numbers) -> Vector:
@@ -51,12 +52,36 @@ def fit(estimate: Callable[[Vector], Vector], start: Vector, times: Vector, prob
     return start * np.exp(moves)
 
 
+def improve_choices(
+    estimate: Callable[[Vector], Vector], start: Vector, times: Vector, problems: Numbers, importance: Vector
+) -> Vector:
+    """Lowers the mean loss of a choice that is made at random among nearly equal estimates, by Adam's steps."""
+    losses, anchor = np.log(over_best(times, problems)), np.log(estimate(start))
+    moves, momentum, power = np.zeros((3, len(start)))
+
+    def logarithms(moves: Vector) -> Vector:
+        return np.log(estimate(start * np.exp(moves)))
+
+    for step in range(70):
+        now, blur = logarithms(moves), 0.02 if step < 35 else 0.012
+        if step % 10 == 0:
+            slopes = np.stack([(logarithms(moves + nudge) - now) / 1e-4 for nudge in 1e-4 * np.eye(len(start))])
+        chances = over_best(np.exp(now), problems) ** (-1 / blur)
+        chances /= np.bincount(problems, chances)[problems]
+        regrets = losses - np.bincount(problems, chances * losses)[problems]
+        gradient = slopes @ (HOLD * (now - anchor) - importance * chances * regrets / blur) + 1.5 * moves
+        momentum, power = 0.8 * momentum + 0.2 * gradient, 0.95 * power + 0.05 * gradient**2
+        moves -= 0.02 * (1 - step / 80) * momentum / np.sqrt(power / (1 - 0.95 ** (step + 1)) + 1e-9)
+    return start * np.exp(moves)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="what plumb-plans has printed")
     parser.add_argument("--sms", type=int, default=132, help="the multiprocessors of the GPU that was timed")
     parser.add_argument("--bandwidth", type=float, default=3352, help="its memory's peak in GB/s; an H200's is 4814")
     parser.add_argument("--library", type=Path, default="build/lib/libplumb_estimates.so")
+    parser.add_argument("--keep", default="(?!)", metavar="REGEX", help="constants whose names it matches stay")
     arguments = parser.parse_args()
     model = ctypes.CDLL(str(arguments.library.resolve()))
     model.add_candidate.restype = ctypes.c_bool
@@ -79,14 +104,24 @@ def main() -> None:
 
     start = np.empty(model.constant_count())
     model.default_constants(start.ctypes)
-    fitted = fit(estimate, start, times, problems)
+    names = re.findall(r"^  double (\w+) =", HEADER.read_text(), re.MULTILINE)
+    free = np.array([not re.match(arguments.keep, name) for name in names])
+    settings = (dict(word.split("=") for word in row["problem"].split()) for row in rows)
+    importance = np.array([float(words.get("importance", 1)) for words in settings])
+    fitted = start.copy()
+
+    def with_free(constants: Vector) -> Vector:
+        fitted[free] = constants
+        return estimate(fitted)
+
+    fitted[free] = improve_choices(with_free, fit(with_free, start[free], times, problems), times, problems, importance)
     for name, constants in (("present", start), ("fitted", fitted)):
         miss = np.sqrt(np.mean(np.log(estimate(constants) / times) ** 2))
         loss = np.log(over_best(times, problems)[over_best(estimate(constants), problems) == 1]).mean()
         print(
             f"// The {name} constants miss by {miss:.1%} (RMS), and their choices are {loss:.1%} slower than the best."
         )
-    for name, value in zip(re.findall(r"^  double (\w+) =", HEADER.read_text(), re.MULTILINE), fitted, strict=True):
+    for name, value in zip(names, fitted, strict=True):
         print(f"  double {name} = {value:.3g};")
 
 

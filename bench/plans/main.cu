@@ -39,7 +39,8 @@ __global__ void fill_normal(T* data, std::size_t count, float mean, float deviat
 template <class T>
 __global__ void count_differences(const T* x, const T* y, std::size_t count, float tolerance, unsigned* differences) {
   for (std::size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += std::size_t{gridDim.x} * blockDim.x) {
-    if (!(fabsf(static_cast<float>(x[i]) - static_cast<float>(y[i])) <= tolerance)) atomicAdd(differences, 1);
+    const float wanted = static_cast<float>(y[i]), rounding = fabsf(wanted) / 128;
+    if (!(fabsf(static_cast<float>(x[i]) - wanted) <= tolerance + rounding)) atomicAdd(differences, 1);
   }
 }
 

@@ -58,7 +58,7 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
   if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup + (row.tile_m == 64 ? costs.lone_warpgroup : 0);
   const double promotion =
-      row.tile_n * (promotion_of(profile, plan) == Promotion::by_element ? costs.fp8_per_scale : 0.5);
+      row.tile_n * (promotion_of(profile, plan) == Promotion::by_element ? costs.fp8_per_scale : costs.fp8_per_col);
   return soft_max<3>(row.tile_m / 64.0 * warpgroup,
                      warpgroup + promotion + costs.fp8_latency * (row.tile_n > 192 ? 2 : 1));
 }
@@ -143,8 +143,10 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   };
   const double boxes = std::max(strips(input_a(profile, plan), plan.repack_a, tile.rows),
                                 strips(input_b(profile, plan), plan.repack_b, tile.cols));
+  const bool unscaled = plan.row().loop == Loop::wgmma_fp8 && promotion_of(profile, plan) == Promotion::at_end;
+  const double shortest = unscaled ? costs.shortest_unscaled_step : costs.shortest_step;
   const double alone =
-      soft_max<2>(math_step(profile, plan), costs.shortest_step + (plan.row().needs_tma() ? costs.per_box * boxes : 0),
+      soft_max<2>(math_step(profile, plan), shortest + (plan.row().needs_tma() ? costs.per_box * boxes : 0),
                   bytes(tile.rows, tile.cols) / costs.bytes_into_block, costs.load_latency / plan.row().stages);
   const bool by_strips = plan.row().wgmma() && !plan.row().scaled();
   const double awkward_lines =
@@ -214,6 +216,16 @@ double repack_time(const Profile& profile, const Candidate& plan) {
          (plan.repack_b ? copy(input_b(profile, plan)) : 0);
 }
 
+/// From memory, for an operand that several clusters read.
+double rate_of_shared_operands(const CostModel& costs, const Tiling& tiling, double memory_rate) {
+  const double rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
+  if (tiling.unit_rows() == 1 || tiling.unit_cols() == 1) return rate;
+  if (tiling.cluster.k > 1) return rate / costs.shared_along_k;
+  // Measured: in four or eight parts of K, sharing costs nothing.
+  const bool even = (tiling.splits == 4 || tiling.splits == 8) && tiling.split_units == tiling.units();
+  return even ? memory_rate : rate;
+}
+
 double reduce_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
   if (plan.tiling.cluster.k > 1)
@@ -272,23 +284,27 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
                        split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
-  const double shared_rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
+  const double shared_rate = rate_of_shared_operands(costs, tiling, memory_rate);
   const auto stream = [&](const InputProfile& input, bool repacked, int extent, int tile_extent, int readers) {
     // Memory is faster where a step's lines are neighbours, and where it fetches no line of L2 for half of its bytes.
     const bool short_runs = input.major_as_read(repacked) == Major::mn && extent > tile_extent;
+    const bool drifts = readers > 1 && tiling.cluster.tiles() == 1;
+    const double straddling = costs.straddling_memory + (drifts ? costs.straddling_shared : 0);
     const double waste = (short_runs ? costs.short_run / (tile_extent * profile.element_bytes) : 0) +
-                         (repacked || input.whole_lines ? 0 : costs.straddling_memory);
+                         (repacked || input.whole_lines ? 0 : straddling);
     return operand_bytes(profile, input, extent) * (1 + waste) / (readers > 1 ? shared_rate : memory_rate);
   };
   // Blocks that have no tile in the last wave leave their share of the path to memory unused.
   const double evenness = 1.0 * tiling.items() / (ceil_div(tiling.items(), plan.clusters) * plan.clusters);
   const int blocks = plan.clusters * tiling.cluster.size();
   const bool leaves_room = 2 * blocks <= profile.target.sms;  // For the next kernel's blocks, which start early.
-  const double idle = leaves_room ? 0 : std::max(0.0, 1 - evenness * blocks / profile.target.sms);
+  const double idle = std::max(0.0, 1 - evenness * blocks / (profile.target.sms * plan.row().blocks_per_sm()));
+  const double idle_share = tiling.cluster.k > 1 ? costs.idle_share_in_pairs : costs.idle_share;
+  const double idling = leaves_room ? 0 : idle * (shares_sm ? costs.small_block_idle : idle_share);
   const double memory = (stream(input_a(profile, plan), plan.repack_a, tiling.m, tiling.tile_m, tiling.unit_cols()) +
                          stream(input_b(profile, plan), plan.repack_b, tiling.n, tiling.tile_n, tiling.unit_rows()) +
                          output_bytes * (costs.writing + (profile.d.reads_c ? 1 : 0)) / memory_rate) *
-                        (1 + costs.idle_share * idle + costs.per_wave * std::log2(whole_waves + split_waves));
+                        (1 + idling + costs.per_wave * std::log2(whole_waves + split_waves));
 
   const double launch = costs.launch + costs.launch_per_block * std::min(blocks, profile.target.sms / 2) +
                         (leaves_room ? 0 : costs.launch_without_room) +

@@ -15,6 +15,7 @@ struct CostModel {
 
   double cycles = 1660;
   double shortest_step = 0.102;
+  double shortest_unscaled_step = 0.0394;  // In FP8, with all scales applied at the end.
   double per_box = 0.00333;
   double load_latency = 0.233;
   double bytes_into_block = 2.67e5;
@@ -23,7 +24,10 @@ struct CostModel {
   double writing = 1.06;  // Against reading.
   double short_run = 12;  // In bytes: what memory loses on each of a tile's lines across K.
   double straddling_memory = 0.131;
+  double straddling_shared = 0.23;  // Where no multicast keeps its readers in step.
+  double shared_along_k = 1.19;     // Where pairs split K, and both operands have several readers.
   double idle_share = 0.125;
+  double idle_share_in_pairs = 0.781;      // That split K.
   double per_wave = 0.00109;               // For each doubling of the waves.
   double bytes_into_packed_block = 3.5e4;  // Where all the multiprocessors of its GPC read at once.
   double packed_share = 0.5;               // Of the early starts in a sequence of different products.
@@ -42,8 +46,8 @@ struct CostModel {
   double paired_down_b = 0.579;
   double paired_across_a = 0.557;
   double paired_across_b = 0.79;
-  double along_k_a = 0.625;
-  double along_k_b = 1.11;
+  double along_k_a = 0.832;
+  double along_k_b = 0.663;
   double drift = 0.1;              // The share of a long run that blocks without multicast are expected to lose.
   double straddling_lines = 1.31;  // Each request touches two lines of L2.
   double shifted_lines = 2.89;
@@ -55,16 +59,17 @@ struct CostModel {
 
   // In cycles.
   double lone_warpgroup = 1.53;
-  double fp8_latency = 37.8;    // From a warpgroup's last wgmma of a pass to its first of the next.
-  double fp8_per_scale = 4.19;  // For each column whose scale is its own.
+  double fp8_latency = 27.7;  // From a warpgroup's last wgmma of a pass to its first of the next.
+  double fp8_per_col = 0.789;
+  double fp8_per_scale = 4.68;  // For each column whose scale is its own.
   double decode_fp4 = 40.7;     // For each wgmma.
   double decode_int4 = 35.3;
   double decode_permuted = 27.3;
   double decode_per_col = 0.262;
-  double decode_words = 89.5;
+  double decode_words = 109;
   double decode_step = 17.2;
   double fp4_per_col = 0.262;
-  double fp4_words = 95.5;
+  double fp4_words = 124;
   double fp4_permuted = 25.5;
   double w4a8_step = 560;
   double w4a8_strip = 200;  // For each 128 of K, as is the next.
@@ -90,6 +95,7 @@ struct CostModel {
   double gather_per_float_line = 0.00595;
 
   double small_block_step = 1.22;  // Beside another on its multiprocessor.
+  double small_block_idle = 0.138;
   double small_block_launch = 0.442;
   double small_block_finish = 0.835;
   double rows_tile = 0.892;
@@ -111,10 +117,10 @@ struct CostModel {
   double finish_transposed = 1.25;
   double finish_odd = 1.26;
   double scatter_per_element = 0.00138;
-  double fp4_columns_tile = 0.91;  // Beside FP4, in the background.
-  double fp4_columns_per_col = 0.00144;
+  double fp4_columns_tile = 0.889;  // Beside FP4, in the background.
+  double fp4_columns_per_col = 0.00107;
   double fp4_narrow_per_col = 0.0023;  // What a tile that is written at once adds.
-  double fp4_split = 0.767;
+  double fp4_split = 0.932;
 
   double direct_launch = 1.67;
   double direct_block = 0.6;
@@ -178,16 +184,16 @@ struct CostModel {
   double light_share_of_reads = 0.8;
   double light_share_of_writes = 0.799;
 
-  double cluster_sum = 0.0561;
-  double cluster_sum_per_element = 6.27e-5;
-  double cluster_sum_in_stages = 0.3;
+  double cluster_sum = 0.062;
+  double cluster_sum_per_element = 4.55e-5;
+  double cluster_sum_in_stages = 0.141;
   double reduce = 2.03;
   double reduce_without_room = 0.225;
-  double reduce_per_split = 0.00492;
+  double reduce_per_split = 0.0133;
   double partial_bytes = 2.44e6;
-  double permute = 1.42;
-  double permute_without_room = 2.13;
-  double permuted_bytes = 1.5e6;
+  double permute = 1.28;
+  double permute_without_room = 1.73;
+  double permuted_bytes = 1.68e6;
   double repack = 1.4;
   double repack_bytes = 3.94e6;
   double strided_repack_bytes = 7.31e5;
