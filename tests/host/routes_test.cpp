@@ -220,8 +220,8 @@ TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {
 }
 
 TEST(Routes, BesideFewerRowsOnlySmallFp4WeightsAreDecodedOnce) {
-  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 2048, 1024, 1024)), "dequantise B + hopper");
-  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 1024, 2048, 1024)), "dequantise A + hopper");
+  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 640, 1792, 1152)), "dequantise B + hopper");
+  EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 1792, 640, 1152)), "dequantise A + hopper");
   EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 256, 28672, 4096)), "hopper-fp4");
 }
 
