@@ -48,7 +48,7 @@ class Decoder:
             own.layers = [layer]
         torch.compiler.reset()
         # Inductor's tuning of pointwise kernels is a toss-up, which can cost either side a tenth of a step.
-        options = {"triton.autotune_pointwise": False} if backend == "inductor" else None
+        options: Any = {"triton.autotune_pointwise": False} if backend == "inductor" else None
         compiled: Any = torch.compile(backend=backend, fullgraph=True, dynamic=False, options=options)
         self._begin, self._layer, self._end = compiled(self._embed), compiled(_run_layer), compiled(self._choose)
         self._run: Callable[[], None] = self._step
