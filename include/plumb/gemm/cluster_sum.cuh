@@ -40,7 +40,7 @@ class ClusterSum {
     if (kInStages) __syncwarp();
     if (ptx::elect_one()) {
       arrive_expecting(arrived_, owns ? 4 * kWarpSums : 0);
-      if (kInStages) ptx::mbarrier_arrive_remote(peer_is_free().address(), ptx::cluster_rank() ^ 1);
+      if (kInStages) arrive_at(peer_is_free(), ptx::cluster_rank() ^ 1);
     }
     if (owns) {
       wait_for_phase(arrived_, 0);

@@ -17,6 +17,9 @@ PLUMB_DEVICE void init_barrier(Mbarrier barrier, int arrivals) { ptx::mbarrier_i
 
 PLUMB_DEVICE void arrive(Mbarrier barrier) { ptx::mbarrier_arrive(barrier.address()); }
 
+/// At the barrier that has this address in block `rank` of the cluster.
+PLUMB_DEVICE void arrive_at(Mbarrier barrier, int rank) { ptx::mbarrier_arrive_remote(barrier.address(), rank); }
+
 /// The phase then also waits for so many bytes.
 PLUMB_DEVICE void arrive_expecting(Mbarrier barrier, int bytes) {
   ptx::mbarrier_arrive_expect_tx(barrier.address(), bytes);

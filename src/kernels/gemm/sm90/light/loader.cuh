@@ -36,7 +36,7 @@ class Loader {
       request_words<false>(first, lines, length);
     };
     // A warp's lines are all equally aligned. Only the end of a line may cut a word.
-    if constexpr (sizeof(T) == 4) {
+    if constexpr (sizeof(T) == 4) {  // NOLINT(bugprone-branch-clone): this branch spares floats the test.
       request_from(from_);
     } else if (const auto words = from_.template aligned<4>(); words && length % 2 == 0) {
       request_from(*words);
