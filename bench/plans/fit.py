@@ -28,6 +28,12 @@ def over_best(times: Vector, problems: Numbers) -> Vector:
     return times / best[problems]
 
 
+def slopes_of(function: Callable[[Vector], Vector], at: Vector) -> Vector:
+    """A column for each of the function's inputs."""
+    here = function(at)
+    return np.stack([(function(at + nudge) - here) / 1e-4 for nudge in 1e-4 * np.eye(len(at))], axis=1)
+
+
 def fit(estimate: Callable[[Vector], Vector], start: Vector, times: Vector, problems: Numbers) -> Vector:
     """Least squares on the logarithms of the times and the constants, by damped Gauss-Newton steps.
 
@@ -44,8 +50,7 @@ def fit(estimate: Callable[[Vector], Vector], start: Vector, times: Vector, prob
         seeming = over_best(estimate(start * np.exp(moves)), problems)
         weights = 0.03 + np.maximum(over_best(times, problems) ** -12, seeming**-20)
         weighted = partial(residuals, weights / np.bincount(problems, weights)[problems])
-        now = weighted(moves)
-        slopes = np.stack([(weighted(moves + nudge) - now) / 1e-4 for nudge in 1e-4 * np.eye(len(start))], axis=1)
+        now, slopes = weighted(moves), slopes_of(weighted, moves)
         tried = moves - np.linalg.solve(slopes.T @ slopes + damping * np.eye(len(start)), slopes.T @ now)
         better = np.linalg.norm(weighted(tried)) < np.linalg.norm(now)
         moves, damping = (tried, damping / 3) if better else (moves, damping * 4)
@@ -65,11 +70,11 @@ def improve_choices(
     for step in range(70):
         now, blur = logarithms(moves), 0.02 if step < 35 else 0.012
         if step % 10 == 0:
-            slopes = np.stack([(logarithms(moves + nudge) - now) / 1e-4 for nudge in 1e-4 * np.eye(len(start))])
+            slopes = slopes_of(logarithms, moves)
         chances = over_best(np.exp(now), problems) ** (-1 / blur)
         chances /= np.bincount(problems, chances)[problems]
         regrets = losses - np.bincount(problems, chances * losses)[problems]
-        gradient = slopes @ (HOLD * (now - anchor) - importance * chances * regrets / blur) + 1.5 * moves
+        gradient = slopes.T @ (HOLD * (now - anchor) - importance * chances * regrets / blur) + 1.5 * moves
         momentum, power = 0.8 * momentum + 0.2 * gradient, 0.95 * power + 0.05 * gradient**2
         moves -= 0.02 * (1 - step / 80) * momentum / np.sqrt(power / (1 - 0.95 ** (step + 1)) + 1e-9)
     return start * np.exp(moves)
@@ -108,13 +113,17 @@ def main() -> None:
     free = np.array([not re.match(arguments.keep, name) for name in names])
     settings = (dict(word.split("=") for word in row["problem"].split()) for row in rows)
     importance = np.array([float(words.get("importance", 1)) for words in settings])
-    fitted = start.copy()
 
-    def with_free(constants: Vector) -> Vector:
-        fitted[free] = constants
-        return estimate(fitted)
+    def with_kept(freed: Vector) -> Vector:
+        constants = start.copy()
+        constants[free] = freed
+        return constants
 
-    fitted[free] = improve_choices(with_free, fit(with_free, start[free], times, problems), times, problems, importance)
+    def estimate_freed(freed: Vector) -> Vector:
+        return estimate(with_kept(freed))
+
+    squares = fit(estimate_freed, start[free], times, problems)
+    fitted = with_kept(improve_choices(estimate_freed, squares, times, problems, importance))
     for name, constants in (("present", start), ("fitted", fitted)):
         miss = np.sqrt(np.mean(np.log(estimate(constants) / times) ** 2))
         loss = np.log(over_best(times, problems)[over_best(estimate(constants), problems) == 1]).mean()

@@ -58,19 +58,18 @@ TEST_F(Simulated, GroupedProductsWithBadOffsets) {
 TEST_F(Simulated, GroupedProductWithAnEmptySum) { expect_right(with_an_empty_sum_after_a_narrow_tile()); }
 
 TEST_F(Simulated, WideTilesSplitTheirKInPairs) {
-  std::set<std::string> wide;
+  bool paired = false;
   for (const Pair& pair : {main_fp4_pairs()[0], main_fp4_pairs()[3], main_int4_pairs()[1], main_fp8_pairs()[0]}) {
     for (const std::int64_t rows : {120, 250}) {
       SCOPED_TRACE(next_schedule());
       ScaledCase problem = scaled(pair, rows, 120, 64 * dice_.between(90, 99));
       problem.base.sm_limit = 2;
       const std::string kernel = kernel_of(ScaledTrial(problem));
-      if (kernel.find("128x256") != std::string::npos && kernel.find("in clusters") != std::string::npos)
-        wide.insert(kernel);
+      paired |= kernel.find("128x256") != std::string::npos && kernel.find("in clusters") != std::string::npos;
       expect_right(problem);
     }
   }
-  EXPECT_EQ(wide.empty(), !has_light_kernel());
+  EXPECT_EQ(paired, has_light_kernel());
 }
 
 TEST_F(Simulated, ManyTilesWithAShortK) {
