@@ -47,7 +47,7 @@ class Decoder:
         for own, layer in zip(self._caches, cache.layers, strict=True):
             own.layers = [layer]
         torch.compiler.reset()
-        # Inductor's tuning of pointwise kernels is a toss-up, which can cost either side a tenth of a step.
+        # Tuning could give the two sides different blocks for the same pointwise kernel.
         options: Any = {"triton.autotune_pointwise": False} if backend == "inductor" else None
         compiled: Any = torch.compile(backend=backend, fullgraph=True, dynamic=False, options=options)
         self._begin, self._layer, self._end = compiled(self._embed), compiled(_run_layer), compiled(self._choose)

@@ -221,7 +221,7 @@ double rate_of_shared_operands(const CostModel& costs, const Tiling& tiling, dou
   const double rate = std::min(memory_rate / costs.both_halves, costs.bytes_to_both_halves);
   if (tiling.unit_rows() == 1 || tiling.unit_cols() == 1) return rate;
   if (tiling.cluster.k > 1) return rate / costs.shared_along_k;
-  // Measured: in four or eight parts of K, sharing costs nothing.
+  // Four or eight parts of K fit an H200's times best with no cost for sharing. The cause is unknown.
   const bool even = (tiling.splits == 4 || tiling.splits == 8) && tiling.split_units == tiling.units();
   return even ? memory_rate : rate;
 }
