@@ -1,8 +1,8 @@
-"""The clocks: a GPU's, on replays of a CUDA graph; the host's, on eager calls; and the wall's, on training steps."""
+"""The clocks: a GPU's, on replays of a CUDA graph or on eager training steps; and the host's, on eager calls."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -56,8 +56,18 @@ class EagerClock:
         return seconds * 1e6
 
 
+def _gpu_us(queue: Callable[[], None]) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(BUSY_CYCLES)  # The first launch hides behind this kernel, as it would behind a model's last one.
+    start.record()
+    queue()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1e3
+
+
 class StepClock(EagerClock):
-    """Eager calls, from the first launch until the GPU is done."""
+    """Eager calls, which the GPU may have to wait for."""
 
     def __init__(self, rival: Rival) -> None:
         super().__init__(rival, STEP_CALLS)
@@ -67,12 +77,9 @@ class StepClock(EagerClock):
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
         held = torch.cuda.memory_allocated()
-        start = time.perf_counter()
-        self.queue_calls()
-        torch.cuda.synchronize()
-        seconds = time.perf_counter() - start
+        microseconds = _gpu_us(self.queue_calls)
         self.peak_bytes = torch.cuda.max_memory_allocated() - held
-        return seconds * 1e6
+        return microseconds
 
 
 class GraphClock(EagerClock):
@@ -88,13 +95,7 @@ class GraphClock(EagerClock):
             self.graph.capture_end()
 
     def replay_us(self) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(BUSY_CYCLES)  # The graph's launch hides behind this kernel.
-        start.record()
-        self.graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) * 1e3
+        return _gpu_us(self.graph.replay)
 
 
 @cache

@@ -15,7 +15,7 @@ SHAPES = [(28672, 4096), (4096, 14336), (6144, 4096), (4096, 4096)]  # Llama-3-8
 FP8_TOLERANCE, BF16_TOLERANCE = 2**-4, 2**-7
 
 
-def case(outputs: int, inputs: int, format: Literal["fp8_row", "fp8_128x128"]) -> Case:
+def case(outputs: int, inputs: int, format: Literal["fp8_row", "fp8_128x128"], graph: bool = True) -> Case:
     def build(settings: Settings) -> list[Rival]:
         from plumb.nn import swap_linears  # It starts CUDA, after which no worker could be forked.
 
@@ -38,21 +38,22 @@ def case(outputs: int, inputs: int, format: Literal["fp8_row", "fp8_128x128"]) -
                 errors = [(got - want).norm(dim=1) / want.norm(dim=1) for got, want in pairs]
                 return float(torch.cat(errors).max()) / tolerance
 
-            return Rival(name, lambda _: step(layer, x, dy), 1, error, tensors=tuple, graph=False)
+            return Rival(name, lambda _: step(layer, x, dy), 1, error, tensors=tuple, graph=graph)
 
         return [rival("Plumb", ours, FP8_TOLERANCE), rival("BF16", theirs, BF16_TOLERANCE)]
 
-    return Case(f"{outputs}x{inputs} {format}", 6 * TOKENS * outputs * inputs, build, format)
+    return Case(f"{outputs}x{inputs} {format}{' eager' * (not graph)}", 6 * TOKENS * outputs * inputs, build, format)
 
 
 ROWS = [case(*shape, "fp8_row") for shape in SHAPES]
 BLOCKS = [case(*shape, "fp8_128x128") for shape in SHAPES]
+EAGER = [case(*shape, format, graph=False) for format in ("fp8_row", "fp8_128x128") for shape in SHAPES]
 
 SETS = [
     Set(
         "fp8-training",
         f"a linear layer's forward and backward at {TOKENS} tokens, casts included, beside torch.nn.Linear in BF16",
-        ROWS + BLOCKS,
+        ROWS + BLOCKS + EAGER,
         with_targets(Target("by rows", 1.45, ROWS), Target("by blocks", 1.35, BLOCKS), show_means=False),
     )
 ]
