@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 }
 
 template <class T, bool Whole>
-__global__ void __launch_bounds__(kThreads, 3) gather(const __grid_constant__ StepParams<ByWarps<Gather>> params) {
+__global__ void __launch_bounds__(kThreads, 4) gather(const __grid_constant__ StepParams<ByWarps<Gather>> params) {
   constexpr int kInFlight = Whole ? 8 : 2;
   const ByWarps<Gather>& work = await_step(params);
   const Gather& step = work.job;
