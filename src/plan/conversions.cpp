@@ -99,7 +99,7 @@ bool add_quantize_rows(Planner& planner, const Conversion& conversion, Side side
   if (k % kRunLength != 0 || k > kRunLength * QuantizeRows::kMostRuns * QuantizeRows::kMostThreads || rows > 1 << 30)
     return false;
 
-  constexpr std::int64_t kFewValues = 1 << 21;  // Each thread of one wave has a run.
+  constexpr std::int64_t kFewValues = 1 << 23;  // Their time is latency, which threads of one run each shorten.
   const bool few = rounds || rows * k <= kFewValues;
   const int runs = few && k <= kRunLength * QuantizeRows::kMostThreads ? 1 : QuantizeRows::kMostRuns;
   const int bits =

@@ -57,8 +57,9 @@ double hopper_cycles(const Profile& profile, const Candidate& plan) {
   // Narrow wgmmas are bound by reading A.
   const double warpgroup = std::max(2 * row.tile_n, 64 + row.tile_n);
   if (row.loop != Loop::wgmma_fp8) return row.tile_m / 64.0 * warpgroup + (row.tile_m == 64 ? costs.lone_warpgroup : 0);
-  const double promotion =
-      row.tile_n * (promotion_of(profile, plan) == Promotion::by_element ? costs.fp8_per_scale : costs.fp8_per_col);
+  const double promotion = promotion_of(profile, plan) == Promotion::by_element
+                               ? costs.fp8_scale_latency + costs.fp8_per_scale * row.tile_n
+                               : costs.fp8_per_col * row.tile_n;
   return soft_max<3>(row.tile_m / 64.0 * warpgroup,
                      warpgroup + promotion + costs.fp8_latency * (row.tile_n > 192 ? 2 : 1));
 }
@@ -319,7 +320,8 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const double delay = may_pack ? costs.packed_share * std::max(0.0, packed - multiply) : 0;
   constexpr double kMostlyMemory = 0.55;
   return {repack_time(profile, plan) + multiply + std::min(delay, costs.late_start) + reduce_time(profile, plan, tile),
-          (input_bytes(profile) + output_bytes) / memory_rate > kMostlyMemory * multiply, delay < costs.late_start};
+          (input_bytes(profile) + output_bytes) / memory_rate > kMostlyMemory * multiply, delay < costs.late_start,
+          leaves_room};
 }
 
 }  // namespace plumb::detail

@@ -20,6 +20,7 @@ struct Estimate {
   double microseconds;  ///< Of everything that the plan launches.
   bool memory_bound;
   bool starts_early = true;
+  bool leaves_room = false;
 };
 
 Estimate estimate_time(const Profile& profile, const Candidate& plan);

@@ -15,7 +15,7 @@ struct CostModel {
 
   double cycles = 1660;
   double shortest_step = 0.102;
-  double shortest_unscaled_step = 0.0394;  // In FP8, with all scales applied at the end.
+  double shortest_unscaled_step = 0.0407;  // In FP8, with all scales applied at the end.
   double per_box = 0.00333;
   double load_latency = 0.233;
   double bytes_into_block = 2.67e5;
@@ -59,10 +59,11 @@ struct CostModel {
 
   // In cycles.
   double lone_warpgroup = 1.53;
-  double fp8_latency = 27.7;  // From a warpgroup's last wgmma of a pass to its first of the next.
-  double fp8_per_col = 0.789;
-  double fp8_per_scale = 4.68;  // For each column whose scale is its own.
-  double decode_fp4 = 40.7;     // For each wgmma.
+  double fp8_latency = 61.4;  // From a warpgroup's last wgmma of a pass to its first of the next.
+  double fp8_per_col = 0.825;
+  double fp8_per_scale = 3.6;  // For each column whose scale is its own.
+  double fp8_scale_latency = 57;
+  double decode_fp4 = 40.7;  // For each wgmma.
   double decode_int4 = 35.3;
   double decode_permuted = 27.3;
   double decode_per_col = 0.262;

@@ -25,10 +25,10 @@ Problem matrix_of(const Problem& batch, std::int64_t index) {
 
 /// Tensor cores cut their sums towards zero, so on data of one sign the error grows with K and not with its root. An
 /// FP32 result can show that, and 4-bit formats promise the root. So it is summed in passes over K, which meet in D.
-/// Beside FP8, the kernel itself adds each 128 of K with rounding.
-std::int64_t k_of_a_pass(const Problem& given, const Problem& ready) {
+/// Beside FP8, Hopper's kernel itself adds each 128 of K with rounding.
+std::int64_t k_of_a_pass(const Problem& given, const Problem& ready, const Target& target) {
   const bool packed = is_4_bit(given.a_scaling.format) || is_4_bit(given.b_scaling.format);
-  if (!packed || ready.w4a8() || ready.output.d.type != DType::f32) return ready.k;
+  if (!packed || (ready.w4a8() && target.has_wgmma()) || ready.output.d.type != DType::f32) return ready.k;
   const auto passes = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(ready.k)) / 32));
   return round_up<512>(ceil_div(ready.k, std::max<std::int64_t>(passes, 1))).value();  // Scales stay aligned.
 }
@@ -62,7 +62,7 @@ bool add_route(Planner& planner, const Problem& problem, Route route) {
   const auto [ready, alpha_for_each_matrix] = add_preparation(planner, problem, route);
   if (ready.quantized() && add_streamed(planner, ready)) return true;
   if (route.only_streamed) return false;
-  const std::int64_t pass_k = k_of_a_pass(problem, ready);
+  const std::int64_t pass_k = k_of_a_pass(problem, ready, planner.target);
   if (pass_k >= ready.k && !alpha_for_each_matrix) return add_multiplication(planner, ready);
 
   for (std::int64_t index = 0; index < (alpha_for_each_matrix ? ready.batch : 1); ++index) {

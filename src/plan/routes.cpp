@@ -46,6 +46,16 @@ bool is_worth_decoding_once(const Problem& problem, bool b_has_the_rows, const T
   return decoding + dense_time(decoded, target) < dense_time(problem, target);
 }
 
+/// Whether a kernel multiplies these 4-bit weights by E4M3 as it is.
+bool has_w4a8_kernel(const Problem& problem, const Scaling& weights, const Target& target) {
+  // Hopper's applies a scale only once in 128 of K.
+  if (target.has_wgmma()) return weights.format != Format::int4 || weights.column_of(kFp8Block - 1) == 0;
+  const Grouping grouping = problem.groups.grouping;
+  const bool splits_weights =
+      problem.groups.present() && keeps_sides(problem, grouping) != (grouping == Grouping::split_n);
+  return target.arch == Arch::sm120 && weights.format == Format::mxfp4 && !splits_weights;
+}
+
 }  // namespace
 
 Routes::Routes(const Problem& problem, const Target& target) {
@@ -125,22 +135,26 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   add(route);
 }
 
-/// Hopper's kernel takes E4M3, and applies a scale only once in 128 of K. For the rest, FP8 becomes BF16.
+/// Where no kernel takes the pair, FP8 becomes BF16.
 void Routes::add_for_w4a8(const Problem& problem, const Target& target) {
   const bool a_is_fp8 = is_fp8(problem.a_scaling.format);
-  const Scaling& weights = a_is_fp8 ? problem.b_scaling : problem.a_scaling;
-  const bool short_groups = weights.format == Format::int4 && weights.column_of(kFp8Block - 1) > 0;
-  const bool on_fp8_cores =
-      target.has_wgmma() && (a_is_fp8 ? problem.a : problem.b).type == DType::e4m3 && !short_groups;
+  const bool on_fp8_cores = (a_is_fp8 ? problem.a : problem.b).type == DType::e4m3 &&
+                            has_w4a8_kernel(problem, a_is_fp8 ? problem.b_scaling : problem.a_scaling, target);
   if (!on_fp8_cores) {
     Problem widened = problem;
     (a_is_fp8 ? widened.a_scaling : widened.b_scaling) = {};
     add_for_4_bits(widened, target);
-  } else if (streams_beside_fp8(problem)) {
+  } else if (target.has_wgmma() ? streams_beside_fp8(problem) : has_few_rows_to_stream(problem)) {
     add({.only_streamed = true});
   }
   for (Route& route : std::span(routes_).first(count_)) (a_is_fp8 ? route.a : route.b) = Preparation::dequantize;
-  if (on_fp8_cores) add({.a = Preparation::align, .b = Preparation::align, .reads_words = true});
+  if (!on_fp8_cores) return;
+  const bool hopper = target.has_wgmma();
+  add({.a = Preparation::align,
+       .b = Preparation::align,
+       .reads_tiles_of_a = !hopper,
+       .reads_tiles_of_b = !hopper,
+       .reads_words = hopper});
 }
 
 bool has_few_rows_to_stream(const Problem& problem) {

@@ -66,7 +66,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
 
   const InputProfile& a = input_a(profile, plan);
   const InputProfile& b = input_b(profile, plan);
-  if (!row.suits(a.weight_scales) || (row.decodes() && !is_4_bit(a.format))) return false;
+  if (!row.suits(a.weight_scales) || (is_4_bit(b.format) && !is_4_bit(a.format))) return false;
   // The wide kernels that decode are never faster for so few rows, though their shorter steps look so.
   const bool too_wide = row.decodes() && row.tile_n > 64 && (plan.swap ? profile.m : profile.n) <= 64;
   if (too_wide && plan.kernel != profile.target.forced.kernel) return false;
@@ -165,6 +165,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
     const Estimate estimate = estimate_time(profile, plan);
     plan.microseconds = estimate.microseconds;
     plan.starts_early = estimate.starts_early;
+    plan.leaves_room = estimate.leaves_room;
     plan.lead = lead_for(plan);
     choose_cache_use(profile, estimate, plan);
     visit(plan);

@@ -32,9 +32,10 @@ Lines scale_lines(const GemmInput& input, std::int64_t batch) {
   return lines_of(scales, batch, input.lines.count, cols);
 }
 
-template <int StepK>
-Fp4Weights<StepK> weights_of(const GemmInput& input, std::int64_t batch, Multiple<8> box_rows, Eviction eviction) {
-  using Weights = Fp4Weights<StepK>;
+template <KernelRow Row>
+  requires(!Row.by_words())
+Fp4Weights<Row.tile_k> weights_of(const GemmInput& input, std::int64_t batch, Multiple<8> box_rows, Eviction eviction) {
+  using Weights = Fp4Weights<Row.tile_k>;
   const Lines scales = scale_lines(input, batch);
   return {.codes = map_of<typename Weights::Codes>(input.lines, box_rows.value()),
           .scales = map_of<typename Weights::Scales>(scales, box_rows.value()),
@@ -53,7 +54,9 @@ TensorMap<TiledScales, 3> map_of_tiles(Lines scales, int rows) {
 }
 
 template <KernelRow Row>
-WordWeights<Row.tile_k> word_weights_of(const GemmInput& input, Multiple<8> box_rows, Eviction eviction) {
+  requires(Row.by_words())
+WordWeights<Row.tile_k> weights_of(const GemmInput& input, std::int64_t /*batch*/, Multiple<8> box_rows,
+                                   Eviction eviction) {
   const Scaling& scaling = input.scaling;
   const std::int64_t groups = scaling.columns(2 * input.lines.length);
   const WordRows scales = word_rows(scaling.scales, scaling.first_row, groups);
@@ -72,12 +75,12 @@ WordWeights<Row.tile_k> word_weights_of(const GemmInput& input, Multiple<8> box_
           .scale_type = scaling.scales.type};
 }
 
-template <class T, int Rows>
-sm120::Input<T, Rows> sm120_input(const GemmInput& input, std::int64_t batch) {
-  sm120::Input<T, Rows> maps{
+template <class T, int Rows, int Bytes = 128>
+sm120::Input<T, Rows, Bytes> sm120_input(const GemmInput& input, std::int64_t batch) {
+  sm120::Input<T, Rows, Bytes> maps{
       .shared_codes = input.lines.batch == 1, .major = input.lines.major, .tiled = input.scaling.tiled};
   if (maps.major == Major::k) {
-    maps.codes = map_of<sm120::OperandTile<T, Rows>>(input.lines);
+    maps.codes = map_of<sm120::OperandTile<T, Rows, Bytes>>(input.lines);
   } else {
     maps.strips = map_of<sm120::Strip>(input.lines);
   }
@@ -96,7 +99,7 @@ template <KernelRow Row>
 GemmParams<Row> sm120_params(const GemmInput& a, const GemmInput& b, std::int64_t batch, const auto& items,
                              const Output& partials, bool release_early) {
   using T = sm120::Element<Row>;
-  return {sm120_input<T, Row.tile_m>(a, batch),
+  return {sm120_input<T, Row.tile_m, sm120::kStepBytesOfA<Row>>(a, batch),
           sm120_input<T, Row.tile_n>(b, batch),
           items,
           partials,
@@ -163,23 +166,15 @@ auto feeds_of(const Gemm& step) -> decltype(GemmParams<Row>::math) {
   if constexpr (Row.paired() && Row.block_scaled()) {
     return sm100_inputs<Row>(a, b, choice.tiling.batch, choice.evict_a);
   } else if constexpr (Row.loop_row().reads == Reads::fp8_by_fp8) {
-    return {
-        feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b),
-        {a.scaling, b.scaling},    cluster,
-        {a.type, b.type},          promotion,
-        choice.prefetch_steps,     a.scaling.format == Format::fp8_tensor && b.scaling.format == Format::fp8_tensor};
-  } else if constexpr (Row.loop == Loop::wgmma_fp4) {
-    const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
-    return {weights_of<Row.tile_k>(a, choice.tiling.batch, box_rows, choice.evict_a),
-            feed_of(b, shape_b),
+    return {with_edges(Feeds<FeedOf<Byte>, Byte>{feed_of<Byte>(a, shape_a), feed_of<Byte>(b, shape_b), cluster, b.type,
+                                                 choice.prefetch_steps}),
             {a.scaling, b.scaling},
-            cluster,
-            b.type,
-            choice.prefetch_steps,
-            choice.permute_b};
-  } else if constexpr (Row.by_words()) {
+            {a.type, b.type},
+            promotion,
+            a.scaling.format == Format::fp8_tensor && b.scaling.format == Format::fp8_tensor};
+  } else if constexpr (Row.decodes()) {
     const auto box_rows = feed_geometry(shape_a, 1, a.lines.count).box_rows;
-    return {word_weights_of<Row>(a, box_rows, choice.evict_a),
+    return {weights_of<Row>(a, choice.tiling.batch, box_rows, choice.evict_a),
             feed_of<std::conditional_t<Row.w4a8(), Byte, Half>>(b, shape_b),
             {a.scaling, b.scaling},
             cluster,
@@ -209,17 +204,28 @@ Output partials_of(const GemmOutputs& outputs) {
   return {.d = {first.address(), slot_stride.value(), row_stride.value(), 1, DType::f32}};
 }
 
-bool is_biased(Output output, std::int64_t cols) {
-  const Operand bias = std::exchange(output.bias, {});
+/// Whether the output would be plain but for its activation and this term, whose 16-bit values are aligned rows.
+bool adds_only(Output output, Operand Output::* term) {
+  const Operand values = std::exchange(output.*term, {});
   output.activation = Activation::none;
-  return size_of(bias.type) == 2 && bias.row_stride == 0 && cols % 8 == 0 && aligned_rows<Half>(bias) && output.plain();
+  return size_of(values.type) == 2 && aligned_rows<Half>(values) && output.plain();
 }
 
 Destination destination_of(const Gemm& step) {
   const auto& [result, partials, transposed] = step.outputs;
-  const bool biased =
-      result.bias.present() && is_biased(result, transposed ? step.choice.tiling.m : step.choice.tiling.n);
-  return {{result, partials_of(step.outputs)}, transposed, result.plain(), biased};
+  const bool whole = (transposed ? step.choice.tiling.m : step.choice.tiling.n) % 8 == 0;
+  const bool biased = whole && result.bias.row_stride == 0 && adds_only(result, &Output::bias);
+  const bool adds_c = !transposed && adds_only(result, &Output::c);
+  const auto d = aligned_rows<Half>(result.d), term = aligned_rows<Half>(biased ? result.bias : result.c);
+  // Blocks that start late should leave the fetching of instructions to their writers, unless a term must be loaded.
+  const bool pays = result.plain() ? step.choice.leaves_room : biased || adds_c;
+  return {{result, partials_of(step.outputs)},
+          transposed,
+          result.plain(),
+          biased,
+          whole && d && pays,
+          d.value_or(AlignedRows<Half>{}),
+          term.value_or(AlignedRows<Half>{})};
 }
 
 DenseItems items_of(const Gemm& step) {
@@ -281,14 +287,10 @@ GemmParams<Row> params_for(const GroupedGemm& step, bool release_early) {
   } else if constexpr (Row.decodes()) {
     const int rows = step.gate.in_halves() ? RowBands::kRows
                                            : static_cast<int>(std::min<std::int64_t>(step.a.lines.count, Row.tile_m));
-    if constexpr (Row.by_words()) {
-      return {{word_weights_of<Row>(step.a, round_up<8>(rows), step.evict_a), groups}, step.table, gate, release_early};
-    } else {
-      return {{weights_of<Row.tile_k>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
-              step.table,
-              gate,
-              release_early};
-    }
+    return {{weights_of<Row>(step.a, step.batch, round_up<8>(rows), step.evict_a), groups},
+            step.table,
+            gate,
+            release_early};
   } else if constexpr (Row.paired() && Row.block_scaled()) {
     return {sm100_inputs<Row>(step.a, step.b, step.batch, step.evict_a), step.table, gate, release_early};
   } else if constexpr (Row.runs == kGateGradient) {

@@ -26,8 +26,8 @@ constexpr bool writes_columns(const KernelRow& row) { return row.decodes() && ro
 
 /// Whether the two blocks of a cluster can split a dense tile's K.
 constexpr bool splits_in_pairs(const KernelRow& row) {
-  const bool in_scratch = sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes()) && !writes_columns(row);
-  return row.wgmma() && (in_scratch || row.sums_in_stages());
+  if (!row.wgmma() || (writes_columns(row) && !row.sums_in_stages())) return false;  // Its warps share their scratch.
+  return sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes(), row.sums_in_stages());
 }
 
 /// The threads of a block of the direct kernel that share a tile's K. They differ in `bits` bits of their index.
@@ -50,6 +50,7 @@ struct Candidate {
   int prefetch_steps = 0;    ///< See Feeds.
   int lead = 0;              ///< See Turns.
   bool starts_early = true;  ///< Under PDL, beside the kernel before it.
+  bool leaves_room = false;  ///< For as many blocks again, so that its own can probably start early too.
   double microseconds = 0;   ///< As the cost model sees it.
 
   [[nodiscard]] constexpr const KernelRow& row() const { return kKernels[kernel]; }

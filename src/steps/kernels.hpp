@@ -83,6 +83,7 @@ enum class Loop : std::uint8_t {
   light_fp32,
   fp4_dense_stream,
   int4_dense_stream,
+  sm120_mxfp4_fp8,
 };
 
 struct LoopRow {
@@ -130,6 +131,7 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"light-fp32", kHopper, Reads::floats, false, false},
     {"stream-dense-fp4", kHopper, Reads::fp4_by_halves, false, false},
     {"stream-dense-int4", kHopper, Reads::int4_by_halves, false, false},
+    {"sm120-mxfp4-fp8", kSm120, Reads::mxfp4_by_fp8, false, true},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -238,7 +240,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool block_scaled() const {
     return loop_row().reads == Reads::fp4_by_fp4 || loop_row().reads == Reads::mxfp8;
   }
-  /// Its A has 4 bits, and its B is FP8.
+  /// It is Hopper's, its A has 4 bits, and its B is FP8.
   [[nodiscard]] constexpr bool w4a8() const { return loop == Loop::wgmma_mxfp4_fp8 || loop == Loop::wgmma_int4_fp8; }
   /// A warp brings its A's scales, as the aligned words round them.
   [[nodiscard]] constexpr bool by_words() const {
@@ -251,9 +253,9 @@ struct KernelRow {
   [[nodiscard]] constexpr bool needs_permuted() const {
     return reads_permuted() && runs != kDense && (tile_n == kWidestPermutedTile || blocks_per_sm() > 1);
   }
-  /// See HopperConfig. The other wide tiles have narrower twins that are as fast.
+  /// See HopperConfig. It spares a wide tile's weights a second decoding, or a trip through global memory.
   [[nodiscard]] constexpr bool sums_in_stages() const {
-    return runs == kDense && !w4a8() && (decodes() ? tile_n >= 128 : loop == Loop::wgmma_fp8 && tile_n > 128);
+    return runs == kDense && !w4a8() && decodes() && tile_n >= 128;
   }
   /// Two blocks on a multiprocessor hide each other's waits and epilogues.
   [[nodiscard]] constexpr int blocks_per_sm() const {
@@ -472,6 +474,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma, 128, 160, 64, 5, kGathering, Unit::grouped_narrow},
     {Loop::fp4_dense_stream, 16, 16, 256, 3, kDense, Unit::dense_stream},
     {Loop::int4_dense_stream, 16, 16, 256, 3, kDense, Unit::dense_stream},
+    {Loop::sm120_mxfp4_fp8, 128, 128, 128, 2, kDense, Unit::sm120},
+    {Loop::sm120_mxfp4_fp8, 128, 32, 128, 4, kDense, Unit::sm120},
+    {Loop::sm120_mxfp4_fp8, 128, 128, 128, 2, kGroups, Unit::sm120},
+    {Loop::sm120_mxfp4_fp8, 128, 32, 128, 4, kGroups, Unit::sm120},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -103,7 +103,7 @@ class Rows : public RigTest, public testing::WithParamInterface<int> {
     const int ragged = row_.unit == detail::Unit::dense_stream ? row_.tile_k : 32;  // Its scales are whole words.
     const std::int64_t k = steps * row_.tile_k + (row_.shifted() ? 0 : ragged);
     for (Pair pair : pairs()) {
-      if (!swap && (row_.decodes() || streams)) std::swap(pair.a, pair.b);
+      if (!swap && (row_.decodes() || streams || reads_ == Reads::mxfp4_by_fp8)) std::swap(pair.a, pair.b);
       ScaledCase problem = swap ? scaled(pair, n, m, k) : scaled(pair, m, n, k);
       problem.base = tried(problem.base);
       if (row_.loop == Loop::mma_fp8) {  // Hopper runs it for operands that it can neither read nor copy.

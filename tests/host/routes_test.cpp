@@ -207,6 +207,14 @@ TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
   EXPECT_EQ(route_of(product(Format::mxfp8, Format::mxfp8, 512, 512), kA100), "dequantise A + dequantise B + portable");
 }
 
+TEST(Routes, Sm120MultipliesE4m3ByMxfp4AsItIs) {
+  Problem problem = product(Format::fp8_row, Format::mxfp4, 512, 512);
+  EXPECT_EQ(route_of(problem, kRtx5090), "sm120-mxfp4-fp8");
+  EXPECT_EQ(route_of(in_groups(problem, Grouping::split_m, 4), kRtx5090), "sm120-grouped-mxfp4-fp8");
+  problem.a.type = DType::e5m2;
+  EXPECT_EQ(route_of(problem, kRtx5090), "dequantise A + dequantise B + sm120");
+}
+
 TEST(Routes, Fp4IsDecodedOnceBesideManyRows) {
   Problem problem = product(Format::none, Format::nvfp4, kMostRowsForFp4Kernel + 1, 64);
   EXPECT_EQ(route_of(problem), "dequantise B + hopper");

@@ -62,7 +62,7 @@ if(120 IN_LIST PLUMB_ARCHITECTURES OR 80 IN_LIST PLUMB_ARCHITECTURES)
   endif()
 endif()
 add_kernels_test(tcgen05 sm_100f Sm100.* PLUMB_ENABLE_SM100=1)
-add_kernels_test(own sm_120f Sm120.*)
+add_kernels_test(own sm_120f Sm120.*:W4a8.EveryMxfp4*)
 if(86 IN_LIST PLUMB_ARCHITECTURES) # Only the FP8 kernel has code of its own for sm_89.
   plumb_add_simulated_test(kernels sm_89 COMMAND plumb-sim-tests --gtest_filter=Simulated.Scaled*:Simulated.Grouped*
                            ENVIRONMENT PLUMB_SIM_CASES=1)

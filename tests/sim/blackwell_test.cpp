@@ -36,8 +36,14 @@ std::vector<Pair> fp4_pairs() {
   return {{coded(PLUMB_NVFP4), coded(PLUMB_NVFP4)}, {coded(PLUMB_MXFP4), coded(PLUMB_MXFP4)}};
 }
 
+std::vector<Pair> mxfp4_fp8_pairs() {
+  return {
+      main_w4a8_pairs()[0], {coded(PLUMB_FP8_TENSOR), coded(PLUMB_MXFP4)}, {coded(PLUMB_MXFP4), coded(PLUMB_FP8_ROW)}};
+}
+
 std::vector<Pair> pairs_for(detail::Reads reads) {
   if (reads == detail::Reads::fp8_by_fp8) return main_fp8_pairs();
+  if (reads == detail::Reads::mxfp4_by_fp8) return mxfp4_fp8_pairs();
   return reads == detail::Reads::mxfp8 ? main_mxfp8_pairs() : fp4_pairs();
 }
 

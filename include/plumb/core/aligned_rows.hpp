@@ -19,6 +19,9 @@ struct AlignedRows {
   Ptr<T, Space::global, Align> first;
   Stride batch_stride, row_stride;
 
+  /// For Early.
+  [[nodiscard]] PLUMB_HOST_DEVICE constexpr Stride layout() const { return row_stride; }
+
   template <Integer Col = Constant<0>>
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr auto at(std::int64_t batch, std::int64_t row, Col col = {}) const {
     return first + (batch * batch_stride + row * row_stride + col);

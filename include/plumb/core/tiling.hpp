@@ -37,10 +37,10 @@ struct Tiling {
   [[nodiscard]] constexpr int items() const { return units() + split_units * (splits - 1); }
 };
 
-/// Whether a Hopper kernel can add up a tile over a pair of blocks: the scratch of two warps, `scratch_bytes` each,
-/// must hold the 16 rows of sums that one is sent.
-constexpr bool sums_in_pairs(int tile_m, int tile_n, int scratch_bytes) {
-  return tile_m <= 128 && tile_n <= 128 && 16 * tile_n * 4 <= 2 * scratch_bytes;
+/// Whether a Hopper kernel can add up a tile over a pair of blocks. Unless it does so `in_stages`, the scratch of two
+/// warps, `scratch_bytes` each, must hold the 16 rows of sums that one is sent.
+constexpr bool sums_in_pairs(int tile_m, int tile_n, int scratch_bytes, bool in_stages) {
+  return in_stages || (tile_m <= 128 && tile_n <= 128 && 16 * tile_n * 4 <= 2 * scratch_bytes);
 }
 
 /// How soon L2 gives up an operand's data.

@@ -32,24 +32,39 @@ class ChunkWriter {
   static constexpr int kStagedRows = Staged::rows_within(ScratchBytes);
 
  public:
-  /// False if the tile is not in whole chunks.
-  PLUMB_DEVICE bool aim(const Operand& output, bool transposed, const OutputTile& tile, WarpRows rows) {
-    const auto d = aligned_rows<Half>(output);
-    if (!d || (transposed ? tile.rows : tile.cols) % 8 != 0) return false;
+  struct Aim {
+    Early<Ptr<Half, Space::global, 16>> to;
+    AlignedRows<Half>::Stride stride;
+    int lines;  ///< Of the output, from this lane's first on.
+  };
+
+  PLUMB_DEVICE static Aim aim_at(EarlyRows d, bool transposed, const OutputTile& tile, WarpRows rows) {
     const int lane = epilogue_lane();
+    Aim aim;
     if (transposed) {
       const int first = rows.first + lane % 2 * 8;
-      to_ = d->at(tile.batch, tile.col + lane / 2, ((tile.row + first) >> 3) * Constant<8>{});
-      stride_ = 16 * d->row_stride;
-      lines_ = first < tile.rows ? tile.cols - lane / 2 : 0;
+      aim = {d.at(tile.batch, tile.col + lane / 2, ((tile.row + first) >> 3) * Constant<8>{}), 16 * d.layout(),
+             first < tile.rows ? tile.cols - lane / 2 : 0};
     } else {
       const int row = rows.tile_row(lane / Staged::kLanesPerRow), chunk = lane % Staged::kLanesPerRow;
-      to_ = d->at(tile.batch, tile.row + row, ((tile.col >> 3) + chunk) * Constant<8>{});
-      stride_ = d->row_stride;
-      lines_ = 8 * chunk < tile.cols ? tile.rows - row : 0;
+      aim = {d.at(tile.batch, tile.row + row, ((tile.col >> 3) + chunk) * Constant<8>{}), d.layout(),
+             8 * chunk < tile.cols ? tile.rows - row : 0};
     }
-    to_ = opaque(to_);
-    lines_ = ptx::opaque(lines_);
+    return {opaque(aim.to), aim.stride, ptx::opaque(aim.lines)};
+  }
+
+  PLUMB_DEVICE void take(const Aim& aim, const GridToken& waited) {
+    to_ = aim.to.open(waited);
+    stride_ = aim.stride;
+    lines_ = aim.lines;
+  }
+
+  /// False if the tile is not in whole chunks.
+  PLUMB_DEVICE bool aim(const Operand& output, bool transposed, const OutputTile& tile, WarpRows rows,
+                        const GridToken& waited) {
+    const auto d = aligned_rows<Half>(output);
+    if (!d || (transposed ? tile.rows : tile.cols) % 8 != 0) return false;
+    take(aim_at(*d, transposed, tile, rows), waited);
     return true;
   }
 
@@ -103,7 +118,7 @@ class ChunkWriter {
  private:
   Ptr<Half, Space::global, 16> to_;
   AlignedRows<Half>::Stride stride_;
-  int lines_ = 0;  ///< Of the output, from this lane's first on.
+  int lines_ = 0;
 };
 
 }  // namespace plumb::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plumb/core/operand.hpp"
+#include "plumb/core/aligned_rows.hpp"
 #include "plumb/gemm/work.hpp"
 #include "plumb/tile/pending.hpp"
 
@@ -15,6 +15,10 @@ struct Destination {
   bool plain = false;  ///< The result is Output::plain().
   /// It would be, but for its activation and a bias for each column, whose 16-bit values lie in whole aligned chunks.
   bool biased = false;
+  /// The first tile's ending is worked out before the grid wait. Then the result's rows are whole aligned chunks, and
+  /// it is plain or biased, or has such a C in the bias's place and is not transposed.
+  bool foreseen = false;
+  Pending<AlignedRows<Half>> chunks_of_d = {}, chunks_of_term = {};  ///< If so. The term is that bias or C.
 
   [[nodiscard]] PLUMB_HOST_DEVICE const Output& output_for(const OutputTile& tile, const GridToken& waited) const {
     return outputs[tile.partial >= 0 ? 1 : 0].open(waited);

@@ -32,17 +32,29 @@ PLUMB_DEVICE void add_row_bias(Fragment<float, Count>& sums, float alpha, PieceP
 template <int Cols>
 class HeldC {
  public:
-  PLUMB_DEVICE void request(const AlignedRows<Half>& c, const OutputTile& tile, WarpRows rows) {
+  /// For each of a lane's two rows.
+  struct Aim {
+    Early<Ptr<Half, Space::global, 4>> from[2];
+    int cols[2];
+  };
+
+  PLUMB_DEVICE static Aim aim_at(EarlyRows c, const OutputTile& tile, WarpRows rows) {
     const int lane = epilogue_lane();
+    Aim aim;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = rows.tile_row(8 * half + lane / 4);
-      const auto from = c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + lane % 4 * Constant<2>{});
-      const int cols = row < tile.rows ? tile.cols : 0;
+      aim.from[half] =
+          opaque(c.at(tile.batch, tile.row + row, (tile.col >> 3) * Constant<8>{} + lane % 4 * Constant<2>{}));
+      aim.cols[half] = row < tile.rows ? tile.cols : 0;
+    }
+    return aim;
+  }
+
+  PLUMB_DEVICE void request(const Aim& aim, const GridToken& waited) {
 #pragma unroll
-      for (int j = 0; j < Cols / 8; ++j) {
-        if (8 * j < cols) pairs_[2 * j + half] = load<2>(from + j * Constant<8>{});
-      }
+    for (int i = 0; i < Cols / 4; ++i) {
+      if (i / 2 * 8 < aim.cols[i % 2]) pairs_[i] = load<2>(aim.from[i % 2].open(waited) + i / 2 * Constant<8>{});
     }
   }
 

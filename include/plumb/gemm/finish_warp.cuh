@@ -12,6 +12,7 @@ inline constexpr int kPieceCols = 32;
 inline constexpr int kPiecePitch = kPieceCols + 8;
 inline constexpr int kPieceBytes = 16 * kPiecePitch * sizeof(float);
 using PiecePtr = Ptr<float, Space::shared, 16>;
+using EarlyRows = Early<const AlignedRows<Half>&>;
 
 /// Addresses that come from this are worked out anew for each tile, and take no registers from the main loop.
 PLUMB_DEVICE int epilogue_lane() { return static_cast<int>(ptx::opaque(threadIdx.x) % 32); }

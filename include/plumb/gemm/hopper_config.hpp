@@ -29,7 +29,7 @@ struct HopperConfig {
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int consumer_warps() const { return tile_m / 16; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr int threads() const { return 32 * consumer_warps() + 128; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool sums_in_pairs() const {
-    return sums_in_stages || plumb::sums_in_pairs(tile_m, tile_n, scratch_bytes);
+    return plumb::sums_in_pairs(tile_m, tile_n, scratch_bytes, sums_in_stages);
   }
 };
 

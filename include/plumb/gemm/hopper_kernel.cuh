@@ -63,13 +63,17 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
     initialise(std::integral_constant<int, 0>{});
     ring.publish();
   }
-  const auto start = [&]() PLUMB_INLINE_LAMBDA {
+  const auto find_first = [&]() PLUMB_INLINE_LAMBDA {
+    WorkItem first{};
+    if constexpr (kStartsAhead) first = scheduler.first();
+    if constexpr (kPublishesLate) ring.publish();
+    return first;
+  };
+  const auto for_each_tile = [&](const WorkItem& first, auto body) PLUMB_INLINE_LAMBDA {
     if constexpr (kStartsAhead) {
-      const WorkItem first = scheduler.first();
-      if constexpr (kPublishesLate) ring.publish();
-      return [&, first](auto body) PLUMB_INLINE_LAMBDA { scheduler.for_each_from(first, body); };
+      scheduler.for_each_from(first, body);
     } else {
-      return [&](auto body) PLUMB_INLINE_LAMBDA { scheduler.for_each(body); };
+      scheduler.for_each(body);
     }
   };
 
@@ -94,17 +98,17 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
       if (writer == Loader::kWriters) scheduler.serve(grid_wait());
       return;
     }
-    const auto for_each_tile = start();
+    const WorkItem first = find_first();
     // ptxas must see that a whole warp comes here, or its loop grows by what divergent lanes would need.
     if constexpr (Loader::kWarpWriters > 0) {
       if (writer >= kThreadWriters) {
-        return for_each_tile([&](const auto& work)
-                                 PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
+        return for_each_tile(first, [&](const auto& work)
+                                        PLUMB_INLINE_LAMBDA { Loader::load_as_warp(params.math, work, stages, ring); });
       }
     }
     if (ptx::elect_one()) {
-      for_each_tile([&](const auto& work)
-                        PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
+      for_each_tile(
+          first, [&](const auto& work) PLUMB_INLINE_LAMBDA { Loader::load(params.math, writer, work, stages, ring); });
       ring.drain();
     }
   } else {
@@ -112,15 +116,17 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
       if (warp == 0 && ptx::elect_one()) Loader::prefetch_maps(params.math);
     }
     if constexpr (kMoveRegisters) ptx::grow_registers<(3 * kFirstRegisters - kConfig.producer_registers) / 2>();
-    const auto for_each_tile = start();
+    const WorkItem first = find_first();
+    const auto foreseen = detail::WithDefaults<Ending>::foresee(params.epilogue, first, Math::rows(warp));
     const GridToken waited = grid_wait();
     if (params.release_early) launch_dependents();
     Math math(params.math, waited, stages, warp);
     detail::WithDefaults<Ending> epilogue{
-        Ending(params.epilogue, waited, math.rows(),
+        Ending(params.epilogue, waited, Math::rows(warp),
                shared[kShared.scratch] + warp * Constant<Math::kConfig.scratch_bytes>{})};
+    epilogue.begin_with(foreseen, first);
     const detail::Turns<kConfig, requires { Math::kTakesTurns; }> turns(params.lead, warp);
-    for_each_tile([&](const auto& work) PLUMB_INLINE_LAMBDA {
+    for_each_tile(first, [&](const auto& work) PLUMB_INLINE_LAMBDA {
       typename Math::Sums sums;
       epilogue.begin(work);
       math.begin(sums, work);

@@ -32,7 +32,7 @@ concept GemmMainLoop =
              Ring<M::kConfig.stages>& ring, typename M::Sums& sums, const Work& work, int number) {
       M::Loader::load(params, int{M::Loader::kWriters - M::Loader::kWarpWriters}, work, stages, ring);
       M(params, waited, stages, number);
-      { math.rows() } -> std::same_as<WarpRows>;
+      { M::rows(number) } -> std::same_as<WarpRows>;
       math.begin(sums, work);
       math.finish(ring, sums, work);
     };
@@ -56,6 +56,20 @@ concept Gathering = requires { &Loader::gathers; };
 template <class E>
 struct WithDefaults {
   E own;
+
+  /// Before the grid wait, what it can work out for the first tile. begin_with() is given that after the wait.
+  PLUMB_DEVICE static auto foresee([[maybe_unused]] const typename E::Params& params,
+                                   [[maybe_unused]] const WorkItem& first, [[maybe_unused]] WarpRows rows) {
+    if constexpr (requires { E::foresee(params, first, rows); }) {
+      return E::foresee(params, first, rows);
+    } else {
+      return nullptr;
+    }
+  }
+  template <class Foreseen>
+  PLUMB_DEVICE void begin_with([[maybe_unused]] const Foreseen& foreseen, [[maybe_unused]] const WorkItem& first) {
+    if constexpr (!std::is_null_pointer_v<Foreseen>) own.begin_with(foreseen, first);
+  }
 
   /// While it holds, advance() is called after each step. It steers the main loop, so it must agree across a warpgroup.
   [[nodiscard]] PLUMB_DEVICE bool busy() const {

@@ -36,7 +36,7 @@ class StageMultiplier {
 
   PLUMB_DEVICE StageMultiplier(Stages stages, int warp) : stages_(stages), warp_(warp) {}
 
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) { return {.first = 16 * warp}; }
 
   /// The first wgmma overwrites the sums.
   PLUMB_DEVICE static void begin(Sums& /*sums*/, const WorkItem& /*work*/) {}

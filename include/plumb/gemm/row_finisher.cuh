@@ -2,6 +2,8 @@
 // or in the background. Everything else goes through finish_warp().
 #pragma once
 
+#include <utility>
+
 #include "plumb/gemm/chunk_writer.cuh"
 #include "plumb/gemm/finish_in_place.cuh"
 
@@ -10,6 +12,7 @@ namespace plumb::detail {
 /// Where a tile goes, and what becomes of its sums.
 struct Finishing {
   const Output& output;
+  const GridToken& waited;
   Factors factors;
   bool transposed;
   bool plain;           ///< As in Destination: one test in place of a dozen, between two tiles.
@@ -39,20 +42,59 @@ class RowFinisher {
   using EightRows = typename StagedRows<Cols>::EightRows;
   static constexpr bool kEarly = Registers == Spare::many;
   static constexpr bool kHoldsBias = Registers != Spare::none;
-  static constexpr bool kHoldsC = kEarly && Cols <= 64;
+  static constexpr bool kHoldsC = kEarly && Cols <= 96;
+  using Chunks = ChunkWriter<Cols, ScratchBytes>;
+  using Held = HeldC<kHoldsC ? Cols : 8>;
+
+  /// Each lane takes a chunk of the tile's columns, or of the warp's rows.
+  struct BiasAim {
+    Early<Ptr<Half, Space::global, 16>> from;
+    bool inside;
+  };
 
  public:
   RowWriter<Cols, ScratchBytes> writer;
 
   PLUMB_DEVICE RowFinisher(WarpRows rows, Scratch scratch) : writer(rows, scratch), rows_(rows), scratch_(scratch) {}
 
+  /// What begin() would work out for a tile of the usual kind. It takes about as long as the first loads do.
+  struct Foreseen {
+    bool usual;
+    typename Chunks::Aim d;
+    BiasAim bias;
+    typename Held::Aim c;
+  };
+
+  /// May precede the grid wait.
+  PLUMB_DEVICE static Foreseen foresee(const Destination& to, const OutputTile& tile, WarpRows rows) {
+    const bool adds_c = !to.plain && !to.biased;
+    if (!to.foreseen || tile.partial >= 0 || !is_written_at_once(to.transposed, tile) || (adds_c && !kHoldsC))
+      return {};
+    Foreseen ahead{true, Chunks::aim_at(to.chunks_of_d.early(), to.transposed, tile, rows)};
+    if (to.biased) ahead.bias = aim_at_bias(to.chunks_of_term.early(), to.transposed, tile, rows);
+    if (adds_c) ahead.c = Held::aim_at(to.chunks_of_term.early(), tile, rows);
+    return ahead;
+  }
+
+  /// In place of the next begin().
+  PLUMB_DEVICE void begin_with(const Foreseen& ahead, const Finishing& to, const OutputTile& tile) {
+    request_bias(ahead.bias, to.waited);
+    if (kHoldsC && !to.plain && !to.biased) c_.request(ahead.c, to.waited);
+    chunks_.take(ahead.d, to.waited);
+    way_ = to.transposed ? Way::columns : Way::rows;
+    adjusts_ = !to.plain && rows_.first < tile.rows;
+    begun_ = ahead.usual;
+  }
+
   /// Before the tile's first step, it asks for the bias and for C.
   PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) {
+    if (kEarly && std::exchange(begun_, false)) return;
     if (kEarly) choose(to, tile);
     c_ = {};
     bias_ = {};
     if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
-    if (kHoldsBias && to.biased) return request_bias(to, tile);
+    if (const auto bias = aligned_rows<Half>(to.output.bias); kHoldsBias && to.biased && bias)
+      return request_bias(aim_at_bias(*bias, to.transposed, tile, rows_), to.waited);
     const int lane = epilogue_lane();
     const auto place = [&](const Operand& own, int row, int col) {
       return unsafe_assume<std::byte, Space::global>(
@@ -61,7 +103,7 @@ class RowFinisher {
     if (to.output.bias.present()) prefetch(place(to.output.bias, rows_.first, min(8 * lane, tile.cols - 1)));
     if constexpr (kHoldsC) {
       if (const auto c = aligned_rows<Half>(to.output.c); adjusts_ && to.factors.beta != 0 && c)
-        return c_.request(*c, tile, rows_);
+        return c_.request(Held::aim_at(*c, tile, rows_), to.waited);
     }
     const int row = rows_.tile_row(to.transposed ? 0 : lane % 16);
     if (!to.output.c.present() || row >= tile.rows) return;
@@ -97,7 +139,7 @@ class RowFinisher {
     if (way_ == Way::piecewise) return finish_warp(sums, now, to.transposed, to.factors, tile, rows_, 0, floats());
     if (adjusts_) {
       add_terms(sums, to, tile);
-      if constexpr (requires { Outputs::kKeeps; }) outputs.keep(sums, tile, rows_, scratch_.as<Half>());
+      if constexpr (requires { Outputs::kKeeps; }) outputs.keep(sums, tile, rows_, scratch_.as<Half>(), to.waited);
       with_activation(to.output.activation, [&](auto function) PLUMB_INLINE_LAMBDA {
 #pragma unroll
         for (float& sum : sums.words) sum = function(sum);
@@ -119,6 +161,11 @@ class RowFinisher {
     return !kEarly && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
   }
 
+  /// A wide tile leaves in the background, if another follows.
+  PLUMB_DEVICE static bool is_written_at_once(bool transposed, const OutputTile& tile) {
+    return transposed || Cols <= 128 || tile.last;
+  }
+
   /// A bias would need the same scratch.
   PLUMB_DEVICE static bool requests_c_early(const Finishing& to) {
     return Registers != Spare::none && !kHoldsC && !to.output.bias.present();
@@ -128,9 +175,8 @@ class RowFinisher {
     chunks_ = {};
     Way way = Way::piecewise;
     if (tile.partial < 0 && (to.plain || to.biased || to.in_place(tile))) {
-      // A wide tile leaves in the background, if another follows.
       const bool at_once =
-          (to.transposed || Cols <= 128 || tile.last) && chunks_.aim(to.output.d, to.transposed, tile, rows_);
+          is_written_at_once(to.transposed, tile) && chunks_.aim(to.output.d, to.transposed, tile, rows_, to.waited);
       if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
     }
     way_ = kEarly ? static_cast<Way>(ptx::opaque(static_cast<int>(way))) : way;
@@ -155,13 +201,15 @@ class RowFinisher {
     }
   }
 
-  /// Each lane takes a chunk of the tile's columns, or of the warp's rows.
-  PLUMB_DEVICE void request_bias(const Finishing& to, const OutputTile& tile) {
+  PLUMB_DEVICE static BiasAim aim_at_bias(EarlyRows bias, bool transposed, const OutputTile& tile, WarpRows rows) {
     const int lane = epilogue_lane();
-    const int first = to.transposed ? tile.row + rows_.first : tile.col;
-    const int count = to.transposed ? min(16, tile.rows - rows_.first) : tile.cols;
-    if (const auto bias = aligned_rows<Half>(to.output.bias); bias && 8 * lane < count)
-      bias_ = load<8>(bias->at(tile.batch, 0, ((first >> 3) + lane) * Constant<8>{}));
+    const int first = transposed ? tile.row + rows.first : tile.col;
+    const int count = transposed ? min(16, tile.rows - rows.first) : tile.cols;
+    return {opaque(bias.at(tile.batch, 0, ((first >> 3) + lane) * Constant<8>{})), 8 * lane < count};
+  }
+
+  PLUMB_DEVICE void request_bias(const BiasAim& aim, const GridToken& waited) {
+    if (aim.inside) bias_ = load<8>(aim.from.open(waited));
   }
 
   PLUMB_DEVICE void stage_held_bias(DType type) const {
@@ -210,12 +258,13 @@ class RowFinisher {
 
   WarpRows rows_;
   Scratch scratch_;
-  ChunkWriter<Cols, ScratchBytes> chunks_;
+  Chunks chunks_;
   Fragment<Half, 8> bias_ = {};
-  HeldC<kHoldsC ? Cols : 8> c_;
+  Held c_;
   StagedC<Cols> staged_c_;
   Way way_ = Way::piecewise;
   bool adjusts_ = false;  ///< There is more to do than rounding.
+  bool begun_ = false;
 };
 
 }  // namespace plumb::detail

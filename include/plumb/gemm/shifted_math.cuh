@@ -23,10 +23,10 @@ class ShiftedMath {
       : params_(params), stages_(stages), warp_(warp) {}
 
   /// A K-major stage is sorted by class, and is multiplied in that order, so that 8 rows share a phase.
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const {
-    if (MajorA == Major::mn) return {.first = 16 * warp_};
-    if (Config.tile_m == 128) return {.first = warp_, .step = 8, .gap = 64};
-    return {.first = 2 * warp_, .step = 8, .gap = 1};
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) {
+    if (MajorA == Major::mn) return {.first = 16 * warp};
+    if (Config.tile_m == 128) return {.first = warp, .step = 8, .gap = 64};
+    return {.first = 2 * warp, .step = 8, .gap = 1};
   }
 
   PLUMB_DEVICE static void begin(Sums& /*sums*/, const WorkItem& /*work*/) {}

@@ -13,11 +13,12 @@ class DenseOutput {
   PLUMB_DEVICE DenseOutput(const Destination& destination, const GridToken& waited)
       : destination_(destination), waited_(waited), factors_(read_factors(output())) {}
 
+  PLUMB_DEVICE static const Destination& destination_in(const Destination& params) { return params; }
   PLUMB_DEVICE static const OutputTile& tile(const WorkItem& work) { return work.output; }
   PLUMB_DEVICE static void look_up(const WorkItem& /*work*/) {}
 
   [[nodiscard]] PLUMB_DEVICE Finishing finishing(const WorkItem& /*work*/) const {
-    return {output(), factors_, destination_.transposed, destination_.plain, destination_.biased};
+    return {output(), waited_, factors_, destination_.transposed, destination_.plain, destination_.biased};
   }
   [[nodiscard]] PLUMB_DEVICE const Output& start(const WorkItem& work) const {
     return destination_.output_for(work.output, waited_);
@@ -36,11 +37,23 @@ class DenseOutput {
 
 template <int Cols, int ScratchBytes, class Outputs = DenseOutput, Spare Registers = Spare::none>
 class StandardEpilogue {
+  using Finisher = RowFinisher<Cols, ScratchBytes, Registers>;
+
  public:
   using Params = typename Outputs::Params;
 
   PLUMB_DEVICE StandardEpilogue(const Params& params, const GridToken& waited, WarpRows rows, Scratch scratch)
       : outputs_(params, waited), finisher_(rows, scratch) {}
+
+  PLUMB_DEVICE static auto foresee(const Params& params, const WorkItem& first, WarpRows rows)
+    requires(Registers == Spare::many)
+  {
+    return Finisher::foresee(Outputs::destination_in(params), first.output, rows);
+  }
+
+  PLUMB_DEVICE void begin_with(const typename Finisher::Foreseen& ahead, const WorkItem& first) {
+    finisher_.begin_with(ahead, outputs_.finishing(first), first.output);
+  }
 
   [[nodiscard]] PLUMB_DEVICE bool busy() const { return finisher_.writer.busy(); }
 
@@ -70,7 +83,7 @@ class StandardEpilogue {
 
  private:
   Outputs outputs_;
-  RowFinisher<Cols, ScratchBytes, Registers> finisher_;
+  Finisher finisher_;
 };
 
 }  // namespace plumb::detail

@@ -164,6 +164,10 @@ PLUMB_DEVICE BitPtr<T, S, AlignBits> opaque(BitPtr<T, S, AlignBits> pointer) {
   if constexpr (S == Space::global) address |= Address<S>{ptx::opaque<std::uint32_t>(pointer.address() >> 32)} << 32;
   return detail::PtrAccess::at<T, S, AlignBits>(address);
 }
+template <class T>
+PLUMB_DEVICE Early<T> opaque(const Early<T>& pointer) {
+  return opaque(detail::GridAccess::unopened(pointer));
+}
 
 namespace detail {
 

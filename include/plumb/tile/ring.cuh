@@ -179,7 +179,7 @@ class Ring {
   PLUMB_DEVICE void release(int stage) const {
     __syncwarp();
     const int block = first_peer_ + peer_step_ * ptx::lane_index();
-    if (block < ptx::cluster_size()) ptx::mbarrier_arrive_remote(empty(stage).address(), block);
+    if (block < ptx::cluster_size()) arrive_at(empty(stage), block);
   }
 
  private:

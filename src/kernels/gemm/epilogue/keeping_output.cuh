@@ -41,13 +41,15 @@ class KeepingOutput : public DenseOutput {
   PLUMB_DEVICE KeepingOutput(const Params& params, const GridToken& waited)
       : DenseOutput(params.destination, waited), params_(params), kept_(params.pre_activation.open(waited)) {}
 
+  PLUMB_DEVICE static const Destination& destination_in(const Params& params) { return params.destination; }
+
   template <int Count>
   PLUMB_DEVICE void keep(const Fragment<float, Count>& sums, const OutputTile& tile, WarpRows rows,
-                         Ptr<Half, Space::shared, 16> scratch) const {
+                         Ptr<Half, Space::shared, 16> scratch, const GridToken& waited) const {
     if (!kept_.present()) return;
     if (params_.destination.transposed) {
       ChunkWriter<2 * Count, kPieceBytes> writer;
-      if (writer.aim(kept_, true, tile, rows)) writer.write_columns(kept_.type, sums, scratch);
+      if (writer.aim(kept_, true, tile, rows, waited)) writer.write_columns(kept_.type, sums, scratch);
     } else if (const auto output = aligned_rows<Half>(kept_)) {
       write_in_strips(sums, kept_.type, *output, tile, rows, scratch);
     }

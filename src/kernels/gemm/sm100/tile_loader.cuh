@@ -50,6 +50,9 @@ class FixedBoxes {
   int strips_;
 };
 
+PLUMB_DEVICE const auto& feeds_in(const Feeds<Feed>& params) { return params; }
+PLUMB_DEVICE const auto& feeds_in(const Fp8Feeds& params) { return params.tma; }
+
 /// A stage holds 128 bytes of K, and offsets count pairs of bytes whatever `T` is.
 template <KernelRow Row, class Params, class T>
 class TileLoader {
@@ -65,8 +68,8 @@ class TileLoader {
   /// A group's maps are not known before the grid wait.
   PLUMB_DEVICE static void prefetch([[maybe_unused]] const Params& params) {
     if constexpr (Row.runs == kDense) {
-      prefetch_map(params.a.map);
-      prefetch_map(params.b.map);
+      prefetch_map(feeds_in(params).a.map);
+      prefetch_map(feeds_in(params).b.map);
     }
   }
 
@@ -87,7 +90,8 @@ class TileLoader {
   template <class Work>
   [[nodiscard]] PLUMB_DEVICE Sources<T> sources([[maybe_unused]] const Work& work) const {
     if constexpr (Row.runs == kDense) {
-      return {params_.a.map, params_.b.map, params_.a.geometry, params_.b.geometry, {}};
+      const auto& feeds = feeds_in(params_);
+      return {feeds.a.map, feeds.b.map, feeds.a.geometry, feeds.b.geometry, {}};
     } else {
       const auto slots = params_.table.open(waited_).maps + 2 * work.queued.group;
       const auto maps = slots.template as<Pending<FeedMapOf<T>>>();

@@ -4,6 +4,7 @@
 #include "kernels/gemm/epilogue/plain_rows.cuh"
 #include "kernels/gemm/sm120/fp8_math.cuh"
 #include "kernels/gemm/sm120/loader.cuh"
+#include "kernels/gemm/sm120/mxfp4_fp8_math.cuh"
 #include "kernels/global_scale.cuh"
 #include "plumb/tile/pdl.cuh"
 
@@ -92,6 +93,19 @@ PLUMB_DEVICE void multiply(typename WarpTile<Row>::Sums& sums, const Params<Row,
   }
 }
 
+template <KernelRow Row, class Items, class Pass>
+PLUMB_DEVICE void multiply_by_fp8(typename WarpTile<Row>::Sums& sums, const Params<Row, Items>& params,
+                                  const GridToken& waited, const GroupRecord& record, const WorkItem& work,
+                                  Stages<Row> stages, Ring<Row.stages>& ring, Pass pass_turn) {
+  if (work.steps == 0) return pass_turn();
+  const ColumnScales<Row> columns(record.scalings[1], work.output);
+  const ScaleReader scales(params.a.open(waited).tiled, work.output.row, WarpTile<Row>::first_row(),
+                           scale_row_of_a(ptx::lane_index()));
+  multiply_decoding(sums, stages, scales, columns, work, ring);
+  pass_turn();
+  columns.apply_mantissas(sums);
+}
+
 /// `scratch` holds kPieceBytes.
 template <class Tile>
 PLUMB_DEVICE void finish(const typename Tile::Sums& sums, ScaleProduct scales, const Output& output, bool transposed,
@@ -102,8 +116,10 @@ PLUMB_DEVICE void finish(const typename Tile::Sums& sums, ScaleProduct scales, c
 #pragma unroll
     for (int i = 0; i < 4 * Tile::kAtoms; ++i) bands[band].words[i] = scales(sums[band][i / 4][i % 4]);
   }
-  if (write_plain_rows(bands, output, transposed, tile, Tile::first_row(), Tile::first_col(), scratch.as<Half>()))
-    return;
+  if constexpr (!kDecodes<Tile::kRow>) {  // Weights are seldom the output's rows.
+    if (write_plain_rows(bands, output, transposed, tile, Tile::first_row(), Tile::first_col(), scratch.as<Half>()))
+      return;
+  }
   const Factors factors = read_factors(output);
 #pragma unroll 1
   for (int row = 0; row < Tile::kRows; row += 16) {
@@ -157,11 +173,15 @@ __global__ void __launch_bounds__(kThreads, 1) sm120_gemm(const __grid_constant_
       return turns.pass();
     }
     typename Tile::Sums sums = {};
-    if (work.steps > 0) multiply(sums, params, waited, work, stages, ring, float_scales);
-    float_scales.finish(sums, work, [&] { turns.pass(); });
+    if constexpr (kDecodes<Tile::kRow>) {
+      multiply_by_fp8(sums, params, waited, record, work, stages, ring, [&] { turns.pass(); });
+    } else {
+      if (work.steps > 0) multiply(sums, params, waited, work, stages, ring, float_scales);
+      float_scales.finish(sums, work, [&] { turns.pass(); });
+    }
 
     ScaleProduct scales;
-    if (Tile::kRow.loop == Loop::sm120_fp4 && work.steps > 0) {
+    if ((Tile::kRow.loop == Loop::sm120_fp4 || kDecodes<Tile::kRow>) && work.steps > 0) {
       scales = ScaleProduct::of(read_global_scale(record.scalings[0].global, tile.batch),
                                 read_global_scale(record.scalings[1].global, tile.batch));
     }

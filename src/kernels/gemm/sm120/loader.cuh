@@ -9,13 +9,13 @@ namespace plumb::detail::sm120 {
 
 /// Starts the loads of one operand's part of a stage. Each `with_` function calls `body(load)` with the function for
 /// the operand's layout, so that no step has to choose.
-template <class T, int Rows>
+template <class T, int Rows, int Bytes>
 class Feeder {
-  using Codes = OperandTile<T, Rows>;
+  using Codes = OperandTile<T, Rows, Bytes>;
 
  public:
   /// The tile starts `first` rows after `begin`, which is 0 unless the operand is K-major.
-  PLUMB_DEVICE Feeder(const Input<T, Rows>& input, int matrix, int begin, Multiple<8> first)
+  PLUMB_DEVICE Feeder(const Input<T, Rows, Bytes>& input, int matrix, int begin, Multiple<8> first)
       : input_(input),
         codes_matrix_(input.shared_codes ? 0 : matrix),
         scales_matrix_(input.shared_scales ? 0 : matrix),
@@ -61,7 +61,7 @@ class Feeder {
   }
 
  private:
-  const Input<T, Rows>& input_;
+  const Input<T, Rows, Bytes>& input_;
   int codes_matrix_, scales_matrix_;
   Multiple<8> first_;
   int row_;
@@ -75,8 +75,8 @@ PLUMB_DEVICE void feed(const Params<Row, Items>& params, const GridToken& waited
     const int matrix = work.output.batch + group;
     const Feeder a(params.a.open(waited), matrix, 0, work.a.first);
     const Feeder b(params.b.open(waited), matrix, Row.runs == kDense ? 0 : record.begin, work.b.first);
-    const int bytes =
-        Stages<Row>::A::kBytes + Stages<Row>::B::kBytes + (Row.block_scaled() ? a.scale_bytes() + b.scale_bytes() : 0);
+    const int bytes = Stages<Row>::A::kBytes + Stages<Row>::B::kBytes + (stages.kHasScalesOfA ? a.scale_bytes() : 0) +
+                      (stages.kHasScalesOfB ? b.scale_bytes() : 0);
     const auto load_steps = [&](const auto& load_scales) PLUMB_INLINE_LAMBDA {
       a.template with_code_loader<kMayCrossK<Row, Side::a>>([&](const auto& load_a) PLUMB_INLINE_LAMBDA {
         b.template with_code_loader<kMayCrossK<Row, Side::b>>([&](const auto& load_b) PLUMB_INLINE_LAMBDA {
@@ -101,6 +101,11 @@ PLUMB_DEVICE void feed(const Params<Row, Items>& params, const GridToken& waited
             load_b(stages.scales[2 * stage + 1], scale_chunk(scales_per_mma, step), barrier);
           });
         });
+      });
+    } else if constexpr (kDecodes<Row>) {
+      a.with_scale_loader([&](const auto& load_a) PLUMB_INLINE_LAMBDA {
+        load_steps([&](int stage, int step, Mbarrier barrier)
+                       PLUMB_INLINE_LAMBDA { load_a(stages.scales[2 * stage], scale_chunk(1, step), barrier); });
       });
     } else {
       load_steps([](int /*stage*/, int /*step*/, Mbarrier /*barrier*/) {});

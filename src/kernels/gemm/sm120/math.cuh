@@ -13,7 +13,7 @@ namespace plumb::detail::sm120 {
 template <KernelRow Row>
 struct WarpTile {
   static constexpr KernelRow kRow = Row;
-  static constexpr int kAcross = Row.tile_n > 64 ? 2 : 1;
+  static constexpr int kAcross = Row.tile_n > 64 && !kDecodes<Row> ? 2 : 1;
   static constexpr int kRows = Row.tile_m * kAcross / 4;
   static constexpr int kCols = Row.tile_n / kAcross;
   static constexpr int kBands = kRows / 16;
@@ -33,9 +33,10 @@ inline constexpr bool kMayCrossK =
 
 template <KernelRow Row>
 struct Stages {
-  using A = OperandTile<Element<Row>, Row.tile_m>;
+  using A = OperandTile<Element<Row>, Row.tile_m, kStepBytesOfA<Row>>;
   using B = OperandTile<Element<Row>, Row.tile_n>;
-  using Scales = TiledScales[Row.block_scaled() ? 2 * Row.stages : 1];
+  static constexpr bool kHasScalesOfB = Row.block_scaled(), kHasScalesOfA = kHasScalesOfB || kDecodes<Row>;
+  using Scales = TiledScales[kHasScalesOfA ? 2 * Row.stages : 1];
 
   SharedMember<A[Row.stages]> a;
   SharedMember<B[Row.stages]> b;

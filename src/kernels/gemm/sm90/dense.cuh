@@ -32,8 +32,7 @@ struct DenseHopper {
                                                                   .tile_n = Row.tile_n,
                                                                   .stages = Row.stages,
                                                                   .scratch_bytes = Row.scratch_bytes(),
-                                                                  .blocks_per_sm = Row.blocks_per_sm(),
-                                                                  .sums_in_stages = Row.sums_in_stages()};
+                                                                  .blocks_per_sm = Row.blocks_per_sm()};
     using Halves = std::conditional_t<Row.shifted(), ShiftedMath<kConfig, kShiftedMajor<Row>>, PlainMath<kConfig>>;
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, Fp8Math<kConfig>, Fp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, Halves>;

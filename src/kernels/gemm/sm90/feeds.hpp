@@ -18,12 +18,10 @@ struct FloatFeeds {
 };
 
 struct Fp8Feeds {
-  FeedOf<Byte> a, b;
+  Feeds<FeedOf<Byte>, Byte> tma;
   Pending<Scaling> scalings[2];
-  ClusterShape cluster;
   DType types[2];
   Promotion promotion;
-  int prefetch_steps;
   bool one_scale;  ///< Each operand has one for a whole matrix.
 };
 
@@ -112,7 +110,7 @@ struct GatheringKFeeds {
   Pending<IndexedK> picked;
 };
 
-static_assert(offsetof(Fp8Feeds, b) % 64 == 0 && offsetof(Fp4Feeds<64>, b) % 64 == 0 &&
-              offsetof(Fp4Weights<64>, scales) % 64 == 0 && offsetof(WordFeeds<64>, b) % 64 == 0);
+static_assert(offsetof(Fp4Feeds<64>, b) % 64 == 0 && offsetof(Fp4Weights<64>, scales) % 64 == 0 &&
+              offsetof(WordFeeds<64>, b) % 64 == 0);
 
 }  // namespace plumb::detail

@@ -43,7 +43,7 @@ class FloatMath {
   PLUMB_DEVICE FloatMath(const Params& params, const GridToken& /*waited*/, Stages stages, int warp)
       : source_(params), stages_(stages), warp_(warp) {}
 
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) { return {.first = 16 * warp}; }
 
   /// consume() leaves nothing in flight.
   PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& /*sums*/, const WorkItem& /*work*/) {}

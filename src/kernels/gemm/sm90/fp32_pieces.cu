@@ -99,7 +99,8 @@ class PiecesMath : public FloatMath<float, Config, Source> {
 #pragma unroll
       for (int k = 0; k < kFloatStepK / 8; ++k)
         splitter.split(rows.at[k].words[half], rows.at[k].words[half + 2], a.at[k / 2], half + 2 * (k % 2));
-      a.out_of_range |= splitter.out_of_range() && this->rows().tile_row(ptx::lane_index() / 4 + 8 * half) < tile.rows;
+      a.out_of_range |=
+          splitter.out_of_range() && this->rows(this->warp()).tile_row(ptx::lane_index() / 4 + 8 * half) < tile.rows;
     }
     return a;
   }
@@ -152,8 +153,8 @@ class PiecesMath : public FloatMath<float, Config, Source> {
     };
 #pragma unroll 1
     for (int k = 0; k < kFloatStepK; ++k) {
-      const float x[] = {value(this->a_of(stage), this->a_along_k(), this->rows().first + lane / 4, k),
-                         value(this->a_of(stage), this->a_along_k(), this->rows().first + lane / 4 + 8, k)};
+      const float x[] = {value(this->a_of(stage), this->a_along_k(), this->rows(this->warp()).first + lane / 4, k),
+                         value(this->a_of(stage), this->a_along_k(), this->rows(this->warp()).first + lane / 4 + 8, k)};
 #pragma unroll
       for (int i = 0; i < Sums::kCount / 2; ++i) {
         const float y = value(this->b_of(stage), this->b_along_k(), i / 2 * 8 + lane % 4 * 2 + i % 2, k);

@@ -47,7 +47,7 @@ class Fp8Multiplier {
 
   PLUMB_DEVICE Fp8Multiplier(Stages stages, int warp) : stages_(stages), warp_(warp) {}
 
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) { return {.first = 16 * warp}; }
 
   PLUMB_DEVICE static void begin(Sums& sums, const WorkItem& /*work*/) { sums = {}; }
   /// Stores want their sums in pairs of registers, which puts each in the bank of its partial sum and makes every
@@ -57,6 +57,8 @@ class Fp8Multiplier {
   }
 
  protected:
+  [[nodiscard]] PLUMB_DEVICE int warpgroup() const { return warp_ >> 2; }
+
   PLUMB_DEVICE static void scale(Sums& sums, float factor) {
 #pragma unroll
     for (float& sum : sums.words) sum *= factor;
@@ -229,7 +231,7 @@ class Fp8Multiplier {
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      ptx::wgmma<Text>(part.words, describe<Major::k>(a, (warp_ >> 2) * Constant<64>{}, k).bits,
+      ptx::wgmma<Text>(part.words, describe<Major::k>(a, warpgroup() * Constant<64>{}, k).bits,
                        describe<Major::k>(b, first_col, k).bits, k > 0);
     }
     wgmma_commit();
@@ -270,21 +272,19 @@ class Fp8Math : public Fp8Multiplier<Config> {
   using StageRing = Ring<Config.stages>;
 
   struct Loader {
+    using ByTma = FeedLoader<FeedOf<Byte>, typename Base::Stages, Byte>;
     static constexpr int kWriters = 3;
     static constexpr int kWarpWriters = 1;
 
-    PLUMB_DEVICE static void prefetch_maps(const Params& params) {
-      prefetch_map(params.a.map);
-      prefetch_map(params.b.map);
-    }
+    PLUMB_DEVICE static void prefetch_maps(const Params& params) { ByTma::prefetch_maps(params.tma); }
 
     PLUMB_DEVICE static void prefetch(const Params& params, int writer, const DenseSchedule& schedule) {
-      prefetch_boxes(boxes(params, writer), writer == 0, params.prefetch_steps, schedule);
+      ByTma::prefetch(params.tma, writer, schedule);
     }
 
     PLUMB_DEVICE static void load(const Params& params, int writer, const WorkItem& work, typename Base::Stages stages,
                                   StageRing& ring) {
-      load_steps(boxes(params, writer), writer == 0, share_of(params.cluster, writer == 0), work, stages, ring);
+      ByTma::load(params.tma, writer, work, stages, ring);
     }
 
     PLUMB_DEVICE static void load_as_warp(const Params& params, const WorkItem& work, typename Base::Stages stages,
@@ -294,11 +294,6 @@ class Fp8Math : public Fp8Multiplier<Config> {
         if (params.promotion == Promotion::by_element && load_fine_scales(a, b, work, stages, ring)) return;
       }
       load_scales(a, b, params.promotion, {}, work, stages, ring);
-    }
-
-    PLUMB_DEVICE static StripBoxes<Byte> boxes(const Params& params, int writer) {
-      const FeedOf<Byte>& feed = writer == 0 ? params.a : params.b;
-      return {feed.map, feed.geometry, share_of(params.cluster, writer == 0)};
     }
   };
 

@@ -14,7 +14,7 @@ class GroupOutputs {
  public:
   using Params = GateParams;  ///< Never a gate.
 
-  PLUMB_DEVICE GroupOutputs(const Params& /*params*/, const GridToken& /*waited*/) {}
+  PLUMB_DEVICE GroupOutputs(const Params& /*params*/, const GridToken& waited) : waited_(waited) {}
 
   /// With what is always so as constants.
   template <class Work>
@@ -30,7 +30,7 @@ class GroupOutputs {
 
   template <class Work>
   [[nodiscard]] PLUMB_DEVICE Finishing finishing(const Work& work) const {
-    return {work.queued.output, factors_, work.queued.transposed, is_plain(work.queued)};
+    return {work.queued.output, waited_, factors_, work.queued.transposed, is_plain(work.queued)};
   }
 
   template <class Work>
@@ -45,6 +45,7 @@ class GroupOutputs {
   PLUMB_DEVICE static bool is_plain(const ScaledQueuedWork& queued) { return queued.plain; }
   PLUMB_DEVICE static bool is_plain(const QueuedWork& queued) { return queued.output.plain() && !queued.transposed; }
 
+  const GridToken& waited_;
   Factors factors_;
   std::int64_t pitch_ = 0;
 };

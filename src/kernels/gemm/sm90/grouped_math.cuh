@@ -127,7 +127,7 @@ class GroupedFp8Math : public Fp8Multiplier<Config> {
   PLUMB_DEVICE void consume(Ring<Config.stages>& ring, typename Base::Sums& sums, const GroupedWork<Queued>& work,
                             int step, int end, Epilogue& epilogue) const {
     if (work.steps == 0) return;
-    if ((this->rows().first & ~63) >= work.output.rows) return this->skip(ring, end - step, epilogue);
+    if (64 * this->warpgroup() >= work.output.rows) return this->skip(ring, end - step, epilogue);
     with_fp8_types(work.queued.types[0], work.queued.types[1], [&]<class Text>() PLUMB_INLINE_LAMBDA {
       const auto run = [&]<Promotion How>(auto& part) PLUMB_INLINE_LAMBDA {
         this->template multiply<Text, How>(ring, part, step, end, work.steps, epilogue);

@@ -91,7 +91,7 @@ class Int4Multiplier {
   PLUMB_DEVICE Int4Multiplier(const WordWeights<StepK>& weights, const GridToken& waited, Stages stages, int warp)
       : weights_(weights), waited_(waited), stages_(stages), warp_(warp) {}
 
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) { return {.first = 16 * warp}; }
 
   PLUMB_DEVICE static void finish(Ring<Config.stages>& /*ring*/, Sums& sums, const WorkItem& /*work*/) {
     wgmma_finish(sums);

@@ -32,7 +32,7 @@ class W4a8Multiplier {
   PLUMB_DEVICE W4a8Multiplier(const WordWeights<StepK>& weights, const GridToken& waited, Stages stages, int warp)
       : weights_(weights), waited_(waited), stages_(stages), warp_(warp) {}
 
-  [[nodiscard]] PLUMB_DEVICE WarpRows rows() const { return {.first = 16 * warp_}; }
+  [[nodiscard]] PLUMB_DEVICE static WarpRows rows(int warp) { return {.first = 16 * warp}; }
 
   /// Setting everything frees its registers during the epilogue.
   PLUMB_DEVICE void begin(Sums& sums, const WorkItem& /*work*/) {
