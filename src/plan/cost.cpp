@@ -196,8 +196,11 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   if (fp4 && in_columns && d.element_bytes == 2 && d.contiguous_rows)
     return costs.fp4_columns_tile + costs.fp4_columns_per_col * cols + activation;
   const bool scattered = plan.swap && !plan.writes_transposed();
-  return eager_finish(profile, plan, tile) * (d.aligned ? 1 : costs.finish_odd) *
-             (plan.writes_transposed() ? costs.finish_transposed : 1) +
+  // Odd columns leave at a warp's own pace too.
+  const bool odd_columns = in_place && plan.writes_transposed() && !d.aligned;
+  const double eager =
+      odd_columns ? costs.finish_tile + costs.finish_per_col * tile.cols : eager_finish(profile, plan, tile);
+  return eager * (d.aligned ? 1 : costs.finish_odd) * (plan.writes_transposed() ? costs.finish_transposed : 1) +
          activation + (d.reads_c ? costs.finish_c_per_col * tile.cols : 0) +
          (scattered ? costs.scatter_per_element * tile.rows * tile.cols : 0);
 }

@@ -29,17 +29,18 @@ constexpr int hopper_kernel(Reads reads, int first = 0) {
 }
 
 /// Only a split of K narrows the 16-bit kernel's tiles: rows are mostly too many, or few anyway.
-template <Reads Of>
-constexpr auto kTiles = [] {
-  constexpr int kWide = hopper_kernel(Of);
-  if constexpr (Of == Reads::halves) {
-    return std::array<GroupWay, 3>{
-        {{kWide, kWidestGroupTile}, {kWide, 2 * kNarrowGroupTile}, {kWide, kNarrowGroupTile}}};
-  } else {
-    constexpr int kNarrow = hopper_kernel(Of, kWide + 1);
-    return std::array<GroupWay, 2>{{{kWide, kKernels[kWide].tile_n}, {kNarrow, kKernels[kNarrow].tile_n}}};
+constexpr std::array<GroupWay, 3> kHalfTiles = {{{hopper_kernel(Reads::halves), kWidestGroupTile},
+                                                 {hopper_kernel(Reads::halves), 2 * kNarrowGroupTile},
+                                                 {hopper_kernel(Reads::halves), kNarrowGroupTile}}};
+
+/// Each 32-bit kernel has one width.
+template <Reads Of, int Kernel = hopper_kernel(Of), class Visit>
+void for_each_float_tile(const Visit& visit) {
+  if constexpr (Kernel != kNoKernel) {
+    visit(GroupWay{Kernel, kKernels[Kernel].tile_n});
+    for_each_float_tile<Of, hopper_kernel(Of, Kernel + 1)>(visit);
   }
-}();
+}
 
 }  // namespace
 
@@ -172,10 +173,10 @@ double GroupCosts::light_time(const KernelRow& row, int splits) const {
 
 template <class Visit>
 void GroupCosts::for_each_tile(const Visit& visit) const {
-  if (reads_ == Reads::halves && !splits_k_) return visit(kTiles<Reads::halves>[0]);
-  if (reads_ == Reads::halves) std::ranges::for_each(kTiles<Reads::halves>, visit);
-  if (reads_ == Reads::floats) std::ranges::for_each(kTiles<Reads::floats>, visit);
-  if (reads_ == Reads::floats_as_tf32) std::ranges::for_each(kTiles<Reads::floats_as_tf32>, visit);
+  if (reads_ == Reads::halves && !splits_k_) return visit(kHalfTiles[0]);
+  if (reads_ == Reads::halves) std::ranges::for_each(kHalfTiles, visit);
+  if (reads_ == Reads::floats) for_each_float_tile<Reads::floats>(visit);
+  if (reads_ == Reads::floats_as_tf32) for_each_float_tile<Reads::floats_as_tf32>(visit);
 }
 
 /// It tries the splits that fill whole waves, and half of one. `waves` are those without a split.

@@ -386,6 +386,7 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::wgmma_tf32, 64, 32, 32, 16, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 64, 16, 32, 16, kDense, Unit::tf32},
     {Loop::wgmma_tf32, 128, 256, 32, 4, kGroups, Unit::tf32},
+    {Loop::wgmma_tf32, 128, 128, 32, 6, kGroups, Unit::tf32},
     {Loop::wgmma_tf32, 128, 64, 32, 8, kGroups, Unit::tf32},
     {Loop::wgmma_pieces, 128, 128, 32, 4, kDense, Unit::fp32_pieces},
     {Loop::wgmma_pieces, 128, 64, 32, 7, kDense, Unit::fp32_pieces},
