@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
     if constexpr (kPublishesLate) ring.publish();
     return first;
   };
-  const auto for_each_tile = [&](const WorkItem& first, auto body) PLUMB_INLINE_LAMBDA {
+  const auto for_each_tile = [&]([[maybe_unused]] const WorkItem& first, auto body) PLUMB_INLINE_LAMBDA {
     if constexpr (kStartsAhead) {
       scheduler.for_each_from(first, body);
     } else {

@@ -13,6 +13,7 @@ class DenseOutput {
   PLUMB_DEVICE DenseOutput(const Destination& destination, const GridToken& waited)
       : destination_(destination), waited_(waited), factors_(read_factors(output())) {}
 
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a kernel's parameters outlive the call.
   PLUMB_DEVICE static const Destination& destination_in(const Destination& params) { return params; }
   PLUMB_DEVICE static const OutputTile& tile(const WorkItem& work) { return work.output; }
   PLUMB_DEVICE static void look_up(const WorkItem& /*work*/) {}
