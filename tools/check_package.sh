@@ -25,7 +25,7 @@ python3 -m venv env
 if [ "$route" = git ]; then
   git clone --quiet "$root" clone # What is installed is compared with this, which lacks uncommitted files too.
   root=$scratch/clone
-  package="plumb-gemm[check,numpy] @ git+file://$root"
+  package="plumb-gemm[check,numpy] @ git+file://localhost$root" # Older pip refuses a URL with no host.
 else
   set --
   if [ -n "$build" ]; then
