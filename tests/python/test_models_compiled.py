@@ -8,6 +8,7 @@ from model_cases import TOKENS, error, logits, plain_model, tiny, tolerance, val
 
 import plumb.nn
 from plumb._nn import joint
+from plumb._transformers.routers import QuickRouter, _top_k
 from plumb.transformers import from_pretrained, quantize
 
 
@@ -39,7 +40,7 @@ def traced(module):
     ("kind", "format", "operators", "widths"),
     [
         ("qwen2", "nvfp4", {"joint_linear": 2, "matmul": 3}, [384, 256]),
-        ("qwen3_moe", "int4", {"joint_linear": 1, "matmul": 2, "moe": 1}, [384]),
+        ("qwen3_moe", "int4", {"joint_linear": 1, "matmul": 3, "moe": 1}, [384]),
     ],
 )
 def test_a_model_is_one_graph_with_a_product_for_each_input(
@@ -50,6 +51,37 @@ def test_a_model_is_one_graph_with_a_product_for_each_input(
     compiled, found = traced(model)
     assert error(logits(compiled), logits(model)) < 0.01
     assert (found, products) == (operators, widths)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen2_moe", "mixtral", "gpt_oss", "llama4_text", "longcat_flash"])
+def test_a_compiled_router_chooses_the_same_experts_with_no_top_k(kind, device):
+    model = quantize(tiny(kind, device), "int4")
+    router = next(module for module in model.modules() if isinstance(module, QuickRouter))
+    x = torch.randint(-2, 3, (9, 128), device=device).bfloat16()
+    targets = []
+
+    def backend(graph, _inputs):
+        targets.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    with torch.no_grad():
+        weight = next(router.parameters()).zero_()
+        weight[:, : len(weight)] = torch.eye(len(weight))
+        x[:, : len(weight)] = torch.rand(9, len(weight)).argsort() / 4  # No two logits are equal.
+        found, expected = torch.compile(router, backend=backend, fullgraph=True)(x), router(x)
+    for own, theirs in zip(found, expected, strict=True):  # Some routers leave their choices in any order.
+        assert torch.equal(own.sort().values, theirs.sort().values)
+    assert not any("topk" in target for target in targets)
+
+
+@pytest.mark.parametrize("k", [1, 3, 7])
+def test_ranking_gives_the_top_k_of_any_scores(k):
+    special = torch.tensor([0, 1, 1, -2, -torch.inf, torch.nan])
+    scores = special[torch.randint(6, (2, 50, 7), generator=torch.Generator().manual_seed(k))]
+    expected = scores.sort(dim=-1, descending=True, stable=True)
+    values, indices = _top_k(scores, k)
+    torch.testing.assert_close(values, expected.values[..., :k], rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(indices, expected.indices[..., :k])
 
 
 def test_a_plain_model_pairs_k_with_v_and_gate_with_up(device, products, tmp_path):

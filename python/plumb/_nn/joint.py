@@ -59,7 +59,7 @@ class JointProjections(Mixin):
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() or _is_exporting() or torch.is_grad_enabled() or is_any_autocast_enabled():
+        if not is_compiled_inference():
             return super().forward(*args, **kwargs)
         x: Any = args[0] if args else kwargs.get("hidden_states")
         parts = _joinable_parts(self._siblings())
@@ -73,6 +73,10 @@ class JointProjections(Mixin):
         finally:
             for layer in layers:
                 layer._known = None
+
+
+def is_compiled_inference() -> bool:
+    return is_dynamo_compiling() and not (_is_exporting() or torch.is_grad_enabled() or is_any_autocast_enabled())
 
 
 @constant_when_traced  # The compiler itself would always say yes.

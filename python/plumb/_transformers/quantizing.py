@@ -19,6 +19,7 @@ from plumb._nn.joint import join_siblings, sibling_names
 from plumb._nn.layer import LinearLayer
 from plumb._nn.weight import QuantizedWeight
 from plumb._ops.quantize import quantize
+from plumb._transformers.routers import QuickRouter, is_router_module
 from plumb._transformers.saving import SavesCompressed
 from plumb._transformers.slots import Slot, is_router, slots_of
 
@@ -131,7 +132,7 @@ class WholeModel(SavesCompressed):
 
 
 def finish(model: Any) -> None:
-    """Puts what is not quantised on Plumb too, and gives the model its joint products and its way of saving."""
+    """Puts what is not quantised on Plumb too, and gives the model its joint products, its routers and its way of saving."""
     for slot in slots_of(model).values():
         if not slot.has_experts:
             slot.prepare()
@@ -139,6 +140,8 @@ def finish(model: Any) -> None:
     for module in model.modules():
         if type(module).__module__.startswith("transformers.models."):  # Other code may write to its input.
             join_siblings(module)
+            if is_router_module(module):
+                QuickRouter.add_to(module)
     WholeModel.add_to(model)
 
 
