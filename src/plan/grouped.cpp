@@ -189,6 +189,8 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
 }
 
 bool can_gate(const Problem& problem, GroupKernels kernels) {
+  // Only the wide FP8 kernel's tile holds a whole block of results.
+  if (problem.gate.quantizes() && !(kernels.weights_as_b && kernels.takes_all && problem.n % 32 == 0)) return false;
   // A pass of the wide kernel has one scale for its 128 columns, so a band must not straddle two blocks.
   const bool splits_blocks = kernels.weights_as_b && kernels.banded &&
                              problem.b_scaling.format == Format::fp8_128x128 && problem.n / 2 % kFp8Block != 0;
@@ -300,8 +302,8 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   GroupKernels kernels = kernels_for(planner, problem, tma);
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
   const int other = needs_other && gradient == nullptr ? other_kernel(problem, planner.target) : kNoKernel;
-  if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   kernels.takes_all = !needs_other;
+  if ((needs_other && other == kNoKernel) || (problem.gate.present() && !can_gate(problem, kernels))) return false;
   if (problem.groups.splits > 1 && (tma == kNoKernel || !tma_takes_every_group(problem, 0))) return false;
   if (tma == kNoKernel) kernels.widest = kKernels[other].tile_n;
   const auto picked = problem.groups.picks == 0 ? IndexedK{} : rows_to_gather(problem, kKernels[tma]);

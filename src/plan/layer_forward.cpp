@@ -14,8 +14,10 @@ class Forward : public Pass {
     const Rows gated = take_rows(inner_);
     bool fused = layer_.slots() > 0 && add_rounded_products(rows, gated);
     if (layer_.slots() > 0 && !fused) {
-      fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) || add_first_product(rows, gated);
-      const Input input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
+      Input input{gated};
+      fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) ||
+              add_first_product(rows, gated, input);
+      if (!input.scaling.present()) input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
       add_forward_product(
           by_rows(input, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias, layer_.down_scaling));
     }
@@ -144,9 +146,26 @@ class Forward : public Pass {
     });
   }
 
-  /// Whether the product applies the gate itself.
-  bool add_first_product(const Rows& rows, const Rows& gated) {
+  /// Its results are the second product's FP8 rows. Their codes take the place of `gated`.
+  bool add_quantizing_product(const Input& input, const Rows& gated, Input& results) {
+    const Format own = row_of(layer_.down_scaling.format).partner;
+    const Format format = layer_.input_format == Format::none ? own : layer_.input_format;
+    if (format != Format::fp8_1x128 || !is_fp8(layer_.gate_up_scaling.format)) return false;
+    return planner_.try_to([&] {
+      const Input codes{{gated.address, 0, inner_, 1, DType::e4m3}, take_scales(format, layer_.slots(), inner_)};
+      Problem problem = gated_product(input, codes.rows);
+      problem.gate.scales = codes.scaling.scales.address;
+      problem.gate.scale_pitch = codes.scaling.scales.col_stride;
+      if (!add_product(planner_, problem)) return false;
+      results = codes;
+      return true;
+    });
+  }
+
+  /// Whether the product applies the gate itself. If it quantises too, it replaces `results`.
+  bool add_first_product(const Rows& rows, const Rows& gated, Input& results) {
     const Input input = add_first_input(rows);
+    if (add_quantizing_product(input, gated, results)) return true;
     if (add_product(planner_, gated_product(input, gated))) return true;
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
     add_forward_product(first_product(input, pre));

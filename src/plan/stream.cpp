@@ -96,7 +96,8 @@ Operand in_bytes(Operand weights) {
 std::optional<Gemm> step_for(const Planner& planner, const Problem& given) {
   const bool grouped = given.groups.present();
   const Problem problem = grouped || given.b_scaling.present() ? given.transposed() : given;
-  if (!has_kernel(problem) || (given.gate.present() && !suits_gate(given))) return std::nullopt;
+  if (!has_kernel(problem) || (given.gate.present() && (!suits_gate(given) || given.gate.quantizes())))
+    return std::nullopt;
   const auto codes = aligned_rows<Byte>(in_bytes(problem.a));
   const bool int4 = problem.a_scaling.format == Format::int4;
   const auto scales = is_fp4(problem.a_scaling.format) ? scale_rows_of(problem.a_scaling) : ScaleRows{};

@@ -31,15 +31,12 @@ struct GateFunction {
     return {gate, up, gate > limit ? limit : gate, std::fabs(up) > limit ? std::copysign(limit, up) : up};
   }
 
-  [[nodiscard]] PLUMB_HOST_DEVICE float operator()(GateInputs inputs) const {
+  [[nodiscard]] PLUMB_HOST_DEVICE float z(float g) const { return g * fmaf(cubic * g, g, linear); }
+
+  /// Kernels use apply_gate().
+  [[nodiscard]] float operator()(GateInputs inputs) const {
     const auto [gate, up, g, u] = inputs;
-    const float z = g * fmaf(cubic * g, g, linear);
-#ifdef __CUDA_ARCH__
-    const float gated = (u + up_offset) * __fdividef(g, 1 + __expf(-z));
-#else
-    const float gated = (u + up_offset) * (g / (1 + std::exp(-z)));
-#endif
-    return is_shut(z, up) ? 0 : gated;
+    return is_shut(z(g), up) ? 0 : (u + up_offset) * (g / (1 + std::exp(-z(g))));
   }
 
   /// Whether the sigmoid is zero in FP32. So is the result then, even if gate or up overflowed FP16 to an infinity.
@@ -69,9 +66,13 @@ struct RowBands {
 struct Gate {
   GateOrder order = GateOrder::none;
   GateFunction function;
-  Operand gated;  ///< [1, M, N / 2], of D's type.
+  Operand gated;  ///< [1, M, N / 2], of D's type, or E4M3 codes.
+  /// For codes: the results, rounded to D's type, are quantised to fp8_1x128. A column of FP32 scales is contiguous.
+  std::uintptr_t scales = 0;
+  std::int64_t scale_pitch = 0;
 
   [[nodiscard]] constexpr bool present() const { return order != GateOrder::none; }
+  [[nodiscard]] constexpr bool quantizes() const { return gated.type == DType::e4m3; }
   [[nodiscard]] constexpr bool in_halves() const { return present() && order != GateOrder::interleaved; }
 
   /// For a product that has `n` columns.

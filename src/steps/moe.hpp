@@ -178,7 +178,7 @@ struct GateSlopes {
 PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, GateInputs inputs) {
   const float limit = function.limit;
   const auto [gate, up, g, u] = inputs;
-  const float z = g * fmaf(function.cubic * g, g, function.linear);
+  const float z = function.z(g);
 #ifdef __CUDA_ARCH__
   const float sigmoid = __fdividef(1, 1 + __expf(-z));
 #else

@@ -112,6 +112,15 @@ TEST(ConversionArithmetic, QuotientsOfEvery16BitValueAreCorrectlyRounded) {
   }
 }
 
+TEST(ConversionArithmetic, TheScaleOfEvery16BitValueNeedsNoDivision) {
+  for (unsigned bits = 0; bits < 0x8000; ++bits) {
+    for (const float largest : {cpu::from_bf16(bits), cpu::from_f16(bits)}) {
+      if (std::isfinite(largest) && e4m3_scale_of_half(largest) != fp8_scale(largest, DType::e4m3, DType::f32))
+        FAIL() << std::hexfloat << largest;
+    }
+  }
+}
+
 TEST(ConversionArithmetic, EncodersAgreeWithTheCpuAroundEveryTie) {
   for (std::uint32_t high = 0; high < 1 << 16; ++high) {
     for (int nudge = -5; nudge <= 5; ++nudge) {

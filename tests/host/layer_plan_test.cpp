@@ -73,6 +73,28 @@ TEST(LayerPlan, AStepStaysWhereNoProductCanDoItsWork) {
   EXPECT_EQ(left_after([](moe::Layer& layer) { layer.gate.width = 252; }), "dY gate ");
 }
 
+/// The widths of the matrices that kernels of their own quantise, in a forward pass.
+std::string quantized_apart(int tokens, int inner, Format format, const Target& target = kH100) {
+  moe::Layer layer = backward(tokens, inner);
+  layer.y = layer.gradients->y;
+  layer.gradients = {};
+  layer.pre_activation = {};
+  layer.gate_up.type = layer.down.type = DType::e4m3;
+  layer.gate_up_scaling = layer.down_scaling = {.scales = {1 << 20, 1 << 16, 16, 1, DType::f32}, .format = format};
+  std::string widths;
+  plan(layer, target).steps.for_each([&]<class Kind>(const Kind& step) {
+    if constexpr (std::is_same_v<Kind, convert::QuantizeRows>) widths += std::to_string(step.shape.k) + ' ';
+  });
+  return widths;
+}
+
+TEST(LayerPlan, HoppersWideFp8ProductQuantisesTheGatesResultByBlocks) {
+  EXPECT_EQ(quantized_apart(4096, 768, Format::fp8_128x128), "2048 ");
+  EXPECT_EQ(quantized_apart(512, 768, Format::fp8_128x128), "2048 768 ");
+  EXPECT_EQ(quantized_apart(4096, 768, Format::fp8_row), "2048 768 ");
+  EXPECT_EQ(quantized_apart(4096, 768, Format::fp8_128x128, kA100), "2048 768 ");
+}
+
 TEST(LayerPlan, WideExpertsReadCopies) {
   EXPECT_EQ(left_in(backward(4096, 768)), "dY ");
   EXPECT_EQ(left_in(backward(4096, 1024)), "dY x ");

@@ -207,6 +207,20 @@ def test_quantised_weights(format, case, device):
     assert torch.equal(y, plumb.moe(**arrays, **case.options, pdl=False))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, F16])
+@pytest.mark.parametrize(("width", "options"), [(128, {}), (2048, {"gate_order": "up_first"}), (400, GPT_OSS)])
+def test_a_product_that_quantises_the_gates_result_gives_the_bits_of_quantize(width, options, dtype):
+    arrays = Case(tokens=3001, top_k=1, experts=5, hidden=width, inner=width, dtype=dtype).draw("cuda")
+    arrays["topk_weights"].fill_(1)
+    arrays["gate_up"] = plumb.quantize(arrays["gate_up"], "fp8_128x128")
+    identity, blocks = torch.eye(width, dtype=dtype, device="cuda").repeat(5, 1, 1), -(-width // 128)
+    in_fp8 = plumb.Quantized("fp8_128x128", identity.to(torch.float8_e4m3fn), torch.ones(5, blocks, blocks).cuda())
+    gated, rounded = (plumb.moe(**arrays | {"down": down}, **options) for down in (identity, in_fp8))
+    assert not torch.equal(rounded, gated)
+    assert torch.equal(rounded, plumb.quantize(gated, "fp8_1x128").dequantize(dtype))
+
+
 @pytest.mark.parametrize("format", [None, *get_args(Format)])
 def test_an_invariant_token_keeps_its_bits_in_any_batch(format, device):
     counts, hidden = ((1, 17, 257, 2048), 1024) if device == "cuda" else ((1, 5), 256)

@@ -110,10 +110,9 @@ struct Layer {
     args.id_col_stride = 1;
     if (!runs_backward) {
       quantize(buffers, shape, args.gate_up, args.gate_up_scaling, args.gate_up_zero_points);
-      if (shape.fp8_inputs) {
+      if (shape.fp8_inputs || shape.quantized_down)
         quantize(buffers, shape, args.down, args.down_scaling, args.down_zero_points);
-        args.input_format = PLUMB_FP8_ROW;
-      }
+      if (shape.fp8_inputs) args.input_format = PLUMB_FP8_ROW;
       return;
     }
     gradients = {sizeof gradients,
@@ -191,7 +190,8 @@ std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
              << ", type " << layer.dtype << ", format " << layer.format << ", order " << layer.order << ", offset "
              << layer.pre_activation_offset << ", sm_limit " << layer.sm_limit << (layer.n_major ? ", N-major" : "")
              << (layer.fp8_inputs ? ", FP8 inputs" : "") << (layer.overwrites ? ", overwriting" : "")
-             << (layer.gate_up_bias ? "" : ", no gate_up_bias") << (layer.down_bias ? "" : ", no down_bias");
+             << (layer.gate_up_bias ? "" : ", no gate_up_bias") << (layer.down_bias ? "" : ", no down_bias")
+             << (layer.quantized_down ? ", quantised down" : "");
 }
 
 std::vector<LayerCase> layer_cases(Dice& dice) {
@@ -272,6 +272,17 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
     cases.push_back(
         {3, 256, 128, format == PLUMB_INT4 ? PLUMB_F16 : PLUMB_BF16, format, PLUMB_GATE_FIRST, 0, 0, false, true});
   }
+  // The first product quantises its results: after the next tile's steps or among them, and in a last short block.
+  for (const auto& [hidden, inner, order] : {std::tuple{128, 256, PLUMB_UP_FIRST}, {1664, 144, PLUMB_INTERLEAVED}}) {
+    cases.push_back({.tokens = dice.between(200, 250),
+                     .hidden = hidden,
+                     .inner = inner,
+                     .dtype = dice.pick({PLUMB_BF16, PLUMB_F16}),
+                     .format = PLUMB_FP8_128X128,
+                     .order = order,
+                     .sm_limit = 2,
+                     .quantized_down = true});
+  }
   return cases;
 }
 
@@ -282,7 +293,8 @@ std::string run_layer(const LayerCase& layer, bool compare) {
   on_back_end.run();
   if (!compare) return "";
   on_host.run();
-  const double share = layer.fp8_inputs ? 0.05 : 0.02;  // A last bit may change a code of the second input.
+  // A last bit may change a code of the second input.
+  const double share = layer.fp8_inputs || layer.quantized_down ? 0.05 : 0.02;
   std::string differences;
   for (const auto& [name, expected] : on_host.results()) {
     if (expected->data != nullptr && !is_near(*on_back_end.results()[name], *expected, share))

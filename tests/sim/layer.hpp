@@ -22,6 +22,7 @@ struct LayerCase {
   bool overwrites = false;  ///< The backward pass may overwrite the pre-activation.
   bool gate_up_bias = true, down_bias = true;
   std::int64_t experts = 3;
+  bool quantized_down = false;  ///< They have it anyway.
 };
 std::ostream& operator<<(std::ostream& out, const LayerCase& layer);
 

@@ -95,6 +95,11 @@ PLUMB_HOST_DEVICE float fp8_scale(float largest, DType codes, DType scales) {
   return scales == DType::bf16 ? from_bits((to_bits(scale) + 0xFFFF) & 0xFFFF0000) : scale;
 }
 
+/// fp8_scale() for E4M3 and FP32 where `largest` has 16 bits, without the call that a division brings.
+PLUMB_HOST_DEVICE float e4m3_scale_of_half(float largest) {
+  return fmaxf(Divider(448, 1.0F / 448)(largest), 0x1p-126F);
+}
+
 PLUMB_HOST_DEVICE float nvfp4_global(float largest) { return fmaxf(largest / 2688, 0x1p-100F); }
 
 /// `largest` is finite. Each rule is a carry out of its significand.

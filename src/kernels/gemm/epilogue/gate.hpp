@@ -15,7 +15,11 @@ struct GateParams {
   GateOrder order = GateOrder::none;
   DType type = DType::none;  ///< Of both.
   bool writes_d = false;
-  Multiple<8> up_gap;  ///< As in RowBands.
+  bool quantizes = false;  ///< Then `gated` holds codes.
+  Multiple<8> up_gap;      ///< As in RowBands.
+  int pairs = 0;           ///< In a row.
+  Pending<Ptr<float, Space::global>> scales;
+  std::int64_t scale_pitch = 0;
 
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool present() const { return order != GateOrder::none; }
   [[nodiscard]] PLUMB_HOST_DEVICE constexpr bool interleaved() const { return order == GateOrder::interleaved; }
@@ -38,7 +42,11 @@ inline GateParams gate_params(const Gate& gate, const Operand& d, std::int64_t n
           gate.order,
           d.type,
           d.address != 0,
-          as_multiple<8>(gate.bands(n).up_gap).value()};
+          gate.quantizes(),
+          as_multiple<8>(gate.bands(n).up_gap).value(),
+          static_cast<int>(n / 2),
+          unsafe_assume<float, Space::global>(gate.scales),
+          gate.scale_pitch};
 }
 
 }  // namespace plumb::detail

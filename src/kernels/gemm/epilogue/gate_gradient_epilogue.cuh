@@ -93,7 +93,7 @@ PLUMB_DEVICE Differentiated differentiate(const GateGradient& step, const GatesA
     return differentiate<Type>([](float gate, float up) { return swiglu_at(gate, up); }, pre, gradient, weight);
   const auto point_at = [&](float gate, float up) {
     const GateInputs inputs = gate_inputs(step.function, gate, up);
-    return GatePoint{step.function(inputs), moe::slopes_of(step.function, inputs)};
+    return GatePoint{apply_gate(step.function, gate, up), moe::slopes_of(step.function, inputs)};
   };
   return differentiate<Type>(point_at, pre, gradient, weight);
 }

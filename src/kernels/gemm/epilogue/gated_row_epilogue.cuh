@@ -1,7 +1,7 @@
-// The wide FP8 kernel's epilogue under a gate. A tile waits in scratch, and each step of the next gates a little of it
-// while the tensor cores are busy.
+// The wide FP8 kernel's epilogue under a gate. A tile's results are one block of FP8 wide, so it can quantise them too.
 #pragma once
 
+#include "kernels/convert/run.cuh"
 #include "kernels/gemm/epilogue/gate.cuh"
 #include "kernels/gemm/sm90/grouped_scheduler.cuh"
 #include "plumb/gemm/row_finisher.cuh"
@@ -11,9 +11,9 @@ namespace plumb::detail {
 template <int Cols, int ScratchBytes>
 class GatedRowEpilogue {
   static constexpr int kBand = Cols / 2;
-  static constexpr int kPairs = 8;  // A lane's, in each step.
-  static constexpr int kLanesPerRow = kBand / kPairs;
-  static constexpr int kRowsPerTurn = 32 / kLanesPerRow;
+  static constexpr int kPairs = 8;  // In a run, of which a lane takes two in each turn.
+  static constexpr int kLanesPerRow = convert::kRunsPerLine;
+  static_assert(kBand == convert::kLineLength);
   using Staged = StagedRows<Cols>;
   static_assert(16 * Staged::kPitch * sizeof(Half) <= ScratchBytes);
 
@@ -23,19 +23,9 @@ class GatedRowEpilogue {
   PLUMB_DEVICE GatedRowEpilogue(const Params& gate, const GridToken& waited, WarpRows rows, Scratch scratch)
       : gate_(gate), waited_(waited), first_row_(rows.first), scratch_(scratch) {}
 
-  PLUMB_DEVICE void trickle(int /*rows*/) {
-    if (row_ < end_row_) write_pairs();
-  }
-
-  PLUMB_DEVICE void finish() {
-#pragma unroll 1
-    while (row_ < end_row_) write_pairs();
-  }
-
   /// Leaves in scratch the bias of each of the tile's columns.
   template <class Work>
   PLUMB_DEVICE void prepare(const Work& work) {
-    finish();
     __syncwarp();
     const Operand& bias = work.queued.output.bias;
     if (!bias.present()) return;
@@ -59,16 +49,35 @@ class GatedRowEpilogue {
     with_half_type(gate_, [&]<DType Type>() PLUMB_INLINE_LAMBDA { stage<Type>(sums); });
 
     const OutputTile& tile = work.queued.item.output;
-    const int row = ptx::lane_index() / kLanesPerRow;
-    const auto pair = ptx::lane_index() % kLanesPerRow * Constant<kPairs>{};
-    const int first = work.queued.begin + tile.row;
-    from_ = scratch_.as<Half>() + (row * Constant<Staged::kPitch>{} + (gate_.interleaved() ? 2 : 1) * pair);
-    pair_ = (tile.col >> 4) * Constant<kPairs>{} + pair;
-    row_ = first + first_row_ + row;
-    end_row_ = 2 * pair.value() < tile.cols ? first + min(first_row_ + 16, tile.rows) : 0;
+    const int lane = epilogue_lane(), rows = tile.cols > 0 ? min(16, tile.rows - first_row_) : 0;
+    const auto first_pair = (tile.col >> 8) * Constant<kBand>{};
+#pragma unroll 1
+    for (int first = 0; first < rows; first += 32 / kLanesPerRow) {
+      const int line = first + lane / kLanesPerRow, row = work.queued.begin + tile.row + first_row_ + line;
+      const Share share{.row = row, .first_pair = first_pair, .pairs = line < rows ? gate_.pairs : 0};
+      with_half_type(gate_, [&]<DType Type>() PLUMB_INLINE_LAMBDA {
+        const Results results = gate<Type>(share, line);
+        gate_.quantizes ? write_codes<Type>(share, results) : write(share, results);
+      });
+    }
   }
 
  private:
+  using Results = Fragment<Half, 2 * kPairs>;
+
+  /// A lane's two runs of pairs, which lie in one row, half a tile apart.
+  struct Share {
+    int row;  ///< Among all groups' rows.
+    Multiple<kBand> first_pair;
+    int pairs;  ///< That the row has.
+
+    PLUMB_DEVICE static Multiple<kPairs> in_tile(int run) {
+      return (run * kLanesPerRow + ptx::lane_index() % kLanesPerRow) * Constant<kPairs>{};
+    }
+    [[nodiscard]] PLUMB_DEVICE Multiple<kPairs> pair(int run) const { return first_pair + in_tile(run); }
+    [[nodiscard]] PLUMB_DEVICE bool has(int run) const { return pair(run).value() < pairs; }
+  };
+
   template <DType Type>
   PLUMB_DEVICE void stage(const Accumulator<Cols>& sums) const {
     typename Staged::EightRows halves[2];
@@ -77,26 +86,60 @@ class GatedRowEpilogue {
     Staged::template stage<8>(scratch_.as<Half>(), halves[1]);
   }
 
-  PLUMB_DEVICE void write_pairs() {
-    const auto x = load<kPairs>(from_);
-    const auto y = load<kPairs>(from_ + (gate_.interleaved() ? 1 : kLanesPerRow) * Constant<kPairs>{});
-    if (gate_.writes_d) {
-      store(element_at<Half>(gate_.d.open(waited_), row_, gate_.column(pair_, 0)), x);
-      store(element_at<Half>(gate_.d.open(waited_), row_, gate_.column(pair_, 1)), y);
+  template <DType Type>
+  [[nodiscard]] PLUMB_DEVICE Results gate(const Share& share, int line) const {
+    PackedRun x[2], y[2];
+#pragma unroll
+    for (int run = 0; run < 2; ++run) {
+      const auto from = scratch_.as<Half>() +
+                        (line * Constant<Staged::kPitch>{} + (gate_.interleaved() ? 2 : 1) * Share::in_tile(run));
+      x[run] = load<kPairs>(from);
+      y[run] = load<kPairs>(from + (gate_.interleaved() ? 1 : kBand / kPairs) * Constant<kPairs>{});
     }
-    const PackedRun results = apply_gate(gate_, gate_.type, x, y);
-    store(element_at<Half>(gate_.gated.open(waited_), row_, pair_), results);
-    from_ = from_ + Constant<kRowsPerTurn * Staged::kPitch>{};
-    row_ += kRowsPerTurn;
+#pragma unroll
+    for (int run = 0; gate_.writes_d && run < 2; ++run) {
+      if (!share.has(run)) break;
+      store(element_at<Half>(gate_.d.open(waited_), share.row, gate_.column(share.pair(run), 0)), x[run]);
+      store(element_at<Half>(gate_.d.open(waited_), share.row, gate_.column(share.pair(run), 1)), y[run]);
+    }
+    Results results;
+#pragma unroll
+    for (int run = 0; run < 2; ++run) results.set_run(run, apply_gate_as<Type>(gate_, x[run], y[run]));
+    return results;
+  }
+
+  PLUMB_DEVICE void write(const Share& share, const Results& results) const {
+#pragma unroll
+    for (int run = 0; run < 2; ++run) {
+      if (share.has(run))
+        store(element_at<Half>(gate_.gated.open(waited_), share.row, share.pair(run)),
+              results.template run<kPairs>(run));
+    }
+  }
+
+  /// With the arithmetic of the conversion kernels, and so with their bits.
+  template <DType Type>
+  PLUMB_DEVICE void write_codes(const Share& share, Results results) const {
+#pragma unroll
+    for (int run = 0; run < 2; ++run) {
+      if (!share.has(run)) results.set_run(run, PackedRun{});
+    }
+    const convert::Run values = convert::widen_run<Type>(results);
+    const float scale = convert::e4m3_scale_of_half(convert::largest_in_line(values));
+    const auto codes = convert::fp8_codes(values, scale, DType::e4m3);
+#pragma unroll
+    for (int run = 0; run < 2; ++run) {
+      if (share.has(run))
+        store(element_at<Byte>(gate_.gated.open(waited_), share.row, share.pair(run)), codes.template run<kPairs>(run));
+    }
+    if (share.has(0) && Share::in_tile(0).value() == 0)
+      store(gate_.scales.open(waited_) + (share.first_pair.value() / kBand * gate_.scale_pitch + share.row), scale);
   }
 
   const GateParams& gate_;
   const GridToken& waited_;
   int first_row_;
   Scratch scratch_;
-  Ptr<Half, Space::shared, 2 * kPairs> from_;
-  Multiple<kPairs> pair_;
-  int row_ = 0, end_row_ = 0;  // This lane's, among all groups' rows.
 };
 
 }  // namespace plumb::detail
