@@ -44,6 +44,16 @@ PLUMB_DEVICE void mbarrier_track_cp_async(std::uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+/// Unlike the next, it never suspends the thread.
+PLUMB_DEVICE bool mbarrier_test_wait(std::uint32_t barrier, int parity) {
+  std::uint32_t done = 0;
+  asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
+               : "=r"(done)
+               : "r"(barrier), "r"(parity)
+               : "memory");
+  return done != 0;
+}
+
 PLUMB_DEVICE bool mbarrier_try_wait(std::uint32_t barrier, int parity) {
   std::uint32_t done = 0;
   asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"

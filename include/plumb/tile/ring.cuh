@@ -165,6 +165,15 @@ class Ring {
     return reader_.advance();
   }
 
+  /// Reader: the same, with `meanwhile()` between a first look at the barrier and any waiting. That hides the latency.
+  template <class Work>
+  [[nodiscard]] PLUMB_DEVICE int wait_after(Work meanwhile) {
+    const bool is_full = ptx::mbarrier_test_wait(full(reader_.next).address(), reader_.parity);
+    meanwhile();
+    if (__builtin_expect(!is_full, 0)) wait_for_phase(full(reader_.next), reader_.parity);
+    return reader_.advance();
+  }
+
   /// Reader: passes over stages that other warps read. It must not wait again until those have been filled.
   PLUMB_DEVICE void skip(int stages) {
     const unsigned position = reader_.next + stages;

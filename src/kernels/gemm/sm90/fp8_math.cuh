@@ -96,9 +96,11 @@ class Fp8Multiplier {
         first_columns[j] = my_column_scales(slot, first_col + j * Constant<16>{});
       start<Text>(part, stage, first_col);
     };
-    const auto promote = [&](int pass, bool frees_stage) PLUMB_INLINE_LAMBDA {
+    const auto end_pass = [&](bool frees_stage) PLUMB_INLINE_LAMBDA {
       wgmma_finish(part);
       if (frees_stage && !kReadsMore) ring.release(stage);
+    };
+    const auto promote = [&](int pass, bool frees_stage) PLUMB_INLINE_LAMBDA {
       float* const to = &sums.words[pass * kCount];
       const auto add = [&](int i, float factor) { to[i] = __fmaf_rn(part.words[i], factor, to[i]); };
       if constexpr (kReadsMore) {
@@ -115,6 +117,7 @@ class Fp8Multiplier {
     const auto start_all_passes = [&]() PLUMB_INLINE_LAMBDA {
       start_pass(Constant<0>{});
       if constexpr (kPasses == 2) {
+        end_pass(false);
         promote(0, false);
         start_pass(Constant<2 * kCount>{});
       }
@@ -124,12 +127,24 @@ class Fp8Multiplier {
 #pragma unroll 1
     while (++step < end) {
       epilogue.trickle(2);
+      const int next_slot = ring.next_slot();
+      // The widest tile has no time to spare between passes, so it looks for the next stage while one runs. Its own is
+      // freed before any wait if it can be, and that branch keeps ptxas from putting the sums first.
+      constexpr bool kLooksAhead = kPasses == 2;
+      int next_stage = 0;
+      if constexpr (kLooksAhead && !kReadsMore) {
+        next_stage = ring.wait_after([&]() PLUMB_INLINE_LAMBDA { end_pass(true); });
+      } else {
+        if (kLooksAhead) next_stage = ring.wait();
+        end_pass(true);
+      }
       promote(kPasses - 1, true);
-      slot = ring.next_slot();
-      stage = ring.wait();
+      slot = next_slot;
+      stage = kLooksAhead ? next_stage : ring.wait();
       scales = early_scales<How, Count>(slot);
       start_all_passes();
     }
+    end_pass(How != Promotion::at_end);
     promote(kPasses - 1, How != Promotion::at_end);
     float left = 1;
     if constexpr (How == Promotion::at_end) {
