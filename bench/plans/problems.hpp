@@ -4,8 +4,10 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <utility>
 
 #include "plan/tuning.hpp"
+#include "plumb/core/error.hpp"
 
 namespace plumb::detail {
 
@@ -55,6 +57,7 @@ inline Problem problem_for(const Settings& settings, const Pools& pools, int cal
   const auto place = [&](std::byte* pool, std::size_t pool_bytes, std::int64_t rows, std::int64_t cols, bool by_rows,
                          DType element) {
     const std::int64_t bytes = round_up<1024>(problem.batch * rows * cols * size_of(element) + 16).value();
+    if (std::cmp_greater(bytes, pool_bytes)) throw Error(PLUMB_INVALID_ARGUMENT, "an operand is larger than its pool");
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(pool + call % (pool_bytes / bytes) * bytes);
     return Operand{address, problem.batch == 1 ? 0 : rows * cols, rows == 1 ? 0 : (by_rows ? cols : 1),
                    cols == 1 ? 0 : (by_rows ? 1 : rows), element};
