@@ -166,11 +166,8 @@ double drift(const Profile& profile, const Candidate& plan, double microseconds)
   return profile.target.costs->drift * microseconds * std::min(1.0, microseconds / kLongRun);
 }
 
-/// Writing a tile through scratch, as partial sums always are.
-double eager_finish(const Profile& profile, const Candidate& plan, Filled tile) {
-  const CostModel& costs = *profile.target.costs;
-  return costs.finish_tile + costs.finish_per_col * tile.cols * plan.tiling.tile_m / 128;
-}
+/// Writing a tile through scratch, as partial sums always are. `cols` are those of a tile of 128 rows.
+double eager_finish(const CostModel& costs, double cols) { return costs.finish_tile + costs.finish_per_col * cols; }
 
 double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const CostModel& costs = *profile.target.costs;
@@ -198,9 +195,8 @@ double finish_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const bool scattered = plan.swap && !plan.writes_transposed();
   // Odd columns leave at a warp's own pace too.
   const bool odd_columns = in_place && plan.writes_transposed() && !d.aligned;
-  const double eager =
-      odd_columns ? costs.finish_tile + costs.finish_per_col * tile.cols : eager_finish(profile, plan, tile);
-  return eager * (d.aligned ? 1 : costs.finish_odd) * (plan.writes_transposed() ? costs.finish_transposed : 1) +
+  return eager_finish(costs, odd_columns ? tile.cols : cols) * (d.aligned ? 1 : costs.finish_odd) *
+             (plan.writes_transposed() ? costs.finish_transposed : 1) +
          activation + (d.reads_c ? costs.finish_c_per_col * tile.cols : 0) +
          (scattered ? costs.scatter_per_element * tile.rows * tile.cols : 0);
 }
@@ -278,6 +274,7 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const Tiling& tiling = plan.tiling;
   const Filled tile{1.0 * std::min(tiling.tile_m, tiling.m), 1.0 * std::min(tiling.tile_n, tiling.n)};
   if (plan.row().shallow()) return {shallow_time(profile, plan), true};
+  if (plan.row().by_warps()) return {warp_time(profile, plan), true};
   if (plan.row().direct()) return {direct_time(profile, plan) + reduce_time(profile, plan, tile), true};
   const bool shares_sm = plan.row().blocks_per_sm() > 1;
   const double step = step_time(profile, plan, tile) * (shares_sm ? costs.small_block_step : 1);
@@ -285,7 +282,8 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan) {
   const int whole_waves = ceil_div(tiling.units() - tiling.split_units, plan.clusters);
   const int split_waves = ceil_div(tiling.split_units * tiling.splits, plan.clusters);
   const double waves = whole_waves * (ceil_div(tiling.steps, tiling.cluster.k) * step + finish) +
-                       split_waves * (ceil_div(tiling.steps, tiling.splits) * step + eager_finish(profile, plan, tile));
+                       split_waves * (ceil_div(tiling.steps, tiling.splits) * step +
+                                      eager_finish(costs, tile.cols * tiling.tile_m / 128));
   const double output_bytes = 1.0 * tiling.batch * tiling.m * tiling.n * profile.d.element_bytes;
   const double memory_rate = costs.share_of_memory_peak * profile.target.memory_peak;
   const double shared_rate = rate_of_shared_operands(costs, tiling, memory_rate);

@@ -29,6 +29,7 @@ Estimate estimate_time(const Profile& profile, const Candidate& plan);
 double direct_time(const Profile& profile, const Candidate& plan);
 
 double shallow_time(const Profile& profile, const Candidate& plan);
+double warp_time(const Profile& profile, const Candidate& plan);
 
 /// A step of a 32-bit kernel of Hopper's. An operand is turned if it is not contiguous along K.
 double float_cycles(const CostModel& costs, const KernelRow& row, bool turns_a, bool turns_b);

@@ -53,7 +53,7 @@ struct CostModel {
   double shifted_lines = 2.89;
   double shifted_step = 0.173;
   double split_sector_line = 0.00196;
-  double copy_per_float_line = 0.00428;
+  double copy_per_float_line = 0.00344;
   double crowding_per_cluster = 0.00661;
   double crowding_in_sectors = 2.29;
 
@@ -75,17 +75,17 @@ struct CostModel {
   double w4a8_step = 560;
   double w4a8_strip = 200;  // For each 128 of K, as is the next.
   double w4a8_per_col = 2.6;
-  double turn_per_row = 1.68;  // Of an M-major A of 32-bit values.
+  double turn_per_row = 2.2;  // Of an M-major A of 32-bit values.
   double tf32_latency = 251;
-  double tf32_step = 7.07;
-  double tf32_turn = 299;  // Where B is N-major.
-  double tf32_turn_per_col = 0.67;
-  double pieces_step = 32.1;
-  double pieces_slowdown = 0.918;
-  double pieces_latency = 344;
-  double pieces_per_row = 2.36;
-  double pieces_per_col = 8.31;
-  double pieces_per_turned_col = 9;
+  double tf32_step = 7.69;
+  double tf32_turn = 291;  // Where B is N-major.
+  double tf32_turn_per_col = 0.808;
+  double pieces_step = 32.4;
+  double pieces_slowdown = 0.839;
+  double pieces_latency = 346;
+  double pieces_per_row = 2.21;
+  double pieces_per_col = 8.63;
+  double pieces_per_turned_col = 10.1;
 
   double mma_slowdown = 1.95;  // Against wgmma.
   double tf32_slowdown = 1.76;
@@ -95,24 +95,24 @@ struct CostModel {
   double gather_per_line = 0.0109;
   double gather_per_float_line = 0.00595;
 
-  double small_block_step = 1.22;  // Beside another on its multiprocessor.
-  double small_block_idle = 0.138;
-  double small_block_launch = 0.442;
-  double small_block_finish = 0.835;
+  double small_block_step = 1.05;  // Beside another on its multiprocessor.
+  double small_block_idle = 0.325;
+  double small_block_launch = 0.419;
+  double small_block_finish = 0.857;
   double rows_tile = 0.892;
   double rows_per_col = 0.00188;
   double background_turn = 0.0503;
   double background_tile = 1.1;
   double background_per_col = 0.000447;
   double background_odd = 5.95;
-  double c_tile = 0.356;
-  double c_per_col = 0.00636;
-  double bias_tile = 0.373;
-  double bias_per_col = 0.00099;
-  double activation_per_col = 0.00809;
+  double c_tile = 0.115;
+  double c_per_col = 0.00498;
+  double bias_tile = 0.193;
+  double bias_per_col = 0.00121;
+  double activation_per_col = 0.00699;
   double columns_tile = 0.807;  // Transposed, and finished in registers.
   double columns_per_col = 0.00484;
-  double finish_c_per_col = 0.029;
+  double finish_c_per_col = 0.0236;
   double finish_tile = 0.874;
   double finish_per_col = 0.00714;
   double finish_transposed = 1.25;
@@ -136,12 +136,29 @@ struct CostModel {
   double direct_bytes_into_sm = 6.71e4;
   double direct_short_run = 10.3;  // In bytes: what memory loses on each contiguous run that a block reads.
 
-  double shallow_launch = 1.7;
-  double shallow_step = 0.289;
-  double shallow_per_load = 0.00519;     // For each row of a step's two tiles.
-  double shallow_per_row = 0.000122;     // Of the output's tile.
-  double shallow_per_product = 0.00039;  // For each such row and each value of K.
+  double shallow_launch = 1.83;
+  double shallow_step = 0.207;
+  double shallow_per_load = 0.00567;      // For each row of a step's two tiles.
+  double shallow_per_row = 0.000138;      // Of the output's tile.
+  double shallow_per_product = 0.000343;  // For each such row and each value of K.
   double shallow_share_of_memory_peak = 0.7;
+
+  double warp_launch = 1.65;
+  double warp_tile = 0.0191;        // From a block's start to its first loads, and from its last to its end.
+  double warp_sum = 0.109;          // Of the parts of K.
+  double warp_round = 0.684;        // Of loads, each of which waits for the one before.
+  double warp_own_load = 0.00479;   // What each load adds to its round.
+  double warp_own_row = 0.0141;     // The same for each row that passes through shared memory.
+  double warp_term = 0.251;         // For each eight rows that get a bias or C.
+  double warp_issue_tile = 0.034;   // This and the next four are shares of a multiprocessor's time.
+  double warp_issue_step = 0.0017;  // For each row of the tile.
+  double warp_issue_load = 0.000231;
+  double warp_issue_row = 0.00239;
+  double warp_per_line = 0.000375;         // Of L1, that a load touches.
+  double warp_per_output_line = 0.000202;  // Of a tile.
+  double warp_bytes_from_l2 = 6.23e6;
+  double warp_share_of_reads = 0.758;  // Of the memory's peak, as is the next.
+  double warp_share_of_writes = 0.906;
 
   double group_launch = 6.03;  // With the set-up kernel.
   double group_launch_along_k = 5.77;

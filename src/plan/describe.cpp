@@ -36,7 +36,7 @@ std::string name_of(const Gemm& step) {
   if (!row.loop_row().tuned) return name;
   name += text(' ', row.tile_m, 'x', row.tile_n, 'x', row.tile_k);
   if (row.shallow()) return name;
-  name += row.direct() ? text(" ways ", choice.ways.count()) : text(" stages ", row.stages);
+  name += row.direct() || row.by_warps() ? text(" ways ", choice.ways.count()) : text(" stages ", row.stages);
   if (tiling.cluster.tiles() > 1) name += text(" cluster ", tiling.cluster.m, 'x', tiling.cluster.n);
   if (choice.swap) name += " swapped";
   if (tiling.splits > 1) name += text(" split-k ", tiling.splits);
@@ -85,6 +85,8 @@ std::string reason_for(const Gemm& step) {
   const int size = tiling.cluster.size();
   const std::string estimate = text("the lowest estimate (", std::lround(choice.microseconds), " us): ");
   if (choice.row().shallow()) return text(estimate, tiling.units(), " tiles of a short K, by plain loads");
+  if (choice.row().by_warps())
+    return text(estimate, tiling.units(), " small tiles, each straight from memory into registers");
   if (choice.row().direct())
     return text(estimate, direct::tiles_of(choice), " tiles straight from memory, in ", choice.clusters, " blocks");
   std::string reason = text(estimate, std::int64_t{tiling.units()} * tiling.cluster.tiles(), " tiles in ",
@@ -200,8 +202,9 @@ std::string list_steps(const Plan& plan) {
       [&](const GroupedGemm& step) {
         const KernelRow& row = kKernels[step.kernel];
         const bool gathers = row.gathers_rows() || row.gathers_k();
-        const std::string fused = text(gathers ? " gathering" : (step.gate.present() ? " gated" : ""),
-                                       row.differentiates() ? " differentiating" : "");
+        const std::string fused =
+            text(gathers ? " gathering" : (step.gate.present() ? " gated" : ""),
+                 step.gate.quantizes() ? " quantising" : "", row.differentiates() ? " differentiating" : "");
         return in_blocks(name_of(step) + fused + (step.cluster > 1 ? " cluster 2x1" : ""), step.blocks);
       },
       [&](const convert::Relayout& step) { return in_blocks("relayout", step.blocks); },

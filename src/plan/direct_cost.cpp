@@ -1,9 +1,10 @@
-// The cost model of the direct kernel. It takes as long as the slowest of its threads' chains of loads, the work of the
-// busiest multiprocessor, and its traffic with L2 and with memory.
+// The cost models of the kernels without a pipeline. Each takes as long as the slowest of its threads' chains of loads,
+// the work of the busiest multiprocessor, and its traffic with L2 and with memory.
 #include <algorithm>
 #include <cmath>
 
 #include "plan/cost.hpp"
+#include "steps/warp_tiles.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -36,6 +37,21 @@ struct Spread {
   Spread(double tiles, double along_shorter, double along_longer)
       : larger(std::max(1.0, tiles / along_shorter)),
         smaller(std::min(tiles, along_shorter) * std::max(1.0, larger / along_longer)) {}
+};
+
+/// A step's loads of one operand in the warp kernel, and the lines of L1 that they touch.
+struct WarpLoads {
+  double count, lines;
+
+  WarpLoads(const InputProfile& input, int tile, double extent, double k) {
+    const double lane_rows = tile / 8.0, rows = std::min<double>(tile, extent);
+    const bool along_k = input.major == Major::k;
+    const double width = along_k ? input.load_width : std::min<double>(input.load_width, lane_rows);
+    count = tile / width;
+    const double apart = 2 * (along_k ? lane_rows * k : 8 * extent);
+    const double runs = along_k ? std::ceil(rows / lane_rows) : std::min(4.0, std::ceil(k / 8));
+    lines = count * std::min(1.0, rows / lane_rows) * std::max(1.0, runs * std::min(1.0, apart / 128));
+  }
 };
 
 }  // namespace
@@ -95,6 +111,44 @@ double shallow_time(const Profile& profile, const Candidate& plan) {
   const double memory = input_bytes(profile) + outputs * profile.d.element_bytes;
   return costs.shallow_launch + soft_max<1>(work, costs.shallow_step * tiling.steps,
                                             memory / (costs.shallow_share_of_memory_peak * profile.target.memory_peak));
+}
+
+double warp_time(const Profile& profile, const Candidate& plan) {
+  const CostModel& costs = *profile.target.costs;
+  const Tiling& tiling = plan.tiling;
+  const auto k = static_cast<double>(profile.k);
+  const WarpLoads a(profile.a, tiling.tile_m, profile.m, k), b(profile.b, tiling.tile_n, profile.n, k);
+  const double rows = 1.0 * profile.m / tiling.unit_rows(), cols = 1.0 * profile.n / tiling.unit_cols();
+  const OutputProfile& d = profile.d;
+  const bool has_term = d.reads_c || d.adds_bias;
+  const int ways = plan.ways.count();
+  const bool in_chunks =
+      ways == 1 && d.aligned && d.contiguous_rows && d.element_bytes == 2 && !has_term && !d.costly_activation;
+  const double staged_rows = in_chunks ? 0 : 8 * std::ceil(rows / 8 / ways);
+  const int in_flight = warp_tiles::steps_in_flight(profile.a.load_width == 1 || profile.b.load_width == 1);
+  const int steps = ceil_div(tiling.steps, ways), rounds = ceil_div(steps, in_flight);
+  const double loads = rounds * in_flight * (a.count + b.count);
+
+  const int blocks_each = ceil_div(ceil_div(tiling.items(), warp_tiles::kWarps / ways), profile.sms());
+  const double issuing = costs.warp_issue_tile + costs.warp_issue_step * tiling.tile_m * steps +
+                         costs.warp_issue_load * loads + costs.warp_issue_row * staged_rows * (has_term ? 2 : 1);
+  const double in_l1 = costs.warp_per_line * tiling.steps * (a.lines + b.lines) / ways +
+                       costs.warp_per_output_line * rows / ways * (d.contiguous_rows ? 1 : cols);
+  const double work = blocks_each * warp_tiles::kWarps * soft_max<1>(issuing, in_l1);
+  const double resident = profile.options.sm_limit == 0 ? warp_tiles::resident_blocks(tiling.tile_m) : 1;
+  const double waves = std::max(1.0, blocks_each / resident);
+  const double chain =
+      waves * (costs.warp_tile + (ways > 1 ? costs.warp_sum : 0) + costs.warp_round * rounds +
+               costs.warp_own_load * loads + staged_rows * (costs.warp_own_row + (has_term ? costs.warp_term / 8 : 0)));
+
+  const int sharing_a = std::min(warp_tiles::kWarps / ways, tiling.unit_cols());
+  const int sharing_b = std::min(warp_tiles::kWarps / ways / sharing_a, tiling.unit_rows());
+  const double l2 = 2 * k * tiling.items() * (rows / sharing_a + cols / sharing_b) / costs.warp_bytes_from_l2;
+  const double outputs = 1.0 * profile.batch * profile.m * profile.n * d.element_bytes;
+  const double memory = ((input_bytes(profile) + (d.reads_c ? outputs : 0)) / costs.warp_share_of_reads +
+                         outputs / costs.warp_share_of_writes) /
+                        profile.target.memory_peak;
+  return costs.warp_launch + soft_max<1>(soft_max<1>(work, chain), soft_max<2>(l2, memory));
 }
 
 }  // namespace plumb::detail

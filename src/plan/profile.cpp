@@ -1,5 +1,7 @@
 #include "plan/profile.hpp"
 
+#include "steps/warp_tiles.hpp"
+
 namespace plumb::detail {
 namespace {
 
@@ -14,6 +16,7 @@ InputProfile profile_of(const Lines& lines, const Scaling& scaling, WeightScales
           .major = lines.major,
           .repacked_major = copy.major,
           .access = direct::access_of(lines),
+          .load_width = static_cast<std::uint8_t>(warp_tiles::load_width(lines)),
           .broadcast = lines.batch == 1,
           .unit_step = repack_source(lines).step == 1,
           .whole_lines = starts % 128 == 0,

@@ -18,10 +18,11 @@ struct InputProfile {
   Major major = Major::k;
   Major repacked_major = Major::k;
   direct::Access access = direct::Access::one;
-  bool broadcast = false;     ///< One matrix serves the whole batch.
-  bool unit_step = true;      ///< A repack can read it in whole chunks.
-  bool whole_lines = true;    ///< Its lines start where the lines of L2 do.
-  bool whole_sectors = true;  ///< Or at least where their sectors of 32 bytes do.
+  std::uint8_t load_width = 1;  ///< In the warp kernel.
+  bool broadcast = false;       ///< One matrix serves the whole batch.
+  bool unit_step = true;        ///< A repack can read it in whole chunks.
+  bool whole_lines = true;      ///< Its lines start where the lines of L2 do.
+  bool whole_sectors = true;    ///< Or at least where their sectors of 32 bytes do.
 
   [[nodiscard]] Major major_as_read(bool repacked) const { return repacked ? repacked_major : major; }
 

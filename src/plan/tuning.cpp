@@ -7,6 +7,7 @@
 
 #include "plan/cost.hpp"
 #include "steps/portable_stage.hpp"
+#include "steps/warp_tiles.hpp"
 
 namespace plumb::detail {
 namespace {
@@ -50,6 +51,13 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
   return worth || (profile.target.forced.kernel != kNoKernel && row == kKernels[profile.target.forced.kernel]);
 }
 
+/// The warp kernel adds along K in an order of its own.
+bool suits_warps(const Profile& profile, const KernelRow& row) {
+  const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
+  return profile.reads == Reads::halves && !profile.options.batch_invariant && profile.k > 0 &&
+         profile.k <= kLargestTmaK && tiles <= 0x1p28;
+}
+
 bool is_aligned_along_k(const InputProfile& input) { return input.fit == Fit::aligned && input.major == Major::k; }
 
 /// Whether the plan's kernel can read the operands in the form that the plan leaves them in.
@@ -59,6 +67,7 @@ bool can_read(const Profile& profile, const Candidate& plan) {
   const bool as_given = !plan.swap && !plan.repack_a && !plan.repack_b;
   if (row.direct()) return as_given && suits_direct(profile, row);
   if (row.shallow()) return as_given && suits_shallow(profile, row);
+  if (row.by_warps()) return as_given && suits_warps(profile, row);
   if (!row.serves(profile.target.arch, profile.reads, kDense) || !row.loop_row().tuned) return false;
   if (!row.needs_tma() && !row.sm120()) return portable_shared_bytes(row) <= profile.target.shared_bytes;
   if (row.paired() && !profile.target.runs_pairs(profile.options)) return false;
@@ -132,6 +141,7 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
   if (passes && whole_lines && tiling.unit_cols() == 1 && tiling.m > 8 * tiling.n) plan.evict_a = Eviction::first;
   if (passes && tiling.unit_rows() == 1 && tiling.n > 8 * tiling.m) plan.evict_b = Eviction::first;
 
+  plan.prefetches = estimate.leaves_room || plan.row().shifted();
   // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
   // anyway.
   const double prefetch_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;
@@ -145,11 +155,13 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
 }
 
 /// See Turns. A lead costs the ring depth, which a few short tiles in a row need for their stores. In FP8 a warpgroup
-/// alone is slow, so it pays only where the epilogue is most of a tile's time.
-int lead_for(const Candidate& plan) {
-  const int steps = plan.tiling.steps;
-  if (plan.row().loop == Loop::wgmma_fp8) return steps <= 5 ? 1 : 0;
-  return plan.row().loop == Loop::wgmma && (steps >= 12 || plan.tiling.items() <= plan.clusters) ? 3 : 0;
+/// alone is slow, so it pays only where the epilogue is much of a tile's time.
+int lead_for(const Profile& profile, const Candidate& plan) {
+  const bool is_short = plan.tiling.steps < 12;
+  if (plan.row().loop == Loop::wgmma_fp8) return is_short ? 1 : 0;
+  if (plan.row().loop != Loop::wgmma) return 0;
+  if (!is_short || plan.tiling.items() <= plan.clusters) return 3;
+  return profile.d.costly_activation ? 2 : 0;
 }
 
 template <class Visit>
@@ -166,7 +178,7 @@ void for_each_split(const Profile& profile, Candidate plan, const Visit& visit) 
     plan.microseconds = estimate.microseconds;
     plan.starts_early = estimate.starts_early;
     plan.leaves_room = estimate.leaves_room;
-    plan.lead = lead_for(plan);
+    plan.lead = lead_for(profile, plan);
     choose_cache_use(profile, estimate, plan);
     visit(plan);
   };
@@ -248,14 +260,24 @@ void for_each_direct_split(const Profile& profile, Candidate plan, const Visit& 
   }
 }
 
-Candidate with_a_block_for_each_tile(const Profile& profile, Candidate plan) {
+/// The GPU deals out the blocks, each of which has one tile, or one for each warp.
+template <class Visit>
+void for_each_in_one_round(const Profile& profile, Candidate plan, const Visit& visit) {
   plan.tiling = plain_tiling(profile, plan);
   plan.tiling.across = true;
   plan.tiling.band = plan.tiling.unit_cols();
-  const int limit = profile.options.sm_limit;
-  plan.clusters = limit > 0 ? std::min(limit, plan.tiling.items()) : plan.tiling.items();
-  plan.microseconds = estimate_time(profile, plan).microseconds;
-  return plan;
+  const auto offer = [&](int blocks) {
+    const int limit = profile.options.sm_limit;
+    plan.clusters = limit > 0 ? std::min(limit, blocks) : blocks;
+    plan.microseconds = estimate_time(profile, plan).microseconds;
+    visit(plan);
+  };
+  if (plan.row().by_warps()) {
+    offer(ceil_div(plan.tiling.items(), warp_tiles::kWarps));
+    if (plan.tiling.steps == 1) return;
+    plan.ways.bits = warp_tiles::kWarpBits;
+  }
+  offer(plan.tiling.items());
 }
 
 /// For operands that no tuned kernel can read.
@@ -277,8 +299,8 @@ void for_each_candidate(const Profile& profile, const Visit& visit) {
       if (plan.repack_b && !can_repack(profile, input_b(profile, plan))) continue;
       for (plan.kernel = 0; plan.kernel < std::ssize(kKernels); ++plan.kernel) {
         if (!can_read(profile, plan)) continue;
-        if (plan.row().shallow()) {
-          visit(with_a_block_for_each_tile(profile, plan));
+        if (plan.row().shallow() || plan.row().by_warps()) {
+          for_each_in_one_round(profile, plan, visit);
         } else {
           plan.row().direct() ? for_each_direct_split(profile, plan, visit) : for_each_tiling(profile, plan, visit);
         }

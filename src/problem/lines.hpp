@@ -20,6 +20,8 @@ struct Lines {
   int element_bytes = 2;
   Major major = Major::k;
 
+  [[nodiscard]] constexpr std::int64_t k() const { return major == Major::k ? length : count; }
+
   /// The same elements, with the lines running the other way.
   [[nodiscard]] constexpr Lines crosswise() const {
     return {address, batch,         length,

@@ -215,17 +215,18 @@ Destination destination_of(const Gemm& step) {
   const auto& [result, partials, transposed] = step.outputs;
   const bool whole = (transposed ? step.choice.tiling.m : step.choice.tiling.n) % 8 == 0;
   const bool biased = whole && result.bias.row_stride == 0 && adds_only(result, &Output::bias);
-  const bool adds_c = !transposed && adds_only(result, &Output::c);
-  const auto d = aligned_rows<Half>(result.d), term = aligned_rows<Half>(biased ? result.bias : result.c);
+  const bool adds_c = whole && !transposed && adds_only(result, &Output::c);
+  Destination to{{result, partials_of(step.outputs)}, transposed, result.plain(), biased};
+  to.last_in_background = step.choice.tiling.steps <= 3;
   // Blocks that start late should leave the fetching of instructions to their writers, unless a term must be loaded.
-  const bool pays = result.plain() ? step.choice.leaves_room : biased || adds_c;
-  return {{result, partials_of(step.outputs)},
-          transposed,
-          result.plain(),
-          biased,
-          whole && d && pays,
-          d.value_or(AlignedRows<Half>{}),
-          term.value_or(AlignedRows<Half>{})};
+  const bool pays = to.plain ? step.choice.leaves_room : biased || adds_c;
+  if (!whole || !pays) return to;
+  if (const auto d = aligned_rows<Half>(result.d)) {
+    to.foreseen = true;
+    to.chunks_of_d = *d;
+    if (!to.plain) to.chunks_of_term = aligned_rows<Half>(biased ? result.bias : result.c).value();
+  }
+  return to;
 }
 
 DenseItems items_of(const Gemm& step) {
@@ -238,6 +239,27 @@ DenseItems items_of(const Gemm& step) {
           DenseSchedule(step.choice.tiling)};
 }
 
+warp_tiles::Params warp_params(const Gemm& step, bool release_early) {
+  const Lines &a = step.a.lines, &b = step.b.lines;
+  const Output& output = step.outputs.result;
+  const Tiling& tiling = step.choice.tiling;
+  const Ways ways = step.choice.ways;
+  const auto chunks = aligned_rows<Half>(output.d);
+  return {.a = warp_tiles::Input(a),
+          .b = warp_tiles::Input(b),
+          .shape = {tiling.m, tiling.n, static_cast<int>(a.k()), tiling.items(), Divisor(tiling.unit_cols()),
+                    Divisor(tiling.unit_rows()), ways.bits,
+                    ceil_div(tiling.steps, ways.count()) * step.choice.row().tile_k, step.walk},
+          .form_a = {a.major, warp_tiles::load_width(a)},
+          .form_b = {b.major, warp_tiles::load_width(b)},
+          .type = step.b.type,
+          .release_early = release_early,
+          .bare = output.bare(),
+          .in_chunks = output.plain() && chunks && tiling.n % 8 == 0 && ways.bits == 0,
+          .chunks = chunks.value_or(AlignedRows<Half>{}),
+          .output = output};
+}
+
 template <KernelRow Row>
 GemmParams<Row> params_for(const Gemm& step, bool release_early) {
   const Tiling& tiling = step.choice.tiling;
@@ -246,18 +268,29 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
             DenseSchedule(tiling, step.walk),
             {destination_of(step), step.pre_activation},
             release_early,
-            step.choice.lead};
+            step.choice.lead,
+            step.choice.prefetches};
   } else if constexpr (Row.needs_tma()) {
-    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step), release_early,
-            step.choice.lead};
+    return {feeds_of<Row>(step),  DenseSchedule(tiling, step.walk),
+            destination_of(step), release_early,
+            step.choice.lead,     step.choice.prefetches};
   } else if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
   } else if constexpr (Row.shallow()) {
     const Lines &a = step.a.lines, &b = step.b.lines;
     const Output& output = step.outputs.result;
-    const auto k = static_cast<int>(a.major == Major::k ? a.length : a.count);
-    return {
-        a, b, output, DenseSchedule(tiling, step.walk), k, a.major, b.major, step.b.type, output.bare(), release_early};
+    return {a,
+            b,
+            output,
+            DenseSchedule(tiling, step.walk),
+            static_cast<int>(a.k()),
+            a.major,
+            b.major,
+            step.b.type,
+            output.bare(),
+            release_early};
+  } else if constexpr (Row.by_warps()) {
+    return warp_params(step, release_early);
   } else if constexpr (Row.direct()) {
     using Input = direct::Input<direct::Element<Row>>;
     return {Input(step.a.lines), Input(step.b.lines), direct::shape_of(step), destination_of(step), release_early};

@@ -80,7 +80,7 @@ constexpr Shape shape_of(const Gemm& step) {
   const int down = ceil_div(tiling.m, step.choice.row().tile_m), across = ceil_div(tiling.n, 4);
   return {.m = tiling.m,
           .n = tiling.n,
-          .k = static_cast<int>(b.major == Major::k ? b.length : b.count),
+          .k = static_cast<int>(b.k()),
           .tiles = static_cast<int>(tiles_of(step.choice)),
           .along_shorter = Divisor(tiling.m < tiling.n ? down : across),
           .along_longer = Divisor(tiling.m < tiling.n ? across : down),

@@ -30,7 +30,8 @@ constexpr bool splits_in_pairs(const KernelRow& row) {
   return sums_in_pairs(row.tile_m, row.tile_n, row.scratch_bytes(), row.sums_in_stages());
 }
 
-/// The threads of a block of the direct kernel that share a tile's K. They differ in `bits` bits of their index.
+/// The threads of the direct kernel, or warps of the warp kernel, that share a tile's K. They differ in `bits` bits of
+/// their index.
 struct Ways {
   int bits = 0, lowest_bit = 0;
 
@@ -48,6 +49,7 @@ struct Candidate {
   Ways ways;
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
   int prefetch_steps = 0;    ///< See Feeds.
+  bool prefetches = true;    ///< See HopperParams.
   int lead = 0;              ///< See Turns.
   bool starts_early = true;  ///< Under PDL, beside the kernel before it.
   bool leaves_room = false;  ///< For as many blocks again, so that its own can probably start early too.

@@ -84,6 +84,7 @@ enum class Loop : std::uint8_t {
   fp4_dense_stream,
   int4_dense_stream,
   sm120_mxfp4_fp8,
+  warp_tiles,
 };
 
 struct LoopRow {
@@ -132,6 +133,7 @@ inline constexpr auto kLoops = std::to_array<LoopRow>({
     {"stream-dense-fp4", kHopper, Reads::fp4_by_halves, false, false},
     {"stream-dense-int4", kHopper, Reads::int4_by_halves, false, false},
     {"sm120-mxfp4-fp8", kSm120, Reads::mxfp4_by_fp8, false, true},
+    {"warp", kEveryGpu, Reads::halves, false, true},
 });
 
 /// Over a shorter K, FFMA is more accurate than the one cut sum of Loop::wgmma_pieces.
@@ -191,6 +193,7 @@ enum class Unit : std::uint8_t {
   grouped_narrow,
   grouped_half_sm,
   dense_stream,
+  warp_tiles,
 };
 
 /// The INT4 scales of one row that a step of Hopper's loop can hold.
@@ -233,6 +236,7 @@ struct KernelRow {
   [[nodiscard]] constexpr bool wgmma_floats() const { return loop == Loop::wgmma_tf32 || loop == Loop::wgmma_pieces; }
   [[nodiscard]] constexpr bool direct() const { return loop == Loop::direct || loop == Loop::direct_fp32; }
   [[nodiscard]] constexpr bool shallow() const { return unit == Unit::shallow; }
+  [[nodiscard]] constexpr bool by_warps() const { return unit == Unit::warp_tiles; }
   [[nodiscard]] constexpr bool light() const { return unit == Unit::light; }
   [[nodiscard]] constexpr bool scaled() const {
     return (needs_tma() || sm120()) && loop_row().reads != Reads::halves && !wgmma_floats();
@@ -479,6 +483,8 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::sm120_mxfp4_fp8, 128, 32, 128, 4, kDense, Unit::sm120},
     {Loop::sm120_mxfp4_fp8, 128, 128, 128, 2, kGroups, Unit::sm120},
     {Loop::sm120_mxfp4_fp8, 128, 32, 128, 4, kGroups, Unit::sm120},
+    {Loop::warp_tiles, 16, 32, 32, 0, kDense, Unit::warp_tiles},
+    {Loop::warp_tiles, 32, 32, 32, 0, kDense, Unit::warp_tiles},
 });
 
 inline constexpr int kNoKernel = -1;

@@ -83,8 +83,7 @@ constexpr PortableInput portable_input(const Lines& lines, RowBands bands = {}) 
 
 /// The values of K in the last step.
 constexpr int last_step_k(const Lines& lines) {
-  const std::int64_t k = lines.major == Major::k ? lines.length : lines.count;
-  return static_cast<int>((k - 1) & (128 / lines.element_bytes - 1)) + 1;
+  return static_cast<int>((lines.k() - 1) & (128 / lines.element_bytes - 1)) + 1;
 }
 
 }  // namespace plumb::detail

@@ -16,12 +16,13 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 1032, .n = 1032, .k = 1032}, "hopper .* cluster .*"},
       {{.m = 16, .n = 384, .k = 4096}, "hopper .* swapped split-k .*"},
       {{.m = 128, .n = 128, .k = 8192}, "hopper .* split-k .*"},
-      {{.m = 256, .n = 515, .k = 128}, kPlain},  // Only the output is odd.
+      {{.m = 520, .n = 515, .k = 512}, kPlain},  // Only the output is odd.
       {{.m = 515, .n = 517, .k = 515}, "hopper .* repack 2"},
       {{.m = 520, .n = 512, .k = 256, .a = {.offset = 1}}, "hopper-shifted-k .*"},
       {{.m = 1025, .n = 16, .k = 1024, .a = {.order = Order::col}}, "hopper-shifted-mn .*"},
       {{.m = 16, .n = 2048, .k = 2049}, "hopper-shifted-k .* swapped .* repack 1"},
-      {{.m = 515, .n = 517, .k = 259, .workspace = Workspace::none}, R"(portable \S+ stages \d+)"},
+      {{.m = 515, .n = 517, .k = 259, .workspace = Workspace::none, .batch_invariant = true},
+       R"(portable \S+ stages \d+)"},
       {{.m = 136,
         .n = 136,
         .k = 72,
@@ -37,7 +38,9 @@ inline std::vector<std::pair<Case, const char*>> named_plans() {
       {{.m = 256, .n = 256, .k = 256, .input = PLUMB_F32, .batch_invariant = true, .tf32 = true}, "portable-tf32 .*"},
       {{.m = 367, .n = 391, .k = 19}, "shallow .*"},
       {{.m = 54, .n = 1574, .k = 18, .input = PLUMB_F32}, "shallow-fp32 .*"},
-      {{.m = 3, .n = 5, .k = 7, .batch = 1000}, "direct .*"},
+      {{.m = 3, .n = 5, .k = 7, .batch = 9000}, "direct .*"},
+      {{.m = 11, .n = 290, .k = 28, .batch = 40}, "warp .* ways 1"},
+      {{.m = 59, .n = 50, .k = 122, .batch = 2}, "warp .* ways 4"},
       {{.m = 1, .n = 3, .k = 200000, .input = PLUMB_F32}, "direct-fp32 .* split-k .*"},
   };
 }

@@ -116,7 +116,7 @@ TEST(Routes, CopiesLieApartInsideAnyWorkspace) {
 TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
   const Problem pair = product(Format::nvfp4, Format::nvfp4, 512, 64);
   EXPECT_EQ(route_of(pair, kRtx5090), "sm120-fp4");
-  EXPECT_EQ(route_of(pair, kA100), "dequantise A + dequantise B + portable");
+  EXPECT_EQ(route_of(pair, kA100), "dequantise A + dequantise B + warp");
   EXPECT_EQ(route_of(pair), "dequantise B + hopper-fp4");
   EXPECT_EQ(steps_of<DecodeFp4>(plan(pair, kH100)).size(), 1U);  // It leaves the global scale to the kernel.
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
@@ -204,7 +204,8 @@ TEST(Routes, Mxfp8IsDecodedToBf16WhereNoTensorCoreTakesIt) {
   EXPECT_EQ(route_of(problem, kRtx5090), "quantise A + sm120-mxfp8");
   EXPECT_EQ(route_of(problem), "quantise A + dequantise A + dequantise B + hopper");
   EXPECT_EQ(step_of<Gemm>(problem).a.type, DType::bf16);
-  EXPECT_EQ(route_of(product(Format::mxfp8, Format::mxfp8, 512, 512), kA100), "dequantise A + dequantise B + portable");
+  EXPECT_EQ(route_of(product(Format::mxfp8, Format::mxfp8, 4096, 512), kA100),
+            "dequantise A + dequantise B + portable");
 }
 
 TEST(Routes, Sm120MultipliesE4m3ByMxfp4AsItIs) {
@@ -255,7 +256,7 @@ TEST(Routes, RowsArePermutedOnlyBesideManyWeightsAndIfTheirBitsMayChange) {
 TEST(Routes, Mxfp4IsNeverDecodedIntoFp16) {
   const Problem problem = product(Format::none, Format::mxfp4, kMostRowsForFp4Kernel + 1, 64);
   EXPECT_EQ(route_of(problem), "hopper-fp4");
-  EXPECT_EQ(route_of(problem, kA100), "split A + dequantise B + portable");
+  EXPECT_EQ(route_of(problem, kA100), "split A + dequantise B + warp");
   EXPECT_EQ(step_of<convert::Dequantize>(problem, kA100).job.values.type, DType::bf16);
 }
 

@@ -172,6 +172,22 @@ TEST_F(Simulated, SmallOddProductsWithAShortK) {
   EXPECT_GT(shallow, 0);
 }
 
+TEST_F(Simulated, SmallTilesOfWarpsAtAnyAlignment) {
+  std::set<std::string> kernels;
+  for (int draw = 0; draw < 150; ++draw) {
+    const auto extent = [&](int most) { return dice_.pick({1, 2, 4, 8}) * dice_.between(1, most); };
+    const Case shape{.m = extent(9), .n = extent(12), .k = extent(dice_.pick({9, 40})), .batch = dice_.pick({1, 9})};
+    Case problem = random_features(dice_, dice_.pick({Oddness::aligned, Oddness::odd, Oddness::wild}), shape);
+    problem.sm_limit = dice_.pick({0, 1, 2});
+    const std::string kernel = kernel_of(Trial(problem));
+    if (!kernel.starts_with("warp")) continue;
+    SCOPED_TRACE(next_schedule());
+    kernels.insert(kernel);
+    expect_right(problem);
+  }
+  EXPECT_GE(kernels.size(), 3);
+}
+
 TEST_F(Simulated, Conversions) {
   for (int format = PLUMB_FP8_TENSOR; format <= PLUMB_MXFP8; ++format) {
     for (const plumb_dtype type : {PLUMB_BF16, PLUMB_F16, PLUMB_F32}) {

@@ -15,6 +15,8 @@ struct Destination {
   bool plain = false;  ///< The result is Output::plain().
   /// It would be, but for its activation and a bias for each column, whose 16-bit values lie in whole aligned chunks.
   bool biased = false;
+  /// A block's last wide tile leaves like the others. Its few steps could not hide the cost of a second way.
+  bool last_in_background = false;
   /// The first tile's ending is worked out before the grid wait. Then the result's rows are whole aligned chunks, and
   /// it is plain or biased, or has such a C in the bias's place and is not transposed.
   bool foreseen = false;

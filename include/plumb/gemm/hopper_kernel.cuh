@@ -90,6 +90,7 @@ __global__ void __launch_bounds__(Math::kConfig.threads(), Math::kConfig.blocks_
         initialise(std::integral_constant<int, Loader::kWriters>{});
         ring.publish();
       }
+      if (kStartsAhead && !params.prefetches) return;
       // Spare warps prefetch, since it would delay a writer's first load wherever there is no kernel to wait for.
 #pragma unroll 1
       for (int other = writer - Loader::kWriters; other < kThreadWriters; other += 4 - Loader::kWriters) {

@@ -14,6 +14,8 @@ struct alignas(64) HopperParams {
   /// Whether the next kernel may start its set-up at once. Its waiting blocks take every multiprocessor left free.
   bool release_early = true;
   int lead = 0;  ///< See Turns.
+  /// Whether spare warps prefetch. In a block that starts late, fetching their code would only hold up the writers'.
+  bool prefetches = true;
 };
 
 }  // namespace plumb

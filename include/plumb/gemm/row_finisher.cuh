@@ -16,7 +16,8 @@ struct Finishing {
   Factors factors;
   bool transposed;
   bool plain;           ///< As in Destination: one test in place of a dozen, between two tiles.
-  bool biased = false;  ///< Likewise.
+  bool biased = false;  ///< Likewise, as is the next.
+  bool last_in_background = false;
 
   /// In the kernel's terms.
   [[nodiscard]] PLUMB_DEVICE Operand oriented(const Operand& x) const {
@@ -68,8 +69,7 @@ class RowFinisher {
   /// May precede the grid wait.
   PLUMB_DEVICE static Foreseen foresee(const Destination& to, const OutputTile& tile, WarpRows rows) {
     const bool adds_c = !to.plain && !to.biased;
-    if (!to.foreseen || tile.partial >= 0 || !is_written_at_once(to.transposed, tile) || (adds_c && !kHoldsC))
-      return {};
+    if (!to.foreseen || tile.partial >= 0 || !is_written_at_once(to, tile) || (adds_c && !kHoldsC)) return {};
     Foreseen ahead{true, Chunks::aim_at(to.chunks_of_d.early(), to.transposed, tile, rows)};
     if (to.biased) ahead.bias = aim_at_bias(to.chunks_of_term.early(), to.transposed, tile, rows);
     if (adds_c) ahead.c = Held::aim_at(to.chunks_of_term.early(), tile, rows);
@@ -89,7 +89,7 @@ class RowFinisher {
   /// Before the tile's first step, it asks for the bias and for C.
   PLUMB_DEVICE void begin(const Finishing& to, const OutputTile& tile) {
     if (kEarly && std::exchange(begun_, false)) return;
-    if (kEarly) choose(to, tile);
+    if (kEarly && !is_routine(to, tile)) choose(to, tile);
     c_ = {};
     bias_ = {};
     if (to.plain || tile.partial >= 0 || rows_.first >= tile.rows) return;
@@ -157,13 +157,13 @@ class RowFinisher {
   /// The usual wide tile, which is spared choose(): the tensor cores may be waiting. If the copy engine writes it, the
   /// last one is no exception, since the code of any other way would have to be fetched first.
   PLUMB_DEVICE static bool is_routine(const Finishing& to, const OutputTile& tile) {
-    const bool can_wait = RowWriter<Cols, ScratchBytes>::kInBulk || !tile.last;
-    return !kEarly && Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
+    const bool can_wait = RowWriter<Cols, ScratchBytes>::kInBulk || !is_written_at_once(to, tile);
+    return Cols > 128 && to.plain && !to.transposed && tile.partial < 0 && can_wait;
   }
 
   /// A wide tile leaves in the background, if another follows.
-  PLUMB_DEVICE static bool is_written_at_once(bool transposed, const OutputTile& tile) {
-    return transposed || Cols <= 128 || tile.last;
+  PLUMB_DEVICE static bool is_written_at_once(const auto& to, const OutputTile& tile) {
+    return to.transposed || Cols <= 128 || (tile.last && !to.last_in_background);
   }
 
   /// A bias would need the same scratch.
@@ -176,7 +176,7 @@ class RowFinisher {
     Way way = Way::piecewise;
     if (tile.partial < 0 && (to.plain || to.biased || to.in_place(tile))) {
       const bool at_once =
-          is_written_at_once(to.transposed, tile) && chunks_.aim(to.output.d, to.transposed, tile, rows_, to.waited);
+          is_written_at_once(to, tile) && chunks_.aim(to.output.d, to.transposed, tile, rows_, to.waited);
       if (at_once || !to.transposed) way = at_once ? (to.transposed ? Way::columns : Way::rows) : Way::background;
     }
     way_ = kEarly ? static_cast<Way>(ptx::opaque(static_cast<int>(way))) : way;

@@ -19,7 +19,13 @@ class DenseOutput {
   PLUMB_DEVICE static void look_up(const WorkItem& /*work*/) {}
 
   [[nodiscard]] PLUMB_DEVICE Finishing finishing(const WorkItem& /*work*/) const {
-    return {output(), waited_, factors_, destination_.transposed, destination_.plain, destination_.biased};
+    return {output(),
+            waited_,
+            factors_,
+            destination_.transposed,
+            destination_.plain,
+            destination_.biased,
+            destination_.last_in_background};
   }
   [[nodiscard]] PLUMB_DEVICE const Output& start(const WorkItem& work) const {
     return destination_.output_for(work.output, waited_);

@@ -16,6 +16,7 @@
 #include "steps/grouped.hpp"
 #include "steps/light.hpp"
 #include "steps/stream.hpp"
+#include "steps/warp_tiles.hpp"
 
 namespace plumb::detail {
 
@@ -72,6 +73,38 @@ struct Params {
 };
 
 }  // namespace shallow
+
+namespace warp_tiles {
+
+using Input = direct::Input<Half>;
+
+struct Form {
+  Major major;
+  int width;  ///< See load_width().
+};
+
+struct Shape {
+  int m, n, k;
+  int items;
+  Divisor across, down;  ///< The tiles of one matrix.
+  int way_bits;          ///< A tile has one warp, or all of a block's.
+  int way_k;             ///< What each of those takes: whole steps.
+  BatchWalk walk;
+};
+
+struct Params {
+  Pending<Input> a, b;
+  Shape shape;
+  Form form_a, form_b;
+  DType type;
+  bool release_early;
+  bool bare;       ///< The sums are only rounded.
+  bool in_chunks;  ///< The output is plain, and its rows are the whole aligned `chunks`.
+  Pending<AlignedRows<Half>> chunks;
+  Pending<Output> output;
+};
+
+}  // namespace warp_tiles
 
 namespace light {
 
@@ -131,6 +164,8 @@ auto params_of() {
     return WgmmaParams<Row, FloatFeeds<FloatElement<Row>>>{};
   } else if constexpr (Row.shallow()) {
     return shallow::Params{};
+  } else if constexpr (Row.by_warps()) {
+    return warp_tiles::Params{};
   } else if constexpr (Row.light()) {
     return light::Params{};
   } else if constexpr (Row.direct()) {
