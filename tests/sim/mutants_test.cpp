@@ -35,7 +35,8 @@ const std::multiset<std::string> kRedundantOnHopper{
     "wgmma.wait_group.sync.aligned int4_math.cuh",
     "wgmma.wait_group.sync.aligned shifted_math.cuh",
 };
-const std::multiset<std::string> kRedundantOnSm120{"fence.mbarrier_init.release.cluster ring.cuh",
+const std::multiset<std::string> kRedundantOnSm120{"bar.warp.sync gemm.cu",
+                                                   "fence.mbarrier_init.release.cluster ring.cuh",
                                                    "mbarrier.try_wait.parity.shared::cta.b64 fp8_math.cuh"};
 
 bool is_hopper() {

@@ -9,7 +9,7 @@ expect() {
   exit 1
 }
 
-product="gemm --m 300 --n 200 --k 256"
+product="gemm --m 768 --n 768 --k 256"
 off=$("$1" $product)
 expect "$off" 'kernel +portable.*why +.*are off: run `plumb selftest`.*PLUMB_ENABLE_SM100=1'
 on=$(PLUMB_ENABLE_SM100=1 "$1" $product)

@@ -23,10 +23,9 @@ class GatedRowEpilogue {
   PLUMB_DEVICE GatedRowEpilogue(const Params& gate, const GridToken& waited, WarpRows rows, Scratch scratch)
       : gate_(gate), waited_(waited), first_row_(rows.first), scratch_(scratch) {}
 
-  /// Leaves in scratch the bias of each of the tile's columns.
+  /// Leaves in scratch the bias of each of the tile's columns. The lanes have met since they read it, to free a stage.
   template <class Work>
   PLUMB_DEVICE void prepare(const Work& work) {
-    __syncwarp();
     const Operand& bias = work.queued.output.bias;
     if (!bias.present()) return;
     const OutputTile& tile = work.queued.item.output;
