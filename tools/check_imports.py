@@ -81,6 +81,7 @@ CLAIMS = {
     "include/plumb/gemm/feed.hpp": "a shifted operand's maps start at the aligned address below each line",
     "include/plumb/gemm/row_writer.cuh": "start() has checked the rows, and a second pointer would spill",
     "src/kernels/copy/chunk_reader.cuh": "it reads the aligned chunks round an element, and shifts them",
+    "src/kernels/gemm/direct/lane_readers.cuh": "the host has found the width, and each lane would check it again",
     "src/kernels/gemm/stage_reader.cuh": "a lane's alignment depends on a layout that is chosen at run time",
 }
 

@@ -18,6 +18,12 @@ struct Cursor {
   Form form;
   Ptr<Half, Space::global> first;
   int rows;  ///< Of the operand, from the lane's first on.
+
+  /// `Width` divides the form's, which load_width() has found in the address and the strides.
+  template <int Width>
+  [[nodiscard]] PLUMB_DEVICE auto first_run() const {
+    return first.align_down<2 * Width>();
+  }
 };
 
 /// For aligned runs of two values or more. What lies outside the operand is zero.
@@ -64,7 +70,7 @@ class RunReader {
   PLUMB_DEVICE void request_along_k(const Cursor& at, int k_left) {
     constexpr Constant<Width> kWidth;
     const auto stride = at.input.row_stride / Width * kWidth;
-    auto line = at.first.align_down<2 * Width>();
+    auto line = at.first_run<Width>();
 #pragma unroll
     for (int row = 0; row < Rows; ++row, line = line + stride) {
       const int length = row < at.rows ? k_left : 0;
@@ -81,7 +87,7 @@ class RunReader {
   PLUMB_DEVICE void request_across_k(const Cursor& at, int k_left) {
     constexpr Constant<Width> kWidth;
     const auto stride = at.input.k_stride / Width * kWidth;
-    auto line = at.first.align_down<2 * Width>();
+    auto line = at.first_run<Width>();
 #pragma unroll
     for (int step = 0; step < Steps; ++step, line = line + (kStepK - kLaneK) * stride) {
 #pragma unroll
