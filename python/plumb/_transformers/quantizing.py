@@ -132,7 +132,7 @@ class WholeModel(SavesCompressed):
 
 
 def finish(model: Any) -> None:
-    """Puts what is not quantised on Plumb too, and gives the model its joint products, its routers and its way of saving."""
+    """Puts what is not quantised on Plumb too, and gives the model its joint products, routers and saving."""
     for slot in slots_of(model).values():
         if not slot.has_experts:
             slot.prepare()
