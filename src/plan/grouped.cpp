@@ -190,7 +190,7 @@ GroupKernels kernels_for(const Planner& planner, const Problem& problem, int tma
 
 bool can_gate(const Problem& problem, GroupKernels kernels) {
   // Only the wide FP8 kernel's tile holds a whole block of results.
-  if (problem.gate.quantizes() && !(kernels.weights_as_b && kernels.takes_all && problem.n % 32 == 0)) return false;
+  if (problem.gate.quantizes() && (!kernels.weights_as_b || !kernels.takes_all || problem.n % 32 != 0)) return false;
   // A pass of the wide kernel has one scale for its 128 columns, so a band must not straddle two blocks.
   const bool splits_blocks = kernels.weights_as_b && kernels.banded &&
                              problem.b_scaling.format == Format::fp8_128x128 && problem.n / 2 % kFp8Block != 0;
