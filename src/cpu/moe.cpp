@@ -39,9 +39,11 @@ float differentiate(const moe::GateBackward& step, int slot, float weight) {
     const int up_col = shape.first_up() + i * shape.step();
     const float gate = element(step.pre_activation, row, gate_col);
     const float up = element(step.pre_activation, row, up_col);
-    const float gated = rounded(step.padded_gated.type, shape.function(shape.function.inputs(gate, up)));
+    const GateInputs inputs = shape.function.inputs(gate, up);
+    const float gated = rounded(step.padded_gated.type, shape.function(inputs));
     const float gradient = element(step.padded_gated, row, i);
-    const moe::GateSlopes slopes = moe::slopes_of(shape.function, shape.function.inputs(gate, up));
+    const moe::GateSlopes slopes =
+        moe::slopes_of(shape.function, inputs, 1 / (1 + std::exp(-shape.function.z(inputs.g))));
     sum += gated * gradient;
     put(step.padded_gated, row, i, weight * gated);
     put(step.pre_gradient, row, gate_col, weight * gradient * slopes.gate);

@@ -106,6 +106,15 @@ double crowded_step(const Profile& profile, const Candidate& plan) {
           crowding(input_b(profile, plan), plan.repack_b, plan.tiling.n));
 }
 
+/// Of 32-bit values, one at a time. Few such copies can be in flight, so those that miss L2 take longer.
+double copying_step(const Profile& profile, const Candidate& plan, Filled tile) {
+  const CostModel& costs = *profile.target.costs;
+  const auto each = [&](int readers) { return costs.copy_per_float_line + costs.copy_from_memory / readers; };
+  const double turned = input_b(profile, plan).major == Major::mn ? 1 + costs.copy_beside_turning * tile.cols : 1;
+  return gathered_lines(profile, plan, tile.rows * each(plan.tiling.unit_cols()),
+                        tile.cols * each(plan.tiling.unit_rows()) * turned);
+}
+
 struct Sharing {
   double a, b;
 };
@@ -152,8 +161,7 @@ double step_time(const Profile& profile, const Candidate& plan, Filled tile) {
   const bool by_strips = plan.row().wgmma() && !plan.row().scaled();
   const double awkward_lines =
       by_strips ? soft_max<3>(split_sector_step(profile, plan, tile), crowded_step(profile, plan)) : 0;
-  const double gathering =
-      plan.row().wgmma_floats() ? costs.copy_per_float_line * gathered_lines(profile, plan, tile.rows, tile.cols) : 0;
+  const double gathering = plan.row().wgmma_floats() ? copying_step(profile, plan, tile) : 0;
   return soft_max<3>(soft_max<1>(alone, gathering), l2_bytes * blocks / costs.bytes_from_l2, power, awkward_lines);
 }
 
@@ -162,7 +170,7 @@ double drift(const Profile& profile, const Candidate& plan, double microseconds)
   constexpr double kLongRun = 100;
   const Tiling& tiling = plan.tiling;
   const bool shares = plan.row().wgmma() && tiling.m > tiling.tile_m && tiling.n > tiling.tile_n;
-  if (!shares || tiling.cluster.tiles() > 1) return 0;
+  if (!shares || tiling.cluster.tiles() > 1 || plan.row().decodes()) return 0;  // 4-bit weights leave L2 time to spare.
   return profile.target.costs->drift * microseconds * std::min(1.0, microseconds / kLongRun);
 }
 

@@ -53,7 +53,9 @@ struct CostModel {
   double shifted_lines = 2.89;
   double shifted_step = 0.173;
   double split_sector_line = 0.00196;
-  double copy_per_float_line = 0.00344;
+  double copy_per_float_line = 0.00273;
+  double copy_from_memory = 0.00145;
+  double copy_beside_turning = 0.00114;  // For each column of an N-major B.
   double crowding_per_cluster = 0.00661;
   double crowding_in_sectors = 2.29;
 
@@ -63,15 +65,15 @@ struct CostModel {
   double fp8_per_col = 0.825;
   double fp8_per_scale = 3.6;  // For each column whose scale is its own.
   double fp8_scale_latency = 57;
-  double decode_fp4 = 40.7;  // For each wgmma.
-  double decode_int4 = 35.3;
-  double decode_permuted = 27.3;
-  double decode_per_col = 0.262;
-  double decode_words = 109;
-  double decode_step = 17.2;
-  double fp4_per_col = 0.262;
-  double fp4_words = 124;
-  double fp4_permuted = 25.5;
+  double decode_fp4 = 44.6;  // For each wgmma.
+  double decode_int4 = 36.6;
+  double decode_permuted = 28.6;
+  double decode_per_col = 0.187;
+  double decode_words = 227;
+  double decode_step = 3.36;
+  double fp4_per_col = 0.253;
+  double fp4_words = 83.6;
+  double fp4_permuted = 31.9;
   double w4a8_step = 560;
   double w4a8_strip = 200;  // For each 128 of K, as is the next.
   double w4a8_per_col = 2.6;
@@ -118,10 +120,10 @@ struct CostModel {
   double finish_transposed = 1.25;
   double finish_odd = 1.26;
   double scatter_per_element = 0.00138;
-  double fp4_columns_tile = 0.889;  // Beside FP4, in the background.
-  double fp4_columns_per_col = 0.00107;
-  double fp4_narrow_per_col = 0.0023;  // What a tile that is written at once adds.
-  double fp4_split = 0.932;
+  double fp4_columns_tile = 1.36;  // Beside FP4, in the background.
+  double fp4_columns_per_col = 0.00103;
+  double fp4_narrow_per_col = 0.00519;  // What a tile that is written at once adds.
+  double fp4_split = 1.19;
 
   double direct_launch = 1.67;
   double direct_block = 0.6;
@@ -202,16 +204,24 @@ struct CostModel {
   double light_share_of_reads = 0.8;
   double light_share_of_writes = 0.799;
 
+  double stream_launch = 2.84;  // With bands of 16 rows.
+  double dense_stream_launch = 2.18;
+  double stream_start_per_warp = 0.099;
+  double stream_round = 0.272;
+  double stream_round_per_warp = 0.072;
+  double stream_reduce = 1.92;
+  double stream_partial_bytes = 1.14e6;
+
   double cluster_sum = 0.062;
   double cluster_sum_per_element = 4.55e-5;
-  double cluster_sum_in_stages = 0.141;
+  double cluster_sum_in_stages = 0.179;
   double reduce = 2.03;
   double reduce_without_room = 0.225;
   double reduce_per_split = 0.0133;
   double partial_bytes = 2.44e6;
-  double permute = 1.28;
-  double permute_without_room = 1.73;
-  double permuted_bytes = 1.68e6;
+  double permute = 1.39;
+  double permute_without_room = 1.52;
+  double permuted_bytes = 1.85e6;
   double repack = 1.4;
   double repack_bytes = 3.94e6;
   double strided_repack_bytes = 7.31e5;

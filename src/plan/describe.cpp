@@ -194,7 +194,7 @@ std::string list_steps(const Plan& plan) {
         return in_blocks(name_of(step), step.choice.clusters * step.choice.tiling.cluster.size());
       },
       [&](const Reduce& step) { return in_blocks("reduce", step.blocks); },
-      [&](const stream::Gemm& step) { return in_blocks(name_of(step), step.shape.blocks()); },
+      [&](const stream::Gemm& step) { return in_blocks(name_of(step), step.shape.blocks() * step.shape.dense_bands); },
       [&](const stream::Reduce& step) { return in_blocks("reduce", step.blocks); },
       [&](const light::Gemm& step) { return in_blocks(name_of(step), step.blocks); },
       [](const Upload& step) { return text("upload ", step.words, " words"); },

@@ -122,8 +122,8 @@ double warp_time(const Profile& profile, const Candidate& plan) {
   const OutputProfile& d = profile.d;
   const bool has_term = d.reads_c || d.adds_bias;
   const int ways = plan.ways.count();
-  const bool in_chunks =
-      ways == 1 && d.aligned && d.contiguous_rows && d.element_bytes == 2 && !has_term && !d.costly_activation;
+  const bool in_chunks = warp_tiles::writes_chunks(
+      d.aligned && d.contiguous_rows && d.element_bytes == 2 && !has_term && !d.costly_activation, profile.n, ways);
   const double staged_rows = in_chunks ? 0 : 8 * std::ceil(rows / 8 / ways);
   const int in_flight = warp_tiles::steps_in_flight(profile.a.load_width == 1 || profile.b.load_width == 1);
   const int steps = ceil_div(tiling.steps, ways), rounds = ceil_div(steps, in_flight);

@@ -1,5 +1,6 @@
 // Which kernels a grouped product takes, from what the host can see of it.
 #include <algorithm>
+#include <utility>
 
 #include "plan/group_cost.hpp"
 #include "plan/routes.hpp"
@@ -64,7 +65,8 @@ int decoding_tile(const Problem& problem, int for_many_rows) {
 
 /// Two blocks on an SM hide each other's waits, if both have tiles and few groups outgrow theirs. Under sm_limit they
 /// would spread over twice the SMs.
-bool suits_half_sms(const Planner& planner, const Problem& problem) {
+bool suits_half_sms(const Planner& planner, Problem problem) {
+  problem.groups.picks = 0;
   constexpr int kMostMeanRows = 36, kLeastTilesForSm = 4;
   if (problem.options.sm_limit != 0 || !problem.groups.has_tail() || !has_few_rows_in_groups(problem, kMostMeanRows))
     return false;
@@ -83,11 +85,12 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
   if (!decodes || !target.has_wgmma() || problem.options.batch_invariant || problem.empty()) return 0;
   const Lines rows = activations_of(problem);
   const std::int64_t bytes = bytes_of_copy(aligned_copy(rows));
-  if (bytes > Repack::kMostBytes / 2) return 0;
+  if (bytes > Repack::kMostBytes / 2 || problem.k % 8 != 0) return 0;
   if (const int forced = target.forced.kernel; forced != kNoKernel)
     return kKernels[forced].reads_permuted() && target.forced.permutes ? kKernels[forced].tile_n : 0;
 
-  if (suits_half_sms(planner, problem)) return kHalfSmTile;
+  constexpr int kLongestKOnHalfSms = 4096;  // Past it there is little to hide, and more stages are faster.
+  if (suits_half_sms(planner, problem)) return problem.k <= kLongestKOnHalfSms ? kHalfSmTile : kNarrowGroupTile;
   const int tile = decoding_tile(problem, 0);
   const std::int64_t groups = problem.groups.has_tail() ? std::min(problem.batch, rows.count) : problem.batch;
   const double weights = 1.0 * groups * (is_4_bit(problem.a_scaling.format) ? problem.m : problem.n) * problem.k;
@@ -99,8 +102,17 @@ int permuted_tile(const Planner& planner, const Problem& problem) {
   return saved_cycles / planner.sms() / costs.cycles > copying ? tile : 0;
 }
 
+/// The width of a quantised product's tile, or 0 if the usual rule will do.
+int preferred_tile(const Planner& planner, const Problem& problem) {
+  constexpr int kLongestK = 384;  // Past it, FP8's tiles are long enough for one block to keep memory busy.
+  if (problem.w4a8()) return decoding_tile(problem, kWidestW4a8Tile);
+  const bool short_fp8 = reads_of(problem) == Reads::fp8_by_fp8 && problem.k <= kLongestK;
+  return short_fp8 && suits_half_sms(planner, problem) ? kHalfSmTile : 0;
+}
+
 /// For the groups that TMA can read.
-int tma_kernel(const Problem& problem, const Target& target, bool differentiates = false, int permuted_tile = 0) {
+int tma_kernel(const Planner& planner, const Problem& problem, bool differentiates = false, int permuted_tile = 0) {
+  const Target& target = planner.target;
   // A group's rows may decide between the two kernels, which round differently in FP8 and in 32 bits.
   const bool differs = problem.a.type == DType::f32 || (problem.groups.is_list() && problem.quantized());
   if (differs && problem.options.batch_invariant) return kNoKernel;
@@ -116,7 +128,7 @@ int tma_kernel(const Problem& problem, const Target& target, bool differentiates
           find_kernel([&](const KernelRow& row) { return serves(row) && holds_mean_group(problem, row); });
       narrow != kNoKernel)
     return narrow;
-  const int width = problem.w4a8() ? decoding_tile(problem, kWidestW4a8Tile) : permuted_tile;
+  const int width = permuted_tile > 0 ? permuted_tile : preferred_tile(planner, problem);
   if (width > 0)
     return find_kernel([&](const KernelRow& row) { return serves(row) && row.wgmma() && row.tile_n == width; });
   const bool narrow = problem.quantized() && has_narrow_groups(problem);
@@ -198,11 +210,13 @@ bool can_gate(const Problem& problem, GroupKernels kernels) {
 }
 
 /// Hopper's 32-bit kernels have no gate, and are faster with a pass for it than the portable ones are without.
-bool gate_bars_tensor_cores(Problem problem, const Target& target) {
+bool gate_bars_tensor_cores(const Planner& planner, Problem problem) {
   if (!problem.gate.present() || problem.a.type != DType::f32) return false;
   problem.gate = {};
-  return tma_kernel(problem, target) != kNoKernel;
+  return tma_kernel(planner, problem) != kNoKernel;
 }
+
+Ptr<int, Space::global> indices_at(std::uintptr_t address) { return unsafe_assume<int, Space::global>(address); }
 
 /// Nothing unless the kernel can follow `picks`, and is then faster than a copy of those rows and a product.
 std::optional<IndexedK> rows_to_gather(const Problem& problem, const KernelRow& row) {
@@ -212,9 +226,8 @@ std::optional<IndexedK> rows_to_gather(const Problem& problem, const KernelRow& 
   // A copy is made once. A gather is repeated for every tile of the weights, and no pair of blocks can share it.
   const std::int64_t most_columns = worth_sharing_rows(problem) ? 1280 : 4096;
   if (!row.gathers_k() && problem.n > most_columns) return std::nullopt;
-  const auto indices = [](std::uintptr_t address) { return unsafe_assume<int, Space::global>(address); };
-  return IndexedK{{*rows, indices(problem.groups.picks)},
-                  indices(problem.groups.data),
+  return IndexedK{{*rows, indices_at(problem.groups.picks)},
+                  indices_at(problem.groups.data),
                   static_cast<int>(problem.axis()),
                   static_cast<int>(length / 8)};
 }
@@ -265,9 +278,9 @@ void upload(Planner& planner, Upload step, std::uintptr_t& list) {
 }
 
 /// The problem as the set-up kernel must see it. It maps only the activations, whose K is now padded.
-Problem with_permuted_rows(Planner& planner, Problem problem, int run) {
+Problem with_permuted_rows(Planner& planner, Problem problem, int run, std::uintptr_t picks) {
   Lines lines = activations_of(problem);
-  add_permute(planner, lines, run);
+  add_permute(planner, lines, run, {indices_at(picks), indices_at(problem.groups.data) + (problem.batch - 1)});
   if (is_4_bit(problem.a_scaling.format)) {
     problem.b = operand_of(lines, problem.b.type).transposed();
   } else {
@@ -295,10 +308,11 @@ GroupTable add_set_up(Planner& planner, const Problem& problem, GroupKernels ker
   return step.table;
 }
 
-bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* gradient, int permuted_tile = 0) {
+bool add_kernels(Planner& planner, Problem problem, const GateGradient* gradient, int permuted_tile = 0) {
   const bool permuted = permuted_tile > 0;
-  if (gate_bars_tensor_cores(problem, planner.target)) return false;
-  const int tma = tma_kernel(problem, planner.target, gradient != nullptr, permuted_tile);
+  const std::uintptr_t permuted_picks = permuted ? std::exchange(problem.groups.picks, 0) : 0;
+  if (gate_bars_tensor_cores(planner, problem)) return false;
+  const int tma = tma_kernel(planner, problem, gradient != nullptr, permuted_tile);
   GroupKernels kernels = kernels_for(planner, problem, tma);
   const bool needs_other = tma == kNoKernel || !tma_takes_every_group(problem, kernels.least_k);
   const int other = needs_other && gradient == nullptr ? other_kernel(problem, planner.target) : kNoKernel;
@@ -310,8 +324,9 @@ bool add_kernels(Planner& planner, const Problem& problem, const GateGradient* g
   if (!picked) return false;
 
   const bool writes_tail = problem.groups.has_tail() && !problem.gate.present() && gradient == nullptr;
-  const GroupTable table = add_set_up(
-      planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k) : problem, kernels, writes_tail);
+  const GroupTable table =
+      add_set_up(planner, permuted ? with_permuted_rows(planner, problem, kernels.step_k, permuted_picks) : problem,
+                 kernels, writes_tail);
   if (table.groups == 0) return true;
   const Grouping grouping = problem.groups.grouping;
   const bool keeps = keeps_sides(problem, grouping);
@@ -349,13 +364,15 @@ void take_group_table(Planner& planner, const Problem& problem) {
   const TableRoom unused(planner.memory, problem.batch, 0);
 }
 
-bool runs_on_half_sms(const Planner& planner, const Problem& problem) {
+bool prefers_narrow_tiles(const Planner& planner, const Problem& problem) {
   constexpr int kMostRowsToStream = 5;          // In the mean group.
   constexpr double kLeastWeightsForSm = 1.5e6;  // Fewer do not repay the set-up and the permuting.
   return problem.groups.grouping == Grouping::split_m && !has_few_rows_in_groups(problem, kMostRowsToStream) &&
          1.0 * problem.batch * problem.n * problem.k >= kLeastWeightsForSm * planner.sms() &&
-         permuted_tile(planner, problem) == kHalfSmTile;
+         suits_half_sms(planner, problem) && permuted_tile(planner, problem) > 0;
 }
+
+bool permutes_rows(const Planner& planner, const Problem& problem) { return permuted_tile(planner, problem) > 0; }
 
 bool add_streamed_groups(Planner& planner, const Problem& problem) {
   return has_few_rows_to_stream(problem) && planner.try_to([&] {

@@ -36,6 +36,12 @@ class Loan {
   std::int64_t bytes_ = -1;
 };
 
+/// Unlike Operand::from(), it keeps every matrix.
+Operand columns_from(Operand x, int first) {
+  x.address = x.address_of(0, 0, first);
+  return x;
+}
+
 // A copy is made once, and a gather is repeated for every tile of I, which slows a product by about a tenth.
 constexpr int kWidestToGatherX = 768;
 constexpr int kWidestToGatherY = 256;     // Its copy serves two products.
@@ -82,7 +88,11 @@ class Backward : public Pass {
     // A copy of x is then all that needs workspace, and it is made in halves.
     const bool halves_x = in_place && !fused.gathers_x && hidden_ >= kLeastHiddenToHalve && layer_.slots() > 0 &&
                           Loan(of_gate_up).take(hidden_, inner_);
-    const Rows y_rows = rows_of(hidden_, fused.gathers_x || halves_x);
+    // Without any copy it is x's gradient that is, unless the loan holds it whole.
+    const bool halves_gradient =
+        fused.gathers_x && fused.gathers_y && hidden_ >= kLeastHiddenToHalve && !Loan(of_gate_up).take(hidden_);
+    const int half = round_up<256>(ceil_div(hidden_, 2)).value();
+    const Rows y_rows = rows_of(halves_gradient ? half : hidden_, fused.gathers_x || halves_x);
     const Rows x_rows = in_down ? in_down->back() : y_rows;  // First x's gradient, and then x unless it is halved.
     const Rows gated = rows_of(inner_, true);
     Rows pre;
@@ -125,15 +135,11 @@ class Backward : public Pass {
     add_gate_backward(between);
     if (!in_down) add_down_gradients();
     add_sum_over_rows(factors.from(0, 0, kOneColumn), {pre}, wanted.gate_up_bias, 1, 2 * inner_);
-    if (wanted.x.present()) {
-      add_unless_empty(by_rows({pre}, layer_.gate_up, x_rows, hidden_, 2 * inner_));
-      add_combine({routing_, x_rows, {}, {wanted.x, hidden_}, hidden_});
-    }
+    if (wanted.x.present()) add_x_gradient(pre, x_rows, halves_gradient ? half : hidden_, wanted.x);
     if (fused.gathers_x) {
       add_sum_over_rows(pre, {layer_.x, lists.row_tokens.address()}, wanted.gate_up, 2 * inner_, hidden_);
     } else if (wanted.gate_up.present()) {
-      const int width = halves_x ? round_up<256>(ceil_div(hidden_, 2)).value() : hidden_;
-      add_gate_up_gradient(pre, halves_x ? take_rows(width) : x_rows, width, wanted.gate_up);
+      add_gate_up_gradient(pre, halves_x ? take_rows(half) : x_rows, halves_x ? half : hidden_, wanted.gate_up);
     }
     if (in_down) add_down_gradients();
   }
@@ -151,6 +157,15 @@ class Backward : public Pass {
     return !d.present() || problem.empty() || add_product(planner_, problem);
   }
 
+  /// `width` columns at a time, whose rows for each slot pass through `rows`.
+  void add_x_gradient(const Rows& pre, const Rows& rows, int width, const Operand& gradient) {
+    for (int first = 0; first < hidden_; first += width) {
+      const int columns = std::min(width, hidden_ - first);
+      add_unless_empty(by_rows({pre}, columns_from(layer_.gate_up, first), rows, columns, 2 * inner_));
+      add_combine({routing_, rows, {}, {columns_from(gradient, first), columns}, columns});
+    }
+  }
+
   /// Copies `width` columns of x at a time to `copy`.
   void add_gate_up_gradient(const Rows& pre, const Rows& copy, int width, const Operand& gradient) {
     for (int first = 0; first < hidden_; first += width) {
@@ -160,9 +175,7 @@ class Backward : public Pass {
                     .tokens = {layer_.x.from(0, 0, first), columns},
                     .padded_rows = copy,
                     .width = columns});
-      Operand part = gradient;
-      part.address = gradient.address_of(0, 0, first);
-      add_sum_over_rows(pre, {copy}, part, 2 * inner_, columns);
+      add_sum_over_rows(pre, {copy}, columns_from(gradient, first), 2 * inner_, columns);
     }
   }
 

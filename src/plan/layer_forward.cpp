@@ -1,9 +1,16 @@
 // A layer's forward pass: sort, the first product with its gate, the second product, and the weighted sum.
+#include <optional>
+
 #include "plan/layer_pass.hpp"
 #include "plan/routes.hpp"
 
 namespace plumb::detail::moe {
 namespace {
+
+struct FirstResults {
+  Input gated;
+  bool fused;  ///< The product applied the gate itself.
+};
 
 class Forward : public Pass {
  public:
@@ -12,15 +19,7 @@ class Forward : public Pass {
   void add() {
     const Rows rows = take_rows(hidden_);  // First x, and then the experts' results.
     const Rows gated = take_rows(inner_);
-    bool fused = layer_.slots() > 0 && add_rounded_products(rows, gated);
-    if (layer_.slots() > 0 && !fused) {
-      Input input{gated};
-      fused = add_streamed_product(rows, gated) || add_gathering_product(rows, gated) ||
-              add_first_product(rows, gated, input);
-      if (!input.scaling.present()) input = quantized(layer_.input_format, gated, layer_.slots(), inner_);
-      add_forward_product(
-          by_rows(input, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias, layer_.down_scaling));
-    }
+    const bool fused = layer_.slots() > 0 && (add_rounded_products(rows, gated) || add_products(rows, gated));
     add_combine({routing_,
                  rows,
                  layer_.weights,
@@ -96,34 +95,50 @@ class Forward : public Pass {
     return problem;
   }
 
+  [[nodiscard]] Problem second_product(const Input& gated, const Rows& rows) const {
+    return by_rows(gated, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias, layer_.down_scaling);
+  }
+
+  /// Whether the first applies the gate itself.
+  bool add_products(const Rows& rows, const Rows& gated) {
+    const bool in_place =
+        layer_.input_format == Format::none &&
+        (add_streamed_product(rows, gated) || add_picking_product(layer_.x, rows.chunks.first.as<int>(), gated));
+    auto [results, fused] = in_place ? FirstResults{{gated}, true} : add_first_product(rows, gated);
+    if (!results.scaling.present()) results = quantized(layer_.input_format, gated, layer_.slots(), inner_);
+    add_forward_product(second_product(results, rows));
+    return fused;
+  }
+
   /// Both products of so few rows that the kernels for 16-bit inputs are faster, on the values that FP8 stands for.
   bool add_rounded_products(const Rows& rows, const Rows& gated) {
     if (layer_.input_format == Format::none) return false;
     const Problem first = gated_product({rows}, gated);
-    const bool on_half_sms = runs_on_half_sms(planner_, first);
-    if (!on_half_sms && !streams_beside_fp8(first)) return false;
-    const bool routes = !on_half_sms && layer_.slots() <= stream::kMostSlots;
-    const auto multiply = [&](const Problem& problem, const Routing* routing) {
-      return on_half_sms ? add_product(planner_, problem) : add_streamed(planner_, problem, routing);
+    const bool in_tiles = prefers_narrow_tiles(planner_, first);
+    if (!in_tiles && !streams_beside_fp8(first)) return false;
+    const bool routes = !in_tiles && layer_.slots() <= stream::kMostSlots;
+    const auto multiply = [&](const Problem& problem, const Routing* routing = nullptr) {
+      return in_tiles ? add_product(planner_, problem) : add_streamed(planner_, problem, routing);
+    };
+    const auto from_tokens = [&] {
+      // The list is dead by the time that `gated` is written: only a Permute step reads it.
+      return add_rounding_to_fp8(planner_, layer_.x, rows, layer_.tokens, hidden_) &&
+             (in_tiles ? add_picking_product(rows, gated.chunks.first.as<int>(), gated) : multiply(first, &routing_));
+    };
+    const auto from_slots = [&] {
+      add_sort();
+      add_gather(layer_.x, rows);
+      return add_rounding_to_fp8(planner_, rows, rows, layer_.slots(), hidden_) && multiply(first);
     };
     return planner_.try_to([&] {
-      if (!routes) {
-        add_sort();
-        add_gather(layer_.x, rows);
-      }
-      return add_rounding_to_fp8(planner_, routes ? layer_.x : rows, rows, routes ? layer_.tokens : layer_.slots(),
-                                 hidden_) &&
-             multiply(first, routes ? &routing_ : nullptr) &&
+      return (routes ? from_tokens() : (in_tiles && planner_.try_to(from_tokens)) || from_slots()) &&
              add_rounding_to_fp8(planner_, gated, gated, layer_.slots(), inner_) &&
-             multiply(by_rows({gated}, layer_.down.transposed(), rows, hidden_, inner_, layer_.down_bias,
-                              layer_.down_scaling),
-                      nullptr);
+             multiply(second_product({gated}, rows));
     });
   }
 
   /// With the fewest slots it needs no step before it.
   bool add_streamed_product(const Rows& rows, const Rows& gated) {
-    if (layer_.input_format != Format::none) return false;
     if (layer_.slots() <= stream::kMostSlots && add_streamed(planner_, gated_product({layer_.x}, gated), &routing_))
       return true;
     return planner_.try_to([&] {
@@ -133,44 +148,45 @@ class Forward : public Pass {
     });
   }
 
-  /// With few slots the copy is free, since its kernel sorts too. The list of tokens takes the copy's place, so that
-  /// the workspace is the same either way.
-  bool add_gathering_product(const Rows& rows, const Rows& gated) {
-    if (routing_.few() || layer_.gate_up_scaling.present()) return false;
-    Problem problem = gated_product({rows}, gated);
-    problem.a = layer_.x;
-    problem.groups.picks = rows.address;
+  /// The product follows a list of each row's token. With few slots a copy is free, since its kernel sorts too.
+  bool add_picking_product(const Operand& tokens, Indices list, const Rows& gated) {
+    Problem problem = gated_product({tokens}, gated);
+    problem.a = tokens;
+    problem.groups.picks = list.address();
+    // Tokens that needed a copy of their own would be taken for as many as the slots.
+    const bool permutes = is_aligned_along_k(lines_of_a(problem)) && permutes_rows(planner_, problem);
+    if (routing_.few() || (problem.quantized() && !permutes)) return false;
     return planner_.try_to([&] {
-      add_sort_with({.routing = routing_, .row_tokens = rows.chunks.first.as<int>()});
+      add_sort_with({.routing = routing_, .row_tokens = list});
       return add_product(planner_, problem);
     });
   }
 
   /// Its results are the second product's FP8 rows. Their codes take the place of `gated`.
-  bool add_quantizing_product(const Input& input, const Rows& gated, Input& results) {
+  std::optional<Input> add_quantizing_product(const Input& input, const Rows& gated) {
     const Format own = row_of(layer_.down_scaling.format).partner;
     const Format format = layer_.input_format == Format::none ? own : layer_.input_format;
-    if (format != Format::fp8_1x128 || !is_fp8(layer_.gate_up_scaling.format)) return false;
-    return planner_.try_to([&] {
-      const Input codes{{gated.address, 0, inner_, 1, DType::e4m3}, take_scales(format, layer_.slots(), inner_)};
+    if (format != Format::fp8_1x128 || !is_fp8(layer_.gate_up_scaling.format)) return std::nullopt;
+    Input codes{{gated.address, 0, inner_, 1, DType::e4m3}};
+    const bool added = planner_.try_to([&] {
+      codes.scaling = take_scales(format, layer_.slots(), inner_);
       Problem problem = gated_product(input, codes.rows);
       problem.gate.scales = codes.scaling.scales.address;
       problem.gate.scale_pitch = codes.scaling.scales.col_stride;
-      if (!add_product(planner_, problem)) return false;
-      results = codes;
-      return true;
+      return add_product(planner_, problem);
     });
+    return added ? std::optional(codes) : std::nullopt;
   }
 
-  /// Whether the product applies the gate itself. If it quantises too, it replaces `results`.
-  bool add_first_product(const Rows& rows, const Rows& gated, Input& results) {
+  /// From a copy of each slot's token.
+  FirstResults add_first_product(const Rows& rows, const Rows& gated) {
     const Input input = add_first_input(rows);
-    if (add_quantizing_product(input, gated, results)) return true;
-    if (add_product(planner_, gated_product(input, gated))) return true;
+    if (const auto codes = add_quantizing_product(input, gated)) return {*codes, true};
+    if (add_product(planner_, gated_product(input, gated))) return {{gated}, true};
     const Rows pre(layer_.pre_activation.present() ? layer_.pre_activation : take_rows(2 * inner_), inner_);
     add_forward_product(first_product(input, pre));
     add_by_warps(ApplyGate{layer_.gate, pre, gated, layer_.slots()}, layer_.slots(), segments_of(inner_), pre.whole);
-    return false;
+    return {{gated}, false};
   }
 };
 

@@ -130,7 +130,7 @@ class Pass {
   }
 
   void add_combine(const Combine& job) {
-    add_by_warps(job, layer_.tokens, segments_of(hidden_), job.tokens.whole && job.unfinished.whole);
+    add_by_warps(job, layer_.tokens, segments_of(job.width), job.tokens.whole && job.unfinished.whole);
   }
 
   Planner& planner_;

@@ -119,8 +119,11 @@ void add_reduce(Planner& planner, const Tiling& tiling, const GemmOutputs& outpu
 /// For unquantised groups, in the very workspace that the other kernels would need.
 bool add_streamed_groups(Planner& planner, const Problem& problem);
 
-/// Whether 4-bit groups are best multiplied with two blocks on each SM, even if they could be streamed.
-bool runs_on_half_sms(const Planner& planner, const Problem& problem);
+/// Whether 4-bit groups are best multiplied in narrow tiles, beside permuted rows, even if they could be streamed.
+bool prefers_narrow_tiles(const Planner& planner, const Problem& problem);
+
+/// Whether the rows beside 4-bit groups are best copied by a Permute step, which can follow `picks`.
+bool permutes_rows(const Planner& planner, const Problem& problem);
 
 /// With `routing`, A is a layer's tokens, and the product sorts their slots itself.
 bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing = nullptr);
@@ -138,7 +141,7 @@ bool suits_gate(const Problem& problem);
 void add_repack(Planner& planner, Lines* a, Lines* b);
 
 /// Likewise, in the order of Permute and with whole runs.
-void add_permute(Planner& planner, Lines& lines, int run);
+void add_permute(Planner& planner, Lines& lines, int run, Permute::Picks picks = {});
 
 void add_conversion(Planner& planner, const Conversion& conversion, convert::Side side = convert::Side::none);
 

@@ -13,10 +13,6 @@ namespace {
 using convert::Piece;
 using convert::Side;
 
-constexpr bool is_aligned_along_k(const Lines& lines) {
-  return lines.major == Major::k && fit_of(lines) == Fit::aligned;
-}
-
 class Preparer {
  public:
   Preparer(Planner& planner, Prepared& prepared) : planner_(planner), prepared_(prepared), problem_(prepared.problem) {}

@@ -7,16 +7,20 @@ namespace {
 
 constexpr int kMostBlocks = 1 << 16;  // Keeps a stride past the last chunk within 32 bits.
 
-/// The copy's lines are padded with zeros to a multiple of `run`.
-RepackJob repack_job(Planner& planner, Lines* lines, int run = 1) {
+/// Takes the memory for a copy, and points `lines` to it.
+Ptr<std::byte, Space::global, 16> take_copy(Planner& planner, Lines& lines) {
+  const auto to = planner.memory.take<std::byte>(round_up<128>(bytes_of_copy(aligned_copy(lines))).value());
+  lines = aligned_copy(lines, to.address());
+  if (lines.batch == 1) lines.batch_stride = 0;
+  return to;
+}
+
+RepackJob repack_job(Planner& planner, Lines* lines) {
   if (lines == nullptr) return {};
   const Lines from = *lines;
-  lines->length = ceil_div(from.length, run) * run;
-  const auto to = planner.memory.take<std::byte>(round_up<128>(bytes_of_copy(aligned_copy(*lines))).value());
-  *lines = aligned_copy(*lines, to.address());
+  const auto to = take_copy(planner, *lines);
   const auto chunks_per_line = static_cast<int>(lines->pitch * lines->element_bytes / 16);
   const int chunks = static_cast<int>(lines->batch * lines->count) * chunks_per_line;
-  if (lines->batch == 1) lines->batch_stride = 0;
   return {from, to, Divisor(chunks_per_line), Divisor(static_cast<int>(lines->count)), chunks};
 }
 
@@ -65,10 +69,23 @@ void add_repack(Planner& planner, Lines* a, Lines* b) {
   planner.add(step);
 }
 
-void add_permute(Planner& planner, Lines& lines, int run) {
-  const RepackJob job = repack_job(planner, &lines, run);
-  const int blocks = ceil_div(job.chunks, Permute::kThreads);
-  planner.add(Permute{job, run, planner.blocks_for(blocks, kMostBlocks)});
+void add_permute(Planner& planner, Lines& lines, int run, Permute::Picks picks) {
+  const Lines from = lines;
+  lines.length = ceil_div(from.length, run) * run;
+  take_copy(planner, lines);
+  const auto padded_chunks = static_cast<int>(lines.length / 8), count = static_cast<int>(lines.count);
+  const int segments_per_line = ceil_div(padded_chunks, Permute::kSegmentChunks);
+  const int segments = static_cast<int>(lines.batch) * count * segments_per_line;
+  planner.add(Permute{.from = aligned_lines<Half>(from).value(),
+                      .to = aligned_lines<Half>(lines).value(),
+                      .picks = picks,
+                      .chunks = static_cast<int>(from.length / 8),
+                      .padded_chunks = padded_chunks,
+                      .run = run,
+                      .segments_per_line = Divisor(segments_per_line),
+                      .lines_per_matrix = Divisor(count),
+                      .segments = segments,
+                      .blocks = planner.blocks_for(ceil_div(segments, Permute::kWarps), kMostBlocks)});
 }
 
 }  // namespace plumb::detail

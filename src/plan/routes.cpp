@@ -1,5 +1,8 @@
 #include "plan/routes.hpp"
 
+#include <cmath>
+#include <limits>
+
 #include "plan/profile.hpp"
 #include "steps/group_tiling.hpp"
 
@@ -27,15 +30,16 @@ int most_rows_to_stream(Format weights, std::int64_t k) {
   return k <= 2048 ? 2 : 0;
 }
 
-/// For a dense product, whose tiles would each decode their 4-bit weights. Those are A if `b_has_the_rows`.
-bool is_worth_decoding_once(const Problem& problem, bool b_has_the_rows, const Target& target) {
+/// Of a dense product whose 4-bit weights are decoded in a step of their own. Those are A if `b_has_the_rows`. Infinite
+/// where the estimates do not decide.
+double time_if_decoded_once(const Problem& problem, bool b_has_the_rows, const Target& target) {
+  constexpr double kNever = std::numeric_limits<double>::infinity();
   const std::int64_t rows = b_has_the_rows ? problem.n : problem.m, cols = b_has_the_rows ? problem.m : problem.n;
-  if (rows > kMostRowsForFp4Kernel) return true;
-  if (rows <= kNarrowGroupTile || problem.batch > 1 || !tma_can_read(problem)) return false;
+  if (rows <= kNarrowGroupTile || problem.batch > 1 || !tma_can_read(problem)) return kNever;
   const Operand codes = b_has_the_rows ? problem.a : problem.b.transposed();
   const Scaling& scaling = b_has_the_rows ? problem.a_scaling : problem.b_scaling;
   const DType type = (b_has_the_rows ? problem.b : problem.a).type;
-  if (!decodes_by_pairs(codes, scaling, type, cols * problem.k, target)) return false;
+  if (!decodes_by_pairs(codes, scaling, type, cols * problem.k, target)) return kNever;
 
   Problem decoded = problem;
   decoded.a_scaling = decoded.b_scaling = {};
@@ -43,7 +47,14 @@ bool is_worth_decoding_once(const Problem& problem, bool b_has_the_rows, const T
   (b_has_the_rows ? decoded.a : decoded.b) = b_has_the_rows ? values : values.transposed();
   const double rate = target.costs->decoded_bytes * target.sms_within(problem.options.sm_limit);
   const double decoding = target.costs->decode_once + 2.0 * cols * problem.k / rate;
-  return decoding + dense_time(decoded, target) < dense_time(problem, target);
+  return decoding + dense_time(decoded, target);
+}
+
+/// Otherwise each tile decodes its weights.
+bool is_worth_decoding_once(const Problem& problem, bool b_has_the_rows, const Target& target) {
+  if ((b_has_the_rows ? problem.n : problem.m) > kMostRowsForFp4Kernel) return true;
+  const double once = time_if_decoded_once(problem, b_has_the_rows, target);
+  return std::isfinite(once) && once < dense_time(problem, target);
 }
 
 /// Whether a kernel multiplies these 4-bit weights by E4M3 as it is.
@@ -110,7 +121,7 @@ void Routes::add_for_4_bits(const Problem& problem, const Target& target) {
   const Format a = problem.a_scaling.format, b = problem.b_scaling.format;
   const bool pair = is_4_bit(a) && is_4_bit(b);
   const bool invariant = problem.options.batch_invariant;
-  if (!pair && has_few_rows_to_stream(problem)) add({.only_streamed = true});
+  if (!pair && (has_few_rows_to_stream(problem) || may_stream_in_bands(problem, target))) add({.only_streamed = true});
 
   const bool splits = outranges(problem.a_scaling, problem.b) || outranges(problem.b_scaling, problem.a);
   const auto decoded_once = [&](Format own) {
@@ -170,11 +181,23 @@ bool has_few_rows_to_stream(const Problem& problem) {
   return problem.batch == 1 && rows <= most_rows_to_stream(format, problem.k);
 }
 
+bool may_stream_in_bands(const Problem& problem, const Target& target) {
+  const bool weights_are_a = is_4_bit(problem.a_scaling.format);
+  if (weights_are_a == is_4_bit(problem.b_scaling.format) || problem.groups.present() || problem.batch != 1)
+    return false;
+  const std::int64_t rows = weights_are_a ? problem.n : problem.m;
+  return rows > stream::kBandRows && rows <= stream::kMostDenseRows && target.has_wgmma() &&
+         !problem.options.batch_invariant && tma_can_read(problem);
+}
+
+double time_in_tiles(const Problem& problem, const Target& target) {
+  return std::min(dense_time(problem, target),
+                  time_if_decoded_once(problem, is_4_bit(problem.a_scaling.format), target));
+}
+
 bool streams_beside_fp8(const Problem& problem) {
-  constexpr int kMostMeanRows = 6, kMostRows = 8;
-  if (!has_few_rows_to_stream(problem)) return false;
-  if (problem.groups.present()) return problem.m <= kMostMeanRows * problem.batch;
-  return (is_4_bit(problem.a_scaling.format) ? problem.n : problem.m) <= kMostRows;
+  constexpr int kMostMeanRows = 6;
+  return has_few_rows_to_stream(problem) && (!problem.groups.present() || problem.m <= kMostMeanRows * problem.batch);
 }
 
 bool has_few_rows_in_groups(const Problem& problem, int most_rows) {

@@ -66,7 +66,13 @@ inline constexpr std::int64_t kMostRowsForFp4Kernel = 2048;
 /// Whether the rows are so few that the streaming kernel beats the others, if it can read the operands.
 bool has_few_rows_to_stream(const Problem& problem);
 
-/// Whether they are so few that it also beats Hopper's kernel for 4-bit weights by FP8.
+/// Whether a dense product has more rows than that beside its 4-bit weights, and the estimates decide.
+bool may_stream_in_bands(const Problem& problem, const Target& target);
+
+/// The estimate that those bands must beat.
+double time_in_tiles(const Problem& problem, const Target& target);
+
+/// Whether the rows are so few that the streaming kernel also beats Hopper's kernel for 4-bit weights by FP8.
 bool streams_beside_fp8(const Problem& problem);
 
 /// Whether the mean group has at most so many rows, and they are the kernel's N. Masked groups count as half full.

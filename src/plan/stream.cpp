@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "plan/cost_model.hpp"
 #include "plan/halves.hpp"
 #include "plan/routes.hpp"
 
@@ -55,15 +56,17 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
   const int splits = ceil_div(all_slices, kWarps);
   const Format format = problem.a_scaling.format;
   const bool measures_rows = is_fp8(format) && !has_k_blocks(format);
-  if (splits > (measures_rows ? 1 : sms)) return std::nullopt;
+  const int rows = static_cast<int>(problem.n);
+  const int dense_bands = groups == 0 ? ceil_div(rows, kBandRows) : 1;
+  if (splits * dense_bands > (measures_rows ? 1 : sms)) return std::nullopt;
   int held_rounds = kMostHeldRounds;
   while (!fits(held_rounds)) --held_rounds;
   const int slices = ceil_div(all_slices, splits);
-  const int rows = static_cast<int>(problem.n);
   const int tiles = static_cast<int>(problem.m / kTileRows);
   const int most_bands = groups == 0 ? 1 : std::min(rows, groups + rows / band_rows(format));
   // Few tiles are spread over the blocks before they are spread over a block's warps.
-  const int ways = std::min({kWarps / slices, tiles, ceil_div(most_bands * tiles, sms / splits)});
+  const int sharers = sms / (splits * dense_bands);
+  const int ways = std::min({kWarps / slices, tiles, ceil_div(most_bands * tiles, sharers)});
   const int rounds = ceil_div(tiles, ways);
   return Shape{.rows = rows,
                .tiles = tiles,
@@ -77,7 +80,8 @@ std::optional<Shape> shape_of(const Planner& planner, const Problem& problem, in
                .slices = Divisor(slices),
                .splits = Divisor(splits),
                .rounds = Divisor(rounds),
-               .blocks_per_split = Divisor(std::min(sms / splits, most_bands * rounds))};
+               .blocks_per_split = Divisor(std::min(sharers, most_bands * rounds)),
+               .dense_bands = dense_bands};
 }
 
 /// The weights are `problem`'s A.
@@ -174,6 +178,18 @@ void choose_kernel(const Target& target, Gemm& step) {
   step.operands.bare = bare_sums(step);
 }
 
+/// For a dense product. Each band decodes all the weights again.
+double time_of_bands(const CostModel& costs, const Gemm& step) {
+  const Shape& shape = step.shape;
+  const double warps = shape.ways * shape.slices.value();
+  const double start =
+      (step.dense() ? costs.dense_stream_launch : costs.stream_launch) + costs.stream_start_per_warp * warps;
+  const double rounds = shape.steps_of(0, 1).count * (costs.stream_round + costs.stream_round_per_warp * warps);
+  const double partial_bytes = 4.0 * shape.splits.value() * shape.rows * shape.tiles * kTileRows;
+  return start + rounds +
+         (shape.splits.value() > 1 ? costs.stream_reduce + partial_bytes / costs.stream_partial_bytes : 0);
+}
+
 }  // namespace
 }  // namespace stream
 
@@ -182,8 +198,10 @@ bool streams_scales(const Scaling& scaling) { return stream::scale_rows_of(scali
 bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* routing) {
   const int forced = planner.target.forced.kernel;
   if (planner.target.arch == Arch::host || problem.empty() || problem.groups.picks != 0) return false;
-  if (!has_few_rows_to_stream(problem) || (forced != kNoKernel && !kKernels[forced].streams())) return false;
-  if (routing == nullptr && runs_on_half_sms(planner, problem)) return false;
+  const bool in_bands = may_stream_in_bands(problem, planner.target);
+  if (!(has_few_rows_to_stream(problem) || in_bands) || (forced != kNoKernel && !kKernels[forced].streams()))
+    return false;
+  if (routing == nullptr && prefers_narrow_tiles(planner, problem)) return false;
   auto step = stream::step_for(planner, problem);
   return step && planner.try_to([&] {
     step->shape.routes = routing != nullptr;
@@ -196,6 +214,9 @@ bool add_streamed(Planner& planner, const Problem& problem, const moe::Routing* 
       step->operands.row_groups = planner.memory.take<int>(shape.rows);
     }
     stream::choose_kernel(planner.target, *step);
+    if (in_bands && forced == kNoKernel &&
+        stream::time_of_bands(*planner.target.costs, *step) > time_in_tiles(problem, planner.target))
+      return false;
     planner.add(*step);
     const int blocks = planner.blocks_for(ceil_div(outputs / 4, stream::Reduce::kThreads), 8 * planner.target.sms);
     if (splits > 1) planner.add(stream::Reduce{*step, blocks});

@@ -25,7 +25,7 @@ bool can_repack(const Profile& profile, const InputProfile& input) {
 
 /// Another order of K rounds differently.
 bool can_permute(const Profile& profile, const Candidate& plan) {
-  return plan.row().reads_permuted() && !profile.options.batch_invariant && !profile.walks &&
+  return plan.row().reads_permuted() && !profile.options.batch_invariant && !profile.walks && profile.k % 8 == 0 &&
          permuted_bytes(profile, plan) <= Repack::kMostBytes;
 }
 
@@ -40,10 +40,14 @@ bool suits_shallow(const Profile& profile, const KernelRow& row) {
   return may_use_ffma(profile, row) && profile.k > 0 && profile.k <= kLongestK;
 }
 
+double tiles_of(const Profile& profile, const KernelRow& row) {
+  return 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
+}
+
 /// The direct kernel serves a few rows or columns, tiny matrices, and products so small that only latency counts.
 bool suits_direct(const Profile& profile, const KernelRow& row) {
   if (!may_use_ffma(profile, row)) return false;
-  const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
+  const double tiles = tiles_of(profile, row);
   if (profile.k == 0 || profile.k > kLargestTmaK || tiles > 0x1p29) return false;
   const bool worth = (row.tile_m == 1) == (profile.m == 1) &&
                      (std::min(profile.m, profile.n) <= 16 || std::max(profile.m, profile.n) <= 64 ||
@@ -53,9 +57,8 @@ bool suits_direct(const Profile& profile, const KernelRow& row) {
 
 /// The warp kernel adds along K in an order of its own.
 bool suits_warps(const Profile& profile, const KernelRow& row) {
-  const double tiles = 1.0 * profile.batch * ceil_div(profile.m, row.tile_m) * ceil_div(profile.n, row.tile_n);
   return profile.reads == Reads::halves && !profile.options.batch_invariant && profile.k > 0 &&
-         profile.k <= kLargestTmaK && tiles <= 0x1p28;
+         profile.k <= kLargestTmaK && tiles_of(profile, row) <= 0x1p28;
 }
 
 bool is_aligned_along_k(const InputProfile& input) { return input.fit == Fit::aligned && input.major == Major::k; }
@@ -141,7 +144,6 @@ void choose_cache_use(const Profile& profile, const Estimate& estimate, Candidat
   if (passes && whole_lines && tiling.unit_cols() == 1 && tiling.m > 8 * tiling.n) plan.evict_a = Eviction::first;
   if (passes && tiling.unit_rows() == 1 && tiling.n > 8 * tiling.m) plan.evict_b = Eviction::first;
 
-  plan.prefetches = estimate.leaves_room || plan.row().shifted();
   // About what memory delivers while the kernel before ends, or all of a small problem. A repack leaves its copy in L2
   // anyway.
   const double prefetch_bytes = input_bytes(profile) < 4.5e6 ? 4.5e6 : 2.2e6;

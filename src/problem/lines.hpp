@@ -79,6 +79,10 @@ constexpr Fit fit_of(const Lines& lines) {
   return lines.count >= 8 ? Fit::shiftable : Fit::scattered;
 }
 
+constexpr bool is_aligned_along_k(const Lines& lines) {
+  return lines.major == Major::k && fit_of(lines) == Fit::aligned;
+}
+
 /// The lines as a type that proves their alignment. Those of Fit::aligned have it. `T` is as for aligned_rows().
 template <class T, int Align = 16>
 constexpr std::optional<AlignedRows<T, Align>> aligned_lines(const Lines& lines) {

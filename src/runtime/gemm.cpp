@@ -255,7 +255,7 @@ warp_tiles::Params warp_params(const Gemm& step, bool release_early) {
           .type = step.b.type,
           .release_early = release_early,
           .bare = output.bare(),
-          .in_chunks = output.plain() && chunks && tiling.n % 8 == 0 && ways.bits == 0,
+          .in_chunks = warp_tiles::writes_chunks(output.plain() && chunks, tiling.n, ways.count()),
           .chunks = chunks.value_or(AlignedRows<Half>{}),
           .output = output};
 }
@@ -269,11 +269,10 @@ GemmParams<Row> params_for(const Gemm& step, bool release_early) {
             {destination_of(step), step.pre_activation},
             release_early,
             step.choice.lead,
-            step.choice.prefetches};
+            step.choice.prefetches()};
   } else if constexpr (Row.needs_tma()) {
-    return {feeds_of<Row>(step),  DenseSchedule(tiling, step.walk),
-            destination_of(step), release_early,
-            step.choice.lead,     step.choice.prefetches};
+    return {feeds_of<Row>(step), DenseSchedule(tiling, step.walk), destination_of(step), release_early,
+            step.choice.lead,    step.choice.prefetches()};
   } else if constexpr (Row.sm120()) {
     return sm120_params<Row>(step.a, step.b, tiling.batch, items_of(step), partials_of(step.outputs), release_early);
   } else if constexpr (Row.shallow()) {
@@ -410,8 +409,8 @@ void launch_set_ups(std::span<const SetUpGroups* const> steps, const Queue& queu
     const auto entry = gpu_target(queue.device).arch == Arch::sm100 ? sm100_set_up_entry : hopper_set_up_entry;
     return set_up_with(entry(first.form(), first.general()), steps, queue);
   }
-  if (steps.size() == 2 && first.form() == GroupForm::experts && steps.back()->form() == GroupForm::experts)
-    return set_up_with(kExpertsSetUp, steps, queue);
+  if (steps.size() == 2 && first.of_experts() && steps.back()->form() == first.form())
+    return set_up_with(experts_set_up_entry(first.form(), first.general()), steps, queue);
   set_up_with(kJoinedSetUp, steps, queue);
 }
 

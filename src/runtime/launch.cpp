@@ -66,8 +66,10 @@ stream::Params params_for(const stream::Gemm& step, const Queue& queue) {
 void launch_step(const stream::Gemm& step, const Queue& queue) {
   const stream::Params params = params_for(step, queue);
   const auto entry_of = step.dense() ? entry_in<Unit::dense_stream> : entry_in<Unit::stream>;
-  launch_entry(entry_of(step.kernel), queue, {.blocks = step.shape.blocks(), .shared_bytes = step.shared_bytes()},
-               &params);
+  launch_entry(
+      entry_of(step.kernel), queue,
+      {.blocks = step.shape.blocks(), .shared_bytes = step.shared_bytes(), .grid_rows = step.shape.dense_bands},
+      &params);
 }
 
 void launch_step(const stream::Reduce& step, const Queue& queue) {

@@ -59,8 +59,16 @@ void launch_entry(const AnyEntry& entry, const Queue& queue, LaunchShape shape, 
   const unsigned threads = shape.threads != 0 ? shape.threads : entry.threads;
   const unsigned shared_bytes = shape.shared_bytes != 0 ? shape.shared_bytes : entry.shared_bytes;
   CUlaunchAttribute attributes[2];
-  CUlaunchConfig config{static_cast<unsigned>(shape.blocks), 1,          1, threads, 1, 1, shared_bytes,
-                        static_cast<CUstream>(queue.stream), attributes, 0};
+  CUlaunchConfig config{static_cast<unsigned>(shape.blocks),
+                        static_cast<unsigned>(shape.grid_rows),
+                        1,
+                        threads,
+                        1,
+                        1,
+                        shared_bytes,
+                        static_cast<CUstream>(queue.stream),
+                        attributes,
+                        0};
   if (shape.cluster > 1) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};

@@ -14,6 +14,7 @@ struct LaunchShape {
   int cluster = 1;
   int threads = 0;  ///< 0 for the entry's own. Likewise the next.
   std::size_t shared_bytes = 0;
+  int grid_rows = 1;  ///< Each has `blocks`.
 };
 
 /// A kernel is loaded on each device when it is first used there.

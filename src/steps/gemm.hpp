@@ -49,13 +49,15 @@ struct Candidate {
   Ways ways;
   Eviction evict_a = Eviction::normal, evict_b = Eviction::normal;
   int prefetch_steps = 0;    ///< See Feeds.
-  bool prefetches = true;    ///< See HopperParams.
   int lead = 0;              ///< See Turns.
   bool starts_early = true;  ///< Under PDL, beside the kernel before it.
   bool leaves_room = false;  ///< For as many blocks again, so that its own can probably start early too.
   double microseconds = 0;   ///< As the cost model sees it.
 
   [[nodiscard]] constexpr const KernelRow& row() const { return kKernels[kernel]; }
+
+  /// See HopperParams.
+  [[nodiscard]] constexpr bool prefetches() const { return leaves_room || row().shifted(); }
 
   /// The kernel's rows are the output's columns. Rows that are sorted by class cannot be written that way, and go to
   /// the transposed output one element at a time.
@@ -138,11 +140,22 @@ struct Repack {
 /// Copies 16-bit rows into the order in which a lane decodes 4-bit weights fastest. Within each `run` of K, chunk
 /// 4 * w + j of the copy holds values j and j + 4 of chunk w of each quarter. Zeros fill the last run.
 struct Permute {
-  static constexpr int kThreads = 256;  ///< Each takes a chunk.
+  static constexpr int kWarps = 4, kThreads = 32 * kWarps;
+  static constexpr int kSegmentChunks = 128;  ///< A warp's part of a line.
 
-  RepackJob job;
-  int run;  ///< The kernel's step, a power of two.
-  int blocks;
+  /// If present, line i of the copy is the one that `lines[i]` names, or zero from `*count` on.
+  struct Picks {
+    Ptr<int, Space::global> lines, count;
+
+    [[nodiscard]] constexpr bool present() const { return lines.address() != 0; }
+  };
+
+  AlignedRows<Half> from, to;
+  Picks picks;
+  int chunks, padded_chunks;  ///< In a line of each.
+  int run;                    ///< The kernel's step: 128 or 256.
+  Divisor segments_per_line, lines_per_matrix;
+  int segments, blocks;
 };
 
 /// Adds the partial sums of split tiles in a fixed order, four columns for each index, and finishes them.

@@ -82,9 +82,12 @@ struct SetUpGroups {
     return problem.a.type == DType::f32 || problem.quantized() || problem.groups.alphas != 0;
   }
   [[nodiscard]] constexpr GroupForm form() const { return form_of(problem, kernels); }
+  [[nodiscard]] constexpr bool of_experts() const {
+    return form() == GroupForm::experts || form() == GroupForm::experts_as_b;
+  }
 };
 
-/// One launch on Hopper can set up this many of a layer's products, unless they are general.
+/// One launch on Hopper can set up this many of a layer's products, or two that are general.
 inline constexpr int kMostJoinedSetUps = 5;
 
 /// A matrix of 16-bit values whose chunks of 16 bytes can be counted in 32 bits.

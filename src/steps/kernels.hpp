@@ -284,7 +284,7 @@ struct KernelRow {
   [[nodiscard]] constexpr int scratch_bytes() const {
     if (wgmma_floats()) return 2560;
     if (unit == Unit::grouped_narrow) return 32 * (tile_n + 4);  // The whole tile waits there.
-    if (w4a8() && tile_n >= 128) return 32 * (tile_n + 8);       // They write columns, and no lane reads past those.
+    if (decodes() && tile_n >= 128) return 32 * (tile_n + 8);    // They write columns, and no lane reads past those.
     return scaled() ? std::max(2560, 32 * (static_cast<int>(std::bit_ceil<unsigned>(tile_n)) + 8)) : 4224;
   }
 };
@@ -485,6 +485,10 @@ inline constexpr auto kKernels = std::to_array<KernelRow>({
     {Loop::sm120_mxfp4_fp8, 128, 32, 128, 4, kGroups, Unit::sm120},
     {Loop::warp_tiles, 16, 32, 32, 0, kDense, Unit::warp_tiles},
     {Loop::warp_tiles, 32, 32, 32, 0, kDense, Unit::warp_tiles},
+    {Loop::wgmma_fp4, 128, 192, 128, 3, kDense, Unit::fp4_wide},
+    {Loop::wgmma_fp4_words, 128, 192, 128, 3, kDense, Unit::fp4_words},
+    {Loop::wgmma_int4, 128, 192, 128, 3, kDense, Unit::int4},
+    {Loop::wgmma_fp8, 128, 48, 128, 3, kGroups | kGated, Unit::grouped_half_sm},
 });
 
 inline constexpr int kNoKernel = -1;

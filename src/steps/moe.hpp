@@ -174,16 +174,11 @@ struct GateSlopes {
   float gate, up;
 };
 
-/// The derivatives of a gate function. A value that equals a limit still has its slope.
-PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, GateInputs inputs) {
+/// The derivatives of a gate function, given the sigmoid of its z. A value that equals a limit still has its slope.
+PLUMB_HOST_DEVICE GateSlopes slopes_of(const GateFunction& function, GateInputs inputs, float sigmoid) {
   const float limit = function.limit;
   const auto [gate, up, g, u] = inputs;
   const float z = function.z(g);
-#ifdef __CUDA_ARCH__
-  const float sigmoid = __fdividef(1, 1 + __expf(-z));
-#else
-  const float sigmoid = 1 / (1 + std::exp(-z));
-#endif
   // Far out, the second factor overflows long after the first has become zero.
   const float bell = g * sigmoid * (1 - sigmoid);
   const float slope = bell == 0 ? sigmoid : fmaf(bell, fmaf(3 * function.cubic * g, g, function.linear), sigmoid);

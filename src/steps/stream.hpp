@@ -32,7 +32,7 @@ inline constexpr int kKernel = kernel_for(Format::nvfp4);  ///< The others have 
 inline constexpr int kWarps = 16;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kTileRows = kKernels[kKernel].tile_m;  ///< Of weights.
-/// Of activations. A group of more rows reads its weights once for each band.
+/// Of activations. A product or a group of more rows reads its weights once for each band.
 constexpr int band_rows(Format format) { return kKernels[kernel_for(format)].tile_n; }
 inline constexpr int kBandRows = band_rows(Format::nvfp4);  ///< The most.
 inline constexpr int kSliceK = kKernels[kKernel].tile_k;
@@ -42,7 +42,8 @@ inline constexpr int kMostGroups = kThreads;
 constexpr int most_mean_rows(Format format) { return is_4_bit(format) ? 10 : (is_fp8(format) ? 4 : 6); }
 inline constexpr int kMostMeanRows = most_mean_rows(Format::nvfp4);
 inline constexpr int kMostBands = kMostGroups + kMostGroups * kMostMeanRows / kBandRows;
-inline constexpr int kMostSlots = 128;  ///< Of a layer, for the kernel to sort them itself.
+inline constexpr int kMostDenseRows = 256;  ///< Beside 4-bit weights, if those are small enough.
+inline constexpr int kMostSlots = 128;      ///< Of a layer, for the kernel to sort them itself.
 
 constexpr int weight_bits(Format format) { return is_4_bit(format) ? 4 : (format == Format::none ? 16 : 8); }
 constexpr int code_bytes(Format format) { return kTileRows * kSliceK * weight_bits(format) / 8; }
@@ -179,8 +180,13 @@ struct Shape {
   int scale_shift = 0;
   Multiple<16, std::int64_t> four_rows;  ///< The bytes from a row of codes to the fourth after it.
   Divisor slices, splits, rounds, blocks_per_split;
+  int dense_bands = 1;  ///< Each of a dense product's has a row of the grid. Those of groups share one.
 
+  /// In a row of the grid.
   [[nodiscard]] constexpr int blocks() const { return splits.value() * blocks_per_split.value(); }
+  [[nodiscard]] constexpr int rows_from(int first_row) const {
+    return rows - first_row < kBandRows ? rows - first_row : kBandRows;
+  }
   [[nodiscard]] constexpr Multiple<kSliceK> first_k(int split, int slice) const {
     return (split * slices.value() + slice) * Constant<kSliceK>{};
   }

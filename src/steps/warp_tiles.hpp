@@ -20,6 +20,9 @@ constexpr int load_width(const Lines& lines) {
   return lines.step == 1 ? static_cast<int>(starts & -starts) : 1;
 }
 
+/// Whether results leave straight from registers, in chunks of 16 bytes. `plain_rows` are aligned, and only rounded.
+constexpr bool writes_chunks(bool plain_rows, int n, int ways) { return plain_rows && n % 8 == 0 && ways == 1; }
+
 /// A value that is loaded singly takes a whole register.
 constexpr int steps_in_flight(bool any_singly) { return any_singly ? 1 : 2; }
 

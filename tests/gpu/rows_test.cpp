@@ -186,6 +186,9 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
   for (const bool swap : {false, true}) {
     if ((row_.runs & detail::kDense) == 0 || (swap && !row_.loop_row().tuned && !streams)) break;
     for_each_cluster(swap, [&] {
+      if (streams && row_.loop != Loop::fp8_stream) {
+        for (const int steps : {4, 17}) try_dense(80, steps == 4 ? 41 : 20, swap, steps);  // In several bands.
+      }
       if (streams) return try_dense(80, row_.loop == Loop::fp8_stream ? 3 : 11, swap);
       for (const int n : {2, 9, row_.tile_n + 20, 2 * row_.tile_n}) try_dense(2 * row_.tile_m + 20, n, swap);
     });

@@ -106,6 +106,12 @@ TEST(LayerPlan, WideExpertsNeedWorkspaceForHalfACopyOfX) {
   EXPECT_NEAR(static_cast<double>(plan(layer, kH100).workspace_bytes) / copy_bytes, 0.5, 0.02);
 }
 
+TEST(LayerPlan, NarrowExpertsNeedWorkspaceForHalfOfXsGradient) {
+  const moe::Layer layer = backward(32768, 256);
+  const double gradient_bytes = 2.0 * layer.hidden * layer.slots();
+  EXPECT_NEAR(static_cast<double>(plan(layer, kH100).workspace_bytes) / gradient_bytes, 0.5, 0.03);
+}
+
 TEST(LayerPlan, FewRowsKeepTheGatesKernelUnlessBitsMustNotDependOnThem) {
   moe::Layer layer = backward(512, 256);
   EXPECT_EQ(left_in(layer), "dY gate ");
@@ -162,13 +168,33 @@ TEST(LayerPlan, FewerRowsTakeNarrowerTiles) {
     EXPECT_EQ(first_product_of(forward(tokens)).first, tile) << tokens;
 }
 
+moe::Layer forward_in_mxfp4(int tokens) {
+  moe::Layer layer = forward(tokens);
+  layer.gate_up = {layer.gate_up.address, 1536 * 1024, 1024, 1, DType::e2m1};
+  layer.gate_up_scaling = {.scales = {std::uintptr_t{1} << 40, 1536 * 64, 64, 1, DType::e8m0}, .format = Format::mxfp4};
+  layer.down = {layer.down.address, 2048 * 384, 384, 1, DType::e2m1};
+  layer.down_scaling = {.scales = {std::uintptr_t{1} << 41, 2048 * 24, 24, 1, DType::e8m0}, .format = Format::mxfp4};
+  return layer;
+}
+
+TEST(LayerPlan, OneLaunchSetsUpBothQuantisedProducts) { EXPECT_EQ(set_ups_in(forward_in_mxfp4(512)), 1); }
+
+TEST(LayerPlan, TheStepThatPermutesPicksAlignedTokens) {
+  const auto picks = [](const moe::Layer& layer) {
+    return steps_of<Permute>(plan(layer, kH100)).at(0).picks.present();
+  };
+  moe::Layer layer = forward_in_mxfp4(512);
+  EXPECT_TRUE(picks(layer));
+  const std::size_t bytes = plan(layer, kH100).workspace_bytes;
+  layer.x.address += 2;
+  EXPECT_FALSE(picks(layer));
+  EXPECT_EQ(plan(layer, kH100).workspace_bytes, bytes);
+}
+
 TEST(LayerPlan, Few4BitRowsTakeTwoBlocksOnEachSmUnlessThoseAreLimited) {
   const auto with_mxfp4 = [](int tokens, int sm_limit) {
-    moe::Layer layer = forward(tokens);
+    moe::Layer layer = forward_in_mxfp4(tokens);
     layer.options.sm_limit = sm_limit;
-    layer.gate_up = {layer.gate_up.address, 1536 * 1024, 1024, 1, DType::e2m1};
-    layer.gate_up_scaling = {.scales = {std::uintptr_t{1} << 40, 1536 * 64, 64, 1, DType::e8m0},
-                             .format = Format::mxfp4};
     return first_product_of(layer);
   };
   EXPECT_EQ(with_mxfp4(64, 0), std::pair(0, 0));

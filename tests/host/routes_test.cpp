@@ -40,18 +40,18 @@ Problem in_groups(Problem problem, Grouping grouping, int count) {
 
 TEST(Routes, ReadableOperandsAreNotCopied) {
   EXPECT_EQ(route_of(product(Format::fp8_1x128, Format::fp8_128x128, 5, 300)), "hopper-fp8");
-  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 17, 4096)), "hopper-fp4");
+  EXPECT_EQ(route_of(product(Format::none, Format::nvfp4, 17, 32768)), "hopper-fp4");
   EXPECT_EQ(route_of(product(Format::nvfp4, Format::none, 4096, 64)), "hopper-fp4");
 }
 
 TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
   const auto with_rows = [](std::int64_t m) { return product(Format::fp8_row, Format::mxfp4, m, 4096); };
-  EXPECT_EQ(route_of(with_rows(9)), "hopper-mxfp4-fp8");
+  EXPECT_EQ(route_of(with_rows(17)), "hopper-mxfp4-fp8");
   EXPECT_EQ(route_of(with_rows(2 * kMostRowsForFp4Kernel).transposed()), "hopper-mxfp4-fp8");
   EXPECT_EQ(route_of(in_groups(with_rows(500), Grouping::split_m, 4)), "hopper-grouped-mxfp4-fp8");
   EXPECT_EQ(route_of(with_rows(500), kA100), "dequantise A + dequantise B + portable");
 
-  Problem few = with_rows(8);
+  Problem few = with_rows(stream::kBandRows);
   EXPECT_EQ(route_of(few), "dequantise A + stream-dense-fp4");
   EXPECT_EQ(route_of(with_rows(stream::kBandRows), kRtx5090), "dequantise A + stream-fp4");
   EXPECT_EQ(route_of(few, kH100, 0), "hopper-mxfp4-fp8");
@@ -114,14 +114,14 @@ TEST(Routes, CopiesLieApartInsideAnyWorkspace) {
 }
 
 TEST(Routes, Fp4TakesTheBestKernelOfEachGpu) {
-  const Problem pair = product(Format::nvfp4, Format::nvfp4, 512, 64);
+  const Problem pair = product(Format::nvfp4, Format::nvfp4, 520, 64);
   EXPECT_EQ(route_of(pair, kRtx5090), "sm120-fp4");
   EXPECT_EQ(route_of(pair, kA100), "dequantise A + dequantise B + warp");
   EXPECT_EQ(route_of(pair), "dequantise B + hopper-fp4");
   EXPECT_EQ(steps_of<DecodeFp4>(plan(pair, kH100)).size(), 1U);  // It leaves the global scale to the kernel.
   EXPECT_TRUE(step_of<Gemm>(pair).b.scaling.global.present());
   // gpt-oss has 90 scales in a row.
-  EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 64, 2880)), "hopper-fp4-words");
+  EXPECT_EQ(route_of(product(Format::none, Format::mxfp4, 32, 16384, 2880)), "hopper-fp4-words");
   EXPECT_EQ(route_of(product(Format::nvfp4, Format::nvfp4, 8, 64, 2880)), "dequantise A + stream-dense-fp4");
   EXPECT_EQ(route_of(in_groups(product(Format::none, Format::mxfp4, 320, 64, 2880), Grouping::split_m, 4)),
             "hopper-grouped-fp4-words");
@@ -145,7 +145,7 @@ TEST(Routes, Int4IsReadInPlaceInEveryGroupSize) {
     for (const Target& target : {kA100, kB200, kRtx5090}) EXPECT_EQ(route_of(by(16), target), "stream-int4");
     // Six zero points in a row are not whole words.
     EXPECT_EQ(route_of(by(16)), shift < 7 ? "stream-dense-int4" : "stream-int4");
-    for (const int rows : {17, 64, 500}) EXPECT_EQ(route_of(by(rows)), "hopper-int4");
+    for (const int rows : {stream::kMostDenseRows + 1, 500}) EXPECT_EQ(route_of(by(rows)), "hopper-int4");
     for (const int rows : {100, 1000})
       EXPECT_EQ(route_of(in_groups(by(rows), Grouping::split_m, 4)), "hopper-grouped-int4");
   }

@@ -61,11 +61,25 @@ TEST(Fp4Stream, AGatedTileHasEightRowsOfEitherHalf) {
   EXPECT_EQ(woven.operands.lower_codes.value(), 8 * 1440);
 }
 
+TEST(Fp4Stream, HopperTakesSmallWeightsInBandsOfRows) {
+  const Problem problem = product(41, 640, 3328);
+  const Shape shape = step_of<Gemm>(problem).shape;
+  EXPECT_EQ(shape.dense_bands, 3);
+  EXPECT_EQ(shape.rows_from(32), 9);
+  EXPECT_LE(3 * shape.blocks(), kH100.sms);
+  EXPECT_TRUE(streams(problem.transposed()));
+  EXPECT_FALSE(streams(problem, kRtx5090));
+
+  Problem limited = problem;
+  limited.options.sm_limit = 2;
+  EXPECT_FALSE(streams(limited));
+}
+
 TEST(Fp4Stream, LeavesTheRestToOtherKernels) {
   Problem invariant = product(8, 256, 1024);
   invariant.options.batch_invariant = true;
   for (const Problem& problem :
-       {invariant, product(17, 256, 1024), product(8, 250, 1024), product(8, 256, 1040), product(0, 16, 256)})
+       {invariant, product(17, 32768, 4096), product(8, 250, 1024), product(8, 256, 1040), product(0, 16, 256)})
     EXPECT_FALSE(streams(problem));
   EXPECT_FALSE(streams(groups_of(kMostGroups + 1, product(8, 256, 1024))));
   EXPECT_FALSE(streams(groups_of(4, product(4 * kMostMeanRows + 1, 256, 1024))));

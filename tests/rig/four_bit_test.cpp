@@ -74,7 +74,7 @@ TEST_F(FourBit, ScalesInWholeWordsAreStreamed) {
   std::vector<Coding> codings{coded(PLUMB_NVFP4), coded(PLUMB_MXFP4), int4(128), int4(128, PLUMB_F16)};
   for (const int group : {32, 64, 128}) codings.push_back(int4(group, kHalves[group / 64 % 2], Zeros::bytes));
   const bool on_hopper =
-      kernel_of(scaled({plain(PLUMB_BF16), int4(128)}, 64, 128, 256)).find("hopper") != std::string::npos;
+      kernel_of(scaled({plain(PLUMB_BF16), int4(128)}, 64, 120, 256)).find("hopper") != std::string::npos;
   int turn = 0;
   for (const Coding& weights : codings) {
     for (const auto& [rows, n, k, multiprocessors] : kSizes) {
@@ -171,7 +171,7 @@ std::vector<Coding> weights_on_every_path() {
 }
 
 TEST_F(FourBit, RowsArePermutedBesideManyWeightsIfThereIsRoom) {
-  if (!kernel_of(scaled({plain(PLUMB_BF16), coded(PLUMB_NVFP4)}, 40, 128, 256)).starts_with("hopper"))
+  if (!kernel_of(scaled({plain(PLUMB_BF16), coded(PLUMB_NVFP4)}, 40, 120, 256)).starts_with("hopper"))
     GTEST_SKIP() << "only Hopper's kernels gain from it";
   int turn = 0;
   for (const Coding& weights : weights_on_every_path()) {

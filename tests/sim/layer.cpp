@@ -232,6 +232,13 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
                      .gate_up_bias = false,
                      .down_bias = false});
   }
+  // Nothing is copied then, and x's gradient is made in halves.
+  cases.push_back({.tokens = dice.between(513, 530),
+                   .hidden = 1088,
+                   .inner = 8,
+                   .sm_limit = 2,
+                   .gate_up_bias = false,
+                   .down_bias = false});
   // K is long enough for the warpgroups to finish tiles after alternate steps.
   cases.push_back({.tokens = dice.between(420, 500), .hidden = 776, .inner = 136, .sm_limit = 2, .down_bias = false});
   // x is too unaligned to be gathered by a product, and is copied in halves.
@@ -251,6 +258,16 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   cases.push_back({dice.between(16, 54), 288, 360, PLUMB_F16, PLUMB_MXFP4, PLUMB_INTERLEAVED});
   cases.push_back({dice.between(16, 54), 320, 360, PLUMB_BF16, PLUMB_INT4});
   cases.push_back({dice.between(10, 14), 1024, 1024, PLUMB_BF16, PLUMB_MXFP4, PLUMB_GATE_FIRST, 0, 0, false, true});
+  cases.push_back({dice.between(30, 54), 256, 384, PLUMB_BF16, PLUMB_FP8_128X128, PLUMB_UP_FIRST});
+  // The step that permutes the rows picks them from the tokens, which may have been rounded to FP8.
+  for (const auto& [format, hidden] : {std::pair{PLUMB_INT4, 320}, {PLUMB_MXFP4, 512}}) {
+    cases.push_back({.tokens = dice.between(513, 530),
+                     .hidden = hidden,
+                     .inner = format == PLUMB_INT4 ? 64 : 256,
+                     .format = format,
+                     .fp8_inputs = format == PLUMB_MXFP4,
+                     .experts = 32});
+  }
   // The first product sorts the slots itself.
   cases.push_back({.tokens = 2, .hidden = 4352, .inner = 24, .sm_limit = 4});
   for (const plumb_gate_order order : {PLUMB_GATE_FIRST, PLUMB_INTERLEAVED}) {
@@ -272,7 +289,7 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
     cases.push_back(
         {3, 256, 128, format == PLUMB_INT4 ? PLUMB_F16 : PLUMB_BF16, format, PLUMB_GATE_FIRST, 0, 0, false, true});
   }
-  // The first product quantises its results: after the next tile's steps or among them, and in a last short block.
+  // The first product quantises its results, for a short K and a long one, and in a last short block.
   for (const auto& [hidden, inner, order] : {std::tuple{128, 256, PLUMB_UP_FIRST}, {1664, 144, PLUMB_INTERLEAVED}}) {
     cases.push_back({.tokens = dice.between(200, 250),
                      .hidden = hidden,

@@ -1,7 +1,7 @@
 // Puts activations into the order of K that suits 4-bit weights. Four neighbouring lanes each read a chunk from their
 // own quarter of a run, and write the four chunks that those become.
-#include "kernels/copy/chunk_reader.cuh"
 #include "kernels/step.cuh"
+#include "plumb/tile/access.cuh"
 
 namespace plumb::detail {
 namespace {
@@ -22,18 +22,35 @@ PLUMB_DEVICE void transpose_among_four(std::uint32_t (&words)[4]) {
 }
 
 __global__ void __launch_bounds__(Permute::kThreads) permute(const __grid_constant__ StepParams<Permute> params) {
-  const auto& [job, run, blocks] = await_step(params);
-  const int thread = static_cast<int>(threadIdx.x);
-  for (int first = blockIdx.x * Permute::kThreads; first < job.chunks; first += blocks * Permute::kThreads) {
-    const auto [batch, line, along] = job.source_of(min(first + thread, job.chunks - 1));
-    const std::int64_t from = (along & -run) + thread % 4 * (run / 4) + (along & (run - 1)) / 32 * 8;
-    const Fragment<Half, 8> values = ChunkReader<Half>(job.from, batch, line, from).get(job.from);
-    Fragment<Half, 8> pairs;
+  constexpr int kTurns = Permute::kSegmentChunks / 32;
+  const Permute& step = await_step(params);
+  const int lane = ptx::lane_index(), run = step.run / 8;
+  const int lane_source = (lane & -run) + lane % 4 * (run / 4) + (lane & (run - 1)) / 4;
+  for (int segment = static_cast<int>(blockIdx.x) * Permute::kWarps + ptx::warp_index(); segment < step.segments;
+       segment += step.blocks * Permute::kWarps) {
+    const auto [any_line, in_line] = step.segments_per_line.divide(segment);
+    const auto [batch, line] = step.lines_per_matrix.divide(any_line);
+    const int first = in_line * Permute::kSegmentChunks;
+    int source = line;
+    if (step.picks.present()) source = line < load(step.picks.count) ? load(step.picks.lines + line) : -1;
+    const int readable = source < 0 ? 0 : step.chunks - first - lane_source;
+    const auto from = step.from.at(batch, source, (first + lane_source) * Constant<8>{});
+    const auto to = step.to.at(batch, line, (first + lane) * Constant<8>{});
+    Fragment<Half, 8> values[kTurns] = {};
 #pragma unroll
-    for (int j = 0; j < 4; ++j)
-      pairs.words[j] = __byte_perm(values.word(j / 2), values.word(j / 2 + 2), j % 2 == 0 ? 0x5410 : 0x7632);
-    transpose_among_four(pairs.words);
-    if (first + thread < job.chunks) store((job.to + widen(first + thread) * Constant<16>{}).as<Half>(), pairs);
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (32 * turn < readable) values[turn] = load<8>(from + turn * Constant<32 * 8>{});
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      Fragment<Half, 8> pairs;
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        pairs.words[j] =
+            __byte_perm(values[turn].word(j / 2), values[turn].word(j / 2 + 2), j % 2 == 0 ? 0x5410 : 0x7632);
+      transpose_among_four(pairs.words);
+      if (first + 32 * turn + lane < step.padded_chunks) store(to + turn * Constant<32 * 8>{}, pairs);
+    }
   }
 }
 

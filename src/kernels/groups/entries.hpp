@@ -45,7 +45,7 @@ using SetUpParams = SetUpsParams<1>;
 const Entry<SetUpParams>& hopper_set_up_entry(GroupForm form, bool general);
 const Entry<SetUpParams>& sm100_set_up_entry(GroupForm form, bool general);
 extern const Entry<SetUpParams> kPortableSetUp;
-extern const Entry<SetUpsParams<2>> kExpertsSetUp;
+const Entry<SetUpsParams<2>>& experts_set_up_entry(GroupForm form, bool general);
 extern const Entry<SetUpsParams<kMostJoinedSetUps>> kJoinedSetUp;
 
 /// Part of an Upload.

@@ -116,7 +116,8 @@ PLUMB_DEVICE float differentiate(const GateBackward& step, int row, float weight
     sum = add_products<T, Whole>(sum, results, gradient, shape.width - chunk * kChunk<T>);
 #pragma unroll
     for (int i = 0; i < kChunk<T>; ++i) {
-      const GateSlopes slopes = slopes_of(shape.function, gate_inputs(shape.function, gate.words[i], up.words[i]));
+      const GateInputs inputs = gate_inputs(shape.function, gate.words[i], up.words[i]);
+      const GateSlopes slopes = slopes_of(shape.function, inputs, sigmoid_of(shape.function.z(inputs.g)));
       results.words[i] *= weight;
       gate.words[i] = weight * gradient.words[i] * slopes.gate;
       up.words[i] = weight * gradient.words[i] * slopes.up;

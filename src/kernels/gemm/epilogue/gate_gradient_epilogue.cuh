@@ -93,7 +93,8 @@ PLUMB_DEVICE Differentiated differentiate(const GateGradient& step, const GatesA
     return differentiate<Type>([](float gate, float up) { return swiglu_at(gate, up); }, pre, gradient, weight);
   const auto point_at = [&](float gate, float up) {
     const GateInputs inputs = gate_inputs(step.function, gate, up);
-    return GatePoint{apply_gate(step.function, gate, up), moe::slopes_of(step.function, inputs)};
+    return GatePoint{apply_gate(step.function, gate, up),
+                     moe::slopes_of(step.function, inputs, sigmoid_of(step.function.z(inputs.g)))};
   };
   return differentiate<Type>(point_at, pre, gradient, weight);
 }

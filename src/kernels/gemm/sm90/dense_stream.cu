@@ -57,7 +57,7 @@ struct HeldRounds {
 PLUMB_DEVICE void write_sums(const Operands& operands, const Shape& shape, int split, int tile, int half,
                              const Fragment<float, 4>& sums, ScaleProduct scales) {
   const int weight = tile * kTileRows + ptx::lane_index() / 4;
-  const int row = 8 * half + ptx::lane_index() % 4 * 2;
+  const int row = first_dense_row() + 8 * half + ptx::lane_index() % 4 * 2;
   const auto of_row = [&](bool second) {
     return Patch<2, 1>{{{scales(choose(second, sums.words[1], sums.words[0]))},
                         {scales(choose(second, sums.words[3], sums.words[2]))}}};
@@ -106,13 +106,14 @@ __global__ void __launch_bounds__(kThreads, 1) stream_dense(const __grid_constan
   };
 
   // Activations are needed first, and more weights than a round's would only delay them.
-  const bool wide = shape.rows > 8;
+  const int rows_left = shape.rows - first_dense_row();
+  const bool wide = rows_left > 8;
   Math math;
   if (left > 0) Math::stage(operands.activations, shape, seat, staged);
   ptx::cp_async_commit();
   fill(0, left > 0);
   await_oldest<2>();
-  with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA { math.template read_staged<Halves>(staged, shape.rows); });
+  with_halves(wide, [&]<int Halves>() PLUMB_INLINE_LAMBDA { math.template read_staged<Halves>(staged, rows_left); });
   __syncwarp();
 #pragma unroll
   for (int stage = 0; stage < kStages; ++stage) Math::prepare(params, slot(stage));

@@ -53,8 +53,9 @@ class GroupOutputs {
 struct GroupedHopper {
   template <KernelRow Row>
   static Compiled<GemmParams<Row>> compile() {
-    constexpr HopperConfig kConfig =
-        Row.decodes() ? kDecodingConfig<Row> : HopperConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
+    constexpr HopperConfig kConfig = Row.decodes() || Row.blocks_per_sm() > 1
+                                         ? kDecodingConfig<Row>
+                                         : HopperConfig{Row.tile_m, Row.tile_n, Row.stages, Row.scratch_bytes()};
     using Scaled = std::conditional_t<Row.loop == Loop::wgmma_fp8, GroupedFp8Math<kConfig, Row.may_gate()>,
                                       GroupedFp4Math<kConfig, Row.tile_k>>;
     using Math = std::conditional_t<Row.scaled(), Scaled, GroupedMath<kConfig, Row.may_gate()>>;

@@ -133,7 +133,7 @@ class GroupedFp8Math : public Fp8Multiplier<Config> {
         this->template multiply<Text, How>(ring, part, step, end, work.steps, epilogue);
       };
       if constexpr (kNarrow) {
-        with_width<64, 16>(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
+        with_width<Config.tile_n, 16>(work.queued.width, sums, [&](auto& part) PLUMB_INLINE_LAMBDA {
           run.template operator()<Promotion::by_element>(part);
         });
       } else if (params_.promotion == Promotion::by_row) {

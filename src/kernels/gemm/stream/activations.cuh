@@ -94,11 +94,11 @@ class Activations {
   PLUMB_DEVICE static void stage(const AlignedRows<Half>& all, const Shape& shape, Seat seat, StagedPtr staged) {
     const int lane = ptx::lane_index();
     const auto k = seat.first_k + lane * Constant<8>{};
-    const int rows = k.value() < shape.k ? shape.rows : 0;
-    auto from = all.at(0, 0, k);
+    const int left = shape.rows - first_dense_row(), rows = k.value() < shape.k ? left : 0;
+    auto from = all.at(0, first_dense_row(), k);
 #pragma unroll
     for (int row = 0; row < kBandRows; ++row, from = from + all.row_stride) {
-      if ((row == 1 || row == 4 || row == 8) && row >= shape.rows) return;
+      if ((row == 1 || row == 4 || row == 8) && row >= left) return;
       load_async<8>(staged + staged_offset<Share>(row, lane), from, row < rows ? 8 : 0);
     }
   }

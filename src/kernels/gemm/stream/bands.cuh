@@ -22,6 +22,9 @@ class Band {
   int bits_;
 };
 
+/// Of the block's band, in a dense product.
+PLUMB_DEVICE int first_dense_row() { return static_cast<int>(blockIdx.y) * kBandRows; }
+
 struct BandTable {
   alignas(16) int keys[kMostSlots];  ///< This and the next are for a kernel that routes.
   std::uint8_t tokens[kMostSlots];
@@ -73,7 +76,7 @@ PLUMB_DEVICE BandCount list_bands(const Params& params, const GridToken& waited,
   const int lane = ptx::lane_index();
   const int warp = group / 32;
   if (shape.groups == 0) {
-    if (group == 0) table.bands[0] = {0, 0, shape.rows};
+    if (group == 0) table.bands[0] = {0, first_dense_row(), shape.rows_from(first_dense_row())};
     __syncthreads();
     return {1, shape.rows};
   }

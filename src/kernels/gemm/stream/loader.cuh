@@ -31,7 +31,7 @@ PLUMB_DEVICE void prefetch_weights(const Params& params, Seat seat, int round) {
 
 /// The blocks share the activations' lines among them.
 PLUMB_DEVICE void prefetch_activations(Early<const Operands&> operands, const Shape& shape) {
-  const int row = static_cast<int>(threadIdx.x % kBandRows);
+  const int row = first_dense_row() + static_cast<int>(threadIdx.x % kBandRows);
   const int k = 64 * static_cast<int>(blockIdx.x + threadIdx.x / kBandRows * gridDim.x);
   if (row < shape.rows && k < shape.k) prefetch(operands.get<&Operands::activations>().at(0, row, k));
 }
