@@ -73,11 +73,15 @@ double math_step(const Profile& profile, const Candidate& plan) {
   const double slowdown = row.loop == Loop::mma
                               ? costs.mma_slowdown
                               : (row.loop == Loop::mma_tf32 ? costs.tf32_slowdown : costs.ffma_slowdown);
-  const double gathered = gathered_lines(profile, plan, row.tile_m, row.tile_n);
-  const double per_line = profile.element_bytes == 4 ? costs.gather_per_float_line : costs.gather_per_line;
+  const auto per_line = [&](const InputProfile& input) {
+    if (profile.element_bytes == 4) return costs.gather_per_float_line;
+    return input.load_width > 1 ? costs.copy_per_word_line : costs.gather_per_line;
+  };
+  const double gathering = gathered_lines(profile, plan, row.tile_m * per_line(input_a(profile, plan)),
+                                          row.tile_n * per_line(input_b(profile, plan)));
   return row.tile_m * row.tile_n / 32.0 / costs.cycles * slowdown *
              (plan.clusters > profile.sms() ? costs.portable_two_blocks : 1) +
-         costs.portable_step + per_line * gathered;
+         costs.portable_step + gathering;
 }
 
 /// A block's copy engine is slow to ask for lines that start within a sector. Of a multicast tile it asks for half.

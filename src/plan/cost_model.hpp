@@ -95,6 +95,7 @@ struct CostModel {
   double portable_step = 0.53;
   double portable_two_blocks = 2.82;
   double gather_per_line = 0.0109;
+  double copy_per_word_line = 0.003;
   double gather_per_float_line = 0.00595;
 
   double small_block_step = 1.05;  // Beside another on its multiprocessor.
@@ -219,8 +220,8 @@ struct CostModel {
   double reduce_without_room = 0.225;
   double reduce_per_split = 0.0133;
   double partial_bytes = 2.44e6;
-  double permute = 1.39;
-  double permute_without_room = 1.52;
+  double permute = 2.39;
+  double permute_without_room = 2.52;
   double permuted_bytes = 1.85e6;
   double repack = 1.4;
   double repack_bytes = 3.94e6;

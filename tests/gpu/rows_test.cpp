@@ -186,7 +186,7 @@ TEST_P(Rows, AreRightOnFullRaggedAndNarrowTiles) {
   for (const bool swap : {false, true}) {
     if ((row_.runs & detail::kDense) == 0 || (swap && !row_.loop_row().tuned && !streams)) break;
     for_each_cluster(swap, [&] {
-      if (streams && row_.loop != Loop::fp8_stream) {
+      if (streams && row_.loop != Loop::fp8_stream && detail::gpu_target(backend::device()).has_wgmma()) {
         for (const int steps : {4, 17}) try_dense(80, steps == 4 ? 41 : 20, swap, steps);  // In several bands.
       }
       if (streams) return try_dense(80, row_.loop == Loop::fp8_stream ? 3 : 11, swap);

@@ -45,5 +45,23 @@ TEST_F(SmallProducts, OfManyTinyMatrices) {
   expect_all_right([&] { return Case{.m = extent(12), .n = extent(12), .k = extent(32), .batch = extent(120)}; });
 }
 
+/// Without a workspace or a choice of order along K, only the portable kernel can read them.
+TEST_F(SmallProducts, OfLinesThatAreWholeWords) {
+  for (int turn = 0; turn < 12; ++turn) {
+    const auto even = [&](std::int64_t most) { return 4 * dice_.between(1, most / 4) + 2; };
+    const auto storage = [&](bool by_rows) {
+      return Storage{.order = by_rows ? Order::row : Order::col, .place = dice_.pick({Place::inside, Place::last})};
+    };
+    expect_right(Case{.m = even(300),
+                      .n = even(300),
+                      .k = even(200),
+                      .batch = dice_.pick({1, 3}),
+                      .a = storage(turn % 2 == 0),
+                      .b = storage(turn / 2 % 2 == 0),
+                      .workspace = Workspace::none,
+                      .batch_invariant = true});
+  }
+}
+
 }  // namespace
 }  // namespace plumb::rig

@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kPortableThreads, M > 64 ? 1 : 2)
   for (int index = blockIdx.x; index < params.schedule.items(); index += gridDim.x) {
     const WorkItem work = params.schedule.at(index, 0);
     const int last_k = work.first_step + work.steps == params.schedule.tiling().steps ? params.last_step_k : kStrip<T>;
-    multiply_tile<T, TensorCores, M, N, Stages>(
+    multiply_tile<T, TensorCores, M, N, Stages, Extra::words>(
         params.a.open(waited), params.b.open(waited), params.type, work, last_k,
         [&](auto& math, PiecePtr scratch) PLUMB_INLINE_LAMBDA {
           const OutputTile tile = params.schedule.at(ptx::opaque(index), 0).output;

@@ -74,7 +74,7 @@ PLUMB_DEVICE void multiply_fp8_tile(const GroupRecord& record, const WorkItem& w
   const PortableInput b = along_k(record.inputs[1].lines);
   const DType type_a = record.types[0];
   const DType type_b = record.types[1];
-  StageLoader<Code, kTile, true> load_a(a, work.a, 0);
+  StageLoader<Code, kTile, Extra::bands> load_a(a, work.a, 0);
   StageLoader<Code, kTile> load_b(b, work.b, 0);
   ScaleLoader load_scale(record, work.output, gate.bands());
   WarpSums sums;

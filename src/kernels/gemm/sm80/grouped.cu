@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kPortableThreads, 1)
     };
     const PortableInput a = record.inputs[0];
     const PortableInput b = record.inputs[1];
-    multiply_tile<T, TensorCores, kGroupTileM, kPortableGroupTileN, Stages, Gated>(
+    multiply_tile<T, TensorCores, kGroupTileM, kPortableGroupTileN, Stages, Gated ? Extra::bands : Extra::none>(
         a, b, params.type, Gated ? in_bands(work, gate.bands()) : work, last_step_k(a.lines), finish);
   };
   if constexpr (TensorCores || Gated) {

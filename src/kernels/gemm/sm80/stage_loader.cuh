@@ -1,5 +1,5 @@
-// Fills the stages with one operand's tiles: by cp.async where its lines are 16-byte aligned, else through
-// registers.
+// Fills the stages with one operand's tiles: by cp.async where its lines are 16-byte aligned, or are whole words of
+// 16-bit values, else through registers.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +12,10 @@
 
 namespace plumb::detail {
 
-/// `MayBand` if the input may come in RowBands.
-template <class T, int Extent, bool MayBand = false>
+/// What a loader spends registers on. The grouped kernels have none left for copying words.
+enum class Extra : std::uint8_t { none, bands, words };
+
+template <class T, int Extent, Extra With = Extra::none>
 class StageLoader {
  public:
   static constexpr int kPasses = Extent / kLinesPerPass;
@@ -43,7 +45,7 @@ class StageLoader {
     const bool within_k[] = {k < k_left, k + (along_k() ? 0 : input_.odd.lines) < k_left};
     const std::int64_t extent = along_k() ? input_.lines.count : input_.lines.length;
     const int room = static_cast<int>(extent) - origin.first.value() - (along_k() ? my_line() : my_along());
-    const int even_rows = MayBand && along_k() ? input_.even.lines : 2 * kLinesPerPass;
+    const int even_rows = With == Extra::bands && along_k() ? input_.even.lines : 2 * kLinesPerPass;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const bool inside = within_k[pass % 2] && pass % 2 * input_.odd_rows + pass / 2 * even_rows < ptx::opaque(room);
@@ -57,6 +59,10 @@ class StageLoader {
   PLUMB_DEVICE void gather(StageMemory<T> tile, Origin origin, int step) const {
     // Opaque, or the tests for the operand's edges are made outside this branch, in every step of every input.
     const std::int64_t k = std::int64_t{ptx::opaque(step)} * kStrip<T>;
+    if constexpr (With == Extra::words && sizeof(T) == 2) {
+      const auto words = aligned_lines<T, 4>(input_.lines);
+      if (words && input_.lines.length % 2 == 0) return copy_words(*words, tile, origin, k);
+    }
     std::int64_t line = my_line() + (along_k() ? origin.first.value() : k);
     std::int64_t along = my_along() + (along_k() ? k : origin.first.value());
 #pragma unroll 1
@@ -67,6 +73,28 @@ class StageLoader {
       store(place(tile, pass + 1), odd.get(input_.lines));
       line += input_.even.lines;
       along += input_.even.along;
+    }
+  }
+
+  /// A warp has the same four lines of each pass as above, but copies one at a time.
+  PLUMB_DEVICE void copy_words(const AlignedRows<T, 4>& words, StageMemory<T> tile, Origin origin,
+                               std::int64_t k) const {
+    const Lines& lines = input_.lines;
+    const int first_line = my_line() & ~3, own = static_cast<int>(thread() % 32 * 2);
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const auto moved = [&](int odd, int even) { return pass % 2 * odd + pass / 2 * even; };
+      const std::int64_t line =
+          first_line + moved(input_.odd.lines, input_.even.lines) + (along_k() ? origin.first.value() : k);
+      const std::int64_t along =
+          own + moved(input_.odd.along, input_.even.along) + (along_k() ? k : origin.first.value());
+      const std::int64_t inside = along < lines.length ? lines.count - line : 0;
+      const auto to = tile + pass * Constant<kLinesPerPass * kStrip<T>>{};
+      auto from = words.at(origin.batch, line, (along >> 1) * Constant<2>{});
+#pragma unroll
+      for (int i = 0; i < 4; ++i, from = from + words.row_stride)
+        load_async<2>(to + stage_byte<T>(lines.major, first_line + i, own) / 4 * Constant<2>{}, from,
+                      i < inside ? 2 : 0);
     }
   }
 

@@ -18,7 +18,7 @@ struct TileTarget {
 
 /// `last_k` is the values of K in the work's last step. `finish(math, scratch)` should find the tile's target only
 /// then, since the main loop has no registers for it.
-template <class T, bool TensorCores, int M, int N, int Stages, bool MayBand = false, class Finish>
+template <class T, bool TensorCores, int M, int N, int Stages, Extra With, class Finish>
 PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, DType type, const WorkItem& work,
                                 int last_k, Finish finish) {
   constexpr PortableSharedPlan kShared(M, N, Stages);
@@ -26,8 +26,8 @@ PLUMB_DEVICE void multiply_tile(const PortableInput& a, const PortableInput& b, 
   const auto tile_a = [&](int stage) { return stages + stage * Constant<(M + N) * kStrip<T>>{}; };
   const auto tile_b = [&](int stage) { return tile_a(stage) + Constant<M * kStrip<T>>{}; };
 
-  StageLoader<T, M, MayBand> load_a(a, work.a, work.first_step);
-  StageLoader<T, N> load_b(b, work.b, work.first_step);
+  StageLoader<T, M, With> load_a(a, work.a, work.first_step);
+  StageLoader<T, N, With == Extra::bands ? Extra::none : With> load_b(b, work.b, work.first_step);
   WarpMath<T, TensorCores, M, N> math({a.lines.major, b.lines.major, type});
   const bool whole_tile = load_a.whole(work.output.rows) && load_b.whole(work.output.cols);
   const int whole_steps = whole_tile ? work.steps - (last_k < kStrip<T> ? 1 : 0) : 0;
