@@ -73,15 +73,14 @@ double math_step(const Profile& profile, const Candidate& plan) {
   const double slowdown = row.loop == Loop::mma
                               ? costs.mma_slowdown
                               : (row.loop == Loop::mma_tf32 ? costs.tf32_slowdown : costs.ffma_slowdown);
+  const double crowding = plan.clusters > profile.sms() ? costs.portable_two_blocks : 1;
   const auto per_line = [&](const InputProfile& input) {
     if (profile.element_bytes == 4) return costs.gather_per_float_line;
-    return input.load_width > 1 ? costs.copy_per_word_line : costs.gather_per_line;
+    return input.load_width > 1 ? costs.copy_per_word_line * crowding : costs.gather_per_line;
   };
   const double gathering = gathered_lines(profile, plan, row.tile_m * per_line(input_a(profile, plan)),
                                           row.tile_n * per_line(input_b(profile, plan)));
-  return row.tile_m * row.tile_n / 32.0 / costs.cycles * slowdown *
-             (plan.clusters > profile.sms() ? costs.portable_two_blocks : 1) +
-         costs.portable_step + gathering;
+  return row.tile_m * row.tile_n / 32.0 / costs.cycles * slowdown * crowding + costs.portable_step + gathering;
 }
 
 /// A block's copy engine is slow to ask for lines that start within a sector. Of a multicast tile it asks for half.

@@ -66,8 +66,8 @@ int decoding_tile(const Problem& problem, int for_many_rows) {
 /// Two blocks on an SM hide each other's waits, if both have tiles and few groups outgrow theirs. Under sm_limit they
 /// would spread over twice the SMs.
 bool suits_half_sms(const Planner& planner, Problem problem) {
-  problem.groups.picks = 0;
   constexpr int kMostMeanRows = 36, kLeastTilesForSm = 4;
+  problem.groups.picks = 0;  // A Permute step would follow them.
   if (problem.options.sm_limit != 0 || !problem.groups.has_tail() || !has_few_rows_in_groups(problem, kMostMeanRows))
     return false;
   const auto serves = serving(problem, planner.target);

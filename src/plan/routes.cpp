@@ -196,8 +196,10 @@ double time_in_tiles(const Problem& problem, const Target& target) {
 }
 
 bool streams_beside_fp8(const Problem& problem) {
-  constexpr int kMostMeanRows = 6;
-  return has_few_rows_to_stream(problem) && (!problem.groups.present() || problem.m <= kMostMeanRows * problem.batch);
+  constexpr int kMostMeanRows = 6, kMostRows = 8;
+  if (!has_few_rows_to_stream(problem)) return false;
+  if (problem.groups.present()) return problem.m <= kMostMeanRows * problem.batch;
+  return (is_4_bit(problem.a_scaling.format) ? problem.n : problem.m) <= kMostRows;
 }
 
 bool has_few_rows_in_groups(const Problem& problem, int most_rows) {

@@ -46,12 +46,12 @@ TEST(Routes, ReadableOperandsAreNotCopied) {
 
 TEST(Routes, Fp8Beside4BitsIsDequantisedOnlyWhereItsTensorCoresCannotHelp) {
   const auto with_rows = [](std::int64_t m) { return product(Format::fp8_row, Format::mxfp4, m, 4096); };
-  EXPECT_EQ(route_of(with_rows(17)), "hopper-mxfp4-fp8");
+  EXPECT_EQ(route_of(with_rows(9)), "hopper-mxfp4-fp8");
   EXPECT_EQ(route_of(with_rows(2 * kMostRowsForFp4Kernel).transposed()), "hopper-mxfp4-fp8");
   EXPECT_EQ(route_of(in_groups(with_rows(500), Grouping::split_m, 4)), "hopper-grouped-mxfp4-fp8");
   EXPECT_EQ(route_of(with_rows(500), kA100), "dequantise A + dequantise B + portable");
 
-  Problem few = with_rows(stream::kBandRows);
+  Problem few = with_rows(8);
   EXPECT_EQ(route_of(few), "dequantise A + stream-dense-fp4");
   EXPECT_EQ(route_of(with_rows(stream::kBandRows), kRtx5090), "dequantise A + stream-fp4");
   EXPECT_EQ(route_of(few, kH100, 0), "hopper-mxfp4-fp8");

@@ -177,8 +177,8 @@ TEST_F(FourBit, RowsArePermutedBesideManyWeightsIfThereIsRoom) {
   for (const Coding& weights : weights_on_every_path()) {
     for (const plumb_dtype type : kHalves) {
       for (const int m : {20, 60, 120}) {
-        const int k = ++turn % 2 == 0 ? 2560 : 2592;             // With aligned scales, or with a ragged last step.
-        const int n = weights.format == PLUMB_INT4 ? 630 : 380;  // INT4 gains less.
+        const int k = ++turn % 2 == 0 ? 2560 : 2592;              // With aligned scales, or with a ragged last step.
+        const int n = weights.format == PLUMB_INT4 ? 1010 : 630;  // INT4 gains less.
         ScaledCase problem = on_few_multiprocessors(scaled({plain(type), weights}, m, n, k), 1);
         EXPECT_TRUE(kernel_of(problem).ends_with("permuted")) << kernel_of(problem);
         expect_right(problem);
