@@ -88,7 +88,7 @@ class Backward : public Pass {
     // A copy of x is then all that needs workspace, and it is made in halves.
     const bool halves_x = in_place && !fused.gathers_x && hidden_ >= kLeastHiddenToHalve && layer_.slots() > 0 &&
                           Loan(of_gate_up).take(hidden_, inner_);
-    // Without any copy it is x's gradient that is, unless the loan holds it whole.
+    // If nothing is copied, x's gradient is made in halves instead, unless the loan holds it whole.
     const bool halves_gradient =
         fused.gathers_x && fused.gathers_y && hidden_ >= kLeastHiddenToHalve && !Loan(of_gate_up).take(hidden_);
     const int half = round_up<256>(ceil_div(hidden_, 2)).value();

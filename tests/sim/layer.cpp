@@ -253,6 +253,7 @@ std::vector<LayerCase> layer_cases(Dice& dice) {
   cases.push_back({.tokens = dice.between(4100, 4300), .hidden = 12, .inner = 4, .sm_limit = 2});
   // Without sm_limit, one launch sets up several products.
   for (const std::int64_t tokens : {dice.between(50, 70), dice.between(400, 450)}) cases.push_back({tokens, 128, 72});
+  cases.push_back({.tokens = 100, .hidden = 128, .inner = 128, .format = PLUMB_FP8_128X128, .quantized_down = true});
   // Enough tiles for two blocks on each SM. TMA reads the scales of the first.
   cases.push_back({dice.between(48, 54), 512, 384, PLUMB_BF16, PLUMB_MXFP4, PLUMB_UP_FIRST});
   cases.push_back({dice.between(16, 54), 288, 360, PLUMB_F16, PLUMB_MXFP4, PLUMB_INTERLEAVED});
